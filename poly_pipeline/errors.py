@@ -1,0 +1,25 @@
+"""Failures that a user can act on."""
+
+import errno
+
+
+class PipelineError(Exception):
+    """A failure whose message names the cause and the cure, and holds no secret."""
+
+
+def explain(error: PipelineError | OSError) -> str:
+    """The one message to show for an expected failure."""
+    if isinstance(error, PipelineError):
+        return str(error)
+    place = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full{place}. What was finished is kept. Free some space, move POLY_DATA_DIR to a larger "
+            "disk or set POLY_CSV=false, then run again."
+        )
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return (
+            f"No permission to use a file or folder{place}. Make it writable, close any program that holds it open, "
+            "or choose another POLY_DATA_DIR."
+        )
+    return f"A file could not be used{place}: {error.strerror or error}. Check the path and POLY_DATA_DIR."

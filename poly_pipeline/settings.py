@@ -1,0 +1,121 @@
+"""Every setting, read from the environment or `.env`."""
+
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AliasChoices, Field, SecretStr, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.spans import parse_time
+
+PUBLIC_SUBGRAPH = (
+    "https://api.goldsky.com/api/public/project_cl6mb8i9h0003e201j6li0diw/subgraphs/orderbook-subgraph/0.0.1/gn"
+)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="POLY_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        allow_inf_nan=False,
+    )
+
+    data_dir: Path = Path("data")
+    source: Literal["sqd", "goldsky", "rpc", "hypersync"] = "sqd"
+    start: int | Literal["all"] | None = None
+    end: int | None = None
+    markets: Literal["recent", "all"] = "recent"
+    workers: int = Field(5, ge=1, le=64)
+    batch_size: int = Field(1000, ge=1, le=1000)
+    csv: bool = True
+    # URLs are secrets, since providers put keys in them.
+    goldsky_url: SecretStr = SecretStr(PUBLIC_SUBGRAPH)
+    sqd_url: SecretStr = SecretStr("https://portal.sqd.dev/datasets/polygon-mainnet")
+    rpc_url: SecretStr = SecretStr("https://polygon.drpc.org")
+    hypersync_url: SecretStr = SecretStr("https://polygon.hypersync.xyz")
+    gamma_url: SecretStr = SecretStr("https://gamma-api.polymarket.com")
+    celery_url: SecretStr | None = None
+    sqd_token: SecretStr | None = None
+    hypersync_token: SecretStr | None = Field(
+        None, validation_alias=AliasChoices("poly_hypersync_token", "hypersync_api")
+    )
+    max_rps: float | None = Field(None, ge=0)
+    timeout: float = Field(60, gt=0)
+    retry_for: float = Field(600, ge=0)
+    stuck_after: float = Field(900, gt=0)
+    keep_runs: int = Field(200, ge=10)
+    made_up: bool = False
+
+    @field_validator("source", "markets", mode="before")
+    @classmethod
+    def _any_letter_case(cls, value: str) -> str:
+        return value.strip().lower()
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, value: Path) -> Path:
+        return value.expanduser().absolute()
+
+    @field_validator("start", "end", mode="before")
+    @classmethod
+    def _time(cls, value: str | int | None, info: ValidationInfo) -> int | str | None:
+        if value is None:
+            return None
+        if info.field_name == "start" and str(value).strip().lower() == "all":
+            return "all"
+        try:
+            return parse_time(value)
+        except PipelineError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("goldsky_url", "sqd_url", "rpc_url", "hypersync_url", "gamma_url", "celery_url")
+    @classmethod
+    def _url(cls, value: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if value is None:
+            return None
+        schemes = ("redis", "rediss") if info.field_name == "celery_url" else ("http", "https")
+        try:
+            url = urlsplit(value.get_secret_value().strip())
+            sound = url.scheme in schemes and bool(url.hostname) and url.port != 0
+        except ValueError:
+            sound = False
+        if not sound:
+            raise ValueError(f"It must be a URL that begins with {schemes[0]}:// or {schemes[1]}://")
+        return SecretStr(url.geturl())
+
+    @field_validator("sqd_token", "hypersync_token")
+    @classmethod
+    def _fit_for_a_header(cls, value: SecretStr | None) -> SecretStr | None:
+        token = value.get_secret_value().strip() if value else ""
+        if not (token.isascii() and token.isprintable()):
+            raise ValueError("It holds a character that no token has; paste it again")
+        return SecretStr(token) if token else None
+
+    @model_validator(mode="after")
+    def _start_before_end(self) -> "Settings":
+        if isinstance(self.start, int) and self.end is not None and self.start >= self.end:
+            raise ValueError("POLY_START must be before POLY_END (the start is included, the end is not)")
+        return self
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """The settings, with each override that is not None on top."""
+    try:
+        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except UnicodeDecodeError:
+        problems = ["The .env file is not UTF-8 text. Save it as UTF-8."]
+    except ValidationError as error:
+        # pydantic's own text repeats the input, which may be a secret.
+        problems = [
+            "".join(f"POLY_{str(name).upper().removeprefix('POLY_')} is wrong. " for name in problem["loc"][:1])
+            + problem["msg"].removeprefix("Value error, ").rstrip(".")
+            + "."
+            for problem in error.errors()
+        ]
+    raise PipelineError(" ".join(problems))
