@@ -1,0 +1,159 @@
+"""Any deployment of Polymarket's orderbook subgraph, read with sticky pagination."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+from gql import Client, GraphQLRequest, gql
+from gql.transport import Transport
+from graphql import ExecutionResult
+
+from poly_pipeline.polymarket import exchanges
+from poly_pipeline.polymarket.schemas import INTEGER, ORDER_FILLED, TEXT, as_time
+from poly_pipeline.settings import Settings
+from poly_pipeline.sources.base import REORG_MARGIN, Batch
+from poly_pipeline.sources.http import Http, Transient, WrongShape
+from poly_pipeline.spans import Span
+
+Event = dict[str, Any]
+
+_FIELDS = (
+    *("id", "timestamp", "transactionHash", "orderHash", "maker", "taker"),
+    *("makerAssetId", "takerAssetId", "makerAmountFilled", "takerAmountFilled", "fee"),
+)
+_META = "_meta { block { timestamp } hasIndexingErrors }"
+_LATER = f"""later: orderFilledEvents(first: $first, orderBy: timestamp, orderDirection: asc,
+    where: {{timestamp_gt: $second, timestamp_lt: $end}}) {{ {" ".join(_FIELDS)} }}"""
+_REST = f"""rest: orderFilledEvents(first: $first, orderBy: id, orderDirection: asc,
+    where: {{timestamp: $second, id_gt: $id}}) {{ {" ".join(_FIELDS)} }}"""
+_ARGUMENTS = "$first: Int!, $second: BigInt!, $end: BigInt!"
+
+HEAD = gql(f"{{ {_META} newest: orderFilledEvents(first: 1, orderBy: timestamp, orderDirection: desc) {{timestamp}} }}")
+PAGE = gql(f"query Page({_ARGUMENTS}) {{ {_LATER} {_META} }}")
+# Finishing a cut second and going on share one request, so the cut costs none of its own.
+STICKY_PAGE = gql(f"query StickyPage({_ARGUMENTS}, $id: ID!) {{ {_REST} {_LATER} {_META} }}")
+
+_PERMANENT = (
+    *("has no field", "cannot query field", "unknown argument", "unknown type", "invalid value", "must be between"),
+    *("only has data starting at block", "indexing_error", "not found", "does not exist"),
+)
+_OTHER_SOURCES = (
+    "Set POLY_SOURCE=sqd (the default) to read the same events from the chain, or point POLY_GOLDSKY_URL at a working "
+    "deployment of the orderbook subgraph."
+)
+
+
+class Position(NamedTuple):
+    """Every second before `second` is whole, and that one is read up to `last_id`, if set."""
+
+    second: int
+    last_id: str | None
+
+
+def turn_page(
+    position: Position, rest: list[Event], later: list[Event], size: int, end: int
+) -> tuple[list[Event], Position]:
+    """The events to keep from one reply, and where the next request starts."""
+    if len(rest) >= size:
+        # The cut second may go on still, so the later events must wait.
+        return rest, Position(position.second, rest[-1]["id"])
+    if len(later) >= size:
+        return rest + later, Position(int(later[-1]["timestamp"]), later[-1]["id"])
+    return rest + later, Position(end, None)
+
+
+class GoldskySource:
+    name = "goldsky"
+    exchanges = exchanges.V1
+
+    def __init__(self, settings: Settings) -> None:
+        self.http = Http(self.name, "The subgraph", settings)
+        self._size = settings.batch_size
+
+    def head(self) -> int:
+        return self.http.retrying(self._indexed_to) + 1 - REORG_MARGIN
+
+    def batches(self, span: Span, after_id: str | None = None) -> Iterator[Batch]:
+        position = Position(span.start, after_id)
+        while position.second < span.end:
+            batch = self.http.retrying(partial(self._page, position, span.end))
+            position = Position(batch.end, batch.last_id)
+            yield batch
+
+    def _indexed_to(self) -> int:
+        data = self._query(HEAD, {})
+        # graph-node leaves the time null for blocks that it has not cached.
+        indexed = data["_meta"]["block"]["timestamp"]
+        return int(indexed if indexed is not None else data["newest"][0]["timestamp"])
+
+    def _page(self, position: Position, end: int) -> Batch:
+        second, last_id = position
+        variables = {"first": self._size, "end": str(end)}
+        if last_id is None:
+            data = self._query(PAGE, {**variables, "second": str(second - 1)})
+        else:
+            data = self._query(STICKY_PAGE, {**variables, "second": str(second), "id": last_id})
+        events, reached = turn_page(position, data["rest"] if last_id else [], data["later"], self._size, end)
+        indexed = data["_meta"]["block"]["timestamp"]
+        if indexed is not None and int(indexed) < min(reached.second, end - 1):
+            raise Transient("the replica that answered has not indexed this far")
+        if reached == position:
+            raise WrongShape("the page does not move on")
+        return Batch(_to_rows(events, position, end), *reached)
+
+    def _query(self, query: GraphQLRequest, variables: dict[str, Any]) -> dict[str, Any]:
+        data = Client(transport=_PolicyTransport(self.http)).execute(GraphQLRequest(query, variable_values=variables))
+        if data["_meta"].get("hasIndexingErrors"):
+            raise self.http.refusal("it has indexing errors, so it may lack events", _OTHER_SOURCES)
+        return data
+
+
+class _PolicyTransport(Transport):
+    """Sends gql's requests by our HTTP policy, and sorts GraphQL errors into passing and lasting ones."""
+
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def execute(self, request: GraphQLRequest, *args: Any, **kwargs: Any) -> ExecutionResult:
+        reply = self._http.send(body=request.payload)
+        # The shutdown notice has the status of an ordinary rate limit; only its body tells them apart.
+        with suppress(Transient, LookupError, TypeError):
+            if reply.status != 200 and reply.json()["errors"][0]["extensions"]["code"] == "ENDPOINT_DEPRECATED":
+                raise self._http.refusal("this endpoint is switched off (ENDPOINT_DEPRECATED)", _OTHER_SOURCES)
+        answer = self._http.accepted(reply).json()
+        if errors := answer.get("errors"):
+            problem = "; ".join(str(error.get("message")) for error in errors)
+            if "store" not in problem and any(phrase in problem.lower() for phrase in _PERMANENT):
+                raise self._http.refusal(problem, _OTHER_SOURCES)
+            raise Transient(problem)
+        if not answer["data"]:
+            raise WrongShape("it has neither data nor errors")
+        return ExecutionResult(data=answer["data"])
+
+
+def _to_rows(events: list[Event], position: Position, end: int) -> pl.DataFrame:
+    keys = [(int(event["timestamp"]), event["id"]) for event in events]
+    if keys != sorted(keys) or (keys and keys[-1][0] >= end):
+        raise WrongShape("the events are not in the order or the range that was asked for")
+    seen = (position.second, position.last_id or "")
+    fresh = {key: event for key, event in zip(keys, events, strict=True) if key > seen}
+    rows = pl.DataFrame(list(fresh.values()), schema=dict.fromkeys(_FIELDS, TEXT))
+    if any(rows.null_count().row(0)):
+        raise WrongShape("an event lacks a field")
+    transaction, order = pl.col("transactionHash").str.to_lowercase(), pl.col("orderHash").str.to_lowercase()
+    return ORDER_FILLED.conform(
+        rows.select(
+            as_time(pl.col("timestamp").cast(INTEGER)),
+            pl.col("maker", "taker").str.to_lowercase(),
+            "fee",
+            transaction_hash=transaction,
+            order_hash=order,
+            maker_asset_id="makerAssetId",
+            taker_asset_id="takerAssetId",
+            maker_amount="makerAmountFilled",
+            taker_amount="takerAmountFilled",
+            subgraph_id=pl.when(pl.col("id") != transaction + "_" + order).then("id"),
+        )
+    )

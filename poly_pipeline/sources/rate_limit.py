@@ -1,0 +1,53 @@
+"""One request budget for each service: shared by a process's threads, or through Redis by every worker."""
+
+from collections.abc import Callable
+from functools import cache
+
+from pyrate_limiter import Limiter, Rate, RedisBucket
+
+from poly_pipeline.errors import PipelineError
+
+# Requests and milliseconds. JSON-RPC providers document no common figure, so theirs is a cautious guess.
+DOCUMENTED = {
+    "sqd": (20, 10_000),
+    "goldsky": (50, 10_000),
+    "gamma": (300, 10_000),
+    "hypersync": (100, 60_000),
+    "rpc": (10, 1_000),
+}
+
+
+@cache
+def request_budget(service: str, host: str, max_rps: float | None, redis_url: str | None) -> Callable[[], bool]:
+    """A function that takes one request from the budget, if one is left just now."""
+    if max_rps == 0:
+        return lambda: True
+    if max_rps is None:
+        rate = Rate(*DOCUMENTED[service])
+    else:
+        burst = max(1, round(max_rps / 10))
+        rate = Rate(burst, round(1000 * burst / max_rps))
+    if redis_url is not None:
+        return _through_redis(rate, redis_url, f"poly_pipeline:{service}:{host}")
+    limiter = Limiter(rate)
+    return lambda: bool(limiter.try_acquire(blocking=False))
+
+
+def _through_redis(rate: Rate, url: str, key: str) -> Callable[[], bool]:
+    try:
+        import redis
+    except ImportError:
+        raise PipelineError('POLY_CELERY_URL needs the extra: pip install ".[celery]"') from None
+
+    @cache
+    def limiter() -> Limiter:
+        return Limiter(RedisBucket.init([rate], redis.Redis.from_url(url, socket_timeout=10), key))
+
+    def take() -> bool:
+        try:
+            return bool(limiter().try_acquire(blocking=False))
+        except redis.RedisError as error:
+            cause = type(error).__name__
+        raise PipelineError(f"Redis, which keeps the shared rate limit, failed ({cause}). Check POLY_CELERY_URL.")
+
+    return take

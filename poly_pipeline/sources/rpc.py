@@ -1,0 +1,174 @@
+"""Any Polygon node, over JSON-RPC."""
+
+import re
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.polymarket import exchanges
+from poly_pipeline.polymarket.logs import RAW_LOGS
+from poly_pipeline.settings import Settings
+from poly_pipeline.sources.chain import Block, ChainSource, LogPage, Stride, quantity
+from poly_pipeline.sources.http import Http, Refused, Reply, Transient
+
+POLYGON = 137
+
+# Providers reuse each other's error codes, so the message decides. The order matters: a refusal for rate or age
+# often mentions a range or a limit too.
+_RATE = re.compile(r"\brate\b|ratelimit|too many requests|capacity|quota|request (limit|count)|per second|throughput")
+_ARCHIVE = re.compile(r"archive|pruned")
+_LAGGING = re.compile(
+    r"invalid block range params|(header|block) not found|unknown block|beyond current head|timed? ?out"
+)
+_RESULTS = re.compile(r"more than [\d,]+ (results|logs)|too many (results|logs)|response (size|is too)|max results")
+_RANGE = re.compile(r"\branges?\b|exceeds limit of|too many blocks")
+_KEY = re.compile(r"unauthori[sz]ed|api key|tenant disabled|authenticat|forbidden")
+_EDGE_RANGE, _EDGE_AUTH = -32012, -32016
+_INVALID_CALL = (-32600, -32601, -32602)
+
+
+class _TooWide(Exception):
+    """The provider wants fewer blocks, or fewer calls in a batch. `always` is false when it depends on the logs."""
+
+    def __init__(self, message: str, always: bool) -> None:
+        super().__init__(message)
+        self.always = always
+
+
+class RpcSource(ChainSource):
+    name = "rpc"
+    shrinks_on_timeout = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(Http(self.name, "The JSON-RPC node", settings))
+        self._most_blocks = 10_000
+        self._most_calls = 100
+
+    def head(self) -> int:
+        chain = self.http.retrying(lambda: quantity(self._call("eth_chainId")))
+        if chain != POLYGON:
+            raise Refused(f"{self.http.title} serves chain {chain}, not Polygon ({POLYGON}). Check POLY_RPC_URL.")
+        return super().head()
+
+    def _stride(self) -> Stride:
+        return Stride(blocks=100, rows=20_000, growth=2)
+
+    def _newest(self) -> Block:
+        return _header(self._call("eth_getBlockByNumber", "finalized", False))
+
+    def _time_of(self, number: int) -> int:
+        return _header(self._call("eth_getBlockByNumber", hex(number), False)).second
+
+    def _logs(self, first: int, last: int, stride: Stride) -> LogPage:
+        logs, last = self._widest_logs(first, last, stride)
+        logs = [log for log in logs if not log.get("removed")]
+        blocks = [quantity(log["blockNumber"]) for log in logs]
+        stamps = {block: log.get("blockTimestamp") for block, log in zip(blocks, logs, strict=True)}
+        # Some nodes send a zero in place of a time that they do not have.
+        times = {block: second for block, stamp in stamps.items() if stamp and (second := quantity(stamp))}
+        lacking = sorted({*blocks, last} - times.keys())
+        while lacking:
+            times |= self.http.retrying(partial(self._some_times, lacking))
+            lacking = [block for block in lacking if block not in times]
+        rows = [
+            (
+                block,
+                times[block],
+                quantity(log["logIndex"]),
+                log["transactionHash"],
+                log["address"],
+                log["topics"],
+                log["data"],
+            )
+            for block, log in zip(blocks, logs, strict=True)
+        ]
+        return LogPage(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), Block(last, times[last]))
+
+    def _widest_logs(self, first: int, last: int, stride: Stride) -> tuple[list[Any], int]:
+        """The logs of as many of these blocks as the provider allows, and the last block that they cover."""
+        while True:
+            last = min(last, first + self._most_blocks - 1)
+            query = {"address": exchanges.addresses(), "topics": [exchanges.topics()]}
+            try:
+                logs = self._call("eth_getLogs", {**query, "fromBlock": hex(first), "toBlock": hex(last)})
+            except _TooWide as refusal:
+                problem, asked = str(refusal), last - first + 1
+                if refusal.always:
+                    self._most_blocks = min(self._most_blocks, _allowed(problem, asked))
+                    last = min(last, first + self._most_blocks - 1)
+                else:
+                    stride.halve(asked)
+                    last = first + stride.blocks - 1
+            else:
+                if not isinstance(logs, list):
+                    raise TypeError("the logs are not a list")
+                return logs, last
+            if asked == 1:
+                raise self.http.refusal(problem, "It refuses even one block: use another POLY_RPC_URL.")
+
+    def _some_times(self, blocks: list[int]) -> dict[int, int]:
+        """The times of the first few of `blocks`, in one batch if the provider takes batches."""
+        while len(asked := blocks[: self._most_calls]) > 1:
+            reply = self.http.send(body=[_request("eth_getBlockByNumber", [hex(n), False], n) for n in asked])
+            if reply.status == 413 or (b'"error"' in reply.body and b"batch" in reply.body.lower()):
+                self._most_calls = len(asked) // 2
+                continue
+            times = dict(_header(result) for result in self._results(reply, "eth_getBlockByNumber"))
+            if not times.keys() & asked:
+                raise Transient("the batch came back without its blocks")
+            return times
+        return {blocks[0]: self._time_of(blocks[0])}
+
+    def _call(self, method: str, *params: Any) -> Any:
+        return self._results(self.http.send(body=_request(method, list(params), 1)), method)[0]
+
+    def _results(self, reply: Reply, method: str) -> list[Any]:
+        answers: list[Any] = []
+        # Refusals come under any status, so the body is read first.
+        with suppress(Transient):
+            answer = reply.json()
+            answers = answer if isinstance(answer, list) else [answer]
+        for answer in answers:
+            if isinstance(answer, dict) and answer.get("error"):
+                raise self._failure(answer["error"], reply, method)
+        if not answers or reply.status != 200:
+            self.http.accepted(reply).json()
+        if any(answer["result"] is None for answer in answers):
+            raise Transient("it does not have that block yet")
+        return [answer["result"] for answer in answers]
+
+    def _failure(self, error: Any, reply: Reply, method: str) -> Transient | PipelineError | _TooWide:
+        code, message = (error.get("code"), str(error.get("message"))) if isinstance(error, dict) else (0, str(error))
+        words = message.lower()
+        if reply.status == 429 or _RATE.search(words):
+            return Transient(message, reply.retry_after)
+        if _ARCHIVE.search(words):
+            cure = "It does not keep blocks this old: use an archive node, a later POLY_START, or POLY_SOURCE=sqd."
+            return self.http.refusal(message, cure)
+        if _LAGGING.search(words):
+            return Transient(message)
+        if method == "eth_getLogs" and (_RESULTS.search(words) or _RANGE.search(words) or code == _EDGE_RANGE):
+            return _TooWide(message, always=not _RESULTS.search(words))
+        if reply.status in (401, 402, 403) or code == _EDGE_AUTH or _KEY.search(words):
+            return self.http.refusal(message, "Check POLY_RPC_URL and the key in it.")
+        if code in _INVALID_CALL:
+            return self.http.refusal(message, f"POLY_RPC_URL must serve {method}, and the block tag 'finalized'.")
+        return Transient(message, reply.retry_after)
+
+
+def _request(method: str, params: list[Any], number: int) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def _header(result: Any) -> Block:
+    return Block(quantity(result["number"]), quantity(result["timestamp"]))
+
+
+def _allowed(message: str, asked: int) -> int:
+    """The limit that a refusal names, if it can be true (dRPC's is not); else half of what was refused."""
+    named = re.search(r"(?:up to a|limited to a|limit of|over|range:|maximum(?: is)?) (\d[\d,]*)\b", message)
+    limit = int(named[1].replace(",", "")) if named else 0
+    return limit if 0 < limit < asked else max(1, asked // 2)
