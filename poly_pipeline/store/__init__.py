@@ -1,0 +1,1 @@
+"""The data folder: parts and coverage, the cursor, the markets table and the CSV files."""

@@ -1,0 +1,75 @@
+"""Writes that happen whole or not at all."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import tenacity
+
+# On Windows a file cannot be replaced or removed while a reader has it open.
+_while_open_elsewhere = tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: isinstance(error, PermissionError) and os.name == "nt"),
+    wait=tenacity.wait_exponential(multiplier=0.02, max=2),
+    stop=tenacity.stop_after_delay(60),
+    reraise=True,
+)
+
+
+def write_durably(path: Path, content: bytes | bytearray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        # On a full disk, half a file would hold space that the user needs.
+        path.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+@_while_open_elsewhere
+def move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    _sync_folder(target.parent)
+
+
+@_while_open_elsewhere
+def remove(path: Path) -> None:
+    if path.exists():
+        path.unlink(missing_ok=True)
+        _sync_folder(path.parent)
+
+
+def replace(path: Path, content: bytes | bytearray, scratch: Path | None = None) -> None:
+    """Swap in new content. The caller holds the lock that guards `path`, so one scratch name is enough."""
+    scratch = scratch or path.with_name(path.name + ".tmp")
+    write_durably(scratch, content)
+    move(scratch, path)
+
+
+def save_json(path: Path, value: object) -> None:
+    """Leaves the file untouched if it says this already."""
+    content = json.dumps(value).encode()
+    if not path.is_file() or path.read_bytes() != content:
+        replace(path, content)
+
+
+def load_json(path: Path) -> dict[str, Any]:
+    """State that can be made again: a file that is absent or broken reads as empty."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name != "nt":  # Windows cannot open a folder, and journals renames itself
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

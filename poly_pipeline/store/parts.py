@@ -1,0 +1,121 @@
+"""Parts of the event tables, and the time that they hold."""
+
+import uuid
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from poly_pipeline.polymarket import exchanges as known_exchanges
+from poly_pipeline.polymarket.schemas import ORDER_FILLED, SECOND, TRADES
+from poly_pipeline.spans import DAY, HOUR, Span, show_day, subtract, union
+from poly_pipeline.store.catalog import Catalog
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.parquet import Footer
+
+FULL_ROWS = 150_000  # a part with fewer still grows
+MOST_ROWS = 250_000
+IMPORT = "import"
+
+
+class Part(NamedTuple):
+    """One file: every row of the seconds `start` to `end`. Its rows lie in the UTC day of `start`.
+
+    The range may run on over empty days. A part may also have a tail: some rows of second `end`, which is not whole.
+    """
+
+    name: str
+    start: int
+    end: int
+    rows: int
+    source: str
+    exchanges: Sequence[str]
+    lineage: str  # stays the same while rows are only appended
+    hours: Sequence[Sequence[int]] = ()  # (first second of an hour, its rows)
+    tail_rows: int = 0
+    last_id: str | None = None  # a subgraph's tail is whole up to this id
+    ragged_start: bool = False  # second `start` lacks the rows before a poly_data cursor
+    labels: str = ""  # trades only: changes when its labels do
+    unlabelled: int = 0  # trades only
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.end)
+
+    @property
+    def extent(self) -> Span:
+        """Every second of which it may hold a row."""
+        return Span(self.start, self.end + bool(self.tail_rows))
+
+    @property
+    def day(self) -> int:
+        return self.start - self.start % DAY
+
+    @property
+    def version(self) -> str:
+        """Equal for two parts just when the rows of the shorter begin the longer."""
+        return self.lineage + self.labels
+
+    def footer(self) -> Footer:
+        return {key: value for key, value in self._asdict().items() if key != "name"}
+
+    def held_for(self, sees: frozenset[str]) -> Span:
+        """What is no hole for a source that sees these exchanges."""
+        lacking = sees.difference(self.exchanges)
+        if not lacking or not sees.issuperset(self.exchanges):
+            return self.span
+        live_from = known_exchanges.first_live(lacking)
+        return self.span if live_from is None else Span(self.start, min(self.end, live_from))
+
+
+class PartTable(Catalog):
+    def parts(self) -> list[Part]:
+        return sorted((Part(name, **footer) for name, footer in self.scan().items()), key=lambda part: part.span)
+
+    def rows_of(self, part: Part, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """The part as it was scanned, even if it has grown since. FileNotFoundError if it has been replaced."""
+        return self.read(part.name, columns).head(part.rows)
+
+
+def fills_table(lake: Lake) -> PartTable:
+    return PartTable(lake, ORDER_FILLED.name)
+
+
+def trades_table(lake: Lake) -> PartTable:
+    return PartTable(lake, TRADES.name)
+
+
+def new_name(start: int) -> str:
+    # A name is never used again for other rows: a reader that listed the files before a replacement could
+    # otherwise read an old part and the new neighbour that took over its rows.
+    return f"date={show_day(start)}/part-{start:010d}-{new_lineage()[:8]}.parquet"
+
+
+def new_lineage() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def rows_by_hour(rows: pl.DataFrame) -> list[list[int]]:
+    hours = rows.select(SECOND // HOUR * HOUR).to_series().rle()
+    return [[run["value"], run["len"]] for run in hours]
+
+
+def rows_before(rows: pl.DataFrame, second: int) -> int:
+    """How many of `rows`, which are in time order, come before `second`."""
+    return int(rows["timestamp"].to_physical().search_sorted(second * 1_000_000))
+
+
+def within(rows: pl.DataFrame, span: Span) -> pl.DataFrame:
+    return rows[rows_before(rows, span.start) : rows_before(rows, span.end)]
+
+
+def held(parts: list[Part], sees: frozenset[str] = frozenset()) -> list[Span]:
+    return union(part.held_for(sees) for part in parts)
+
+
+def holes(parts: list[Part], wanted: Span, sees: frozenset[str], *, ragged_is_whole: bool = False) -> list[Span]:
+    """Wanted minus held, for a source that sees these exchanges."""
+    missing = subtract(wanted, held(parts, sees))
+    if not ragged_is_whole:
+        missing += [Span(part.start, part.start + 1) & wanted for part in parts if part.ragged_start]
+    return union(missing)

@@ -1,0 +1,100 @@
+"""The text of poly_data's CSV files to our rows, refusing what cannot be read for sure."""
+
+import re
+import time
+
+import polars as pl
+
+from poly_pipeline.polymarket.markets import parse_markets
+from poly_pipeline.polymarket.poly_data import FILL_HEADER, MARKET_HEADER
+from poly_pipeline.polymarket.schemas import INTEGER, ORDER_FILLED, as_time
+from poly_pipeline.spans import DAY
+from poly_pipeline.store.csv_input import BadLine, Block
+
+_TOKENS = ("makerAssetId", "takerAssetId")
+_NUMBERS = ("timestamp", "makerAmountFilled", "takerAmountFilled")
+_HEX_DIGITS = {"maker": 40, "taker": 40, "transactionHash": 64}
+# A spreadsheet keeps 15 digits, and shows the rest as an exponent or as zeros.
+_ROUNDED = r"^[0-9]([.,][0-9]+)?[eE]\+?[0-9]+$|^[0-9]{9,16}[1-9]0{40,}$"
+_ROUNDED_CURE = (
+    "a spreadsheet has rounded it, and the lost digits cannot be recovered. Use the file as poly_data wrote it"
+)
+
+
+def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
+    """The block's fills with their `line`, and its bad lines in order."""
+    rows, bad = block.rows, block.misshapen
+    if not rows.select(pl.all_horizontal(_fill_rules().values()).all()).item():
+        rows = _tidied(rows)
+        faults = rows.with_columns(fault=pl.coalesce(pl.when(~ok).then(pl.lit(n)) for n, ok in _fill_rules().items()))
+        bad = sorted([*bad, *(_bad_fill(row) for row in faults.drop_nulls("fault").iter_rows(named=True))])
+        rows = faults.filter(pl.col("fault").is_null())
+    fills = rows.rename(FILL_HEADER).with_columns(as_time(pl.col("timestamp").cast(INTEGER)))
+    return ORDER_FILLED.conform(fills).with_columns(rows["line"]), bad
+
+
+def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[BadLine]]:
+    objects, bad = [], list(block.misshapen)
+    exact = pl.col("id", "token1", "token2", "condition_id", "createdAt", "closedTime", "neg_risk")
+    rows = block.rows.with_columns(exact.str.strip_chars()).with_columns(pl.col(*MARKET_HEADER).replace("", None))
+    rows = rows.filter(pl.any_horizontal(pl.col(*MARKET_HEADER).str.strip_chars() != ""))
+    rows = rows.filter(pl.col("id").str.to_lowercase().ne_missing("id"))
+    rounded = pl.any_horizontal(pl.col("token1", "token2").str.contains(_ROUNDED)).fill_null(False)
+    for row in rows.with_columns(rounded=rounded).iter_rows(named=True):
+        if row["rounded"] or not (row["id"] or "").isdigit():
+            cause = f"a token id is {row['token1']}: {_ROUNDED_CURE}" if row["rounded"] else "its id is not a number"
+            bad.append(BadLine(row["line"], cause, ",".join(row[name] or "" for name in MARKET_HEADER)))
+            continue
+        objects.append(
+            {
+                **{name: row[name] for name in ("id", "question", "createdAt", "closedTime", "volume")},
+                "slug": row["market_slug"],
+                "conditionId": row["condition_id"],
+                "outcomes": [row["answer1"], row["answer2"]],
+                "clobTokenIds": [row["token1"], row["token2"]],
+                "negRisk": (row["neg_risk"] or "").lower() in ("true", "1"),
+                "closed": row["closedTime"] is not None,
+                "events": [{"ticker": row["ticker"]}],
+            }
+        )
+    return parse_markets(objects).with_columns(looked_up=looked_up), sorted(bad)
+
+
+def _fill_rules() -> dict[str, pl.Expr]:
+    number = {name: pl.col(name).cast(INTEGER, strict=False) for name in _NUMBERS}
+    rules = {name: value >= 0 for name, value in number.items()}
+    rules["timestamp"] = number["timestamp"].is_between(0, int(time.time()) + DAY)
+    for name in _TOKENS:
+        token = pl.col(name)
+        rules[name] = (
+            token.str.contains("^(0|[1-9][0-9]*)$") & (token.str.len_bytes() <= 78) & ~token.str.contains(_ROUNDED)
+        )
+    for name, digits in _HEX_DIGITS.items():
+        rules[name] = pl.col(name).str.contains("^0x[0-9a-f]*$") & (pl.col(name).str.len_bytes() == 2 + digits)
+    return {name: rules[name].fill_null(False) for name in (*_TOKENS, *_NUMBERS, *_HEX_DIGITS)}
+
+
+def _tidied(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without empty rows, repeated headers, padding, capitals, and the marks that keep digits text in a spreadsheet."""
+    cells = pl.col(*FILL_HEADER)
+    rows = rows.with_columns(cells.str.strip_chars(" \t\u00a0\ufeff'\"=").str.to_lowercase())
+    rows = rows.filter(pl.any_horizontal(cells != ""), pl.col("timestamp") != "timestamp")
+    return rows.with_columns(pl.col(*_NUMBERS, *_TOKENS).str.replace(r"^([0-9]{1,15})[.,]00?$", "$1"))
+
+
+def _bad_fill(row: dict[str, str]) -> BadLine:
+    name = row["fault"]
+    value = row[name]
+    if name in _HEX_DIGITS:
+        cause = f"it is not 0x and {_HEX_DIGITS[name]} hex digits"
+    elif re.search(_ROUNDED, value):
+        cause = _ROUNDED_CURE
+    elif name == "timestamp":
+        cause = "it is not a past time in Unix seconds"
+    else:
+        cause = "it is not a whole number of plain digits"
+    text = ",".join(row[column] for column in FILL_HEADER)
+    cut_short = name == "transactionHash" and len(value) < 66
+    return BadLine(
+        int(row["line"]), f"{name} is {value[:90].upper() if 'e+' in value else value[:90]!r}: {cause}", text, cut_short
+    )
