@@ -1,0 +1,3 @@
+from poly_pipeline.cli.main import main
+
+main(prog_name="poly-pipeline")

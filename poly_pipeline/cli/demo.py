@@ -1,0 +1,104 @@
+"""`demo`: the main job against the sandbox."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import chdir, suppress
+from pathlib import Path
+
+import psutil
+
+from poly_pipeline.cli.sync import run_sync
+from poly_pipeline.cli.terminal import dollars, say, show_table
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.query import views
+from poly_pipeline.sandbox.made_up import demo_world
+from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.store.lake import Lake, Manifest
+
+_BUSIEST = """
+SELECT market_id, question, sum(taker_usd) FROM daily_volume JOIN markets USING (market_id)
+GROUP BY ALL ORDER BY 3 DESC LIMIT 3
+"""
+_BEST_WALLET = "SELECT wallet FROM positions GROUP BY wallet ORDER BY sum(pnl_usd) DESC LIMIT 1"
+
+
+def run_demo(folder: Path, ui_port: int | None) -> None:
+    lake = _fresh_lake(folder)
+    world = demo_world(int(time.time()), growing=ui_port is not None)
+    # Inside its own folder there is no .env to find, for us or for Dagster.
+    with Sandbox(world) as sandbox, chdir(lake.state):
+        for name in [name for name in os.environ if name.upper().startswith(("POLY_", "HYPERSYNC_API", "DAGSTER_"))]:
+            del os.environ[name]
+        os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
+        say("A made-up month of Polymarket, from made-up services on this machine.", "bold")
+        run_sync({"start": str(world.start)})
+        _show_what_it_made(lake, folder)
+        if ui_port is not None:
+            _serve_ui(lake.state / "dagster_home", ui_port)
+
+
+def _fresh_lake(folder: Path) -> Lake:
+    """The made-up chain ends at the present, so an earlier demo's rows are not part of it."""
+    lake = Lake(folder.expanduser().absolute())
+    lake.refuse_mixing(made_up=True)
+    if lake.exists():
+        for path in (lake.fills_csv, lake.trades_csv, lake.markets_csv, lake.missing_markets_csv, lake.cursor_file):
+            path.unlink(missing_ok=True)
+        shutil.rmtree(lake.tables)
+    elif lake.root.exists() and any(not path.name.startswith(".") for path in lake.root.iterdir()):
+        raise PipelineError(
+            f"{lake.root} is not empty, and the demo needs a folder of its own. Name one with --data-dir."
+        )
+    with lake.committing():
+        lake.save_manifest(Manifest(made_up=True, adopted=True))
+    return lake
+
+
+def _show_what_it_made(lake: Lake, folder: Path) -> None:
+    with views.connect(lake) as connection:
+        busiest, (wallet,) = connection.sql(_BUSIEST).fetchall(), connection.sql(_BEST_WALLET).fetchall()[0]
+    say()
+    rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
+    show_table(("id", "busiest markets", "volume"), rows, right=["volume"])
+    say()
+    say("Parquet is under lake/, beside markets.csv, goldsky/orderFilled.csv and processed/trades.csv. Try:")
+    # `make demo` does not put the command on the PATH.
+    command = "poly-pipeline" if shutil.which("poly-pipeline") else str(Path(sys.executable).with_name("poly-pipeline"))
+    for words in (
+        "status",
+        f"market {busiest[0][0]} --plot market.png",
+        f"wallet {wallet}",
+        'sql "FROM daily_volume LIMIT 5"',
+    ):
+        say(f'  {command} {words} -d "{folder}"' if " " in str(folder) else f"  {command} {words} -d {folder}")
+
+
+def _serve_ui(home: Path, port: int) -> None:
+    home.mkdir()
+    (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n", encoding="utf-8")
+    say()
+    say(f"The UI opens at http://127.0.0.1:{port}. Switch on new_fills under Automation to follow the chain.", "bold")
+    say("Ctrl-C ends the demo.")
+    command = [sys.executable, "-m", "dagster", "dev", "-m", "poly_pipeline.definitions", "-p", str(port)]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    dagster = psutil.Popen([*command, "--log-level", "warning"], env={**os.environ, "DAGSTER_HOME": str(home)})
+    try:
+        code = dagster.wait()
+    except KeyboardInterrupt:
+        _end_with_children(dagster)
+    else:
+        if code:
+            raise PipelineError(f"Dagster's UI stopped. If port {port} is taken, choose another with --port.")
+
+
+def _end_with_children(process: psutil.Popen) -> None:
+    """`dagster dev` can ignore an interrupt, and leave its daemon and web server behind."""
+    with suppress(psutil.NoSuchProcess):
+        family = [process, *process.children(recursive=True)]
+        process.terminate()
+        for survivor in psutil.wait_procs(family, timeout=10)[1]:
+            with suppress(psutil.NoSuchProcess):
+                survivor.kill()

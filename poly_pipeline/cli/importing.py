@@ -1,0 +1,43 @@
+"""`import`."""
+
+from pathlib import Path
+
+from poly_pipeline.cli.terminal import say, showing_progress
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.polymarket.poly_data import FILL_HEADER
+from poly_pipeline.settings import load_settings
+from poly_pipeline.spans import show_time
+from poly_pipeline.store.csv_input import CsvFile
+from poly_pipeline.store.cursor import write_cursor
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.sync.adoption import adopt
+from poly_pipeline.sync.importing import import_fills
+
+
+def run_import(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
+    settings = load_settings(data_dir=data_dir)
+    lake = Lake(settings.data_dir)
+    lake.refuse_mixing(settings.made_up)
+    CsvFile(file, FILL_HEADER)  # a file of another kind is refused before the folder is touched
+    is_own_file = lake.fills_csv.exists() and file.samefile(lake.fills_csv)
+    with showing_progress():
+        imported = adopt(lake, settings.made_up, "any" if skip_bad_lines else "torn_end", believe_cursor=False)
+        if imported is None or not is_own_file:
+            imported = import_fills(lake, file, "any" if skip_bad_lines else "none")
+        with lake.committing():
+            write_cursor(lake)
+    if imported.span is None:
+        raise PipelineError(f"{file} has a header and no rows, so nothing was imported.")
+    left_alone = imported.rows - imported.added
+    say(f"Read {imported.rows:,} rows and added {imported.added:,}.")
+    if left_alone:
+        say(f"The other {left_alone:,} lie in time that the lake already held, which was left alone.")
+    say(f"{imported.span} now counts as held for the V1 exchanges, unverified: `poly-pipeline verify` checks it.")
+    say(f"The file's last second, {show_time(imported.span.end)}, may be cut, so a run fetches it again whole.")
+    start = lake.manifest().start
+    if start is not None and imported.span.end < start:
+        say(
+            f"The folder starts later, at {show_time(start)} UTC. To fill the time between, run with "
+            f"POLY_START={imported.span.start}."
+        )
+    say("`poly-pipeline sync` carries on from there, and makes the trades and the CSV files.")

@@ -1,0 +1,1 @@
+"""Reading a data folder: DuckDB views and the pandas reader. Nothing here writes, or imports Dagster."""

@@ -1,0 +1,74 @@
+"""A made-up Gamma."""
+
+import json
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable
+from typing import Any
+
+from poly_pipeline.polymarket.markets import parse_gamma_time
+from poly_pipeline.sandbox.wire import Request, Response, as_json
+from poly_pipeline.sandbox.world import Market, World
+
+LONGEST_URL = 4_600
+CACHE_SECONDS = 300
+
+_IDENTIFIERS: dict[str, Callable[[Market], list[Any]]] = {
+    "id": lambda market: [market["id"]],
+    "slug": lambda market: [market.get("slug")],
+    "condition_ids": lambda market: [market.get("conditionId")],
+    "clob_token_ids": lambda market: json.loads(market.get("clobTokenIds") or "[]"),
+    "position_ids": lambda market: market.get("positionIds") or [],
+}
+
+
+class Gamma:
+    def __init__(self, world: World) -> None:
+        self.unlisted: set[str] = set()  # ids that only a lookup finds
+        self._world = world
+        self._cache: dict[str, tuple[float, Response]] = {}
+
+    def answer(self, request: Request) -> Response:
+        if request.route != "/markets/keyset":
+            return as_json({"error": "not found"}, 404)
+        if len(request.target) > LONGEST_URL:
+            return Response(414, b"URI too long")
+        now = time.monotonic()
+        self._cache = {target: kept for target, kept in self._cache.copy().items() if now - kept[0] < CACHE_SECONDS}
+        return self._cache.setdefault(request.target, (now, self._page(request.query)))[1]
+
+    def _page(self, query: dict[str, list[str]]) -> Response:
+        def one(name: str, default: str) -> str:
+            return query.get(name, [default])[0]
+
+        asked = {name: set(query[name]) for name in _IDENTIFIERS if name in query}
+        closed = one("closed", "false")
+        if "offset" in query or (closed == "any" and not asked) or {"clob_token_ids", "position_ids"} <= asked.keys():
+            return as_json({"error": "unprocessable"}, 422)
+        order, ascending = one("order", "id").split(","), one("ascending", "true") == "true"
+        found = [
+            (_sort_key(market, order), market)
+            for market in self._world.markets
+            if closed in ("any", str(bool(market.get("closed"))).lower())
+            and market.get("version", "v1") in query.get("version", ["v1"])
+            and (asked or market["id"] not in self.unlisted)
+            and all(values.intersection(_IDENTIFIERS[name](market)) for name, values in asked.items())
+        ]
+        found.sort(key=lambda pair: pair[0], reverse=not ascending)
+        if cursor := one("after_cursor", ""):
+            try:
+                after = json.loads(urlsafe_b64decode(cursor))
+            except ValueError:
+                return as_json({"error": "invalid cursor"}, 422)
+            found = [pair for pair in found if (pair[0] > after if ascending else pair[0] < after)]
+        page = found[: min(int(one("limit", "20")), 100)]
+        answer: dict[str, Any] = {"markets": [market for _, market in page]}
+        if len(found) > len(page):
+            answer["next_cursor"] = urlsafe_b64encode(json.dumps(page[-1][0]).encode()).decode()
+        return as_json(answer)
+
+
+def _sort_key(market: Market, order: list[str]) -> list[float]:
+    """As in Postgres, a missing time sorts after every other."""
+    times = {name: parse_gamma_time(market.get(name)) for name in order if name != "id"}
+    return [*(moment.timestamp() if moment else 1e18 for moment in times.values()), int(market["id"])]

@@ -1,0 +1,76 @@
+"""A made-up Polygon node behind a provider's limits. By default it refuses as dRPC does."""
+
+from typing import Any
+
+from poly_pipeline.sandbox.wire import Request, Response, as_json
+from poly_pipeline.sandbox.world import World
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, code: int, message: str) -> None:
+        self.status, self.error = status, {"code": code, "message": message}
+
+
+class Rpc:
+    def __init__(self, world: World) -> None:
+        self.chain_id = 137
+        self.most_blocks = 150
+        self.range_refusal = (400, 35, "ranges over 10000 blocks are not supported on freetier")
+        self.most_logs = 10_000
+        self.most_calls = 1_000
+        self.logs_have_times = True
+        self.pruned_before = 0
+        self._world = world
+
+    def answer(self, request: Request) -> Response:
+        is_batch = isinstance(request.body, list)
+        calls = request.body if is_batch else [request.body]
+        try:
+            if len(calls) > self.most_calls:
+                raise _Refusal(200, -32600, f"Batch of more than {self.most_calls} requests are not allowed")
+            answers = [{"jsonrpc": "2.0", "id": call["id"], "result": self._result(call)} for call in calls]
+        except _Refusal as refusal:
+            return as_json({"jsonrpc": "2.0", "id": None, "error": refusal.error}, refusal.status)
+        # A batch's answers may come in any order.
+        return as_json(answers[::-1] if is_batch else answers[0])
+
+    def _result(self, call: dict[str, Any]) -> Any:
+        if call["method"] == "eth_chainId":
+            return hex(self.chain_id)
+        if call["method"] == "eth_getBlockByNumber":
+            block = self._number(call["params"][0])
+            header = {"number": hex(block), "timestamp": hex(self._world.time_of(block))}
+            return header if block <= self._world.tip else None
+        if call["method"] == "eth_getLogs":
+            return self._logs(call["params"][0])
+        raise _Refusal(200, -32601, "the method does not exist")
+
+    def _number(self, tag: str) -> int:
+        block = (
+            int(tag, 16) if tag.startswith("0x") else {"finalized": self._world.head, "latest": self._world.tip}[tag]
+        )
+        if block < self.pruned_before:
+            raise _Refusal(403, -32602, "Archive requests require a personal token")
+        return block
+
+    def _logs(self, wanted: dict[str, Any]) -> list[dict[str, Any]]:
+        first, last = self._number(wanted["fromBlock"]), self._number(wanted["toBlock"])
+        if last > self._world.tip:
+            raise _Refusal(200, -32000, "invalid block range params")
+        if last - first + 1 > self.most_blocks:
+            raise _Refusal(*self.range_refusal)
+        fills = self._world.matching(first, last, wanted["address"], wanted["topics"][0])
+        if len(fills) > self.most_logs:
+            raise _Refusal(200, -32005, f"query returned more than {self.most_logs} results")
+        return [
+            {
+                **dict(zip(("topics", "data"), fill.log(), strict=True)),
+                "address": fill.exchange,
+                "blockNumber": hex(fill.block),
+                "transactionHash": fill.transaction_hash,
+                "logIndex": hex(fill.log_index),
+                "removed": False,
+                **({"blockTimestamp": hex(fill.second)} if self.logs_have_times else {}),
+            }
+            for fill in fills
+        ]

@@ -1,0 +1,142 @@
+"""One HTTP server on loopback for all the made-up services, and the faults that it can put in their way."""
+
+import gzip
+import json
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from poly_pipeline.sandbox.gamma import Gamma
+from poly_pipeline.sandbox.goldsky import Goldsky
+from poly_pipeline.sandbox.hypersync import HyperSync
+from poly_pipeline.sandbox.rpc import Rpc
+from poly_pipeline.sandbox.sqd import Sqd
+from poly_pipeline.sandbox.wire import Request, Response, as_json
+from poly_pipeline.sandbox.world import World
+
+# Every URL carries it, as a provider's key would be carried, so that a leak shows.
+URL_KEY = "sandbox-key-5f2c9a71"
+
+Interceptor = Callable[[Request, Callable[[Request], Response]], Response]
+
+
+class Sandbox:
+    """`intercept` gets each request, and the function that would answer it."""
+
+    def __init__(self, world: World, seed: int = 0) -> None:
+        self.world = world
+        self.goldsky, self.sqd, self.gamma = Goldsky(world), Sqd(world, seed), Gamma(world)
+        self.rpc, self.hypersync = Rpc(world), HyperSync(world, seed)
+        self.requests: deque[Request] = deque(maxlen=100_000)
+        self.intercept: Interceptor = lambda request, answer: answer(request)
+        self.latency = 0.0
+        self.closing = threading.Event()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.sandbox = self
+
+    def __enter__(self) -> "Sandbox":
+        threading.Thread(target=self._server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def settings(self) -> dict[str, str]:
+        """The environment that points the pipeline here, and nowhere else."""
+        base = f"http://127.0.0.1:{self._server.server_port}"
+        services = ("goldsky", "sqd", "gamma", "rpc", "hypersync")
+        urls = {f"POLY_{service.upper()}_URL": f"{base}/{service}/{URL_KEY}" for service in services}
+        return {**urls, "POLY_HYPERSYNC_TOKEN": self.hypersync.token, "POLY_MAX_RPS": "0"}
+
+    def answer(self, request: Request) -> Response:
+        self.requests.append(request)
+        due = request.received + self.latency
+        response = self.intercept(request, getattr(self, request.service).answer)
+        self.closing.wait(due - time.monotonic())
+        return response
+
+
+def flaky(share: float, seed: int) -> Interceptor:
+    """Fails that share of the replies, in each of the ways that the real services do."""
+    chance = random.Random(seed)
+
+    def intercept(request: Request, answer: Callable[[Request], Response]) -> Response:
+        if chance.random() >= share:
+            return answer(request)
+        # Real gateways quote the request back.
+        excuse = f"Query timed out for {request.target} {request.headers.get('Authorization', '')}"
+        inside = {"errors": [{"message": excuse}]} if request.service == "goldsky" else {"error": {"message": excuse}}
+        good = answer(request)
+        return chance.choice(
+            [
+                as_json({"error": f"over the query allowance: {request.target}"}, 429, {"Retry-After": "0"}),
+                Response(502, f"<html>Bad gateway: {request.target}</html>".encode()),
+                as_json(inside),
+                replace(good, delivery="torn"),
+                replace(good, body=good.body[: len(good.body) // 2]),
+                replace(good, delivery="stalled"),
+            ]
+        )
+
+    return intercept
+
+
+class _Server(ThreadingHTTPServer):
+    sandbox: Sandbox
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # clients time out and hang up, on purpose
+            super().handle()
+
+    def do_GET(self) -> None:
+        url, received = urlsplit(self.path), time.monotonic()
+        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        service, key, route = [*url.path[1:].split("/", 2), "", ""][:3]
+        if key != URL_KEY or f"POLY_{service.upper()}_URL" not in self.server.sandbox.settings():
+            self._send(as_json({"error": "not found"}, 404))
+            return
+        body = json.loads(content) if content else None
+        request = Request(service, f"/{route}", parse_qs(url.query), body, dict(self.headers), self.path, received)
+        self._send(self.server.sandbox.answer(request))
+
+    do_POST = do_GET
+
+    def _send(self, response: Response) -> None:
+        closing, body = self.server.sandbox.closing, response.body
+        self.close_connection = response.delivery != "whole"
+        if response.delivery == "stalled":
+            closing.wait(120)
+            return
+        self.send_response(response.status)
+        if response.gzip:
+            body = gzip.compress(body, compresslevel=1)
+            self.send_header("Content-Encoding", "gzip")
+        for name, value in {**response.headers, "Content-Length": str(len(body))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if response.delivery == "dripping":
+            for index in range(len(body)):
+                if closing.wait(0.05):
+                    return
+                self.wfile.write(body[index : index + 1])
+        else:
+            self.wfile.write(body[: len(body) // 2] if response.delivery == "torn" else body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Quiet: `Sandbox.requests` is the log."""

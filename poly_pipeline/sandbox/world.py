@@ -1,0 +1,116 @@
+"""The chain and the markets that the sandbox's services describe."""
+
+import threading
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from poly_pipeline.polymarket import exchanges
+
+Market = dict[str, Any]
+
+USUAL_BLOCK_TIME = 2
+UNFINALISED_BLOCKS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    second: int
+    block: int
+    log_index: int
+    exchange: str
+    transaction_hash: str
+    order_hash: str
+    maker: str
+    taker: str
+    maker_asset_id: int
+    taker_asset_id: int
+    maker_amount: int
+    taker_amount: int
+    fee: int = 0
+    is_v1: bool = True
+    given_log: tuple[list[str], str] | None = None  # topics and data to serve as they are
+
+    @property
+    def subgraph_id(self) -> str:
+        return f"{self.transaction_hash}_{self.order_hash}"
+
+    def log(self) -> tuple[list[str], str]:
+        """Its topics and its data."""
+        if self.given_log:
+            return self.given_log
+        amounts = [self.maker_amount, self.taker_amount, self.fee]
+        if self.is_v1:
+            topic, words = exchanges.V1_TOPIC, [self.maker_asset_id, self.taker_asset_id, *amounts]
+        else:
+            side = int(self.maker_asset_id != 0)
+            topic, words = exchanges.V2_TOPIC, [side, self.maker_asset_id or self.taker_asset_id, *amounts, 0, 0]
+        parties = ["0x" + address[2:].zfill(64) for address in (self.maker, self.taker)]
+        return [topic, self.order_hash, *parties], "0x" + "".join(f"{word:064x}" for word in words)
+
+
+class World:
+    """Blocks between the given ones get evenly spread times, and later ones the usual pace.
+
+    `head` is the newest finalised block. It can be moved by hand, or follow the clock while `future` supplies fills.
+    """
+
+    def __init__(
+        self,
+        fills: Iterable[Fill],
+        markets: Iterable[Market] = (),
+        block_times: dict[int, int] | None = None,
+        future: Iterator[Fill] | None = None,
+    ) -> None:
+        self.fills = sorted(fills, key=lambda fill: (fill.block, fill.log_index))
+        self.markets = list(markets)
+        times = {fill.block: fill.second for fill in self.fills} | (block_times or {})
+        first = min(times)
+        self._anchors = sorted({0: max(0, times[first] - USUAL_BLOCK_TIME * first), **times}.items())
+        self.start = self.fills[0].second if self.fills else times[first]
+        self._future, self._growing = future, threading.Lock()
+        # Far enough on that a source which stays five minutes behind has every fill.
+        self._head = self._anchors[-1][0] + 200
+
+    @property
+    def head(self) -> int:
+        if self._future is not None:
+            with self._growing:
+                self._head = self.block_at(int(time.time())) - UNFINALISED_BLOCKS
+                while self.fills[-1].block <= self._head + UNFINALISED_BLOCKS:
+                    self.fills.append(next(self._future))
+        return self._head
+
+    @head.setter
+    def head(self, number: int) -> None:
+        self._head = number
+
+    @property
+    def tip(self) -> int:
+        """The newest block, finalised or not."""
+        return self.head + UNFINALISED_BLOCKS
+
+    def time_of(self, block: int) -> int:
+        index = bisect_right(self._anchors, block, key=lambda anchor: anchor[0]) - 1
+        low, low_time = self._anchors[index]
+        if index + 1 == len(self._anchors):
+            return low_time + USUAL_BLOCK_TIME * (block - low)
+        high, high_time = self._anchors[index + 1]
+        return low_time + (high_time - low_time) * (block - low) // (high - low)
+
+    def block_at(self, second: int) -> int:
+        """The first block at or after `second`, made yet or not."""
+        return bisect_left(range(2**40), second, key=self.time_of)
+
+    def between(self, first: int, last: int) -> list[Fill]:
+        low = bisect_left(self.fills, first, key=lambda fill: fill.block)
+        return self.fills[low : bisect_right(self.fills, last, key=lambda fill: fill.block)]
+
+    def matching(self, first: int, last: int, addresses: list[str], topics: list[str]) -> list[Fill]:
+        return [
+            fill
+            for fill in self.between(first, last)
+            if fill.exchange in addresses and (exchanges.V1_TOPIC if fill.is_v1 else exchanges.V2_TOPIC) in topics
+        ]
