@@ -53,7 +53,7 @@ def _fresh_lake(folder: Path) -> Lake:
             f"{lake.root} is not empty, and the demo needs a folder of its own. Name one with --data-dir."
         )
     with lake.committing():
-        lake.save_manifest(Manifest(made_up=True, adopted=True))
+        lake.save_manifest(Manifest(made_up=True))
     return lake
 
 

@@ -47,7 +47,7 @@ def show_facts(facts: dict[str, object]) -> None:
 
 
 def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"{'-' * (round(amount, 2) < 0)}${abs(amount):,.2f}"
+    return "unknown" if amount is None else f"{'-' if round(amount, 2) < 0 else ''}${abs(amount):,.2f}"
 
 
 @contextmanager

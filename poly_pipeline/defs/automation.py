@@ -9,7 +9,7 @@ from poly_pipeline.spans import show_duration, show_time
 from poly_pipeline.store.cursor import read_cursor, write_cursor
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import fills_table
-from poly_pipeline.sync.adoption import awaits_adoption, refuse_v2_folder
+from poly_pipeline.sync.adoption import awaits_adoption, is_ours, refuse_v2_folder
 from poly_pipeline.sync.pipeline import Pipeline
 from poly_pipeline.sync.plan import missing_spans, settle_start, wanted_span
 
@@ -53,7 +53,7 @@ def _reason_to_skip(instance: dg.DagsterInstance, run: Pipeline) -> str | None:
 
 def _cursor_json(lake: Lake) -> str | None:
     """The lake's cursor, also written to the file. A poly_data file that has not been taken in yet is left alone."""
-    if lake.manifest().adopted:
+    if is_ours(lake):
         with lake.committing():
             cursor = write_cursor(lake)
     else:

@@ -42,4 +42,4 @@ FROM moves WHERE date >= (SELECT min(date) FROM flows) GROUP BY date ORDER BY da
 
 def pnl_by_day(connection: duckdb.DuckDBPyConnection, wallet: str) -> pl.DataFrame:
     """At each UTC day's close. The last value is the sum of the wallet's `positions`."""
-    return connection.sql(_PNL_BY_DAY, params={"wallet": wallet}).pl()
+    return pl.DataFrame(connection.sql(_PNL_BY_DAY, params={"wallet": wallet}).pl())

@@ -105,12 +105,12 @@ def join_small_parts(lake: Lake, span: Span) -> None:
 
 
 def _fits(group: list[Part], part: Part) -> bool:
-    first, last = group[0], group[-1]
+    first, last, rows = group[0], group[-1], sum(member.rows for member in group)
     return (
         (last.end, last.source, last.exchanges) == (part.start, part.source, part.exchanges)
         and not part.ragged_start
-        and (part.day == first.day or part.rows == 0)
-        and sum(member.rows for member in group) + part.rows <= parts.MOST_ROWS
+        and (part.rows == 0 or (part.day == first.day and rows < parts.FULL_ROWS))
+        and rows + part.rows <= parts.MOST_ROWS
     )
 
 

@@ -101,7 +101,7 @@ class CsvFile:
                     use_threads=False, block_size=len(content) + 1, column_names=list(map(str, range(header.width)))
                 ),
                 pyarrow.csv.ParseOptions(
-                    header.delimiter,
+                    delimiter=header.delimiter,
                     newlines_in_values=self._multiline,
                     ignore_empty_lines=False,
                     invalid_row_handler=set_aside,

@@ -34,8 +34,14 @@ def refuse_v2_folder(lake: Lake) -> None:
         )
 
 
+def is_ours(lake: Lake) -> bool:
+    """A folder that has no start yet may still be given poly_data's files."""
+    manifest = lake.manifest()
+    return manifest.adopted and manifest.start is not None
+
+
 def awaits_adoption(lake: Lake) -> bool:
-    return not lake.manifest().adopted and any(map(_has_content, (lake.fills_csv, lake.markets_csv)))
+    return not is_ours(lake) and any(map(_has_content, (lake.fills_csv, lake.markets_csv)))
 
 
 def adopt(
@@ -45,7 +51,7 @@ def adopt(
 
     Returns what the folder's orderFilled.csv brought, if it was read just now.
     """
-    if lake.manifest().adopted:
+    if is_ours(lake):
         return None
     refuse_v2_folder(lake)
     with lake.lock("adoption"):
@@ -54,7 +60,7 @@ def adopt(
                 # Parts without a manifest mean that it was deleted, and the files around them are our own.
                 start = next((part.start for part in fills_table(lake).parts()), None)
                 lake.save_manifest(Manifest(made_up, start=start, anchor=start, adopted=start is not None))
-        if lake.manifest().adopted:
+        if is_ours(lake):
             return None
         if lake.cursor_file.exists() and lake.manifest().start is None:
             files.replace(kept := lake.backup_path(lake.cursor_file.name), lake.cursor_file.read_bytes())

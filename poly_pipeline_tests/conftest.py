@@ -1,0 +1,52 @@
+import os
+from contextlib import ExitStack
+
+import hypothesis
+import pytest
+
+from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline_tests.harness import REAL, Rig
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--system", action="store_true", help="also run the tests that need a browser, servers or pip")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if (marker := item.get_closest_marker("system")) and not config.getoption("--system"):
+            item.add_marker(pytest.mark.skip(f"needs {marker.args[0]}; .ci/run sets that up and passes --system"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's settings, and none can reach a real service."""
+    for name in [name for name in os.environ if name.startswith(("POLY_", "DAGSTER_", "HYPERSYNC_"))]:
+        monkeypatch.delenv(name)
+    for service in ("GOLDSKY", "SQD", "RPC", "HYPERSYNC", "GAMMA"):
+        monkeypatch.setenv(f"POLY_{service}_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("POLY_RETRY_FOR", "0")
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Serves a world, and gives a rig that points the pipeline at it."""
+    with ExitStack() as stack:
+
+        def start(world, **settings):
+            return Rig(stack.enter_context(Sandbox(world)), tmp_path / "data", {"start": world.start, **settings})
+
+        yield start
+
+
+@pytest.fixture
+def real():
+    if not REAL.is_dir():
+        pytest.skip("the real data, ../shared/real, is absent")
+    return REAL

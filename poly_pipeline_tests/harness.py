@@ -1,0 +1,185 @@
+"""Ways to run the pipeline against a sandbox, and to read what it left."""
+
+import csv
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from unittest import mock
+
+import polars as pl
+from click.testing import CliRunner
+
+from poly_pipeline.cli.main import main
+from poly_pipeline.polymarket import exchanges
+from poly_pipeline.polymarket.aggregates import AGGREGATES
+from poly_pipeline.polymarket.poly_data import FILL_COLUMNS
+from poly_pipeline.polymarket.schemas import SECOND
+from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.settings import load_settings
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.sync import fetch
+from poly_pipeline.sync.daily import sync_daily
+from poly_pipeline.sync.markets import sync_markets
+from poly_pipeline.sync.missing_markets import sync_missing_markets
+from poly_pipeline.sync.pipeline import Pipeline
+from poly_pipeline.sync.plan import plan
+from poly_pipeline.sync.trades import sync_trades
+
+PROJECT = Path(__file__).parent.parent
+REAL = PROJECT.parent / "shared" / "real"
+SOURCES = ["sqd", "goldsky", "rpc", "hypersync"]
+MAIN_JOB = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "*", "-m", "poly_pipeline.definitions"]
+COMMAND = [sys.executable, "-m", "poly_pipeline.cli"]
+CSV_FILES = ["goldsky/orderFilled.csv", "processed/trades.csv", "markets.csv", "missing_markets.csv"]
+
+
+def fetch_fills(pipeline):
+    planned = plan(pipeline)
+    fetch.finish(pipeline, planned, fetch.fetch(pipeline, planned.missing).failures)
+
+
+def run_steps(pipeline):
+    """The assets' work in their order, without the seconds that Dagster takes to start."""
+    sync_markets(pipeline, fills_follow=True)
+    fetch_fills(pipeline)
+    sync_missing_markets(pipeline)
+    sync_trades(pipeline.lake, pipeline.settings.csv)
+    for aggregate in AGGREGATES.values():
+        sync_daily(pipeline.lake, aggregate.table)
+
+
+@dataclass
+class Rig:
+    sandbox: Sandbox
+    folder: Path
+    settings: dict
+
+    @property
+    def world(self):
+        return self.sandbox.world
+
+    @property
+    def lake(self):
+        return Lake(self.folder)
+
+    def beside(self, name, **settings):
+        """The same services, and another folder."""
+        return replace(self, folder=self.folder.with_name(name), settings=self.settings | settings)
+
+    def env(self, **settings):
+        chosen = {"data_dir": self.folder, "retry_for": 0} | self.settings | settings
+        ours = {f"POLY_{name.upper()}": str(value) for name, value in chosen.items() if value is not None}
+        return {**os.environ, **self.sandbox.settings(), **ours}
+
+    def applied(self, **settings):
+        return mock.patch.dict(os.environ, self.env(**settings))
+
+    def pipeline(self, **settings):
+        with self.applied(**settings):
+            return Pipeline(load_settings())
+
+    def run(self, **settings):
+        run_steps(self.pipeline(**settings))
+        return self
+
+    def fetch(self, **settings):
+        fetch_fills(self.pipeline(**settings))
+        return self
+
+    def main_job(self, *arguments, expect=0, **settings):
+        done = subprocess.run([*MAIN_JOB, *arguments], env=self.env(**settings), capture_output=True, text=True)
+        assert done.returncode == expect, done.stderr[-5000:]
+        return done.stdout + done.stderr
+
+    def cli(self, *arguments, expect=0, **settings):
+        with self.applied(**settings):
+            return cli(*arguments, expect=expect)
+
+    def asked(self, service, route=None):
+        return [each for each in list(self.sandbox.requests) if each.service == service and route in (None, each.route)]
+
+    def table(self, name):
+        return read_table(self.folder, name)
+
+    def fills(self):
+        return stored_fills(self.folder)
+
+    def csv(self, name):
+        with (self.folder / name).open(encoding="utf-8", newline="") as file:
+            return list(csv.DictReader(file))
+
+    def cursor(self):
+        return json.loads(self.lake.cursor_file.read_text())
+
+    def contents(self):
+        """Everything that must be the same however the folder came about."""
+        tables = {name: self.table(name) for name in ("order_filled", "trades")}
+        tables |= {name: self.table(name).sort(aggregate.keys) for name, aggregate in AGGREGATES.items()}
+        files = {name: (self.folder / name).read_bytes() for name in CSV_FILES}
+        return {name: table.write_csv() for name, table in tables.items()} | files | {"cursor": self.cursor()}
+
+    def assert_same_as(self, other):
+        ours, theirs = self.contents(), other.contents()
+        assert [name for name in ours if ours[name] != theirs[name]] == []
+
+    def assert_holds(self, fills):
+        """Both tables and both event CSV files hold just these fills."""
+        expected = as_rows(fills)
+        assert self.fills() == expected
+        in_csv = [tuple(row.values()) for row in self.csv(CSV_FILES[0])]
+        assert Counter(in_csv) == expected
+        assert [int(row[0]) for row in in_csv] == sorted(fill.second for fill in fills)
+        keys = [(row[1], row[7]) for row in in_csv]
+        assert self.table("trades").select("maker", "transaction_hash").rows() == keys
+        assert [(row["maker"], row["transactionHash"]) for row in self.csv(CSV_FILES[1])] == keys
+
+
+def cli(*arguments, expect=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == expect, result.output
+    return result
+
+
+def read_table(folder, name):
+    """By a plain glob, as a user would."""
+    return pl.concat(pl.read_parquet(path, glob=False) for path in sorted((folder / "lake" / name).rglob("*.parquet")))
+
+
+def stored_fills(folder):
+    if not any((folder / "lake" / "order_filled").rglob("*.parquet")):
+        return Counter()
+    rows = read_table(folder, "order_filled").with_columns(SECOND).select(FILL_COLUMNS)
+    return Counter(rows.cast(pl.String).rows())
+
+
+def as_row(fill):
+    gives, gets = (fill.maker_asset_id, fill.maker_amount), (fill.taker_asset_id, fill.taker_amount)
+    return tuple(map(str, (fill.second, fill.maker, *gives, fill.taker, *gets, fill.transaction_hash)))
+
+
+def as_rows(fills):
+    return Counter(map(as_row, fills))
+
+
+def seen_by(source, fills):
+    return [fill for fill in fills if source != "goldsky" or fill.exchange in exchanges.addresses(exchanges.V1)]
+
+
+def fingerprint(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.stat().st_mtime_ns, hashlib.sha256(path.read_bytes()).hexdigest()) for path in files}
+
+
+def wait_for(condition, what, seconds=120):
+    """The limit only ends a test that hangs."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"never happened: {what}"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,141 @@
+"""What is particular to SQD, JSON-RPC and HyperSync."""
+
+import json
+import random
+from dataclasses import replace
+from itertools import accumulate
+
+import pytest
+
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.sandbox.wire import Response, as_json
+from poly_pipeline.sandbox.world import World
+from poly_pipeline.sources import sqd
+from poly_pipeline.sources.chain import Stride
+from poly_pipeline_tests.builders import V1_ERA, busy_world
+from poly_pipeline_tests.harness import as_rows
+
+
+def widths(rig):
+    calls = [request.body for request in rig.asked("rpc") if isinstance(request.body, dict)]
+    ranges = [call["params"][0] for call in calls if call["method"] == "eth_getLogs"]
+    return [int(asked["toBlock"], 16) - int(asked["fromBlock"], 16) + 1 for asked in ranges]
+
+
+@pytest.mark.parametrize("source", ["rpc", "hypersync"])
+def test_the_block_of_a_second_is_found_on_an_uneven_chain(serve, source):
+    chance = random.Random(5)
+    times = list(accumulate((chance.choice([0, 1, 2, 2, 2, 40]) for _ in range(3000)), initial=V1_ERA))
+    chain = serve(World([], block_times=dict(enumerate(times))), source=source).pipeline().source
+    for second in [times[0], *chance.sample(range(times[0], times[-1]), 12)]:
+        assert chain.block_at(second) == next(block for block, time in enumerate(times) if time >= second)
+
+
+def test_sqd_goes_on_after_a_reply_that_we_cut_for_its_size(serve, monkeypatch):
+    monkeypatch.setattr(sqd, "ENOUGH_BYTES", 100_000)
+    rig = serve(busy_world(hours=0.1, matches=2000), workers=1)
+    rig.sandbox.sqd.most_logs = 10**6
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert len(rig.asked("sqd", "/finalized-stream")) > 3
+
+
+def test_sqd_saying_not_yet_is_not_an_empty_range(serve):
+    rig = serve(busy_world(), workers=1)
+    rig.sandbox.intercept = lambda request, answer: Response(204) if len(rig.sandbox.requests) > 5 else answer(request)
+    with pytest.raises(PipelineError, match="Still missing"):
+        rig.fetch()
+    assert rig.fills() == as_rows(fill for fill in rig.world.fills if fill.second <= rig.cursor()["last_timestamp"])
+
+
+def test_an_sqd_reply_that_lacks_its_first_block_is_not_believed(serve):
+    rig = serve(busy_world(), workers=1)
+
+    def behead(request, answer):
+        reply = answer(request)
+        return replace(reply, body=reply.body.partition(b"\n")[2]) if reply.body.count(b"\n") > 1 else reply
+
+    rig.sandbox.intercept = behead
+    with pytest.raises(PipelineError, match="wrong shape"):
+        rig.fetch()
+
+
+@pytest.mark.parametrize(
+    ("limit", "refusal", "refusals"),
+    [
+        (100, (400, 35, "ranges over 10000 blocks are not supported on freetier"), 1),
+        (
+            10,
+            (400, -32600, "Under the Free tier plan, you can make eth_getLogs requests with up to a 10 block range."),
+            1,
+        ),
+        (5, (413, -32615, "eth_getLogs is limited to a 5 range, upgrade from discover plan"), 1),
+        (50, (200, -32602, "range 99 exceeds limit of 50"), 1),
+        (30, (200, -32701, "exceed maximum block range"), 2),
+        (60, (200, -32012, "too wide"), 1),
+    ],
+)
+def test_rpc_learns_the_range_from_refusals(serve, limit, refusal, refusals):
+    rig = serve(busy_world(hours=0.2), source="rpc", workers=1)
+    rig.sandbox.rpc.most_blocks, rig.sandbox.rpc.range_refusal = limit, refusal
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert sum(width > limit for width in widths(rig)) == refusals
+    assert widths(rig)[-2] > limit / 2
+
+
+def test_rpc_asks_for_less_where_there_are_too_many_logs(serve):
+    rig = serve(busy_world(hours=0.2), source="rpc")
+    rig.sandbox.rpc.most_logs = 40
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (200, -32005, "rate limit exceeded for this range"),
+        (429, -32005, "slow down"),
+        (200, -32000, "invalid block range params"),
+    ],
+)
+def test_rpc_shrinks_for_no_other_refusal(serve, status, code, message):
+    rig = serve(busy_world(hours=0.2), source="rpc", workers=1, retry_for=60)
+    refusal = as_json({"error": {"code": code, "message": message}}, status)
+    rig.sandbox.intercept = lambda request, answer: refusal if 1 <= len(widths(rig)) <= 2 else answer(request)
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert widths(rig)[:3] == [100, 100, 100]
+
+
+def test_a_pruned_node_serves_what_it_has_and_names_the_cure_for_the_rest(serve):
+    rig = serve(busy_world(), source="rpc", retry_for=600)
+    rig.sandbox.rpc.pruned_before = rig.world.block_at(V1_ERA + 1800)
+    assert rig.fetch(start=V1_ERA + 5400).fills() == as_rows(f for f in rig.world.fills if f.second >= V1_ERA + 5400)
+    with pytest.raises(PipelineError, match="archive node"):
+        rig.fetch()
+
+
+@pytest.mark.parametrize("most_calls", [1000, 3])
+def test_rpc_gets_missing_block_times_in_batches(serve, most_calls):
+    rig = serve(busy_world(hours=0.2), source="rpc", workers=1)
+    rig.sandbox.rpc.logs_have_times, rig.sandbox.rpc.most_calls = False, most_calls
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert len(rig.asked("rpc")) < len({fill.block for fill in rig.world.fills}) / 2
+
+
+def test_rpc_refuses_another_chain(serve):
+    rig = serve(busy_world(), source="rpc")
+    rig.sandbox.rpc.chain_id = 1
+    with pytest.raises(PipelineError, match="chain 1, not Polygon"):
+        rig.fetch()
+
+
+def test_hypersync_says_that_it_needs_a_token(serve):
+    with pytest.raises(PipelineError, match="POLY_HYPERSYNC_TOKEN"):
+        serve(busy_world(), source="hypersync", hypersync_token="").fetch()
+
+
+def test_hypersyncs_real_reply_is_understood(serve, real):
+    recorded = json.loads((real / "hypersync/query_usdt_transfers_by_address.json").read_text())
+    rig = serve(busy_world(), source="hypersync")
+    rig.sandbox.intercept = lambda *_: as_json(recorded["response"] | {"next_block": 125090046})
+    page = rig.pipeline().source._logs(125090027, 125092026, Stride(1, 1, 1))
+    assert page.logs.select("block_number", "second", "log_index").row(0) == (125090031, 0x6ABE3F7B, 401)
+    assert page.reached == (125090045, 0x6ABE3F81)

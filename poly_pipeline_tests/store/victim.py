@@ -1,0 +1,80 @@
+"""A run that dies, or finds the disk full, at its n-th change to a file: `python victim.py JOB HOW N [FILE]`.
+
+Prints the changes that it made, one a line, if it lives.
+"""
+
+import errno
+import os
+import sys
+import threading
+from pathlib import Path
+
+from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.settings import load_settings
+from poly_pipeline.store import csv_mirror, files, parts
+from poly_pipeline.sync import adoption, importing
+from poly_pipeline.sync.pipeline import Pipeline
+from poly_pipeline_tests.harness import run_steps
+
+KILLED = 9
+
+
+def shrink_limits(set_attribute=setattr):
+    """So that a few hundred rows make several parts, blocks and writes."""
+    set_attribute(parts, "FULL_ROWS", 100)
+    set_attribute(parts, "MOST_ROWS", 160)
+    set_attribute(importing, "BLOCK_BYTES", 30_000)
+
+
+def main(job, how, fatal, file=None):
+    steps, counting = [], threading.Lock()
+
+    def step(name, half_done=lambda: None):
+        with counting:
+            steps.append(name)
+            if how == "kill" and len(steps) == int(fatal):
+                half_done()
+                os._exit(KILLED)
+            if how == "full" and len(steps) >= int(fatal) and name.startswith(("write", "append")):
+                half_done()
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+    def place(path):
+        kind = Path(path).parent.parent.name if str(path).endswith(".parquet") else Path(path).name
+        return "".join(letter for letter in kind if not letter.isdigit())
+
+    rename, unlink, write, append = Path.replace, Path.unlink, files.write_durably, csv_mirror._Overwriter.write
+
+    def renaming(self, target):
+        step(f"rename {place(target)}")
+        return rename(self, target)
+
+    def unlinking(self, missing_ok=False):
+        step(f"remove {place(self)}")
+        return unlink(self, missing_ok)
+
+    def writing(path, content):
+        step(f"write {place(path)}", lambda: write(path, content[: len(content) // 2]))
+        write(path, content)
+
+    def appending(self, content):
+        step(f"append {place(self._file.name)}", lambda: (append(self, content[:-9]), self.flush()))
+        append(self, content)
+
+    Path.replace, Path.unlink = renaming, unlinking
+    files.write_durably, csv_mirror._Overwriter.write = writing, appending
+    shrink_limits()
+    try:
+        pipeline = Pipeline(load_settings())
+        if job == "import":
+            adoption.adopt(pipeline.lake, made_up=False)
+            importing.import_fills(pipeline.lake, Path(file))
+        else:
+            run_steps(pipeline)
+    except (PipelineError, OSError) as error:
+        sys.exit(explain(error))
+    print("\n".join(steps))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
