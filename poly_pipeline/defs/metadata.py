@@ -30,6 +30,7 @@ def materialization(lake: Lake, table: Table, added: int) -> dict[str, Any]:
         "range held": dg.MetadataValue.text(show_spans(holding) or "nothing yet"),
         "folder": dg.MetadataValue.path(catalog.folder),
     }
+    metadata["lag"] = dg.MetadataValue.text("nothing is held yet")
     if holding:
         lag = max(0, int(time.time()) - holding[-1].end)
         metadata |= {"lag": dg.MetadataValue.text(show_duration(lag)), "lag seconds": lag}

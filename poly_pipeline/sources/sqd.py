@@ -3,11 +3,10 @@
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.json
 
 from poly_pipeline.polymarket import exchanges
 from poly_pipeline.polymarket.logs import RAW_LOGS
+from poly_pipeline.polymarket.schemas import INTEGER, TEXT, TEXTS
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import Block, ChainSource, LogPage, Stride
 from poly_pipeline.sources.http import Http, Transient, WrongShape
@@ -15,19 +14,9 @@ from poly_pipeline.sources.http import Http, Transient, WrongShape
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 24 * 2**20
 
-_LOG = pa.struct(
-    {
-        "logIndex": pa.int64(),
-        "transactionHash": pa.string(),
-        "address": pa.string(),
-        "topics": pa.list_(pa.string()),
-        "data": pa.string(),
-    }
-)
-_HEADER = pa.struct({"number": pa.int64(), "timestamp": pa.int64()})
-_PARSE = pyarrow.json.ParseOptions(
-    explicit_schema=pa.schema({"header": _HEADER, "logs": pa.list_(_LOG)}), unexpected_field_behavior="ignore"
-)
+_HEADER = {"number": INTEGER, "timestamp": INTEGER}
+_LOG = {"logIndex": INTEGER, "transactionHash": TEXT, "address": TEXT, "topics": TEXTS, "data": TEXT}
+_LINE = pl.Schema({"header": pl.Struct(_HEADER), "logs": pl.List(pl.Struct(_LOG))})
 
 
 class SqdSource(ChainSource):
@@ -74,15 +63,14 @@ class SqdSource(ChainSource):
             "fromBlock": first,
             "toBlock": last,
             "logs": [{"address": exchanges.addresses(), "topic0": exchanges.topics()}],
-            "fields": {"block": dict.fromkeys(_HEADER.names, True), "log": dict.fromkeys(_LOG.names, True)},
+            "fields": {"block": dict.fromkeys(_HEADER, True), "log": dict.fromkeys(_LOG, True)},
         }
         reply = self.http.accepted(self.http.send("/finalized-stream", body=query, enough=ENOUGH_BYTES))
-        whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(reply.body) + 1)
         try:
-            lines = pyarrow.json.read_json(pa.BufferReader(reply.body), whole, _PARSE)
-        except pa.ArrowInvalid as error:
-            raise (WrongShape(str(error)) if "changed from" in str(error) else reply.unreadable()) from None
-        blocks = pl.DataFrame(lines).unnest("header")
+            # Arrow's reader takes half the time, but refuses a line over 1 MB, which a busy block is.
+            blocks = pl.read_ndjson(reply.body, schema=_LINE).unnest("header")
+        except pl.exceptions.PolarsError:
+            raise reply.unreadable() from None
         if blocks.is_empty() or blocks["number"].null_count() or blocks["timestamp"].null_count():
             if b'"error"' in reply.body:
                 raise Transient(reply.body[reply.body.rindex(b'"error"') :][:1000].decode(errors="replace"))

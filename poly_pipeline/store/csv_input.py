@@ -125,7 +125,7 @@ class CsvFile:
             with self.path.open("rb") as file:
                 encoding = json.detect_encoding(unpack(file).read(4)).removesuffix("-sig")
             with self.path.open("rb") as self._packed:
-                yield pa.transcoding_input_stream(unpack(self._packed), encoding, "utf-8")
+                yield pa.transcoding_input_stream(pa.input_stream(unpack(self._packed), None), encoding, "utf-8")
         except (EOFError, lzma.LZMAError, zlib.error, UnicodeError, OSError) as error:
             if getattr(error, "errno", None):
                 raise

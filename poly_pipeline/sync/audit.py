@@ -7,14 +7,15 @@ import polars as pl
 
 from poly_pipeline.polymarket.aggregates import AGGREGATES
 from poly_pipeline.polymarket.markets import LABEL, LABELS
-from poly_pipeline.polymarket.schemas import STORED
+from poly_pipeline.polymarket.schemas import MARKETS, STORED
 from poly_pipeline.polymarket.trades import to_trades
 from poly_pipeline.progress import Progress
 from poly_pipeline.spans import Span, subtract
 from poly_pipeline.store.catalog import Catalog
 from poly_pipeline.store.cursor import read_cursor, unbroken_range
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parquet import DamagedFile
+from poly_pipeline.store.market_table import bucket_name
+from poly_pipeline.store.parquet import DamagedFile, Footer
 from poly_pipeline.store.parts import Part, fills_table, held, trades_table
 from poly_pipeline.sync import daily, exports
 from poly_pipeline.sync.health import key_fault
@@ -74,6 +75,9 @@ def _check_files(catalog: Catalog, result: Audit, names: list[str] | None = None
                 rows, footer = catalog.read(name), entries[name].footer
                 if footer is None or footer["rows"] != rows.height:
                     raise DamagedFile(catalog.path(name), "its footer is wrong")
+                if name != _due_name(catalog.table, rows, footer, name):
+                    moved = catalog.set_aside(name)
+                    result.faults.append(f"{catalog.path(name)} is a stray copy, and was moved to {moved}.")
             except DamagedFile:
                 moved = catalog.set_aside(name)
                 result.faults.append(f"{catalog.path(name)} is damaged and was moved to {moved}; {consequence(name)}.")
@@ -89,6 +93,13 @@ def _check_files(catalog: Catalog, result: Audit, names: list[str] | None = None
         )
         if not replaced:
             result.faults.append(f"{catalog.path(name)} is missing; {consequence(name)}.")
+
+
+def _due_name(table: str, rows: pl.DataFrame, footer: Footer, name: str) -> str:
+    """Parts have no fixed names; a copy of one shows as an overlap."""
+    if table in AGGREGATES:
+        return daily.file_name(AGGREGATES[table].table, footer["day"])
+    return bucket_name(rows["market_id"][0]) if table == MARKETS.name else name
 
 
 def _check_fills(lake: Lake, result: Audit) -> None:

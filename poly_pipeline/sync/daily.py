@@ -41,7 +41,7 @@ def sync_daily(lake: Lake, table: Table) -> int:
 
 def inputs_by_file(table: Table, trades: list[Part]) -> dict[str, list[Part]]:
     days = groupby((part for part in trades if part.rows), key=lambda part: part.day)
-    return {_file_name(table, show_day(day)): list(parts) for day, parts in days}
+    return {file_name(table, day): list(parts) for day, parts in days}
 
 
 def stamps(parts: list[Part]) -> list[list[str | int]]:
@@ -71,6 +71,7 @@ def _rows_taken(inputs: list[list[str | int]], parts: list[Part]) -> list[int] |
     return [int(rows) for _, rows in inputs]
 
 
-def _file_name(table: Table, day: str) -> str:
+def file_name(table: Table, midnight: int) -> str:
+    day = show_day(midnight)
     # A folder named date= would clash with a column of that name in tools that read it as a partition.
     return f"{day[:4]}/{day}.parquet" if "date" in table.schema else f"date={day}/{table.name}.parquet"

@@ -93,7 +93,7 @@ def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario, how):
             shutil.copytree(prepared.folder, rig.folder)
         with reader_that_globs(rig.folder):
             command = [*VICTIM, "import" if archive else "run", how, str(step), *archive]
-            victim = subprocess.run(command, env=rig.env(), capture_output=True, text=True)
+            victim = subprocess.run(command, env=rig.env(), capture_output=True, text=True, timeout=300)
             if archive:
                 rig.cli("import", *archive)
             rig.run()

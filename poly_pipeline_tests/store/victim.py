@@ -27,7 +27,7 @@ def shrink_limits(set_attribute=setattr):
 
 
 def main(job, how, fatal, file=None):
-    steps, counting = [], threading.Lock()
+    steps, counting = [], threading.RLock()
 
     def step(name, half_done=lambda: None):
         with counting:

@@ -1,0 +1,1 @@
+"""Speed, memory and size at real scale: `make bench`."""

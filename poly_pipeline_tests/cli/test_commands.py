@@ -1,0 +1,135 @@
+import errno
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from poly_pipeline.errors import explain
+from poly_pipeline.polymarket.schemas import PNL_CAVEAT
+from poly_pipeline.spans import HOUR
+from poly_pipeline_tests.builders import V1_ERA, V2_ERA, YES, M, T, busy_world, market, order, resolved, swap, world_of
+from poly_pipeline_tests.harness import as_rows, cli, fingerprint
+
+QUESTION = 'Will "Café [bold]Zoë" make $5 or $\\frac{10?\x1b[2J'
+
+
+@pytest.fixture
+def rig(serve):
+    events = [{"id": "7", "slug": "the-event"}]
+    markets = [market(1, question=QUESTION, events=events, **resolved()), market(2, question="=1+1", events=events)]
+    return serve(world_of([*swap(0), *swap(HOUR, usd=70), order(HOUR, token=YES + 99)], markets)).run()
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys; from poly_pipeline.cli.main import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert {"demo", "sync", "status", "import", "verify", "sql", "market", "wallet"} <= set(words)
+    assert not {"dagster", "polars", "pandas", "duckdb"} & set(words)
+
+
+def test_sync_includes_end_ts_and_prints_a_summary_not_dagsters_log(serve):
+    rig = serve(world_of([order(0), order(10), order(11)]), start=None)
+    output = rig.cli(
+        "sync", "--source", "Goldsky", "--start", "2025-06-01", "--end-ts", V1_ERA + 10, "--workers", 2
+    ).output
+    assert rig.fills() == as_rows(rig.world.fills[:2])
+    assert ["order_filled", "2", "2"] in [line.split() for line in output.splitlines()]
+    assert "DEBUG" not in output
+    assert "STEP_" not in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "advice"),
+    [
+        (["--start", "12/01/2026"], 1, "Write a UTC date"),
+        (["--source", "etherscan"], 2, "'sqd', 'goldsky'"),
+        (["--end", "2026-01-01", "--end-ts", "5"], 2, "not both"),
+        ([], 1, "Check the network and POLY_SQD_URL"),
+    ],
+)
+def test_a_mistake_gets_one_clear_message(arguments, code, advice):
+    output = cli("sync", *arguments, expect=code).output
+    assert output.count(advice) == 1
+    assert "Traceback" not in output
+
+
+def test_a_folder_that_cannot_be_written_is_named():
+    assert "writable" in explain(PermissionError(errno.EACCES, "Permission denied", "/data/lake"))
+    assert "/data/lake" in explain(OSError(errno.EROFS, "Read-only file system", "/data/lake"))
+
+
+def test_status_shows_ranges_holes_and_counts_offline(serve):
+    rig = serve(busy_world(start=V2_ERA, hours=3))
+    rig.world.markets.pop()
+    rig.run(source="goldsky", end=V2_ERA + HOUR).run(start=V2_ERA + 2 * HOUR, end=V2_ERA + 3 * HOUR)
+    rig.sandbox.requests.clear()
+    before, status = fingerprint(rig.folder), json.loads(rig.cli("status", "--json").stdout)
+    assert [(each["source"], len(each["exchanges"]), each["start"]) for each in status["ranges"]] == [
+        ("goldsky", 2, V2_ERA),
+        ("sqd", 6, V2_ERA + 2 * HOUR),
+    ]
+    assert status["holes"] == [[V2_ERA, V2_ERA + 2 * HOUR]]
+    assert status["cursor"] == rig.cursor()
+    assert status["rows"]["trades"] == sum(each["rows"] for each in status["ranges"]) == rig.fills().total()
+    assert status["unlabelled_trades"] == rig.table("trades")["market_id"].null_count() > 0
+    assert status["disk_bytes"]["csv"] == sum(path.stat().st_size for path in rig.folder.rglob("*.csv"))
+    assert "V1 only" in rig.cli("status").stdout
+    assert (fingerprint(rig.folder), list(rig.sandbox.requests)) == (before, [])
+
+
+@pytest.mark.parametrize("command", [["status"], ["sql", "select 1"], ["market", "x"], ["wallet", T], ["verify"]])
+def test_an_empty_folder_gets_advice_and_stays_empty(command):
+    assert "holds no data yet" in cli(*command, expect=int(command != ["status"])).output
+    assert not Path("data").exists()
+
+
+def test_sql_gives_csv_in_a_pipe_in_utc_and_keeps_formulas_text(rig):
+    query = 'select timestamp, hour(timestamp) as hour, token_id, -1 as "=x", (from markets select min(question)) q from trades limit 1'
+    assert rig.cli("sql", query).stdout == f"timestamp,hour,token_id,'=x,q\n2025-06-01 10:00:00+00,10,{YES},-1,'=1+1\n"
+    assert rig.cli("sql", "select 1 as a, 2 as a where false").stdout == "a,a\n"
+    assert PNL_CAVEAT in rig.cli("sql", "from positions").stderr
+
+
+def test_sql_writes_files_and_a_failed_query_leaves_them(rig):
+    rig.cli("sql", "from trades", "--output", "out.parquet")
+    rig.cli("sql", "select count(*) as n from trades", "--output", "out.csv")
+    assert pl.read_parquet("out.parquet").equals(rig.table("trades"))
+    assert "nonesuch" in rig.cli("sql", "from nonesuch", expect=1).output
+    assert "Conversion" in rig.cli("sql", "select maker::int from trades", "-o", "out.csv", expect=1).output
+    assert ".csv or .parquet" in rig.cli("sql", "select 1", "-o", "out.xlsx", expect=1).output
+    assert Path("out.csv").read_text() == "n\n5\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["1", "question-1", "https://polymarket.com/event/the-event/question-1?tid=5", "MAKE café"]
+)
+def test_a_market_is_found_and_shown_as_plain_text(rig, text):
+    output = rig.cli("market", *text.split()).stdout
+    assert QUESTION.replace("\x1b", " ") in output
+    assert "$130.00" in output
+    assert "last 0.700" in output
+
+
+def test_market_lists_several_matches_and_explains_none(rig):
+    assert "2 markets match" in rig.cli("market", "https://polymarket.com/event/the-event").stdout
+    assert "POLY_MARKETS=all" in rig.cli("market", "zebra", expect=1).output
+    assert "outside the ranges held" in rig.cli("market", "1", "--end", "2024-01-01", expect=1).output
+    assert "no priced fill" in rig.cli("market", "2", "--plot", "none.png", expect=1).output
+
+
+def test_plots_keep_a_question_as_text(rig):
+    rig.cli("market", "1", "--plot", "market.svg")
+    rig.cli("wallet", T, "--plot", "wallet.svg")
+    assert "make $5 or $\\frac{10?" in Path("market.svg").read_text(encoding="utf-8")
+    assert "splits, merges, transfers" in Path("wallet.svg").read_text(encoding="utf-8")
+
+
+def test_wallet_shows_pnl_with_its_limits(rig):
+    buyer, seller = rig.cli("wallet", T.upper()).stdout, rig.cli("wallet", M).stdout
+    assert "$70.00, of which $70.00" in buyer
+    assert PNL_CAVEAT in buyer
+    assert ("sold more than" in buyer, "sold more than" in seller) == (False, True)
+    assert "no trades" in rig.cli("wallet", "0x" + "00" * 20, expect=1).output

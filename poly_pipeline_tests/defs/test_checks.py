@@ -1,0 +1,102 @@
+"""Each check passes on sound data, and fails on its own fault."""
+
+import time
+
+import dagster as dg
+import polars as pl
+import pytest
+
+from poly_pipeline.definitions import defs
+from poly_pipeline.defs.checks import CHECKS
+from poly_pipeline.spans import DAY, HOUR
+from poly_pipeline.store.parts import fills_table, trades_table
+from poly_pipeline_tests.builders import V1_ERA, busy_world, market, order, world_of
+
+
+def execute(rig, selection=None, **settings):
+    job = defs.resolve_job_def("update")
+    if selection is not None:
+        job = job.get_subset(asset_selection=set(), asset_check_selection=selection)
+    with rig.applied(**settings):
+        return job.execute_in_process(
+            {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, raise_on_error=False
+        )
+
+
+def failed(result):
+    return {check.check_name: check for check in result.get_asset_check_evaluations() if not check.passed}
+
+
+def only(name):
+    return {key for check in CHECKS for key in check.check_keys if key.name == name}
+
+
+def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
+    rig = serve(busy_world(start=int(time.time()) - 3 * HOUR))
+    rig.world.markets[-1]["question"] = "![x](http://127.0.0.1:9/x.png) <b>|"
+    result = execute(rig)
+    assert result.success
+    assert (len(result.get_asset_check_evaluations()), failed(result)) == (7, {})
+    for spec in defs.resolve_all_asset_specs():
+        assert spec.description.startswith("One row per")
+        assert spec.kinds
+        assert spec.group_name != "default"
+        assert all(column.description for column in spec.metadata["dagster/column_schema"].columns)
+    shown = {
+        event.asset_key.to_user_string(): event.step_materialization_data.materialization.metadata
+        for event in result.get_asset_materialization_events()
+    }
+    assert len(shown) == 7
+    for name in shown.keys() - {"missing_markets"}:
+        assert shown[name]["rows added"].value == shown[name]["dagster/row_count"].value == rig.table(name).height
+        assert {"range held", "lag"} <= shown[name].keys()
+        assert isinstance(shown[name]["preview"], dg.TableMetadataValue)
+    assert shown["markets"]["preview"].records[-1].data["question"] == rig.world.markets[-1]["question"]
+
+
+def test_a_hole_is_reported(serve):
+    rig = serve(busy_world()).run(end=V1_ERA + 600).run(start=V1_ERA + HOUR, end=V1_ERA + 2 * HOUR)
+    assert "10:10:00 to 2025-06-01 11:00:00" in failed(execute(rig, only("no_hole")))["no_hole"].description
+
+
+@pytest.mark.parametrize("source", ["sqd", "goldsky"])
+def test_a_doubled_key_blocks_the_trades(serve, source):
+    rig = serve(busy_world(), source=source).fetch()
+    table = fills_table(rig.lake)
+    (part,) = table.parts()
+    rows = table.read(part.name)
+    table.write(part.name, pl.concat([rows.head(1), rows]), part.footer())
+    result = execute(rig)
+    assert "1 keys twice" in failed(result)["unique_keys"].description
+    assert not result.success
+    assert not trades_table(rig.lake).parts()
+
+
+def test_a_lost_trade_fails_the_run(serve):
+    rig = serve(busy_world()).run()
+    table = trades_table(rig.lake)
+    (part,) = table.parts()
+    table.write(part.name, table.read(part.name)[1:], part.footer())
+    result = execute(rig, only("trades_equal_fills"))
+    assert list(failed(result)) == ["trades_equal_fills"]
+    assert not result.success
+
+
+def test_old_data_unknown_tokens_and_odd_prices_warn_but_do_not_fail(serve):
+    rig = serve(world_of([order(0, shares=1, usd=2), order(1, token=5)]))
+    result = execute(rig)
+    assert result.success
+    assert failed(result).keys() == {"freshness", "unlabelled_share", "prices_in_range"}
+    assert not failed(execute(rig, only("prices_in_range")))
+
+
+@pytest.mark.parametrize(("late_fills", "found"), [(0, "no fills"), (1, "against"), (40, None)])
+def test_the_alarm_names_a_new_exchange_when_fills_dry_up(serve, late_fills, found):
+    orders = [
+        *(order(second) for second in range(0, DAY, 300)),
+        *(order(DAY + 4 * HOUR + n) for n in range(late_fills)),
+    ]
+    rig = serve(world_of(orders, [market(1)]), end=V1_ERA + DAY + 5 * HOUR)
+    rig.world.head += 6 * HOUR
+    alarm = failed(execute(rig.fetch(), only("exchanges_active"))).get("exchanges_active")
+    assert alarm is None if found is None else found in alarm.description and "new exchange" in alarm.description
