@@ -1,6 +1,9 @@
 telemetry:
   enabled: false
 
+nux:
+  enabled: false
+
 # The sensor ticks 2,880 times a day. Its runs are pruned by the sensor itself.
 retention:
   sensor:

@@ -78,7 +78,7 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
 
 def _serve_ui(home: Path, port: int) -> None:
     home.mkdir()
-    (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n", encoding="utf-8")
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}\nnux: {enabled: false}\n", encoding="utf-8")
     say()
     say(f"The UI opens at http://127.0.0.1:{port}. Switch on new_fills under Automation to follow the chain.", "bold")
     say("Ctrl-C ends the demo.")

@@ -25,7 +25,7 @@ def click_materialize_all(url, screenshots):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1900, "height": 900})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         page.route("**/*", lambda route: route.continue_() if route.request.url.startswith(url) else route.abort())
         page.goto(f"{url}/asset-groups?expanded=fetched,processed,answers")
         try:
