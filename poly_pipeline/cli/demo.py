@@ -80,18 +80,21 @@ def _serve_ui(home: Path, port: int) -> None:
     home.mkdir()
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}\nnux: {enabled: false}\n", encoding="utf-8")
     say()
-    say(f"The UI opens at http://127.0.0.1:{port}. Switch on new_fills under Automation to follow the chain.", "bold")
-    say("Ctrl-C ends the demo.")
+    say(f"In a few seconds the UI is at http://127.0.0.1:{port}.", "bold")
+    say("Switch on new_fills under Automation to follow the chain. Ctrl-C ends the demo.")
     command = [sys.executable, "-m", "dagster", "dev", "-m", "poly_pipeline.definitions", "-p", str(port)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    dagster = psutil.Popen([*command, "--log-level", "warning"], env={**os.environ, "DAGSTER_HOME": str(home)})
+    with (log := home / "dagster.log").open("wb") as output:
+        dagster = psutil.Popen(command, env={**os.environ, "DAGSTER_HOME": str(home)}, stdout=output, stderr=output)
     try:
         code = dagster.wait()
     except KeyboardInterrupt:
         _end_with_children(dagster)
     else:
         if code:
-            raise PipelineError(f"Dagster's UI stopped. If port {port} is taken, choose another with --port.")
+            raise PipelineError(
+                f"Dagster's UI stopped; see {log}. If port {port} is taken, choose another with --port."
+            )
 
 
 def _end_with_children(process: psutil.Popen) -> None:

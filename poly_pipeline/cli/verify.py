@@ -22,6 +22,7 @@ def verify_offline(data_dir: Path | None, repair: bool) -> bool:
         found = audit(lake, settings.csv)
     for fault in found.faults:
         say(fault, "red")
+    holes = found.holes
     if repair and (found.faults or found.behind):
         with showing_progress():
             derive_all(lake, settings.csv)
@@ -33,9 +34,11 @@ def verify_offline(data_dir: Path | None, repair: bool) -> bool:
         say(f"Not yet up to date, which is no fault: {', '.join(found.behind)}.")
     if found.faults:
         say(f"Faults found: {len(found.faults)}. `poly-pipeline sync` fetches and remakes what they cost.")
+    elif holes:
+        say(f"Still missing: {show_spans(holes)}. That takes a source: run `poly-pipeline sync`.")
     else:
         say(f"All {found.files:,} files are readable and agree with each other.")
-    return not found.faults
+    return not (found.faults or holes)
 
 
 def verify_online(

@@ -8,10 +8,10 @@ from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.spans import show_duration, show_time
 from poly_pipeline.store.cursor import read_cursor, write_cursor
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import fills_table
+from poly_pipeline.store.parts import missing_spans, settled_parts
 from poly_pipeline.sync.adoption import awaits_adoption, is_ours, refuse_v2_folder
 from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline.sync.plan import missing_spans, settle_start, wanted_span
+from poly_pipeline.sync.plan import settle_start, wanted_span
 
 # Dagster gives a tick 60 seconds, and the next one is a retry anyway.
 _TICK_TIMEOUT = 10
@@ -46,7 +46,7 @@ def _reason_to_skip(instance: dg.DagsterInstance, run: Pipeline) -> str | None:
         return None
     wanted = wanted_span(run, settle_start(run), head)
     # After a failure the fills may be whole while a later table is behind.
-    if failures or missing_spans(run.lake.manifest(), fills_table(run.lake).parts(), wanted, run.source.exchanges):
+    if failures or missing_spans(run.lake.manifest(), settled_parts(run.lake), wanted, run.source.exchanges):
         return None
     return f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held."
 

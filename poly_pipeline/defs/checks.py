@@ -31,7 +31,7 @@ CHECKS = [
         "order_filled",
         "no_hole",
         "Everything from the folder's start to its newest row is held.",
-        lambda run: health.no_hole(run.lake),
+        lambda run: health.no_hole(run.lake, run.source.exchanges),
     ),
     _check(
         "order_filled",

@@ -23,7 +23,7 @@ _FIELDS = (
     *("id", "timestamp", "transactionHash", "orderHash", "maker", "taker"),
     *("makerAssetId", "takerAssetId", "makerAmountFilled", "takerAmountFilled", "fee"),
 )
-_META = "_meta { block { timestamp } hasIndexingErrors }"
+_META = "_meta { block { number timestamp } hasIndexingErrors }"
 _LATER = f"""later: orderFilledEvents(first: $first, orderBy: timestamp, orderDirection: asc,
     where: {{timestamp_gt: $second, timestamp_lt: $end}}) {{ {" ".join(_FIELDS)} }}"""
 _REST = f"""rest: orderFilledEvents(first: $first, orderBy: id, orderDirection: asc,
@@ -71,6 +71,7 @@ class GoldskySource:
     def __init__(self, settings: Settings) -> None:
         self.http = Http(self.name, "The subgraph", settings)
         self._size = settings.batch_size
+        self._head_block: int | None = None
 
     def head(self) -> int:
         return self.http.retrying(self._indexed_to) + 1 - REORG_MARGIN
@@ -84,6 +85,7 @@ class GoldskySource:
 
     def _indexed_to(self) -> int:
         data = self._query(HEAD, {})
+        self._head_block = data["_meta"]["block"].get("number")
         # graph-node leaves the time null for blocks that it has not cached.
         indexed = data["_meta"]["block"]["timestamp"]
         return int(indexed if indexed is not None else data["newest"][0]["timestamp"])
@@ -96,12 +98,18 @@ class GoldskySource:
         else:
             data = self._query(STICKY_PAGE, {**variables, "second": str(second), "id": last_id})
         events, reached = turn_page(position, data["rest"] if last_id else [], data["later"], self._size, end)
-        indexed = data["_meta"]["block"]["timestamp"]
-        if indexed is not None and int(indexed) < min(reached.second, end - 1):
+        if self._lags(data["_meta"]["block"], min(reached.second, end - 1)):
             raise Transient("the replica that answered has not indexed this far")
         if reached == position:
             raise WrongShape("the page does not move on")
         return Batch(_to_rows(events, position, end), *reached)
+
+    def _lags(self, indexed: dict[str, Any], second: int) -> bool:
+        if indexed["timestamp"] is not None:
+            return int(indexed["timestamp"]) < second
+        if self._head_block is None:
+            self._indexed_to()
+        return int(indexed["number"]) < int(self._head_block or 0)
 
     def _query(self, query: GraphQLRequest, variables: dict[str, Any]) -> dict[str, Any]:
         data = Client(transport=_PolicyTransport(self.http)).execute(GraphQLRequest(query, variable_values=variables))

@@ -138,6 +138,7 @@ class Http:
 
     def send(self, route: str = "", *, body: Any = None, params: Any = None, enough: int | None = None) -> Reply:
         """GET, or POST `body` as JSON. With `enough`, read about that many bytes and keep the whole lines."""
+        self._sleep(0)
         while (pause := self._not_before - time.monotonic()) > 0 or not self._take_request():
             self._sleep(max(pause, 0.01))
         deadline = time.monotonic() + self._timeout

@@ -14,6 +14,12 @@ class Checklist:
         self._parts = parts
         self._done: dict[str, int] = {part.version: stored[part.version] for part in parts if part.version in stored}
 
+    @staticmethod
+    def forget_all(lake: Lake) -> None:
+        """Make every step look at every part again."""
+        for path in lake.state.glob("*.done.json"):
+            files.remove(path)
+
     def pending(self) -> list[Part]:
         return [part for part in self._parts if self.rows_done(part) < part.rows]
 

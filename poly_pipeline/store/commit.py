@@ -1,20 +1,20 @@
 """The only code that changes order_filled."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
-from poly_pipeline.polymarket.poly_data import FILL_COLUMNS, FILLS_CSV
+from poly_pipeline.polymarket.multisets import surplus
+from poly_pipeline.polymarket.poly_data import FILL_COLUMNS
 from poly_pipeline.polymarket.schemas import SECOND
+from poly_pipeline.progress import Progress
 from poly_pipeline.spans import DAY, Span, subtract
 from poly_pipeline.store import files, parquet, parts, verified
 from poly_pipeline.store.cursor import write_cursor
+from poly_pipeline.store.imported_rows import keep_replaced_rows
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import IMPORT, Part, PartTable, fills_table, holes, rows_before, within
-
-log = logging.getLogger(__name__)
+from poly_pipeline.store.parts import IMPORT, Part, PartTable, fills_table, holes, rows_before, settled_parts, within
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ def commit(lake: Lake, chunk: Chunk, *, repair: bool = False) -> int:
     """Publish what is still missing of `chunk`, or with `repair` all that it may replace. Returns the rows added."""
     table, added = fills_table(lake), 0
     with lake.committing():
+        if chunk.source == IMPORT:
+            chunk = _where_imports_meet(table, chunk)
         stored = table.parts()
         for target in _targets(stored, chunk, repair):
             added += _publish(table, stored, target)
@@ -82,26 +84,25 @@ def commit_file(lake: Lake, staged: Path, part: Part) -> bool:
     return True
 
 
-def join_small_parts(lake: Lake, span: Span) -> None:
+def join_small_parts(lake: Lake, spans: list[Span]) -> None:
     """Parallel segments each leave a short part; join the neighbours that fit into one."""
-    table = fills_table(lake)
-    with lake.committing():
-        groups: list[list[Part]] = []
-        for part in table.parts():
-            if part.end < span.start or part.start > span.end:
-                continue
-            if groups and _fits(groups[-1], part):
-                groups[-1].append(part)
-            else:
-                groups.append([part])
+    table, reaches = fills_table(lake), [Span(span.start - 1, span.end + 1) for span in spans]
+    groups: list[list[Part]] = []
+    for part in settled_parts(lake):
+        if groups and _fits(groups[-1], part):
+            groups[-1].append(part)
+        elif any(part.extent.overlaps(reach) for reach in reaches):
+            groups.append([part])
+    groups = [group for group in groups if len(group) > 1]
+    with Progress("Joining short parts", "parts", len(groups)) as progress:
         for group in groups:
-            if len(group) > 1:
-                chunks = [_load(table, part) for part in group]
-                rows = pl.concat([chunk.rows for chunk in chunks])
-                whole = replace(
-                    chunks[0], span=Span(group[0].start, group[-1].end), rows=rows, last_id=group[-1].last_id
-                )
-                _swap(table, group, [whole])
+            with lake.committing():
+                stored = table.parts()
+                if all(part in stored for part in group):
+                    chunks = [_load(table, part) for part in group]
+                    span, rows = Span(group[0].start, group[-1].end), pl.concat([chunk.rows for chunk in chunks])
+                    _swap(table, group, [replace(chunks[0], span=span, rows=rows, last_id=group[-1].last_id)])
+            progress.advance(1)
 
 
 def _fits(group: list[Part], part: Part) -> bool:
@@ -112,6 +113,24 @@ def _fits(group: list[Part], part: Part) -> bool:
         and (part.rows == 0 or (part.day == first.day and rows < parts.FULL_ROWS))
         and rows + part.rows <= parts.MOST_ROWS
     )
+
+
+def _where_imports_meet(table: PartTable, chunk: Chunk) -> Chunk:
+    """Where one file ends in the second that another begins in, and lacks rows of it, neither shows that the second
+    is whole. It keeps the rows of both, and counts as a hole."""
+
+    def begun_with(tail: pl.DataFrame, later: Chunk) -> Chunk | None:
+        extra = surplus(tail, later.cut(Span(later.span.start, later.span.start + 1)).rows, FILL_COLUMNS)
+        whole = pl.concat([extra, later.rows])
+        return replace(later, rows=whole, ragged_start=True, lineage=None) if extra.height else None
+
+    for part in [part for part in table.parts() if part.source == IMPORT]:
+        if part.tail_rows and part.end == chunk.span.start < chunk.span.end:
+            chunk = begun_with(table.rows_of(part).tail(part.tail_rows), chunk) or chunk
+        elif chunk.tail_rows and chunk.span.end == part.start < part.end:
+            if mended := begun_with(chunk.rows.tail(chunk.tail_rows), _load(table, part)):
+                _swap(table, [part], [mended])
+    return chunk
 
 
 def _targets(stored: list[Part], chunk: Chunk, repair: bool) -> list[Chunk]:
@@ -142,7 +161,7 @@ def _publish(table: PartTable, stored: list[Part], new: Chunk) -> int:
     for part in old:
         chunk = _load(table, part)
         if part.source == IMPORT:
-            _keep_dropped_rows(table.lake, within(chunk.rows, extent), new.rows, part.extent & extent)
+            keep_replaced_rows(table.lake, chunk.rows, new.rows, part.extent & extent)
         if part.start < extent.start:
             before = chunk.cut(Span(part.start, extent.start))
             if _is_same_kind(part, new) and part.day == _day_of_first_row(new, part.day):
@@ -235,23 +254,3 @@ def _load(table: PartTable, part: Part) -> Chunk:
         part.ragged_start,
         part.lineage,
     )
-
-
-def surplus(rows: pl.DataFrame, others: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
-    """The rows that `others` lacks, as multisets: a row held three times and matched twice is left once."""
-    copy = pl.int_range(pl.len()).over(columns).alias("copy")
-    if rows.select(columns).equals(others.select(columns)):
-        return rows.clear()
-    mine, theirs = rows.with_columns(copy), others.select(*columns, copy)
-    return mine.join(theirs, on=[*columns, "copy"], how="anti", nulls_equal=True, maintain_order="left").drop("copy")
-
-
-def _keep_dropped_rows(lake: Lake, imported: pl.DataFrame, replacement: pl.DataFrame, span: Span) -> None:
-    """Imported rows cannot be fetched again, so those that a replacement lacks are saved."""
-    dropped = surplus(imported, within(replacement, span), FILL_COLUMNS)
-    if dropped.height:
-        path = lake.backup_path(f"replaced-rows-{span.start}.csv")
-        files.replace(path, FILLS_CSV.header_line + FILLS_CSV.text(dropped))
-        log.warning(
-            "%s imported rows of %s are not in their replacement. They are kept in %s.", dropped.height, span, path
-        )

@@ -6,7 +6,6 @@ spelled again and compared with the bytes on disk, which are rewritten only from
 
 import logging
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 import polars as pl
 
 from poly_pipeline.polymarket.poly_data import CsvFormat
-from poly_pipeline.progress import Progress, show_bytes
+from poly_pipeline.progress import Progress
 from poly_pipeline.spans import DAY
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
@@ -172,12 +171,17 @@ class CsvMirror:
         target = self._lake.backup_path(self.path.name + (f".from-byte-{start}" if start else ""))
         scratch = self._lake.scratch(self.path.name)
         scratch.parent.mkdir(parents=True, exist_ok=True)
-        log.info("Saving %s of %s before changing it.", show_bytes(self._size() - start), self.path.name)
-        with self.path.open("rb") as original, scratch.open("wb") as copy:
-            original.seek(start)
-            shutil.copyfileobj(original, copy, 2**24)
-            copy.flush()
-            os.fsync(copy.fileno())
+        progress = Progress(f"Backing up {self.path.name}", "MB", (self._size() - start) / 1e6)
+        try:
+            with self.path.open("rb") as original, scratch.open("wb") as copy, progress:
+                original.seek(start)
+                while content := original.read(2**24):
+                    progress.advance(copy.write(content) / 1e6)
+                copy.flush()
+                os.fsync(copy.fileno())
+        except OSError:
+            scratch.unlink(missing_ok=True)
+            raise
         files.move(scratch, target)
         log.warning(
             "%s is rewritten from byte %s on. What stood there is kept in %s.", self.path, f"{offset:,}", target

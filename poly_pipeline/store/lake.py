@@ -123,9 +123,6 @@ class Lake:
             for staged, final in new.items():
                 files.move(staged, final)
 
-    def has_unfinished_swap(self) -> bool:
-        return self._journal.exists()
-
     def backup_path(self, name: str) -> Path:
         """A name under backup/ that is not taken."""
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())

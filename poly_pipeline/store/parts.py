@@ -10,12 +10,13 @@ from poly_pipeline.polymarket import exchanges as known_exchanges
 from poly_pipeline.polymarket.schemas import ORDER_FILLED, SECOND, TRADES
 from poly_pipeline.spans import DAY, HOUR, Span, show_day, subtract, union
 from poly_pipeline.store.catalog import Catalog
-from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lake import Lake, Manifest
 from poly_pipeline.store.parquet import Footer
 
 FULL_ROWS = 150_000  # a part with fewer still grows
 MOST_ROWS = 250_000
-IMPORT = "import"
+# The two origins whose rows are not logs: an imported row has no key, and a subgraph row's key is its id.
+IMPORT, SUBGRAPH = "import", "goldsky"
 
 
 class Part(NamedTuple):
@@ -34,7 +35,7 @@ class Part(NamedTuple):
     hours: Sequence[Sequence[int]] = ()  # (first second of an hour, its rows)
     tail_rows: int = 0
     last_id: str | None = None  # a subgraph's tail is whole up to this id
-    ragged_start: bool = False  # second `start` lacks the rows before a poly_data cursor
+    ragged_start: bool = False  # second `start` may lack rows: a poly_data cursor, or a cut between files, lay in it
     labels: str = ""  # trades only: changes when its labels do
     unlabelled: int = 0  # trades only
 
@@ -85,6 +86,22 @@ def trades_table(lake: Lake) -> PartTable:
     return PartTable(lake, TRADES.name)
 
 
+def settled_parts(lake: Lake) -> list[Part]:
+    """The parts of order_filled between two commits: a replacement that is half done would look like a hole."""
+    with lake.committing():
+        return fills_table(lake).parts()
+
+
+def lost_parts(table: PartTable) -> list[Part]:
+    """Parts that were deleted or damaged from outside, and whose range nothing holds since."""
+    present = table.scan()
+    gone = [
+        Part(name, **entry.footer) for name, entry in table.indexed().items() if entry.footer and name not in present
+    ]
+    holding = held(table.parts()) if gone else []
+    return [part for part in gone if subtract(part.span, holding)]
+
+
 def new_name(start: int) -> str:
     # A name is never used again for other rows: a reader that listed the files before a replacement could
     # otherwise read an old part and the new neighbour that took over its rows.
@@ -119,3 +136,10 @@ def holes(parts: list[Part], wanted: Span, sees: frozenset[str], *, ragged_is_wh
     if not ragged_is_whole:
         missing += [Span(part.start, part.start + 1) & wanted for part in parts if part.ragged_start]
     return union(missing)
+
+
+def missing_spans(manifest: Manifest, parts: list[Part], wanted: Span, sees: frozenset[str]) -> list[Span]:
+    """As `holes`, but a folder that began at a poly_data cursor does not want the rows before it."""
+    if manifest.after_id is not None and wanted.start == manifest.start:
+        parts = [part._replace(ragged_start=False) if part.start == wanted.start else part for part in parts]
+    return holes(parts, wanted, sees)

@@ -8,7 +8,7 @@ import polars as pl
 from poly_pipeline.polymarket.markets import parse_markets
 from poly_pipeline.polymarket.poly_data import FILL_HEADER, MARKET_HEADER
 from poly_pipeline.polymarket.schemas import INTEGER, ORDER_FILLED, as_time
-from poly_pipeline.spans import DAY
+from poly_pipeline.spans import HOUR
 from poly_pipeline.store.csv_input import BadLine, Block
 
 _TOKENS = ("makerAssetId", "takerAssetId")
@@ -63,7 +63,7 @@ def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[Bad
 def _fill_rules() -> dict[str, pl.Expr]:
     number = {name: pl.col(name).cast(INTEGER, strict=False) for name in _NUMBERS}
     rules = {name: value >= 0 for name, value in number.items()}
-    rules["timestamp"] = number["timestamp"].is_between(0, int(time.time()) + DAY)
+    rules["timestamp"] = number["timestamp"].is_between(0, int(time.time()) + HOUR)
     for name in _TOKENS:
         token = pl.col(name)
         rules[name] = (

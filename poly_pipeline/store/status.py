@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from poly_pipeline.polymarket.schemas import STORED
-from poly_pipeline.spans import Span, subtract, total_seconds, union
+from poly_pipeline.spans import Span, total_seconds, union
 from poly_pipeline.store import verified
 from poly_pipeline.store.catalog import Catalog
 from poly_pipeline.store.cursor import Cursor, unbroken_range
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import Part, held
+from poly_pipeline.store.parts import Part, held, missing_spans
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def read_status(lake: Lake, sees: frozenset[str]) -> Status:
         made_up=manifest.made_up,
         start=manifest.start,
         ranges=_ranges(parts, verified.spans(lake)),
-        holes=subtract(Span(first, holding[-1].end), held(parts, sees)) if holding else [],
+        holes=missing_spans(manifest, parts, Span(first, holding[-1].end), sees) if holding else [],
         verified=verified.by_source(lake),
         rows={table: sum(footer["rows"] for footer in found.values()) for table, found in footers.items()},
         cursor=unbroken.cursor if unbroken else None,

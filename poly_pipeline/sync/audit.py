@@ -1,22 +1,28 @@
 """Checking the files against each other, with no network."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import polars as pl
 
 from poly_pipeline.polymarket.aggregates import AGGREGATES
 from poly_pipeline.polymarket.markets import LABEL, LABELS
-from poly_pipeline.polymarket.schemas import MARKETS, STORED
+from poly_pipeline.polymarket.schemas import MARKETS, ORDER_FILLED, STORED
 from poly_pipeline.polymarket.trades import to_trades
 from poly_pipeline.progress import Progress
-from poly_pipeline.spans import Span, subtract
+from poly_pipeline.spans import Span
+from poly_pipeline.store import files
 from poly_pipeline.store.catalog import Catalog
+from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.cursor import read_cursor, unbroken_range
+from poly_pipeline.store.imported_rows import keep_rows_of_lost_parts
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.market_table import bucket_name
-from poly_pipeline.store.parquet import DamagedFile, Footer
-from poly_pipeline.store.parts import Part, fills_table, held, trades_table
+from poly_pipeline.store.parquet import DamagedFile, Footer, read_footer, read_rows
+from poly_pipeline.store.parts import fills_table, lost_parts, settled_parts, trades_table
 from poly_pipeline.sync import daily, exports
 from poly_pipeline.sync.health import key_fault
 
@@ -27,6 +33,7 @@ _NEXT_RUN = "the next run makes it again"
 class Audit:
     files: int = 0
     faults: list[str] = field(default_factory=list)
+    holes: list[Span] = field(default_factory=list)  # left by faults; only a source can fill them
     behind: list[str] = field(default_factory=list)  # not wrong, only not yet brought up to date
 
 
@@ -34,13 +41,11 @@ def audit(lake: Lake, csv: bool) -> Audit:
     """Files found wrong are set aside or distrusted, so that the next run makes them again."""
     lake.require_data()
     result = Audit()
-    with lake.committing():
-        pass
     for table in STORED:
-        with lake.lock(table.name):
-            _check_files(Catalog(lake, table.name), result)
-    with lake.committing():
-        _check_fills(lake, result)
+        catalog = Catalog(lake, table.name)
+        _check_files(catalog, list(catalog.entries()), result)
+    _check_fills(lake, result)
+    _check_token_lists(lake, result)
     with lake.lock("trades"):
         _check_trades(lake, result)
     _check_daily_tables(lake, result)
@@ -52,47 +57,57 @@ def audit(lake: Lake, csv: bool) -> Audit:
 def set_aside_damaged_fills(lake: Lake, spans: list[Span]) -> list[str]:
     """Before a comparison with a source: name what cannot be read, and make its range a hole."""
     table, result = fills_table(lake), Audit()
-    with lake.committing():
-        unreadable = [name for name, entry in table.entries().items() if entry.footer is None]
-        inside = [part.name for part in table.parts() if any(part.extent.overlaps(span) for span in spans)]
-        _check_files(table, result, [*unreadable, *inside])
+    unreadable = [name for name, entry in table.entries().items() if entry.footer is None]
+    inside = [part.name for part in settled_parts(lake) if any(part.extent.overlaps(span) for span in spans)]
+    _check_files(table, [*unreadable, *inside], result)
+    keep_rows_of_lost_parts(lake)
     return result.faults
 
 
-def _check_files(catalog: Catalog, result: Audit, names: list[str] | None = None) -> None:
-    indexed, entries = catalog.indexed(), catalog.entries()
-    is_fills = catalog.table == "order_filled"
-
-    def consequence(name: str) -> str:
-        known = entries.get(name)
-        footer = (known and known.footer) or (indexed[name].footer if name in indexed else None)
-        return f"{Part(name, **footer).span} is a hole again" if is_fills and footer else _NEXT_RUN
-
-    names = list(entries) if names is None else [name for name in names if name in entries]
+def _check_files(catalog: Catalog, names: list[str], result: Audit) -> None:
+    lake, is_fills = catalog.lake, catalog.table == ORDER_FILLED.name
+    # Taken for one file at a time, so that a run beside this one can go on.
+    locked = lake.committing if is_fills else partial(lake.lock, catalog.table)
+    moved: dict[str, Path] = {}
     with Progress(f"Reading {catalog.table}", "files", len(names)) as progress:
         for name in names:
-            try:
-                rows, footer = catalog.read(name), entries[name].footer
-                if footer is None or footer["rows"] != rows.height:
-                    raise DamagedFile(catalog.path(name), "its footer is wrong")
-                if name != _due_name(catalog.table, rows, footer, name):
-                    moved = catalog.set_aside(name)
-                    result.faults.append(f"{catalog.path(name)} is a stray copy, and was moved to {moved}.")
-            except DamagedFile:
-                moved = catalog.set_aside(name)
-                result.faults.append(f"{catalog.path(name)} is damaged and was moved to {moved}; {consequence(name)}.")
+            with locked(), suppress(FileNotFoundError):
+                try:
+                    rows, footer = catalog.read(name), read_footer(catalog.path(name))
+                    if footer["rows"] != rows.height or name != _due_name(catalog.table, rows, footer, name):
+                        raise DamagedFile(catalog.path(name), "its footer or its name is wrong")
+                except DamagedFile:
+                    moved[name] = catalog.set_aside(name)
             result.files += 1
             progress.advance(1)
-    present = {footer.get("lineage") for footer in catalog.scan().values()}
-    holding = held(fills_table(catalog.lake).parts()) if is_fills else []
-    for name in indexed.keys() - entries.keys():
-        footer = indexed[name].footer or {}
-        # A run that was killed before it saved the index may have replaced the file itself.
-        replaced = footer.get("lineage", name) in present or (
-            is_fills and bool(footer) and not subtract(Part(name, **footer).span, holding)
+    with locked():
+        lost = {part.name: part.span for part in lost_parts(fills_table(lake))} if is_fills else {}
+        gone = lost.keys() if is_fills else _deleted(catalog)
+    result.holes += lost.values()
+    for name in sorted({*moved, *gone}):
+        state = f"is damaged or out of place, and was moved to {moved[name]}" if name in moved else "is missing"
+        result.faults.append(
+            f"{catalog.path(name)} {state}; {f'{lost[name]} is a hole again' if name in lost else _NEXT_RUN}."
         )
-        if not replaced:
-            result.faults.append(f"{catalog.path(name)} is missing; {consequence(name)}.")
+
+
+def _deleted(catalog: Catalog) -> list[str]:
+    present = catalog.scan()
+    # A run that was killed before it saved the index may have renamed a part.
+    lineages = {footer.get("lineage") for footer in present.values()}
+    gone = {name: entry.footer or {} for name, entry in catalog.indexed().items() if name not in present}
+    return [name for name, footer in gone.items() if footer.get("lineage", name) not in lineages]
+
+
+def _check_token_lists(lake: Lake, result: Audit) -> None:
+    with lake.lock("gamma"), lake.lock("trades"):
+        for path in lake.state.rglob("*.tokens"):
+            try:
+                read_rows(path)
+            except DamagedFile:
+                Checklist.forget_all(lake)
+                files.remove(path)
+                result.faults.append(f"{path} is damaged, and was removed; {_NEXT_RUN}.")
 
 
 def _due_name(table: str, rows: pl.DataFrame, footer: Footer, name: str) -> str:
@@ -104,21 +119,22 @@ def _due_name(table: str, rows: pl.DataFrame, footer: Footer, name: str) -> str:
 
 def _check_fills(lake: Lake, result: Audit) -> None:
     table = fills_table(lake)
-    while overlap := next((pair for pair in pairwise(table.parts()) if pair[0].extent.overlaps(pair[1].extent)), None):
-        first, second = overlap
-        moved = table.set_aside(second.name)
-        result.faults.append(f"{table.path(second.name)} overlaps {first.name}, and was moved to {moved}.")
-    parts = table.parts()
+    with lake.committing():
+        while pair := next((pair for pair in pairwise(table.parts()) if pair[0].extent.overlaps(pair[1].extent)), None):
+            first, second = (part.name for part in pair)
+            result.faults.append(f"{table.path(second)} overlaps {first}, and was moved to {table.set_aside(second)}.")
+        parts = table.parts()
+        unbroken = unbroken_range(lake.manifest(), parts)
+        if unbroken and read_cursor(lake) != unbroken.cursor:
+            result.behind.append(lake.cursor_file.name)
     with Progress("Checking keys", "parts", len(parts)) as progress:
         for part in parts:
-            if fault := key_fault(table, part):
-                result.faults.append(
-                    f"{fault} It was moved to {table.set_aside(part.name)}; {part.span} is a hole again."
-                )
+            with lake.committing(), suppress(FileNotFoundError):
+                if fault := key_fault(table, part):
+                    moved = table.set_aside(part.name)
+                    result.faults.append(f"{fault} It was moved to {moved}; {part.span} is a hole again.")
+                    result.holes.append(part.span)
             progress.advance(1)
-    unbroken = unbroken_range(lake.manifest(), table.parts())
-    if unbroken and read_cursor(lake) != unbroken.cursor:
-        result.behind.append(lake.cursor_file.name)
 
 
 def _check_trades(lake: Lake, result: Audit) -> None:
@@ -127,7 +143,7 @@ def _check_trades(lake: Lake, result: Audit) -> None:
     seen: set[str] = set()
     with Progress("Checking trades", "parts", len(made)) as progress:
         for part in made:
-            if part.lineage in inputs:
+            if part.lineage in inputs and fills.path(inputs[part.lineage].name).exists():
                 expected = to_trades(fills.rows_of(inputs[part.lineage]).head(part.rows), pl.DataFrame(schema=LABELS))
                 if part.lineage in seen or not trades.rows_of(part).drop(LABEL).equals(expected.drop(LABEL)):
                     trades.set_aside(part.name)

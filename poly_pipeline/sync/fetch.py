@@ -15,10 +15,11 @@ from poly_pipeline.spans import DAY, Span, divide, show_spans, total_seconds
 from poly_pipeline.store import parts
 from poly_pipeline.store.commit import join_small_parts
 from poly_pipeline.store.cursor import unbroken_range, write_cursor
-from poly_pipeline.store.parts import fills_table, held
+from poly_pipeline.store.lake import Manifest
+from poly_pipeline.store.parts import Part, fills_table, held, missing_spans, settled_parts
 from poly_pipeline.sync import exports
 from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline.sync.plan import Plan, missing_spans
+from poly_pipeline.sync.plan import Plan
 from poly_pipeline.sync.segments import Scheduler, Segment
 
 log = logging.getLogger(__name__)
@@ -56,8 +57,7 @@ def finish(pipeline: Pipeline, planned: Plan, failures: list[str]) -> None:
     """Bring the cursor and orderFilled.csv up to the lake, and fail unless all that was wanted is held."""
     lake, table = pipeline.lake, fills_table(pipeline.lake)
     try:
-        for span in planned.missing:
-            join_small_parts(lake, span)
+        join_small_parts(lake, planned.missing)
         with lake.committing():
             write_cursor(lake)
             table.save_index()
@@ -65,13 +65,25 @@ def finish(pipeline: Pipeline, planned: Plan, failures: list[str]) -> None:
             exports.update_fills_csv(lake)
     except OSError as error:
         failures = [*failures, explain(error)]
-    manifest, stored = lake.manifest(), table.parts()
+    manifest, stored = lake.manifest(), settled_parts(lake)
     left = missing_spans(manifest, stored, planned.wanted, pipeline.source.exchanges)
     if failures or left:
         still = [f"Still missing: {show_spans(left)}. The next run fetches only that."] if left else []
         raise PipelineError(" ".join([*list(dict.fromkeys(failures))[:3], *still]))
-    unbroken = unbroken_range(manifest, stored)
-    if unbroken and (apart := [span for span in held(stored) if not span.overlaps(unbroken.span)]):
+    _say_what_the_csv_files_lack(manifest, stored, pipeline.source.exchanges)
+
+
+def _say_what_the_csv_files_lack(manifest: Manifest, stored: list[Part], sees: frozenset[str]) -> None:
+    if (unbroken := unbroken_range(manifest, stored)) is None:
+        return
+    if narrower := missing_spans(manifest, stored, unbroken.span, sees):
+        log.warning(
+            "%s lacks exchanges that this source sees, in the CSV files too, and lies outside the time asked for. "
+            "A run with POLY_START=%s replaces it.",
+            show_spans(narrower),
+            narrower[0].start,
+        )
+    if apart := [span for span in held(stored) if not span.overlaps(unbroken.span)]:
         log.warning(
             "%s is in the lake alone. The CSV files and the cursor describe %s, and take in another range once the "
             "time between the two is fetched.",
@@ -162,7 +174,7 @@ class _Fetch:
                 self._scheduler.done(segment)
 
     def _read(self, segment: Segment) -> None:
-        segment.resume_inside_second(self._lake, self._source)
+        segment.resume_inside_second(self._pipeline)
         try:
             for batch in self._source.batches(Span(segment.position, segment.end), segment.last_id):
                 rows = self._scheduler.deliver(segment, batch)

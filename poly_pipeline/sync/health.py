@@ -9,12 +9,22 @@ import polars as pl
 
 from poly_pipeline.polymarket.schemas import during
 from poly_pipeline.progress import Progress
-from poly_pipeline.spans import DAY, HOUR, Span, show_duration, show_spans, total_seconds
+from poly_pipeline.spans import DAY, HOUR, Span, show_duration, show_spans, total_seconds, union
 from poly_pipeline.store.catalog import again_if_replaced
 from poly_pipeline.store.checklist import Checklist
+from poly_pipeline.store.cursor import unbroken_range
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import IMPORT, Part, PartTable, fills_table, held, trades_table
-from poly_pipeline.sync.plan import missing_spans
+from poly_pipeline.store.parts import (
+    IMPORT,
+    SUBGRAPH,
+    Part,
+    PartTable,
+    fills_table,
+    held,
+    missing_spans,
+    settled_parts,
+    trades_table,
+)
 from poly_pipeline.sync.trades import mirrored_fills
 
 MOST_UNLABELLED = 0.05
@@ -30,21 +40,25 @@ class Finding:
     figures: dict[str, int | float] = field(default_factory=dict)
 
 
-def no_hole(lake: Lake) -> Finding:
-    manifest, parts = lake.manifest(), _settled_fills(lake)
+def no_hole(lake: Lake, sees: frozenset[str]) -> Finding:
+    manifest, parts = lake.manifest(), settled_parts(lake)
     if manifest.start is None or not parts:
         return Finding(True, "Nothing is held yet.")
-    missing = missing_spans(manifest, parts, Span(manifest.start, parts[-1].end), frozenset(manifest.exchanges))
+    in_csv = unbroken_range(manifest, parts)
+    watched = union([Span(manifest.start, parts[-1].end), *([in_csv.span] if in_csv else [])])
+    missing = [hole for span in watched for hole in missing_spans(manifest, parts, span, sees)]
     if missing:
         return Finding(
-            False, f"Not held: {show_spans(missing)}. A run without POLY_END fetches it.", {"holes": len(missing)}
+            False,
+            f"Not held: {show_spans(missing)}. A run with POLY_START={missing[0].start} fetches it.",
+            {"holes": len(missing)},
         )
     return Finding(True, "Everything from the folder's start to its newest row is held.", {"holes": 0})
 
 
 @again_if_replaced
 def unique_keys(lake: Lake) -> Finding:
-    table, parts = fills_table(lake), _settled_fills(lake)
+    table, parts = fills_table(lake), settled_parts(lake)
     overlaps = [f"{a.name} overlaps {b.name}." for a, b in pairwise(parts) if a.extent.overlaps(b.extent)]
     faults, checked = _on_new_parts(lake, "unique_keys", parts, lambda part, _: key_fault(table, part))
     if faults := overlaps + faults:
@@ -54,7 +68,7 @@ def unique_keys(lake: Lake) -> Finding:
 
 def key_fault(table: PartTable, part: Part) -> str | None:
     """Parts do not overlap, so a key is unique if it is so within its part and its row lies in the part's range."""
-    keys = {IMPORT: [], "goldsky": ["transaction_hash", "order_hash", "subgraph_id"]}
+    keys = {IMPORT: [], SUBGRAPH: ["transaction_hash", "order_hash", "subgraph_id"]}
     key = keys.get(part.source, ["block_number", "log_index"])
     rows = table.rows_of(part, ["timestamp", *key])
     if not rows.select(during(part.extent).all()).item():
@@ -146,11 +160,6 @@ def activity(lake: Lake) -> Finding:
         "Upgrade poly-pipeline, or add its row to polymarket/exchanges.py. A subgraph sees only the V1 exchanges.",
         figures,
     )
-
-
-def _settled_fills(lake: Lake) -> list[Part]:
-    with lake.committing():
-        return fills_table(lake).parts()
 
 
 def _on_new_parts(

@@ -15,6 +15,7 @@ from poly_pipeline.sources.gamma import MarketPage
 from poly_pipeline.sources.http import Refused
 from poly_pipeline.spans import DAY
 from poly_pipeline.store import files
+from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.market_table import MarketTable
 from poly_pipeline.sync import exports
 from poly_pipeline.sync.adoption import refuse_v2_folder
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 OVERLAP = 900  # three times what the CDN caches a page for
 SAVE_EVERY = 8.0
+_STATE_FILE = "gamma.json"
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,11 @@ def sync_markets(pipeline: Pipeline, *, fills_follow: bool = False) -> int:
             table.set_aside_unreadable()
             if table.indexed().keys() - table.scan().keys():
                 log.warning("A file of the markets table is gone, so the markets are fetched again.")
-                forget_walks(pipeline)
+                files.remove(lake.state / _STATE_FILE)
+                Checklist.forget_all(lake)
         changed = _Walker(pipeline, 0 if pipeline.settings.markets == "all" else start).run()
     publish_markets(pipeline)
     return changed
-
-
-def forget_walks(pipeline: Pipeline) -> None:
-    for name in ("gamma.json", "missing_markets.done.json"):
-        files.remove(pipeline.lake.state / name)
 
 
 def publish_markets(pipeline: Pipeline) -> None:
@@ -82,7 +80,7 @@ class _Walker:
 
     def __init__(self, pipeline: Pipeline, closed_since: int) -> None:
         self._gamma, self._table = pipeline.gamma, MarketTable(pipeline.lake)
-        self._file = pipeline.lake.state / "gamma.json"
+        self._file = pipeline.lake.state / _STATE_FILE
         self._state = files.load_json(self._file)
         self._closed_since = min(closed_since, self._state.get("closed_since", closed_since))
         self._changed = 0

@@ -30,7 +30,7 @@ _UNKNOWN = pl.Schema({"token_id": TEXT, "asks": INTEGER, "due": INTEGER})
 
 def sync_missing_markets(pipeline: Pipeline, *, refresh_unresolved: bool = False) -> int:
     """Returns how many markets are new or changed."""
-    adopt(pipeline.lake, pipeline.settings.made_up)
+    adopt(pipeline.lake, pipeline.settings.made_up, believe_cursor=pipeline.settings.start is None)
     with pipeline.lake.lock("gamma"):
         _note_unknown_tokens(pipeline)
         changed = _ask_about_due_tokens(pipeline)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from poly_pipeline.polymarket.exchanges import FIRST_FILL_DAY
 from poly_pipeline.spans import HOUR, Span, show_duration, show_spans, show_time, subtract, total_seconds
 from poly_pipeline.store.cursor import unbroken_range, write_cursor
+from poly_pipeline.store.imported_rows import keep_rows_of_lost_parts
 from poly_pipeline.store.lake import Lake, Manifest
-from poly_pipeline.store.parts import Part, fills_table, holes
+from poly_pipeline.store.parts import fills_table, missing_spans
 from poly_pipeline.sync.adoption import adopt, refuse_v2_folder
 from poly_pipeline.sync.pipeline import Pipeline
 
@@ -25,7 +26,7 @@ class Plan:
 def settle_start(pipeline: Pipeline) -> int:
     """Store the folder's start, by the first rule that applies, and return it."""
     lake, settings = pipeline.lake, pipeline.settings
-    adopt(lake, settings.made_up)
+    adopt(lake, settings.made_up, believe_cursor=settings.start is None)
     stored, asked = lake.manifest().start, _asked_start(pipeline)
     if stored is not None and (asked is None or settings.end is not None):
         return stored
@@ -53,12 +54,13 @@ def plan(pipeline: Pipeline) -> Plan:
     head = pipeline.head()
     wanted = wanted_span(pipeline, settle_start(pipeline), head)
     table = fills_table(lake)
+    keep_rows_of_lost_parts(lake)
     with lake.committing():
         table.set_aside_unreadable()
         manifest, parts = lake.manifest(), table.parts()
         unbroken = unbroken_range(manifest, parts)
         # A narrower run must not pull the cursor back over ranges that it is not going to replace.
-        if unbroken is None or not subtract(unbroken.span, [wanted]):
+        if unbroken is None or sees <= set(manifest.exchanges) or not subtract(unbroken.span, [wanted]):
             lake.save_manifest(replace(manifest, exchanges=tuple(sorted(sees))))
         write_cursor(lake, parts)
     missing = missing_spans(manifest, parts, wanted, sees)
@@ -77,11 +79,6 @@ def plan(pipeline: Pipeline) -> Plan:
 def wanted_span(pipeline: Pipeline, stored_start: int, head: int) -> Span:
     asked, end = _asked_start(pipeline), pipeline.settings.end
     return Span(stored_start if asked is None else asked, head if end is None else min(head, end))
-
-
-def missing_spans(manifest: Manifest, parts: list[Part], wanted: Span, sees: frozenset[str]) -> list[Span]:
-    begins_at_cursor = manifest.after_id is not None and wanted.start == manifest.start
-    return holes(parts, wanted, sees, ragged_is_whole=begins_at_cursor)
 
 
 def _asked_start(pipeline: Pipeline) -> int | None:

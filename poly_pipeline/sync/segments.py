@@ -11,7 +11,8 @@ from poly_pipeline.sources.base import Batch, Source
 from poly_pipeline.spans import Span
 from poly_pipeline.store.commit import Chunk, commit
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import fills_table, rows_before
+from poly_pipeline.store.parts import SUBGRAPH, fills_table, rows_before
+from poly_pipeline.sync.pipeline import Pipeline
 
 # Each split wastes about half a reply, so only a segment with this many still to come is split.
 WORTH_SPLITTING = 3.0
@@ -44,14 +45,18 @@ class Segment:
         """Besides the one on its way."""
         return self.seconds_left / self.pace - 1 if self.pace else 0
 
-    def resume_inside_second(self, lake: Lake, source: Source) -> None:
+    def resume_inside_second(self, pipeline: Pipeline) -> None:
         """Let a subgraph go on in a second that it, or the poly_data cursor that began the folder, left unfinished."""
-        if source.name != "goldsky":
+        if pipeline.source.name != SUBGRAPH:
             return
-        table = fills_table(lake)
+        lake, table = pipeline.lake, fills_table(pipeline.lake)
         with lake.committing():
             manifest = lake.manifest()
-            if manifest.start == self.position and manifest.after_id:
+            if (
+                manifest.after_id
+                and manifest.start == self.position
+                and pipeline.settings.start in (None, manifest.start)
+            ):
                 self.last_id, self._ragged = manifest.after_id, True
             for part in table.parts():
                 lacks_its_start = part.ragged_start and part.start == part.end and not self._ragged
@@ -90,6 +95,7 @@ class Scheduler:
         self._queue = deque(Segment(span) for span in spans)
         self._active: list[Segment] = []
         self._idle = 0
+        self._abandoned = False
         self._changed = threading.Condition()
 
     def next(self) -> Segment | None:
@@ -116,6 +122,7 @@ class Scheduler:
     def abandon(self) -> None:
         with self._changed:
             self._queue.clear()
+            self._abandoned = True
 
     def active(self) -> list[Segment]:
         with self._changed:
@@ -133,7 +140,7 @@ class Scheduler:
 
     def _split(self) -> Segment | None:
         busiest = max(self._active, key=lambda segment: segment.replies_left, default=None)
-        if busiest is None or busiest.pace is None or busiest.replies_left < WORTH_SPLITTING:
+        if self._abandoned or busiest is None or busiest.pace is None or busiest.replies_left < WORTH_SPLITTING:
             return None
         replies = max(busiest.replies_left / (self._idle + 1), WORTH_SPLITTING / 2)
         cut = busiest.end - int(replies * busiest.pace)

@@ -13,7 +13,7 @@ from poly_pipeline.store.catalog import again_if_replaced
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.market_table import MarketTable, token_key
-from poly_pipeline.store.parts import Part, fills_table, new_lineage, trades_table
+from poly_pipeline.store.parts import Part, fills_table, new_lineage, settled_parts, trades_table
 from poly_pipeline.sync import exports
 
 _UNLABELLED = pl.Schema({"lineage": TEXT, "key": INTEGER})
@@ -53,8 +53,7 @@ class _TradesStep:
 
     @again_if_replaced
     def mirror_fills(self) -> None:
-        with self._lake.committing():
-            inputs = {part.lineage: part for part in self._fills.parts()}
+        inputs = {part.lineage: part for part in settled_parts(self._lake)}
         files.save_json(self._lake.state / _INPUTS_FILE, {lineage: part.rows for lineage, part in inputs.items()})
         made: dict[str, Part] = {}
         # What is outdated goes first, so that no row is ever there twice.

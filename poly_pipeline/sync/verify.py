@@ -10,14 +10,15 @@ import polars as pl
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.polymarket import exchanges
+from poly_pipeline.polymarket.multisets import surplus
 from poly_pipeline.polymarket.poly_data import FILL_COLUMNS
 from poly_pipeline.polymarket.schemas import ORDER_FILLED, SECOND
 from poly_pipeline.progress import Progress
 from poly_pipeline.spans import HOUR, Span, divide, subtract, total_seconds, union
 from poly_pipeline.store import parts, verified
 from poly_pipeline.store.catalog import again_if_replaced
-from poly_pipeline.store.commit import Chunk, commit, join_small_parts, surplus
-from poly_pipeline.store.parts import IMPORT, Part, fills_table, held, rows_before, within
+from poly_pipeline.store.commit import Chunk, commit, join_small_parts
+from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part, fills_table, held, rows_before, settled_parts, within
 from poly_pipeline.sync.pipeline import Pipeline
 
 _CHAIN_COLUMNS = [name for name in ORDER_FILLED.schema if name != "subgraph_id"]
@@ -48,7 +49,7 @@ def choose_spans(pipeline: Pipeline, start: int | None, end: int | None, hours: 
     holding, head = held(stored), pipeline.head()
     if not holding:
         raise PipelineError(f"{pipeline.lake.root} holds no fills to verify. Run `poly-pipeline sync` first.")
-    # The second in which a poly_data cursor began the folder lacks its first rows on purpose.
+    # These seconds are known to lack rows, and do not count as held.
     ragged = [Span(part.start, part.start + 1) for part in stored if part.ragged_start]
     if start is not None or end is not None:
         first = holding[0].start if start is None else max(start, min(holding[0].start, exchanges.FIRST_FILL_DAY))
@@ -70,7 +71,7 @@ def verify(pipeline: Pipeline, spans: list[Span], *, repair: bool) -> Verificati
                 if repair and found:
                     for wrong in union(difference.span for difference in found):
                         commit(pipeline.lake, chunk.cut(wrong), repair=True)
-                    join_small_parts(pipeline.lake, chunk.span)
+                    join_small_parts(pipeline.lake, [chunk.span])
                     left = _compare(pipeline, chunk)
                 _record(pipeline, chunk.span, left)
                 with counting:
@@ -115,8 +116,7 @@ def _fetch(pipeline: Pipeline, span: Span) -> Iterator[Chunk]:
 @again_if_replaced
 def _compare(pipeline: Pipeline, fetched: Chunk) -> list[Difference]:
     table = fills_table(pipeline.lake)
-    with pipeline.lake.committing():
-        near = [part for part in table.parts() if part.extent.overlaps(fetched.span)]
+    near = [part for part in settled_parts(pipeline.lake) if part.extent.overlaps(fetched.span)]
     differences = []
     for part in near:
         span, columns = part.extent & fetched.span, _shared_columns(part, fetched.source)
@@ -133,7 +133,7 @@ def _compare(pipeline: Pipeline, fetched: Chunk) -> list[Difference]:
 def _shared_columns(part: Part, source: str) -> list[str]:
     if part.source == IMPORT:
         return FILL_COLUMNS
-    return _SUBGRAPH_COLUMNS if "goldsky" in (part.source, source) else _CHAIN_COLUMNS
+    return _SUBGRAPH_COLUMNS if SUBGRAPH in (part.source, source) else _CHAIN_COLUMNS
 
 
 def _by_hour(span: Span, missing: pl.DataFrame, extra: pl.DataFrame, *, is_held: bool) -> list[Difference]:

@@ -44,9 +44,10 @@ def test_a_new_folder_starts_at_the_beginning_without_a_file_for_each_empty_day(
     assert len(list(rig.folder.glob("lake/order_filled/*/*.parquet"))) == 2
 
 
-def test_a_replica_that_lags_is_not_taken_for_the_end(serve):
+@pytest.mark.parametrize("indexed", [V1_ERA - 1, None])
+def test_a_replica_that_lags_is_not_taken_for_the_end(serve, indexed):
     rig = serve(busy_world(), source="goldsky", workers=1, retry_for=30)
-    behind = {"later": [], "_meta": {"block": {"timestamp": V1_ERA - 1}, "hasIndexingErrors": False}}
+    behind = {"later": [], "_meta": {"block": {"number": 5, "timestamp": indexed}, "hasIndexingErrors": False}}
     rig.sandbox.intercept = lambda r, answer: as_json({"data": behind}) if len(rig.asked("goldsky")) == 2 else answer(r)
     assert rig.fetch().fills() == as_rows(rig.world.fills)
 

@@ -53,7 +53,7 @@ def test_any_commits_leave_each_held_row_once_and_never_narrow_what_is_held(step
             chunk = Chunk(span, pl.concat([within(seen, span), tail_rows]), source, exchanges, last_id)
             commit(lake, chunk, repair=action == "repair" and source != "import")
             if action == "join":
-                join_small_parts(lake, span)
+                join_small_parts(lake, [span])
             asked.append(span)
             asked_of_chain += [span] * (source == "sqd")
 

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.polymarket.exchanges import every_exchange
 from poly_pipeline.store import csv_mirror
+from poly_pipeline.sync.health import no_hole
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, csv_text, in_subgraph_order, write
 from poly_pipeline_tests.harness import SOURCES, as_row, fingerprint, seen_by
 
@@ -120,3 +122,26 @@ def test_a_v2_folder_is_recognised_and_left_alone(serve):
     with pytest.raises(PipelineError, match=r"poly_data v2 folder.*POLY_DATA_DIR"):
         rig.run()
     assert fingerprint(rig.folder) == before
+
+
+@pytest.mark.parametrize("mended_by", ["offline repair", "a run"])
+def test_when_an_adopted_part_is_lost_the_csv_files_copy_is_kept(serve, mended_by):
+    rig = serve(busy_world(), source="goldsky", start=None)
+    fills = in_subgraph_order(rig.world.fills)
+    write(rig.lake.fills_csv, csv_text(fills[:300]))
+    rig.run()
+    min(rig.folder.glob("lake/order_filled/*/*.parquet")).unlink()
+    forgotten = rig.world.fills.pop(10)
+    if mended_by == "a run":
+        rig.run().assert_holds(rig.world.fills)
+    else:
+        assert "Still missing" in rig.cli("verify", "--offline", "--repair", expect=1).stdout
+    assert ",".join(as_row(forgotten)) in backups(rig)
+
+
+def test_a_later_start_says_that_the_adopted_rows_lack_exchanges(serve, caplog):
+    rig = serve(busy_world(start=V2_ERA))
+    write(rig.lake.fills_csv, csv_text(old := seen_by("goldsky", rig.world.fills)))
+    rig.run(start=V2_ERA + 7000)
+    assert f"POLY_START={old[0].second} replaces it" in caplog.text
+    assert not no_hole(rig.lake, every_exchange()).passed

@@ -12,6 +12,7 @@ from poly_pipeline.spans import DAY, HOUR, Span, parse_time
 from poly_pipeline.store import parquet
 from poly_pipeline.store.parts import fills_table, held
 from poly_pipeline.sync import fetch
+from poly_pipeline.sync.plan import plan
 from poly_pipeline_tests.builders import (
     V1_ERA,
     V2_ERA,
@@ -154,7 +155,7 @@ def test_a_lone_cursor_file_is_believed_once(serve, source, skipped):
     )
     write(rig.lake.cursor_file, cursor)
     rig.run().run().assert_holds(fills[skipped:])
-    rig.run(start=V1_ERA).assert_holds(fills)
+    rig.run(start=V1_ERA, end=V1_ERA + 5).run(start=V1_ERA, end=V1_ERA + 30).assert_holds(fills)
 
 
 def test_a_chain_source_replaces_what_the_subgraph_could_not_see(serve):
@@ -215,3 +216,25 @@ def test_an_idle_run_reads_no_rows(serve, monkeypatch):
     rig.run()
     # The pages that overlap the last run's are compared with their buckets.
     assert {path.parent.parent.name for path in read} <= {"markets"}
+
+
+def test_the_subgraph_carries_the_csv_files_on_after_a_chain_source(serve):
+    rig = serve(busy_world(start=V2_ERA)).run(end=V2_ERA + HOUR).run(source="goldsky", start=V2_ERA + HOUR)
+    rig.assert_holds([fill for fill in rig.world.fills if fill.second < V2_ERA + HOUR or fill.is_v1])
+
+
+def test_a_cursor_file_does_not_count_beside_a_start(serve):
+    rig = serve(busy_world())
+    write(rig.lake.cursor_file, f'{{"last_timestamp": {V1_ERA + HOUR}, "last_id": null, "sticky_timestamp": null}}')
+    rig.run(end=V1_ERA + 600).assert_holds([fill for fill in rig.world.fills if fill.second < V1_ERA + 600])
+
+
+def test_a_stop_is_obeyed_however_quick_the_replies(serve):
+    rig = serve(busy_world(), source="goldsky", batch_size=2, workers=1)
+    pipeline = rig.pipeline()
+    rig.sandbox.intercept = lambda r, answer: (
+        len(rig.sandbox.requests) == 6 and pipeline.source.http.stop.set(),
+        answer(r),
+    )[1]
+    fetch.fetch(pipeline, plan(pipeline).missing)
+    assert len(rig.sandbox.requests) == 6

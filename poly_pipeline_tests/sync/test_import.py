@@ -1,4 +1,5 @@
 import gzip
+import json
 import logging
 import lzma
 import random
@@ -14,7 +15,17 @@ from poly_pipeline.store.import_stage import ImportStage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import fills_table, held
 from poly_pipeline.sync.importing import import_fills
-from poly_pipeline_tests.builders import HEADER, V1_ERA, busy_world, csv_text, in_subgraph_order, order, placed, write
+from poly_pipeline_tests.builders import (
+    HEADER,
+    V1_ERA,
+    busy_world,
+    csv_text,
+    in_subgraph_order,
+    order,
+    placed,
+    world_of,
+    write,
+)
 from poly_pipeline_tests.harness import as_row, as_rows, cli, fingerprint, read_table, stored_fills
 from poly_pipeline_tests.store.victim import shrink_limits
 
@@ -167,3 +178,15 @@ def test_a_file_that_looks_filtered_is_warned_of(tmp_path):
     assert "looks filtered" in output
     assert "only 1 tokens" in output
     assert "long silences" in output
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["in order", "later file first"])
+def test_two_files_split_inside_a_second_lose_nothing(serve, tmp_path, step):
+    rig = serve(world_of([order(second) for second in (0, 10, 10, 10, 10, 20, 30)]), start=None)
+    fills = rig.world.fills
+    halves = [write(tmp_path / f"{name}.csv", csv_text(half)) for name, half in (("a", fills[:3]), ("b", fills[3:]))]
+    for file in [*halves[::step], *halves]:
+        rig.cli("import", file)
+    assert rig.fills() == as_rows(fills)
+    assert json.loads(rig.cli("status", "--json").stdout)["holes"] == [[V1_ERA + 10, V1_ERA + 11]]
+    rig.run(start=V1_ERA).assert_holds(fills)

@@ -150,3 +150,14 @@ def test_offline_finds_a_csv_file_that_disagrees_with_the_lake(serve, name, harm
     harm(rig.folder / name)
     assert name.rpartition("/")[2] in rig.cli("verify", "--offline", expect=1).stdout
     assert rig.run().contents() == before
+
+
+@pytest.mark.parametrize("name", ["unknown.tokens", "unlabelled.tokens"])
+def test_offline_removes_a_damaged_token_list_and_late_labels_still_arrive(serve, name):
+    rig = serve(busy_world())
+    late = rig.world.markets.pop(1)
+    flip_a_bit(rig.run().lake.state / name)
+    assert name in rig.cli("verify", "--offline", expect=1).stdout
+    rig.world.markets.append(late)
+    rig.sandbox.gamma.unlisted = {late["id"]}
+    assert rig.run().table("trades")["market_id"].null_count() == 0

@@ -27,15 +27,15 @@ def click_materialize_all(url, screenshots):
         page = browser.new_page(viewport={"width": 1900, "height": 900})
         page.set_default_timeout(60_000)
         page.route("**/*", lambda route: route.continue_() if route.request.url.startswith(url) else route.abort())
-        page.goto(f"{url}/asset-groups?expanded=fetched,processed,answers")
+        graph = f"{url}/asset-groups"
+        page.goto(graph)
+        page.get_by_role("button", name="Materialize all").click()
+        page.get_by_text("View", exact=True).first.click()
+        expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=180_000)
+        page.screenshot(path=screenshots / "run.png")
+        page.goto(f"{url}/jobs/update")
         try:
-            page.get_by_role("button", name="Materialize all").click()
-            with page.context.expect_page() as opened:
-                page.get_by_text("View", exact=True).first.click()
-            expect(opened.value.get_by_text("Success", exact=True).first).to_be_visible(timeout=180_000)
-            opened.value.screenshot(path=screenshots / "run.png")
-            page.reload()
-            expect(page.get_by_text("Materialized", exact=True)).to_have_count(7, timeout=60_000)
+            expect(page.get_by_text("Materialized", exact=True)).to_have_count(7, timeout=20_000)
         finally:
             page.screenshot(path=screenshots / "graph.png")
         page.goto(f"{url}/assets/markets")
