@@ -87,27 +87,34 @@ def sqd(scratch: Path) -> Iterator[Figure]:
     yield Figure("order_filled on disk, bytes a row", sizes["order_filled"] / rows, detail, 110)
 
 
+def _from_goldsky(folder: Path, services: server.Services, events: int, workers: int) -> Run:
+    shutil.rmtree(folder, ignore_errors=True)
+    settings = {"POLY_SOURCE": "goldsky", "POLY_START": str(data.DAY_ONE), "POLY_WORKERS": str(workers)}
+    run = job("order_filled", folder=folder, env=services.env() | settings)
+    _expect(folder, "order_filled", events)
+    return run
+
+
 def goldsky(scratch: Path) -> Iterator[Figure]:
-    events, folder = 100_000, scratch / "data"
-    for uneven in (False, True):
-        runs, requests = {}, {}
+    requests, seconds = {}, {}
+    with server.serving(server.prepare_goldsky(100_000, uneven=False)) as services:
+        for workers in (1, 5):
+            seconds[workers] = _from_goldsky(scratch / "data", services, 100_000, workers).seconds
+            requests[workers] = services.take_count() / 100
+    detail = f"{seconds[1]:.1f} s; with 5 workers {requests[5]:.2f}, in {seconds[5]:.1f} s"
+    yield Figure("Goldsky requests per 1,000 events, 100,000 events, 1 worker", requests[1], detail, 1.1)
+
+
+def workers(scratch: Path) -> Iterator[Figure]:
+    events = 400_000
+    for uneven, activity in ((False, "even activity"), (True, "9/10 of them in 1/10 of the time")):
         with server.serving(server.prepare_goldsky(events, uneven=uneven)) as services:
-
-            def fetch(workers: int) -> Run:
-                shutil.rmtree(folder, ignore_errors=True)
-                settings = {"POLY_SOURCE": "goldsky", "POLY_START": str(data.DAY_ONE), "POLY_WORKERS": str(workers)}
-                run = job("order_filled", folder=folder, env=services.env() | settings)
-                _expect(folder, "order_filled", events)
-                requests[workers] = services.take_count() / (events / 1000)  # noqa: B023
-                return run
-
-            runs = {1: fetch(1), 5: typical(fetch(5) for _ in range(REPEATS))}
-        if not uneven:
-            detail = f"100,000 events, 150 ms a request; with 5 workers {requests[5]:.2f}"
-            yield Figure("Goldsky requests per 1,000 events, 1 worker", requests[1], detail, 1.1)
-        name = f"Speed-up of 5 workers over 1, {'9/10 of events in 1/10 of the time' if uneven else 'even activity'}"
-        detail = f"{runs[1].seconds:.1f} s against {runs[5].seconds:.1f} s"
-        yield Figure(name, runs[1].seconds / runs[5].seconds, detail, None, 4, runs[5].peak_bytes)
+            one, five = (_from_goldsky(scratch / "data", services, events, count) for count in (1, 5))
+        name, detail = (
+            f"5 workers' speed / 1's, {events:,} events, {activity}",
+            f"{five.seconds:.1f} s against {one.seconds:.1f} s",
+        )
+        yield Figure(name, one.seconds / five.seconds, detail, None, 4, five.peak_bytes)
 
 
 def trades_and_import(scratch: Path) -> Iterator[Figure]:
@@ -230,4 +237,6 @@ def one_market(scratch: Path) -> Iterator[Figure]:
     yield Figure("The hottest market's trades for a week, of 20M rows / full scan", ours / scan, detail, 0.2)
 
 
-MEASURES = {measure.__name__: measure for measure in (sqd, goldsky, trades_and_import, history, busy_day, one_market)}
+MEASURES = {
+    measure.__name__: measure for measure in (sqd, goldsky, workers, trades_and_import, history, busy_day, one_market)
+}

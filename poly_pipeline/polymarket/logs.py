@@ -1,5 +1,7 @@
 """OrderFilled logs to rows, a whole page at a time."""
 
+from functools import lru_cache
+
 import polars as pl
 
 from poly_pipeline.polymarket import exchanges
@@ -99,10 +101,15 @@ def _refuse_malformed(logs: pl.DataFrame) -> None:
         raise MalformedLog(f"log {index} of block {block} lacks a field, has an unknown layout or an amount over 2^63")
 
 
+@lru_cache(maxsize=100_000)
+def _decimal(word: str) -> str:
+    return str(int(word, 16))
+
+
 def _with_decimal_assets(rows: pl.DataFrame) -> pl.DataFrame:
     # 256-bit numbers need Python, so each distinct one is converted once.
     words = pl.concat([rows["maker_asset_id"], rows["taker_asset_id"]]).unique()
-    decimals = pl.Series([str(int(word, 16)) for word in words], dtype=TEXT)
+    decimals = pl.Series(list(map(_decimal, words.to_list())), dtype=TEXT)
     return rows.with_columns(
         pl.col("maker_asset_id", "taker_asset_id").replace_strict(words, decimals, return_dtype=TEXT)
     )

@@ -64,8 +64,17 @@ class Table:
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows` with exactly this table's columns; those it lacks are null."""
-        absent = [pl.lit(None).alias(name) for name in self.schema if name not in rows.columns]
-        return rows.with_columns(absent).select(pl.col(name).cast(dtype) for name, dtype in self.schema.items())
+        found = rows.to_dict()
+        return pl.DataFrame(
+            [
+                _as_type(found[name], dtype) if name in found else pl.Series(name, dtype=dtype).clear(rows.height)
+                for name, dtype in self.schema.items()
+            ]
+        )
+
+
+def _as_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return column if column.dtype == dtype else column.cast(dtype)
 
 
 def _table(name: str, description: str, *columns: tuple[str, pl.DataType, str]) -> Table:

@@ -11,7 +11,7 @@ from gql.transport import Transport
 from graphql import ExecutionResult
 
 from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.schemas import INTEGER, ORDER_FILLED, TEXT, as_time
+from poly_pipeline.polymarket.schemas import ORDER_FILLED
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN, Batch
 from poly_pipeline.sources.http import Http, Transient, WrongShape
@@ -19,10 +19,16 @@ from poly_pipeline.spans import Span
 
 Event = dict[str, Any]
 
-_FIELDS = (
-    *("id", "timestamp", "transactionHash", "orderHash", "maker", "taker"),
-    *("makerAssetId", "takerAssetId", "makerAmountFilled", "takerAmountFilled", "fee"),
-)
+_TEXT_FIELDS = {
+    "transaction_hash": "transactionHash",
+    "order_hash": "orderHash",
+    "maker": "maker",
+    "taker": "taker",
+    "maker_asset_id": "makerAssetId",
+    "taker_asset_id": "takerAssetId",
+}
+_NUMBER_FIELDS = {"maker_amount": "makerAmountFilled", "taker_amount": "takerAmountFilled", "fee": "fee"}
+_FIELDS = ("id", "timestamp", *_TEXT_FIELDS.values(), *_NUMBER_FIELDS.values())
 _META = "_meta { block { number timestamp } hasIndexingErrors }"
 _LATER = f"""later: orderFilledEvents(first: $first, orderBy: timestamp, orderDirection: asc,
     where: {{timestamp_gt: $second, timestamp_lt: $end}}) {{ {" ".join(_FIELDS)} }}"""
@@ -147,21 +153,12 @@ def _to_rows(events: list[Event], position: Position, end: int) -> pl.DataFrame:
         raise WrongShape("the events are not in the order or the range that was asked for")
     seen = (position.second, position.last_id or "")
     fresh = {key: event for key, event in zip(keys, events, strict=True) if key > seen}
-    rows = pl.DataFrame(list(fresh.values()), schema=dict.fromkeys(_FIELDS, TEXT))
-    if any(rows.null_count().row(0)):
-        raise WrongShape("an event lacks a field")
-    transaction, order = pl.col("transactionHash").str.to_lowercase(), pl.col("orderHash").str.to_lowercase()
-    return ORDER_FILLED.conform(
-        rows.select(
-            as_time(pl.col("timestamp").cast(INTEGER)),
-            pl.col("maker", "taker").str.to_lowercase(),
-            "fee",
-            transaction_hash=transaction,
-            order_hash=order,
-            maker_asset_id="makerAssetId",
-            taker_asset_id="takerAssetId",
-            maker_amount="makerAmountFilled",
-            taker_amount="takerAmountFilled",
-            subgraph_id=pl.when(pl.col("id") != transaction + "_" + order).then("id"),
-        )
-    )
+    # Plain Python: for a thousand rows it beats the start-up cost of a Polars query.
+    events = list(fresh.values())
+    columns = {name: [event[field].lower() for event in events] for name, field in _TEXT_FIELDS.items()}
+    ids = zip(fresh, columns["transaction_hash"], columns["order_hash"], strict=True)
+    columns["subgraph_id"] = [None if id_ == f"{transaction}_{order}" else id_ for (_, id_), transaction, order in ids]
+    columns |= {name: [int(event[field]) for event in events] for name, field in _NUMBER_FIELDS.items()}
+    columns["timestamp"] = [second * 1_000_000 for second, _ in fresh]
+    unknown = dict.fromkeys(ORDER_FILLED.schema, [None] * len(events))
+    return pl.DataFrame(unknown | columns, schema=ORDER_FILLED.schema)

@@ -1,12 +1,14 @@
 """SQD Portal's finalised stream: the default source, and the only one built for bulk history that needs no key."""
 
+import json
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.json
 
 from poly_pipeline.polymarket import exchanges
 from poly_pipeline.polymarket.logs import RAW_LOGS
-from poly_pipeline.polymarket.schemas import INTEGER, TEXT, TEXTS
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import Block, ChainSource, LogPage, Stride
 from poly_pipeline.sources.http import Http, Transient, WrongShape
@@ -14,9 +16,22 @@ from poly_pipeline.sources.http import Http, Transient, WrongShape
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 24 * 2**20
 
-_HEADER = {"number": INTEGER, "timestamp": INTEGER}
-_LOG = {"logIndex": INTEGER, "transactionHash": TEXT, "address": TEXT, "topics": TEXTS, "data": TEXT}
-_LINE = pl.Schema({"header": pl.Struct(_HEADER), "logs": pl.List(pl.Struct(_LOG))})
+# Arrow's reader takes less than half the time of any other, but refuses a line of 1 MB, which a busy block is.
+LONGEST_LINE = 900_000
+
+_HEADER = {"number": pa.int64(), "timestamp": pa.int64()}
+_LOG = {
+    "logIndex": pa.int64(),
+    "transactionHash": pa.string(),
+    "address": pa.string(),
+    "topics": pa.list_(pa.string()),
+    "data": pa.string(),
+}
+_READ = pyarrow.json.ReadOptions(use_threads=False, block_size=4 * 2**20)
+_PARSE = pyarrow.json.ParseOptions(
+    explicit_schema=pa.schema({"header": pa.struct(_HEADER), "logs": pa.list_(pa.struct(_LOG))}),
+    unexpected_field_behavior="ignore",
+)
 
 
 class SqdSource(ChainSource):
@@ -67,10 +82,10 @@ class SqdSource(ChainSource):
         }
         reply = self.http.accepted(self.http.send("/finalized-stream", body=query, enough=ENOUGH_BYTES))
         try:
-            # Arrow's reader takes half the time, but refuses a line over 1 MB, which a busy block is.
-            blocks = pl.read_ndjson(reply.body, schema=_LINE).unnest("header")
-        except pl.exceptions.PolarsError:
+            lines = pyarrow.json.read_json(pa.BufferReader(_with_short_lines(reply.body)), _READ, _PARSE)
+        except ValueError:
             raise reply.unreadable() from None
+        blocks = pl.DataFrame(lines).unnest("header")
         if blocks.is_empty() or blocks["number"].null_count() or blocks["timestamp"].null_count():
             if b'"error"' in reply.body:
                 raise Transient(reply.body[reply.body.rindex(b'"error"') :][:1000].decode(errors="replace"))
@@ -85,3 +100,18 @@ class SqdSource(ChainSource):
         if "error" in answer:
             raise Transient(str(answer["error"]))
         return answer
+
+
+def _with_short_lines(body: bytes) -> bytes:
+    """The same blocks, with each long one as several lines under the same header."""
+    half = LONGEST_LINE // 2
+    if all(body.find(b"\n", start, start + half) >= 0 for start in range(0, len(body) - half, half)):
+        return body
+    lines = []
+    for line in body.splitlines():
+        if len(line) < half:
+            lines.append(line)
+        else:
+            block = json.loads(line)
+            lines += [json.dumps({"header": block["header"], "logs": [log]}).encode() for log in block["logs"]]
+    return b"\n".join(lines)

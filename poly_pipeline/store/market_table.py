@@ -75,10 +75,12 @@ class MarketTable(Catalog):
         return sorted(self._relabel_folder.glob("*.tokens"))
 
     def _ids_with(self, name: str, footer: Footer, wanted: NDArray[np.int64]) -> list[str]:
-        keys, ids = self.keys_of(name, footer)
+        keys, ids = np.asarray(self.keys_of(name, footer))
         places = np.searchsorted(keys, wanted, "left"), np.searchsorted(keys, wanted, "right")
         found = places[0] < places[1]
-        numbers = {int(n) for low, high in zip(places[0][found], places[1][found], strict=True) for n in ids[low:high]}
+        numbers = {
+            n for low, high in zip(places[0][found], places[1][found], strict=True) for n in ids[low:high].tolist()
+        }
         if -1 in numbers:
             return self.read(name, ["market_id"])["market_id"].to_list()
         return [str(number) for number in numbers]

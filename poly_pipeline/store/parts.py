@@ -119,7 +119,7 @@ def rows_by_hour(rows: pl.DataFrame) -> list[list[int]]:
 
 def rows_before(rows: pl.DataFrame, second: int) -> int:
     """How many of `rows`, which are in time order, come before `second`."""
-    return int(rows["timestamp"].to_physical().search_sorted(second * 1_000_000))
+    return int(rows["timestamp"].to_physical().to_numpy().searchsorted(second * 1_000_000))
 
 
 def within(rows: pl.DataFrame, span: Span) -> pl.DataFrame:

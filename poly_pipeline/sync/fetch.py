@@ -25,10 +25,11 @@ from poly_pipeline.sync.segments import Scheduler, Segment
 log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
+EXPORT_EVERY = 4.0
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 # Bytes a row in all tables together, and in the two event CSV files; see docs/performance.md.
-LAKE_BYTES, CSV_BYTES = 180, 490
+LAKE_BYTES, CSV_BYTES = 190, 495
 
 
 @dataclass
@@ -133,6 +134,7 @@ class _Fetch:
         self._rows = self._commits = self._exported = self._failures_in_a_row = 0
         self._announced: float | None = None
         self._disk_holds_it = True
+        self._exported_at = time.monotonic()
 
     def run(self) -> Fetched:
         with ThreadPoolExecutor(self._workers) as pool, Progress("Fetching fills", "rows") as progress:
@@ -176,16 +178,22 @@ class _Fetch:
     def _read(self, segment: Segment) -> None:
         segment.resume_inside_second(self._pipeline)
         try:
-            for batch in self._source.batches(Span(segment.position, segment.end), segment.last_id):
-                rows = self._scheduler.deliver(segment, batch)
-                with self._counting:
-                    self._rows, self._failures_in_a_row = self._rows + rows, 0
-                if not segment.seconds_left:
-                    break
-                if segment.waiting_rows >= parts.FULL_ROWS or _is_due(segment):
-                    self._flush(segment)
+            while segment.seconds_left:
+                self._read_until_split(segment)
         finally:
             self._flush(segment)
+
+    def _read_until_split(self, segment: Segment) -> None:
+        """The source is then asked anew, so that its last reply does not run on into another worker's range."""
+        span = Span(segment.position, segment.end)
+        for batch in self._source.batches(span, segment.last_id):
+            rows = self._scheduler.deliver(segment, batch)
+            with self._counting:
+                self._rows, self._failures_in_a_row = self._rows + rows, 0
+            if segment.waiting_rows >= parts.FULL_ROWS or _is_due(segment):
+                self._flush(segment)
+            if segment.end != span.end:
+                return
 
     def _fail(self, error: PipelineError | OSError) -> None:
         log.warning("A segment failed: %s", explain(error))
@@ -211,9 +219,9 @@ class _Fetch:
             if self._disk_holds_it and (self._announced is None or expected > 2 * self._announced + 100_000):
                 self._announced, self._disk_holds_it = expected, announce_size(self._pipeline, expected, left)
         progress.advance(self._rows - progress.done)
-        if self._commits > self._exported:
-            self._exported = self._commits
-            self._export(most_parts=4)
+        if self._commits > self._exported and time.monotonic() - self._exported_at > EXPORT_EVERY:
+            self._exported, self._exported_at = self._commits, time.monotonic()
+            self._export(most_parts=8)
 
     def _export(self, most_parts: int = 16) -> None:
         # Whatever stops this also stops `finish`, which reports it.

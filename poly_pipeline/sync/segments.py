@@ -6,7 +6,6 @@ from collections import deque
 
 import polars as pl
 
-from poly_pipeline.polymarket.schemas import SECOND
 from poly_pipeline.sources.base import Batch, Source
 from poly_pipeline.spans import Span
 from poly_pipeline.store.commit import Chunk, commit
@@ -69,7 +68,7 @@ class Segment:
         self._batches.append(rows)
         self.waiting_since = self.waiting_since or time.monotonic()
         # A subgraph's page skips any silence before its first event, which says nothing about what follows.
-        began = rows.head(1).select(SECOND).item() if batch.last_id and rows.height else self.position
+        began = rows["timestamp"].to_physical()[0] // 1_000_000 if batch.last_id and rows.height else self.position
         self.pace = max(1, batch.end - began)
         self.density = batch.rows.height / self.pace
         self.position, self.last_id = (batch.end, batch.last_id) if batch.end < self.end else (self.end, None)

@@ -17,7 +17,8 @@ from poly_pipeline.store.parts import Part, fills_table, new_lineage, settled_pa
 from poly_pipeline.sync import exports
 
 _UNLABELLED = pl.Schema({"lineage": TEXT, "key": INTEGER})
-_MOST_REMEMBERED = 300_000
+_MOST_REMEMBERED = 500_000
+_PARTS_A_LOOKUP = 32
 _INPUTS_FILE = "trades.inputs.json"
 
 
@@ -64,7 +65,9 @@ class _TradesStep:
                 self._trades.remove(part.name)
         stale = [part for part in inputs.values() if _as_input(made.get(part.lineage)) != part]
         with Progress("Making trades", "rows", sum(part.rows for part in stale)) as progress:
-            for part in stale:
+            for index, part in enumerate(stale):
+                if len(stale) > 2 and index % _PARTS_A_LOOKUP == 0:
+                    self._look_ahead(stale[index : index + _PARTS_A_LOOKUP])
                 self._extend(part, made.get(part.lineage))
                 progress.advance(part.rows)
 
@@ -81,6 +84,11 @@ class _TradesStep:
             self._relabel(self._parts_awaiting(changed))
         self._index_unlabelled()
         files.save_json(seen_file, {name: footer["labels"] for name, footer in self._buckets.items()})
+
+    def _look_ahead(self, parts: list[Part]) -> None:
+        """One lookup for many parts, since each lookup opens hundreds of the markets' files."""
+        assets = (self._fills.rows_of(part, ["maker_asset_id", "taker_asset_id"]) for part in parts)
+        self._labels_of(pl.concat(rows.select(TRADED_TOKEN.unique()) for rows in assets).unique())
 
     def _extend(self, fills: Part, made: Part | None) -> None:
         kept = self._trades.rows_of(made) if made else TRADES.empty()
