@@ -23,9 +23,8 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - MEASURES.keys():
         sys.exit(f"No measure is named {', '.join(unknown)}. There are: {', '.join(MEASURES)}.")
     memory = psutil.virtual_memory().total / 2**30
-    print(
-        f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n"
-    )
+    system = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    print(f"{os.cpu_count()} cores, {memory:.0f} GiB, {system}\n")
     print("| Measure | Figure | Target | Met | Detail |\n|---|---|---|---|---|")
     figures = []
     for name in names or MEASURES:

@@ -62,7 +62,7 @@ def _tokens() -> pl.Series:
 
 
 def fills(first_block: int, blocks: int, *, every: int = 1) -> pl.DataFrame:
-    """Matches of 2.5 rows on average: resting orders, then the aggressor's. With `every`, the other blocks are empty."""
+    """Matches of 2.5 rows on average: resting orders, then the aggressor's. `every` spreads the blocks out."""
     chance, count = np.random.default_rng([4, first_block + 10**9]), blocks * FILLS_A_BLOCK
     place = np.arange(count) % FILLS_A_BLOCK
     is_aggressor = np.isin(place % 5, (1, 4))

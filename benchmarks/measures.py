@@ -74,7 +74,8 @@ def sqd(scratch: Path) -> Iterator[Figure]:
             _expect(folder, "trades", rows)
         everything = main_job(folder, services.env())
     seconds = typical(full).seconds - typical(idle).seconds
-    detail = f"{seconds:.1f} s, {rows / seconds:,.0f} rows/s; floor {floor_seconds:.1f} s; idle run {typical(idle).seconds:.1f} s"
+    detail = f"{seconds:.1f} s, {rows / seconds:,.0f} rows/s; floor {floor_seconds:.1f} s"
+    detail += f"; idle run {typical(idle).seconds:.1f} s"
     peak = typical([*full, everything]).peak_bytes
     yield Figure("SQD to trades and both CSV files, 1M rows / floor", seconds / floor_seconds, detail, 2.5, None, peak)
     sizes = {

@@ -7,7 +7,7 @@ import pytest
 from poly_pipeline_tests.harness import PROJECT
 
 PACKAGE = PROJECT / "poly_pipeline"
-GROUND = {"errors", "spans", "progress", "settings"}
+GROUND = {"errors", "spans", "progress", "read_ahead", "settings"}
 MAY_IMPORT = {
     "polymarket": set(),
     "sources": {"polymarket"},

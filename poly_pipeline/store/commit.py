@@ -127,9 +127,9 @@ def _where_imports_meet(table: PartTable, chunk: Chunk) -> Chunk:
     for part in [part for part in table.parts() if part.source == IMPORT]:
         if part.tail_rows and part.end == chunk.span.start < chunk.span.end:
             chunk = begun_with(table.rows_of(part).tail(part.tail_rows), chunk) or chunk
-        elif chunk.tail_rows and chunk.span.end == part.start < part.end:
-            if mended := begun_with(chunk.rows.tail(chunk.tail_rows), _load(table, part)):
-                _swap(table, [part], [mended])
+        ends_where_it_starts = chunk.tail_rows and chunk.span.end == part.start < part.end
+        if ends_where_it_starts and (mended := begun_with(chunk.rows.tail(chunk.tail_rows), _load(table, part))):
+            _swap(table, [part], [mended])
     return chunk
 
 

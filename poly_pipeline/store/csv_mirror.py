@@ -15,6 +15,7 @@ import polars as pl
 
 from poly_pipeline.polymarket.poly_data import CsvFormat
 from poly_pipeline.progress import Progress
+from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.spans import DAY
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
@@ -149,9 +150,10 @@ class CsvMirror:
             if not kept:
                 writer.write(self._form.header_line)
             saved_at = time.monotonic()
+            loaded = read_ahead(piece.load()[done : piece.rows] for piece, done in todo)
             for piece, done in todo:
                 detail = written.pop().detail if done else piece.detail
-                for content in self._spelled(piece.load()[done : piece.rows]):
+                for content in self._spelled(next(loaded)):
                     writer.write(content)
                 progress.advance(piece.rows - done)
                 written.append(Written(piece.key, detail, piece.rows, file.tell()))
@@ -164,7 +166,7 @@ class CsvMirror:
         self._save(written, rewritten_at)
 
     def _spelled(self, rows: pl.DataFrame) -> Iterator[bytes]:
-        return map(self._form.text, rows.iter_slices(_ROWS_AT_ONCE))
+        return read_ahead(map(self._form.text, rows.iter_slices(_ROWS_AT_ONCE)))
 
     def _back_up(self, offset: int) -> None:
         start = 0 if self._size() <= SMALL_FILE else offset

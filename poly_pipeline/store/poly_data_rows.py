@@ -35,14 +35,14 @@ def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
 
 def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[BadLine]]:
     objects, bad = [], list(block.misshapen)
-    exact = pl.col("id", "token1", "token2", "condition_id", "createdAt", "closedTime", "neg_risk")
+    exact = pl.col(
+        "id", "token1", "token2", "condition_id", "createdAt", "closedTime", "neg_risk", "market_slug", "ticker"
+    )
     rows = block.rows.with_columns(exact.str.strip_chars()).with_columns(pl.col(*MARKET_HEADER).replace("", None))
     rows = rows.filter(pl.any_horizontal(pl.col(*MARKET_HEADER).str.strip_chars() != ""))
     rows = rows.filter(pl.col("id").str.to_lowercase().ne_missing("id"))
-    rounded = pl.any_horizontal(pl.col("token1", "token2").str.contains(_ROUNDED)).fill_null(False)
-    for row in rows.with_columns(rounded=rounded).iter_rows(named=True):
-        if row["rounded"] or not (row["id"] or "").isdigit():
-            cause = f"a token id is {row['token1']}: {_ROUNDED_CURE}" if row["rounded"] else "its id is not a number"
+    for row in rows.iter_rows(named=True):
+        if cause := _market_fault(row):
             bad.append(BadLine(row["line"], cause, ",".join(row[name] or "" for name in MARKET_HEADER)))
             continue
         objects.append(
@@ -58,6 +58,16 @@ def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[Bad
             }
         )
     return parse_markets(objects).with_columns(looked_up=looked_up), sorted(bad)
+
+
+def _market_fault(row: dict[str, str | None]) -> str | None:
+    for name in ("id", "token1", "token2"):
+        value = row[name] or ""
+        if re.search(_ROUNDED, value):
+            return f"{name} is {value[:90]!r}: {_ROUNDED_CURE}"
+        if not re.fullmatch("[0-9]+" if name == "id" else "[0-9]*", value):
+            return f"{name} is {value[:90]!r}: it is not a whole number of plain digits"
+    return None
 
 
 def _fill_rules() -> dict[str, pl.Expr]:
@@ -79,7 +89,11 @@ def _tidied(rows: pl.DataFrame) -> pl.DataFrame:
     cells = pl.col(*FILL_HEADER)
     rows = rows.with_columns(cells.str.strip_chars(" \t\u00a0\ufeff'\"=").str.to_lowercase())
     rows = rows.filter(pl.any_horizontal(cells != ""), pl.col("timestamp") != "timestamp")
-    return rows.with_columns(pl.col(*_NUMBERS, *_TOKENS).str.replace(r"^([0-9]{1,15})[.,]00?$", "$1"))
+    numbers = pl.col(*_NUMBERS, *_TOKENS).str.replace(r"^([0-9]{1,15})[.,]00?$", "$1")
+    # With one separator, as in 60.000, a number could as well be dollars.
+    is_grouped = pl.col(*_NUMBERS).str.contains(r"^[0-9]{1,3}([.,\s][0-9]{3}){2,}$")
+    ungrouped = pl.when(is_grouped).then(pl.col(*_NUMBERS).str.replace_all("[^0-9]", "")).otherwise(pl.col(*_NUMBERS))
+    return rows.with_columns(numbers).with_columns(ungrouped)
 
 
 def _bad_fill(row: dict[str, str]) -> BadLine:

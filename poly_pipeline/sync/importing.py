@@ -1,7 +1,6 @@
 """Taking an orderFilled.csv into the lake."""
 
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +13,7 @@ from poly_pipeline.polymarket.exchanges import V1
 from poly_pipeline.polymarket.poly_data import FILL_HEADER
 from poly_pipeline.polymarket.schemas import CASH, ORDER_FILLED
 from poly_pipeline.progress import Progress
+from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.spans import DAY, HOUR, Span, parse_time, show_spans
 from poly_pipeline.store import files
 from poly_pipeline.store.csv_input import BadLine, Block, CsvFile
@@ -109,19 +109,10 @@ def _read(file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
         notes["resume"] = [block.last_line, block.end]
         stage.save()
 
-    # One block is checked and written while the next is parsed.
-    with (
-        ThreadPoolExecutor(1) as writer,
-        Progress(f"Reading {file.path.name}", "MB", file.path.stat().st_size / 1e6) as bar,
-    ):
-        taking: Future[None] | None = None
-        for block in file.blocks(BLOCK_BYTES, tuple(resume) if resume else None):
-            if taking:
-                taking.result()
-            taking = writer.submit(take, block)
-            bar.advance(file.bytes_read / 1e6 - bar.done)
-        if taking:
-            taking.result()
+    with Progress(f"Reading {file.path.name}", "MB", file.path.stat().st_size / 1e6) as progress:
+        for block in read_ahead(file.blocks(BLOCK_BYTES, tuple(resume) if resume else None)):
+            take(block)
+            progress.advance(file.bytes_read / 1e6 - progress.done)
     refuse_bad_lines(file.path, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
     stage.add(ORDER_FILLED.empty(), last=True)
     notes["read"] = True

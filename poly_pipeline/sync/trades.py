@@ -1,5 +1,7 @@
 """Keeping trades a mirror of order_filled, part for part, and its labels up with the markets."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,7 @@ from poly_pipeline.polymarket.markets import LABEL, LABELS
 from poly_pipeline.polymarket.schemas import INTEGER, TEXT, TRADES
 from poly_pipeline.polymarket.trades import FILL_INPUTS, TRADED_TOKEN, to_trades, with_labels
 from poly_pipeline.progress import Progress
+from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.spans import DAY
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.catalog import again_if_replaced
@@ -65,10 +68,11 @@ class _TradesStep:
                 self._trades.remove(part.name)
         stale = [part for part in inputs.values() if _as_input(made.get(part.lineage)) != part]
         with Progress("Making trades", "rows", sum(part.rows for part in stale)) as progress:
-            for index, part in enumerate(stale):
-                if len(stale) > 2 and index % _PARTS_A_LOOKUP == 0:
-                    self._look_ahead(stale[index : index + _PARTS_A_LOOKUP])
-                self._extend(part, made.get(part.lineage))
+            for part, trades in read_ahead(self._extended(stale, made)):
+                earlier = made.get(part.lineage)
+                if earlier and earlier.name != part.name:
+                    files.move(self._trades.path(earlier.name), self._trades.path(part.name))
+                self._write(part._replace(labels=earlier.labels if earlier else new_lineage()), trades)
                 progress.advance(part.rows)
 
     def refresh_labels(self) -> None:
@@ -87,16 +91,17 @@ class _TradesStep:
 
     def _look_ahead(self, parts: list[Part]) -> None:
         """One lookup for many parts, since each lookup opens hundreds of the markets' files."""
-        assets = (self._fills.rows_of(part, ["maker_asset_id", "taker_asset_id"]) for part in parts)
+        assets = read_ahead(self._fills.rows_of(part, ["maker_asset_id", "taker_asset_id"]) for part in parts)
         self._labels_of(pl.concat(rows.select(TRADED_TOKEN.unique()) for rows in assets).unique())
 
-    def _extend(self, fills: Part, made: Part | None) -> None:
-        kept = self._trades.rows_of(made) if made else TRADES.empty()
-        rows = self._fills.rows_of(fills, FILL_INPUTS)[kept.height :]
-        trades = pl.concat([kept, to_trades(rows, self._labels_of(rows.select(TRADED_TOKEN.unique())))])
-        if made and made.name != fills.name:
-            files.move(self._trades.path(made.name), self._trades.path(fills.name))
-        self._write(fills._replace(labels=made.labels if made else new_lineage()), trades)
+    def _extended(self, stale: list[Part], made: dict[str, Part]) -> Iterator[tuple[Part, pl.DataFrame]]:
+        """Each part's trades: those made already, and one for each later fill."""
+        for index, part in enumerate(stale):
+            if len(stale) > 2 and index % _PARTS_A_LOOKUP == 0:
+                self._look_ahead(stale[index : index + _PARTS_A_LOOKUP])
+            kept = self._trades.rows_of(made[part.lineage]) if part.lineage in made else TRADES.empty()
+            rows = self._fills.rows_of(part, FILL_INPUTS)[kept.height :]
+            yield part, pl.concat([kept, to_trades(rows, self._labels_of(rows.select(TRADED_TOKEN.unique())))])
 
     def _write(self, part: Part, trades: pl.DataFrame) -> None:
         self._trades.write(part.name, trades, part._replace(unlabelled=trades["market_id"].null_count()).footer())

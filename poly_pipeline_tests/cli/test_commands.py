@@ -24,7 +24,8 @@ def rig(serve):
 
 
 def test_help_loads_nothing_heavy():
-    script = "import sys; from poly_pipeline.cli.main import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    script = "import sys; from poly_pipeline.cli.main import main; main(['--help'], standalone_mode=False)"
+    script += "; print(*sys.modules)"
     words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"demo", "sync", "status", "import", "verify", "sql", "market", "wallet"} <= set(words)
     assert not {"dagster", "polars", "pandas", "duckdb"} & set(words)
@@ -87,7 +88,8 @@ def test_an_empty_folder_gets_advice_and_stays_empty(command):
 
 
 def test_sql_gives_csv_in_a_pipe_in_utc_and_keeps_formulas_text(rig):
-    query = 'select timestamp, hour(timestamp) as hour, token_id, -1 as "=x", (from markets select min(question)) q from trades limit 1'
+    query = 'select timestamp, hour(timestamp) as hour, token_id, -1 as "=x", (from markets select min(question)) q'
+    query += " from trades limit 1"
     assert rig.cli("sql", query).stdout == f"timestamp,hour,token_id,'=x,q\n2025-06-01 10:00:00+00,10,{YES},-1,'=1+1\n"
     assert rig.cli("sql", "select 1 as a, 2 as a where false").stdout == "a,a\n"
     assert PNL_CAVEAT in rig.cli("sql", "from positions").stderr

@@ -87,7 +87,7 @@ def test_a_newer_format_is_refused_by_writers_and_readers(serve):
     manifest = json.loads(rig.lake.manifest_file.read_text())
     rig.lake.manifest_file.write_text(json.dumps(manifest | {"format_version": 2, "novelty": True}))
     before = fingerprint(rig.folder)
-    with pytest.raises(PipelineError, match="format version 2.*upgrade"):
+    with pytest.raises(PipelineError, match=r"format version 2.*upgrade"):
         rig.run()
     for command in (["status"], ["sql", "select 1"], ["verify", "--offline"]):
         assert "format version 2" in cli(*command, "-d", rig.folder, expect=1).output

@@ -11,7 +11,8 @@ from poly_pipeline_tests.harness import SOURCES, as_row, fingerprint, seen_by
 
 MARKETS = (
     "createdAt,id,question,answer1,answer2,neg_risk,market_slug,token1,token2,condition_id,volume,ticker,closedTime\r\n"
-    '2020-10-02T16:10:01.467Z,12," Two\r\nlines, ""quoted""?",NA,None,True,two,11,12,0xabc,5.5,tick,2020-11-02 16:31:01+00\r\n'
+    '2020-10-02T16:10:01.467Z,12," Two\r\nlines, ""quoted""?",NA,None,True,two,11,12,'
+    "0xabc,5.5,tick,2020-11-02 16:31:01+00\r\n"
     "2020-10-03T16:10:01Z,13,Torn"
 )
 
@@ -145,3 +146,11 @@ def test_a_later_start_says_that_the_adopted_rows_lack_exchanges(serve, caplog):
     rig.run(start=V2_ERA + 7000)
     assert f"POLY_START={old[0].second} replaces it" in caplog.text
     assert not no_hole(rig.lake, every_exchange()).passed
+
+
+@pytest.mark.parametrize(("token", "cause"), [("6.58E+76", "rounded"), ("1 234", "plain digits")])
+def test_a_spoilt_token_id_in_markets_csv_is_refused(serve, token, cause):
+    rig = serve(busy_world(), start=None)
+    write(rig.lake.markets_csv, MARKETS.replace(",11,", f",{token},"))
+    with pytest.raises(PipelineError, match=f"line 2: token1 .*{cause}"):
+        rig.run()

@@ -3,6 +3,7 @@ import json
 import logging
 import lzma
 import random
+import re
 
 import pyarrow as pa
 import pytest
@@ -47,6 +48,7 @@ SAVED = {
     "no last newline": TEXT[:-1],
     "index column": "".join(f"{n or ''},{line}\n" for n, line in enumerate(TEXT.splitlines())),
     "columns reversed": "".join(",".join(line.split(",")[::-1]) + "\n" for line in TEXT.splitlines()),
+    "thousands": re.sub(r",(\d{1,3})(\d{3})(\d{3}),", r',"\1,\2,\3",', TEXT),
     "two files joined": csv_text(FILLS[:50]) + csv_text(FILLS[50:]),
 }
 

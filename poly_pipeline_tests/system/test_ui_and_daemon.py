@@ -24,7 +24,7 @@ def click_materialize_all(url, screenshots):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1900, "height": 900})
+        page = browser.new_page(viewport={"width": 2000, "height": 950})
         page.set_default_timeout(60_000)
         page.route("**/*", lambda route: route.continue_() if route.request.url.startswith(url) else route.abort())
         graph = f"{url}/asset-groups"
