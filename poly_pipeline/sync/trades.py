@@ -132,7 +132,7 @@ class _TradesStep:
 
     def _unknown_keys(self, part: Part) -> pl.DataFrame:
         rows = self._trades.rows_of(part, ["token_id", "market_id"]).filter(pl.col("market_id").is_null())
-        return rows.select(pl.lit(part.lineage).alias("lineage"), token_key(pl.col("token_id").unique()))
+        return rows.unique().select(pl.lit(part.lineage).alias("lineage"), token_key(pl.col("token_id")))
 
     def _parts_awaiting(self, buckets: list[str]) -> list[Part]:
         """The parts with an unlabelled token that one of these buckets may know."""

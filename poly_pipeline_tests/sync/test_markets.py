@@ -7,7 +7,7 @@ from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.sync.markets import sync_markets
 from poly_pipeline.sync.missing_markets import sync_missing_markets
-from poly_pipeline_tests.builders import NO, V1_ERA, V2_EXCHANGE, YES, iso, market, order, resolved, world_of
+from poly_pipeline_tests.builders import NO, V1_ERA, V2_EXCHANGE, YES, iso, market, order, resolved, some_hash, world_of
 from poly_pipeline_tests.harness import fingerprint
 
 POSITION = 1 << 248 | 0xABC << 104
@@ -112,6 +112,14 @@ def test_a_sale_of_an_unknown_token_is_kept_and_labelled_later(serve, arrives_by
     assert [len(rig.csv(name)) for name in ("markets.csv", "missing_markets.csv")] == (
         [0, 1] if arrives_by == "lookup" else [1, 0]
     )
+
+
+def test_each_late_market_reaches_its_trade_among_many_unknown_tokens(serve):
+    tokens = [int(some_hash(str(number)), 16) for number in range(200)]
+    rig = serve(world_of([order(0, token=token) for token in tokens], [])).run()
+    for number in range(1, 4):
+        rig.world.markets.append(market(number, tokens=(tokens[number * 50], number)))
+        assert rig.run().table("trades")["market_id"].count() == number
 
 
 def test_a_renamed_outcome_reaches_old_trades(serve):
