@@ -78,7 +78,8 @@ class Rig:
         return {**os.environ, **self.sandbox.settings(), **ours}
 
     def applied(self, **settings):
-        return mock.patch.dict(os.environ, self.env(**settings))
+        # Not the real environment: setenv crashes a polars thread that is in getenv at that moment.
+        return mock.patch.object(os, "environ", self.env(**settings))
 
     def pipeline(self, **settings):
         with self.applied(**settings):
