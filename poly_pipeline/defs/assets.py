@@ -5,7 +5,7 @@ from collections.abc import Callable
 import dagster as dg
 from pydantic import Field
 
-from poly_pipeline.defs.metadata import column_docs, materialization
+from poly_pipeline.defs.metadata import GROUP, column_docs, materialization
 from poly_pipeline.defs.resources import PipelineResource
 from poly_pipeline.defs.step import run_step
 from poly_pipeline.polymarket.schemas import (
@@ -43,7 +43,7 @@ def _materialize(
 
 @dg.asset(
     description=f"{MARKETS.description} From Gamma; also written to markets.csv.",
-    group_name="fetched",
+    group_name=GROUP,
     kinds={"parquet", "csv"},
     metadata=column_docs(MARKETS),
 )
@@ -56,7 +56,7 @@ def markets(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Re
     deps=[markets, "order_filled"],
     description="One row per market looked up for a traded token that no listing brought. They join the markets "
     "table, and are written to missing_markets.csv.",
-    group_name="fetched",
+    group_name=GROUP,
     kinds={"parquet", "csv"},
     metadata=column_docs(MARKETS),
 )
@@ -68,7 +68,7 @@ def missing_markets(context: dg.AssetExecutionContext, config: LookupConfig, pip
 @dg.asset(
     deps=["order_filled", markets, missing_markets],
     description=f"{TRADES.description} Also written to processed/trades.csv.",
-    group_name="processed",
+    group_name=GROUP,
     kinds={"polars", "parquet", "csv"},
     metadata=column_docs(TRADES),
 )
@@ -86,7 +86,7 @@ def _from_trades(table: Table, *beside: Table, note: str = "") -> dg.AssetsDefin
         name=table.name,
         deps=[trades],
         description=f"{table.description} {note}".strip(),
-        group_name="answers",
+        group_name=GROUP,
         kinds={"polars", "parquet"},
         metadata=column_docs(table),
     )

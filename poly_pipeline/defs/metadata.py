@@ -13,6 +13,8 @@ from poly_pipeline.store.catalog import Catalog
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import fills_table, held
 
+# One group for all, since the UI folds the graph into boxes when there are several.
+GROUP = "polymarket"
 PREVIEW_ROWS = 5
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from poly_pipeline.defs.metadata import column_docs, materialization
+from poly_pipeline.defs.metadata import GROUP, column_docs, materialization
 from poly_pipeline.defs.resources import PipelineResource
 from poly_pipeline.defs.step import run_step
 from poly_pipeline.polymarket.schemas import ORDER_FILLED
@@ -51,7 +51,7 @@ def finish(
 
 @dg.graph_asset(
     description=f"{ORDER_FILLED.description} Also written to goldsky/orderFilled.csv, with cursor_state.json.",
-    group_name="fetched",
+    group_name=GROUP,
     kinds={"parquet", "csv"},
     metadata=column_docs(ORDER_FILLED),
 )

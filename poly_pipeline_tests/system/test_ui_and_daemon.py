@@ -33,7 +33,7 @@ def click_materialize_all(url, screenshots):
         page.get_by_text("View", exact=True).first.click()
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=180_000)
         page.screenshot(path=screenshots / "run.png")
-        page.goto(f"{url}/jobs/update")
+        page.goto(graph)
         try:
             expect(page.get_by_text("Materialized", exact=True)).to_have_count(7, timeout=20_000)
         finally:
