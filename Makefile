@@ -11,6 +11,7 @@ demo: .venv/.installed
 	$(BIN)/poly-pipeline demo
 
 ui: .venv/.installed .dagster_home/dagster.yaml
+	@echo "Dagster warns that ./dagster.yaml is not used. That is harmless: it uses the copy in .dagster_home/."
 	DAGSTER_HOME="$(CURDIR)/.dagster_home" $(BIN)/dagster dev -w workspace.yaml
 
 test: .venv/.installed

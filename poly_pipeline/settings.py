@@ -106,14 +106,19 @@ class Settings(BaseSettings):
 
 def load_settings(**overrides: Any) -> Settings:
     """The settings, with each override that is not None on top."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+
+    def called(name: str) -> str:
+        return f"The value given for {name}" if name in given else f"POLY_{name.upper().removeprefix('POLY_')}"
+
     try:
-        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+        return Settings(**given)
     except UnicodeDecodeError:
         problems = ["The .env file is not UTF-8 text. Save it as UTF-8."]
     except ValidationError as error:
         # pydantic's own text repeats the input, which may be a secret.
         problems = [
-            "".join(f"POLY_{str(name).upper().removeprefix('POLY_')} is wrong. " for name in problem["loc"][:1])
+            "".join(f"{called(str(name))} is wrong. " for name in problem["loc"][:1])
             + problem["msg"].removeprefix("Value error, ").rstrip(".")
             + "."
             for problem in error.errors()

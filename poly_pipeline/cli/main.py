@@ -11,12 +11,24 @@ import click
 from poly_pipeline.errors import PipelineError, explain
 
 _SOURCES = click.Choice(["sqd", "goldsky", "rpc", "hypersync"], case_sensitive=False)
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _TIME = "a UTC date, an ISO time or Unix seconds"
 
 data_dir_option: Callable[[Callable[..., None]], Callable[..., None]] = click.option(
     "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), help="The data folder.  [POLY_DATA_DIR]"
 )
+
+
+class _NewFile(click.ParamType):
+    name = "file"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        path = Path(value)
+        if path.is_dir() or not path.parent.is_dir():
+            self.fail(f"{path} is a folder." if path.is_dir() else f"There is no folder {path.parent}.", param, ctx)
+        return path
+
+
+_FILE = _NewFile()
 
 
 class _Commands(click.Group):

@@ -10,7 +10,7 @@ import polars as pl
 from poly_pipeline.cli.terminal import console, say, show_table
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.polymarket.poly_data import as_spreadsheet_text
-from poly_pipeline.polymarket.schemas import PNL_CAVEAT
+from poly_pipeline.polymarket.schemas import PNL_CAVEAT, STORED
 from poly_pipeline.query import views
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
@@ -35,6 +35,10 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
                 _show(result)
             else:
                 _write_csv(result, sys.stdout.buffer)
+    except duckdb.CatalogException as error:
+        raise PipelineError(
+            f"{error}\nThe views are {', '.join(table.name for table in STORED)} and positions."
+        ) from None
     except duckdb.Error as error:
         raise PipelineError(str(error)) from None
     if "positions" in query.lower():

@@ -12,6 +12,8 @@ from rich.table import Column, Table
 
 from poly_pipeline.progress import Snapshot
 
+_COLUMN_GAP = 3
+
 
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
@@ -30,19 +32,36 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[str] = ()) -> None:
-    numeric = set(right)
+    """Text wraps between words, and a number never does. Where that cannot fit, each row gets a block of lines."""
+    names, cells, numeric = list(map(printable, header)), [list(map(printable, row)) for row in rows], set(right)
+    least = [
+        max(len(piece) for cell in column for piece in ([cell] if column[0] in numeric else cell.split(" ")))
+        for column in zip(names, *cells, strict=True)
+    ]
+    if cells and sum(least) + _COLUMN_GAP * (len(names) - 1) > console().width:
+        for row in cells:
+            _show_pairs(list(zip(names, row, strict=True)))
+            say()
+        return
     columns = (
-        Column(printable(name), justify="right" if name in numeric else "left", overflow="fold") for name in header
+        Column(name, justify="right", no_wrap=True)
+        if name in numeric
+        else Column(name, overflow="fold", no_wrap=not any(" " in cell for cell in column))
+        for name, *column in zip(names, *cells, strict=True)
     )
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row))
+    for row in cells:
+        table.add_row(*row)
     console().print(table)
 
 
 def show_facts(facts: dict[str, object]) -> None:
-    width = max(map(len, facts))
-    for name, value in facts.items():
+    _show_pairs(list(facts.items()))
+
+
+def _show_pairs(pairs: Sequence[tuple[str, object]]) -> None:
+    width = max(len(name) for name, _ in pairs)
+    for name, value in pairs:
         say(f"{name:<{width}}  {value}")
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from poly_pipeline.cli.terminal import dollars, say, show_facts, show_table
+from poly_pipeline.cli.terminal import console, dollars, say, show_facts, show_table
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.polymarket import exchanges
 from poly_pipeline.polymarket.schemas import PNL_CAVEAT
@@ -15,6 +15,7 @@ from poly_pipeline.spans import show_spans
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import fills_table, held
 
+_WIDE = 130
 _POSITIONS = """
 SELECT positions.*, question FROM positions LEFT JOIN markets USING (market_id)
 WHERE wallet = $wallet ORDER BY abs(pnl_usd) DESC NULLS LAST, token_id
@@ -35,8 +36,9 @@ def show_wallet(address: str, plot: Path | None, top: int, data_dir: Path | None
             "through a proxy wallet, whose address is the one on the user's profile."
         )
     say(f"{wallet}{' (made-up data)' * made_up}", "bold")
-    header = ("market", "question", "outcome", "shares", "bought", "sold", "fees", "mark", "P&L")
-    show_table(header, map(_row, positions.head(top).to_dicts()), right=header[3:])
+    rows = [_row(position) for position in positions.head(top).to_dicts()]
+    header = [name for name in rows[0] if console().width >= _WIDE or name not in ("bought", "sold", "fees")]
+    show_table(header, ([row[name] for name in header] for row in rows), right=header[3:])
     say()
     total, resolved = (float(some["pnl_usd"].sum()) for some in (positions, positions.filter("resolved")))
     show_facts(
@@ -65,14 +67,15 @@ def show_wallet(address: str, plot: Path | None, top: int, data_dir: Path | None
         say(f"Wrote {plot}.")
 
 
-def _row(position: dict[str, Any]) -> tuple[object, ...]:
-    mark = "none" if position["mark"] is None else f"{position['mark']:.3f}" + " paid" * position["resolved"]
-    return (
-        position["market_id"] or "unknown",
-        position["question"] or f"token {position['token_id'][:12]}...",
-        position["outcome"],
-        f"{position['net_shares']:,.2f}" + " !" * position["oversold"],
-        *(dollars(position[name]) for name in ("bought_usd", "sold_usd", "fee_usd")),
-        mark,
-        dollars(position["pnl_usd"]),
-    )
+def _row(position: dict[str, Any]) -> dict[str, object]:
+    return {
+        "market": position["market_id"] or "unknown",
+        "question": position["question"] or f"token {position['token_id'][:12]}...",
+        "outcome": position["outcome"],
+        "shares": f"{position['net_shares']:,.2f}" + " !" * position["oversold"],
+        "bought": dollars(position["bought_usd"]),
+        "sold": dollars(position["sold_usd"]),
+        "fees": dollars(position["fee_usd"]),
+        "mark": "none" if position["mark"] is None else f"{position['mark']:.3f}" + " paid" * position["resolved"],
+        "P&L": dollars(position["pnl_usd"]),
+    }

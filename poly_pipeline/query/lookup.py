@@ -38,7 +38,9 @@ def search_markets(lake: Lake, text: str) -> pl.DataFrame:
         found = _where(lake, pl.col("event_slug") == text.strip().lower())
     if found.is_empty() and (words := text.lower().split()):
         question = pl.col("question").str.to_lowercase()
-        found = _where(lake, pl.all_horizontal(question.str.contains(word, literal=True) for word in words))
+        # The slug spells the question without its accents.
+        searched = pl.concat_str(question, "slug", separator=" ", ignore_nulls=True)
+        found = _where(lake, pl.all_horizontal(searched.str.contains(word, literal=True) for word in words))
         same = found.filter(question.str.strip_chars() == text.strip().lower())
         found = same if same.height else found
     if found.is_empty():

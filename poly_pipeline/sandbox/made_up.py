@@ -23,6 +23,14 @@ QUESTIONS = [
     "Will Examplecoin trade above $100?",
     "Will the mayor of Grand Fenwick be re-elected?",
     "Will the Kestrel probe land safely?",
+    "Will the Elbonian marathon record fall?",
+    "Will Freedonia hold an early election?",
+    "Will the Lilliput ferry strike end this month?",
+    "Will the Orsinia choir top the charts?",
+    "Will the river at Strelsau flood?",
+    "Will Acme ship its rocket skates?",
+    "Will the chess crown change hands?",
+    "Will the Atlantis dig find a harbour wall?",
 ]
 _STEPS = 2_000
 
@@ -39,6 +47,7 @@ class _Question:
     opens: int
     closes: int
     walk: list[float]
+    shares_traded: int = 0
 
     def price(self, second: int) -> float:
         step = min((second - self.opens) * _STEPS // (self.closes - self.opens), _STEPS - 1)
@@ -57,6 +66,7 @@ class _Question:
             "outcomes": '["Yes", "No"]',
             "outcomePrices": json.dumps([f"{price:g}", f"{1 - price:g}"]),
             "closed": closed,
+            "volume": str(self.shares_traded / 1e6),
             "negRisk": "neg_risk" in self.exchange.name,
             "version": "v2" if is_v2 else "v1",
             "createdAt": f"{to_datetime(self.opens):%Y-%m-%dT%H:%M:%SZ}",
@@ -113,6 +123,7 @@ class _Trading:
                 fills.append(order(maker, aggressor, token, not buys, shares, cash))
             else:
                 fills.append(order(maker, aggressor, other, buys, shares, shares - cash))
+        question.shares_traded += sum(sizes)
         fee = (sum(sizes) if buys and is_v1 else total_cash) // 200 * (question.number % 2)
         return [*fills, order(aggressor, exchange.address, token, buys, sum(sizes), total_cash, fee)]
 

@@ -214,9 +214,9 @@ class Http:
         failure = _failure(state)
         # The server's word holds for every thread, not only for the one that heard it.
         self._not_before = max(self._not_before, time.monotonic() + failure.retry_after)
-        log.warning(
-            "%s: %s. Trying again in %.1f s.", self.title, self.redactor.clean(str(failure)), state.upcoming_sleep
-        )
+        limit = f", for up to {self._retry_for:g} s (POLY_RETRY_FOR)" if state.attempt_number == 1 else ""
+        cause = self.redactor.clean(str(failure))
+        log.warning("%s: %s. Trying again in %.1f s%s.", self.title, cause, state.upcoming_sleep, limit)
 
     def _final_message(self, error: Transient) -> str:
         cause = self.redactor.clean(str(error))

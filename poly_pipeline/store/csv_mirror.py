@@ -186,7 +186,11 @@ class CsvMirror:
             raise
         files.move(scratch, target)
         log.warning(
-            "%s is rewritten from byte %s on. What stood there is kept in %s.", self.path, f"{offset:,}", target
+            "%s is rewritten from byte %s on, where it first differs from the lake: in its rows, their order, or their "
+            "spelling, such as CRLF line ends. What stood there is kept in %s.",
+            self.path,
+            f"{offset:,}",
+            target,
         )
 
     def _save(self, written: list[Written], rewritten_at: float, *, busy: bool = False, foreign: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Making a folder ours, and taking in what poly_data left there."""
 
 import logging
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +33,13 @@ def refuse_v2_folder(lake: Lake) -> None:
             "count as complete, and nothing here was changed. Keep it as it is, set POLY_DATA_DIR to a new folder, and "
             "set POLY_START to the day of its first row: that time is then fetched from every exchange."
         )
+
+
+def refuse_unusable_folder(lake: Lake) -> None:
+    """Comes before the network, which can take minutes to fail."""
+    refuse_v2_folder(lake)
+    lake.root.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=lake.root).close()
 
 
 def is_ours(lake: Lake) -> bool:

@@ -132,7 +132,7 @@ class _Fetch:
         self._result = Fetched()
         self._counting = threading.Lock()
         self._rows = self._commits = self._exported = self._failures_in_a_row = 0
-        self._announced: float | None = None
+        self._announce_above = 0.0
         self._disk_holds_it = True
         self._exported_at = time.monotonic()
 
@@ -216,8 +216,9 @@ class _Fetch:
             self._flush(segment)
         if (left := self._scheduler.rows_left()) is not None:
             progress.total = expected = self._rows + left
-            if self._disk_holds_it and (self._announced is None or expected > 2 * self._announced + 100_000):
-                self._announced, self._disk_holds_it = expected, announce_size(self._pipeline, expected, left)
+            if self._disk_holds_it and expected > self._announce_above:
+                self._announce_above = 2 * expected + 10_000
+                self._disk_holds_it = announce_size(self._pipeline, expected, left)
         progress.advance(self._rows - progress.done)
         if self._commits > self._exported and time.monotonic() - self._exported_at > EXPORT_EVERY:
             self._exported, self._exported_at = self._commits, time.monotonic()

@@ -18,7 +18,7 @@ from poly_pipeline.store import files
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.market_table import MarketTable
 from poly_pipeline.sync import exports
-from poly_pipeline.sync.adoption import refuse_v2_folder
+from poly_pipeline.sync.adoption import refuse_unusable_folder
 from poly_pipeline.sync.pipeline import Pipeline
 from poly_pipeline.sync.plan import settle_start
 
@@ -51,7 +51,7 @@ NEWLY_UPDATED = Walk("updated closed markets", True, "updatedAt,id", "updated_at
 def sync_markets(pipeline: Pipeline, *, fills_follow: bool = False) -> int:
     """Returns how many markets are new or changed."""
     lake, table = pipeline.lake, MarketTable(pipeline.lake)
-    refuse_v2_folder(lake)
+    refuse_unusable_folder(lake)
     if fills_follow and not table.folder.exists():
         pipeline.head()  # a dead source should fail the run now, not after a first walk of hours
     start = settle_start(pipeline)

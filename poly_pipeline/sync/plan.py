@@ -1,15 +1,17 @@
 """Which time a run wants, and which of it is missing."""
 
 import logging
+import time
 from dataclasses import dataclass, replace
 
+from poly_pipeline.errors import PipelineError
 from poly_pipeline.polymarket.exchanges import FIRST_FILL_DAY
 from poly_pipeline.spans import HOUR, Span, show_duration, show_spans, show_time, subtract, total_seconds
 from poly_pipeline.store.cursor import unbroken_range, write_cursor
 from poly_pipeline.store.imported_rows import keep_rows_of_lost_parts
 from poly_pipeline.store.lake import Lake, Manifest
 from poly_pipeline.store.parts import fills_table, missing_spans
-from poly_pipeline.sync.adoption import adopt, refuse_v2_folder
+from poly_pipeline.sync.adoption import adopt, refuse_unusable_folder
 from poly_pipeline.sync.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -49,7 +51,7 @@ def settle_start(pipeline: Pipeline) -> int:
 
 def plan(pipeline: Pipeline) -> Plan:
     lake, sees = pipeline.lake, pipeline.source.exchanges
-    refuse_v2_folder(lake)
+    refuse_unusable_folder(lake)
     # The head comes first: a source that is down must not leave a start behind that the next one inherits.
     head = pipeline.head()
     wanted = wanted_span(pipeline, settle_start(pipeline), head)
@@ -70,7 +72,10 @@ def plan(pipeline: Pipeline) -> Plan:
     elif wanted.seconds:
         log.info("Nothing to fetch: %s is held.", wanted)
     else:
-        log.warning("Nothing to fetch: the start is not before the end, %s UTC.", show_time(wanted.end))
+        log.warning(
+            "Nothing to fetch: the start, %s UTC, is not before the end, %s UTC. An earlier POLY_START moves it.",
+            *map(show_time, wanted),
+        )
     if pipeline.settings.end is not None and pipeline.settings.end > head:
         log.warning("POLY_END is past the source's head, %s UTC, so this run ends there.", show_time(head))
     return Plan(wanted, missing)
@@ -83,7 +88,12 @@ def wanted_span(pipeline: Pipeline, stored_start: int, head: int) -> Span:
 
 def _asked_start(pipeline: Pipeline) -> int | None:
     start = pipeline.settings.start
-    return _beginning(pipeline) if start == "all" else start
+    if start == "all":
+        return _beginning(pipeline)
+    # Once stored, such a start would make every later run succeed and fetch nothing.
+    if start is not None and start > time.time() and start > pipeline.head():
+        raise PipelineError(f"The start, {show_time(start)} UTC, lies in the future. Give an earlier one.")
+    return start
 
 
 def _beginning(pipeline: Pipeline) -> int:

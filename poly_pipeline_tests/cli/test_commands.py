@@ -6,7 +6,9 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from rich.console import Console
 
+from poly_pipeline.cli import terminal
 from poly_pipeline.errors import explain
 from poly_pipeline.polymarket.schemas import PNL_CAVEAT
 from poly_pipeline.spans import HOUR
@@ -135,3 +137,36 @@ def test_wallet_shows_pnl_with_its_limits(rig):
     assert PNL_CAVEAT in buyer
     assert ("sold more than" in buyer, "sold more than" in seller) == (False, True)
     assert "no trades" in rig.cli("wallet", "0x" + "00" * 20, expect=1).output
+
+
+def test_a_start_in_the_future_is_refused_and_not_stored(serve):
+    rig = serve(world_of([order(0)]), start=None)
+    assert "lies in the future" in rig.cli("sync", "--start", "2062-01-01", expect=1).output
+    assert rig.lake.manifest().start is None
+
+
+def test_a_folder_that_cannot_be_made_fails_before_the_source_is_asked(serve):
+    rig = serve(world_of([order(0)]))
+    Path("a-file").touch()
+    assert "a-file" in rig.cli("sync", "-d", "a-file/data", expect=1).output
+    assert not rig.sandbox.requests
+
+
+def test_slips_in_a_query_or_a_path_get_a_hint(rig):
+    assert "order_filled, " in rig.cli("sql", "from fills", expect=1).output
+    assert "no folder nowhere" in rig.cli("market", "1", "--plot", "nowhere/a.png", expect=2).output
+
+
+def test_a_market_is_found_without_its_accents(serve):
+    rig = serve(world_of(swap(0), [market(1, question="Café?", slug="cafe-1"), market(2)])).run()
+    assert "Café?" in rig.cli("market", "cafe").stdout
+
+
+@pytest.mark.parametrize("columns", [2, 12])
+def test_a_narrow_terminal_never_breaks_a_number(monkeypatch, capsys, columns):
+    monkeypatch.setattr(terminal, "console", lambda: Console(width=60))
+    numbers = {f"n{index}": f"${index},234,567.89" for index in range(columns)}
+    terminal.show_table(["question", *numbers], [["Will it rain? " * 9, *numbers.values()]], right=numbers)
+    words = capsys.readouterr().out.split()
+    assert set(numbers.values()) <= set(words)
+    assert words.count("rain?") == 9
