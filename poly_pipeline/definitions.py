@@ -1,5 +1,7 @@
 """The Dagster entry point: `dagster asset materialize --select '*' -m poly_pipeline.definitions`."""
 
+import gc
+
 import dagster as dg
 
 from poly_pipeline.defs import assets, automation, checks, order_filled
@@ -26,3 +28,6 @@ defs = dg.Definitions(
     resources={"pipeline": PipelineResource(goldsky=goldsky), "goldsky": goldsky, "io_manager": io_manager},
     executor=executor,
 )
+
+# What was imported lives for ever. Without this, the collector walks all of it again and again in each run.
+gc.freeze()

@@ -28,7 +28,7 @@ class Span(NamedTuple):
         return Span(max(self.start, other.start), min(self.end, other.end))
 
     def overlaps(self, other: "Span") -> bool:
-        return (self & other).seconds > 0
+        return max(self.start, other.start) < min(self.end, other.end)
 
     def split(self, pieces: int) -> list["Span"]:
         edges = sorted({self.start + self.seconds * index // pieces for index in range(pieces + 1)})
@@ -43,13 +43,15 @@ ALL_TIME = Span(0, END_OF_TIME)
 
 def union(spans: Iterable[Span]) -> list[Span]:
     """The same seconds as the fewest spans, in order."""
-    merged: list[Span] = []
-    for span in sorted(span for span in spans if span.seconds):
-        if merged and span.start <= merged[-1].end:
-            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
-        else:
-            merged.append(span)
-    return merged
+    merged: list[list[int]] = []
+    for start, end in sorted(spans):
+        if start >= end:
+            continue
+        if not merged or start > merged[-1][1]:
+            merged.append([start, end])
+        elif end > merged[-1][1]:
+            merged[-1][1] = end
+    return [Span(*edges) for edges in merged]
 
 
 def subtract(whole: Span, taken: Iterable[Span]) -> list[Span]:

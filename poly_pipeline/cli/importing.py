@@ -16,7 +16,7 @@ from poly_pipeline.sync.importing import import_fills
 
 def run_import(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
     settings = load_settings(data_dir=data_dir)
-    lake = Lake(settings.data_dir)
+    lake = Lake(settings.data_dir, for_one_run=True)
     lake.refuse_mixing(settings.made_up)
     CsvFile(file, FILL_HEADER)  # a file of another kind is refused before the folder is touched
     is_own_file = lake.fills_csv.exists() and file.samefile(lake.fills_csv)

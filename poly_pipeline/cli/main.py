@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,13 @@ data_dir_option: Callable[[Callable[..., None]], Callable[..., None]] = click.op
 )
 
 
-class _NewFile(click.ParamType):
-    name = "file"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
-        path = Path(value)
-        if path.is_dir() or not path.parent.is_dir():
-            self.fail(f"{path} is a folder." if path.is_dir() else f"There is no folder {path.parent}.", param, ctx)
-        return path
+def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"There is no folder {path.parent}.")
+    return path
 
 
-_FILE = _NewFile()
+output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_in_a_folder)
 
 
 class _Commands(click.Group):
@@ -132,7 +129,7 @@ def verify(offline: bool, repair: bool, data_dir: Path | None, hours: int, **win
 
 @main.command()
 @click.argument("query")
-@click.option("--output", "-o", type=_FILE, help="Write to this .csv or .parquet file.")
+@output_option("--output", "-o", help="Write to this .csv or .parquet file.")
 @data_dir_option
 def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
     """Query the tables with DuckDB, in UTC.
@@ -147,7 +144,7 @@ def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
 
 @main.command()
 @click.argument("text", nargs=-1, required=True)
-@click.option("--plot", type=_FILE, help="Draw price and volume into this .png, .svg or .pdf file.")
+@output_option("--plot", help="Draw price and volume into this .png, .svg or .pdf file.")
 @click.option("--start", help=f"Included: {_TIME}.")
 @click.option("--end", help="Excluded.")
 @data_dir_option
@@ -160,7 +157,7 @@ def market(text: tuple[str, ...], plot: Path | None, start: str | None, end: str
 
 @main.command()
 @click.argument("address")
-@click.option("--plot", type=_FILE, help="Draw P&L over time into this .png, .svg or .pdf file.")
+@output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Positions to list, largest first.")
 @data_dir_option
 def wallet(address: str, plot: Path | None, top: int, data_dir: Path | None) -> None:

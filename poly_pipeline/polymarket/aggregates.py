@@ -43,12 +43,14 @@ class Aggregate:
     def summarise(self, trades: pl.DataFrame) -> pl.DataFrame:
         return self.regroup(self.each_trade(trades.lazy()))
 
-    def merge(self, earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
-        """Both as one. Only the rows of `earlier` that `later` may touch are grouped again."""
-        shared = (pl.col(key).is_in(later[key].unique().implode(), nulls_equal=True) for key in self.keys)
-        touched = earlier.select(pl.all_horizontal(shared)).to_series()
-        merged = self.regroup(pl.concat([earlier.filter(touched), later]).lazy())
-        return pl.concat([earlier.filter(~touched), merged])
+    def merge(self, earlier: pl.LazyFrame, later: pl.DataFrame) -> tuple[pl.LazyFrame, int]:
+        """Both as one, and its rows. Only those of `earlier` that `later` may touch are loaded and grouped again."""
+        key = pl.struct(self.keys).hash()
+        is_touched = key.is_in(later.select(key).to_series().implode())
+        touched = earlier.filter(is_touched).collect(engine="streaming")
+        merged = self.regroup(pl.concat([touched, later]).lazy())
+        count = earlier.select(pl.len()).collect().item() - touched.height + merged.height
+        return pl.concat([earlier.filter(~is_touched), merged.lazy()]), count
 
     def regroup(self, rows: pl.LazyFrame) -> pl.DataFrame:
         return self.table.conform(rows.group_by(self.keys).agg(self.combine).collect(engine="in-memory"))

@@ -1,20 +1,18 @@
 """The files of a table and their footers. An index spares opening thousands of them; the files remain the truth."""
 
 import logging
-import os
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 import tenacity
 
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parquet import DamagedFile, Footer
+from poly_pipeline.store.listing import Entries, Entry, listing_of
+from poly_pipeline.store.parquet import Footer
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +22,6 @@ again_if_replaced = tenacity.retry(
 )
 
 
-class Entry(NamedTuple):
-    size: int
-    modified: int
-    footer: Footer | None  # None for a file whose footer cannot be read
-
-
 class Catalog:
     """Names are `folder/file.parquet`, relative to the table."""
 
@@ -37,34 +29,28 @@ class Catalog:
         self.lake, self.table = lake, table
         self.folder = lake.tables / table
         self._index_file = lake.state / f"{table}.index.json"
-        self._seen = _memory(self._index_file)
+        self._listing = listing_of(self.folder, lake.state / f"{table}.stamp")
 
     def scan(self) -> dict[str, Footer]:
         """The footers of the readable files, by name."""
         return {name: entry.footer for name, entry in self.entries().items() if entry.footer is not None}
 
-    def entries(self) -> dict[str, Entry]:
-        with self._seen.lock:
-            known = self._seen.entries or self.indexed()
-            found = {}
-            for name, file in self._list():
-                with suppress(FileNotFoundError):  # replaced since it was listed
-                    status, entry = file.stat(), known.get(name)
-                    if entry is None or entry.size != status.st_size or entry.modified != status.st_mtime_ns:
-                        entry = Entry(status.st_size, status.st_mtime_ns, self._footer(name))
-                    found[name] = entry
-            self._seen.entries = found
-            return found
+    def entries(self) -> Entries:
+        return self._listing.entries(self.lake if self.lake.for_one_run else None, self.indexed)
 
-    def indexed(self) -> dict[str, Entry]:
-        """The files as a writer last left them. One that is gone since was deleted from outside."""
-        with suppress(TypeError):
-            return {name: Entry(*entry) for name, entry in files.load_json(self._index_file).items()}
+    def indexed(self) -> Entries:
+        """The files as a writer last noted them. One that is gone since was deleted from outside."""
+        with suppress(OSError, TypeError):
+            status = self._index_file.stat()
+            return _read_index(self._index_file, (status.st_ino, status.st_size, status.st_mtime_ns))
         return {}
 
     def save_index(self) -> None:
-        """The caller holds the table's lock."""
-        files.save_json(self._index_file, self.entries())
+        """The caller holds the table's lock. A few files that only grew are not worth megabytes of index."""
+        entries, indexed = self.entries(), self.indexed()
+        outdated = sum(entry != indexed.get(name) for name, entry in entries.items())
+        if entries.keys() != indexed.keys() or outdated > len(entries) // 100:
+            files.save_json(self._index_file, entries)
 
     def path(self, name: str) -> Path:
         return self.folder / name
@@ -72,16 +58,33 @@ class Catalog:
     def read(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         return parquet.read_rows(self.path(name), columns)
 
-    def write(self, name: str, rows: pl.DataFrame, footer: Footer, row_group_size: int | None = None) -> None:
-        files.replace(self.path(name), parquet.encode(rows, footer, row_group_size), self.lake.scratch(self.table))
+    def write(self, name: str, rows: pl.DataFrame, footer: Footer) -> None:
+        self.put(name, parquet.encode(rows, footer))
+
+    def put(self, name: str, content: bytes) -> None:
+        """The caller holds the table's lock, as for every change."""
+        files.write_durably(scratch := self.lake.scratch(self.table), content)
+        with self._listing.changing([name]):
+            files.move(scratch, self.path(name))
+
+    def rename(self, name: str, new_name: str) -> None:
+        with self._listing.changing([name, new_name]):
+            files.move(self.path(name), self.path(new_name))
 
     def remove(self, name: str) -> None:
-        files.remove(self.path(name))
+        with self._listing.changing([name]):
+            files.remove(self.path(name))
+
+    def swap(self, old: list[str], staged: dict[str, Path]) -> None:
+        """Remove `old` and give each staged file its name, all or nothing. The caller holds `lake.committing`."""
+        with self._listing.changing([*old, *staged]):
+            self.lake.swap(list(map(self.path, old)), {file: self.path(name) for name, file in staged.items()})
 
     def set_aside(self, name: str) -> Path:
         """Move a damaged file out of the table, so that a glob works again and its rows count as missing."""
         target = self.lake.backup_path(f"damaged/{self.table}/{name}.damaged")
-        files.move(self.path(name), target)
+        with self._listing.changing([name]):
+            files.move(self.path(name), target)
         return target
 
     def set_aside_unreadable(self) -> None:
@@ -92,32 +95,7 @@ class Catalog:
                     "%s is damaged and is made again. It was moved to %s.", self.path(name), self.set_aside(name)
                 )
 
-    def _footer(self, name: str) -> Footer | None:
-        try:
-            return parquet.read_footer(self.path(name))
-        except DamagedFile:
-            return None
 
-    def _list(self) -> list[tuple[str, os.DirEntry[str]]]:
-        if not self.folder.is_dir():
-            return []
-        listed = [
-            (f"{folder.name}/{file.name}", file)
-            for folder in list(os.scandir(self.folder))
-            if folder.is_dir()
-            for file in list(os.scandir(folder))
-            if file.name.endswith(".parquet") and not file.name.startswith(".")
-        ]
-        return sorted(listed, key=lambda pair: pair[0])
-
-
-class _Memory:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.entries: dict[str, Entry] = {}
-
-
-@lru_cache(maxsize=32)
-def _memory(index_file: Path) -> _Memory:
-    """Shared by the steps of a run, so that each table's index is parsed once."""
-    return _Memory()
+@lru_cache(maxsize=8)
+def _read_index(path: Path, version: object) -> Entries:
+    return {name: Entry(*entry) for name, entry in files.load_json(path).items()}

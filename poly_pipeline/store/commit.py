@@ -80,7 +80,7 @@ def commit_file(lake: Lake, staged: Path, part: Part) -> bool:
     with lake.committing():
         if any(other.extent.overlaps(part.extent) for other in table.parts()):
             return False
-        lake.swap([], {staged: table.path(parts.new_name(part.start))})
+        table.swap([], {parts.new_name(part.start): staged})
     return True
 
 
@@ -240,8 +240,8 @@ def _swap(table: PartTable, old: list[Part], new: list[Chunk]) -> None:
             part = replace(chunk, lineage=None if shrank else chunk.lineage).as_part()
         staged = table.lake.scratch(f"{table.table}-{index}")
         files.write_durably(staged, parquet.encode(chunk.rows, part.footer()))
-        moves[staged] = table.path(part.name)
-    table.lake.swap([] if grows else [table.path(part.name) for part in old], moves)
+        moves[part.name] = staged
+    table.swap([] if grows else [part.name for part in old], moves)
 
 
 def _load(table: PartTable, part: Part) -> Chunk:

@@ -43,7 +43,7 @@ def unbroken_range(manifest: Manifest, parts: list[Part]) -> UnbrokenRange | Non
             if part.start > manifest.anchor:
                 break
             current = UnbrokenRange(span)
-        goes_on = span == part.span and part._replace(end=part.end + 1).held_for(sees).end > part.end
+        goes_on = part.last_id and span == part.span and part._replace(end=part.end + 1).held_for(sees).end > part.end
         current = UnbrokenRange(Span(current.span.start, span.end), part.last_id if goes_on else None)
     if current is None or current.span.end < manifest.anchor:
         current = UnbrokenRange(Span(manifest.anchor, manifest.anchor))

@@ -16,7 +16,7 @@ _while_open_elsewhere = tenacity.retry(
 )
 
 
-def write_durably(path: Path, content: bytes | bytearray) -> None:
+def write_durably(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("wb") as file:
@@ -43,7 +43,7 @@ def remove(path: Path) -> None:
         _sync_folder(path.parent)
 
 
-def replace(path: Path, content: bytes | bytearray, scratch: Path | None = None) -> None:
+def replace(path: Path, content: bytes, scratch: Path | None = None) -> None:
     """Swap in new content. The caller holds the lock that guards `path`, so one scratch name is enough."""
     scratch = scratch or path.with_name(path.name + ".tmp")
     write_durably(scratch, content)

@@ -29,8 +29,9 @@ class Manifest:
 
 
 class Lake:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, *, for_one_run: bool = False) -> None:
+        """With `for_one_run`, files that were changed by hand after the first look are noticed only a minute later."""
+        self.root, self.for_one_run = root, for_one_run
         self.tables = root / "lake"
         self.state = self.tables / "_state"
         self.backups = root / "backup"

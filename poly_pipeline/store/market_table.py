@@ -61,6 +61,15 @@ class MarketTable(Catalog):
         found = token_labels(markets).filter(pl.col("token_id").is_in(tokens.implode()))
         return found.sort(pl.col("market_id").str.zfill(20), "nonusdc_side").unique("token_id", keep="first")
 
+    def unknown(self, tokens: pl.Series) -> pl.Series:
+        """Those of `tokens` that no market has, going by their keys alone."""
+        wanted = tokens.to_frame("token").with_columns(token_key(pl.col("token"))).sort("key")
+        keys, is_known = wanted["key"].to_numpy(), np.zeros(wanted.height, bool)
+        for name, footer in self.scan().items() if wanted.height else ():
+            held = np.asarray(self.keys_of(name, footer))[0]
+            is_known |= np.searchsorted(held, keys, "left") < np.searchsorted(held, keys, "right")
+        return wanted["token"].filter(~is_known).alias(tokens.name)
+
     def keys_of(self, name: str, footer: Footer) -> NDArray[np.int64]:
         """The bucket's token keys in order, over the id of each one's market (-1 for an id that is no plain number)."""
         path = self._keys_file(name, footer)

@@ -27,15 +27,20 @@ class DamagedFile(PipelineError):
         self.path = path
 
 
-def encode(rows: pl.DataFrame, footer: Footer, row_group_size: int | None = None) -> bytearray:
+def encode(rows: pl.DataFrame, footer: Footer) -> bytes:
+    return encode_stream(rows.lazy(), rows.height, footer)
+
+
+def encode_stream(rows: pl.LazyFrame, count: int, footer: Footer) -> bytes:
+    """Holds only the packed form of the `count` rows in memory."""
     buffer = io.BytesIO()
-    metadata = {_FOOTER_KEY: json.dumps({**footer, "rows": rows.height}), "checksum": "poly-crc32:00000000"}
+    metadata = {_FOOTER_KEY: json.dumps({**footer, "rows": count}), "checksum": "poly-crc32:00000000"}
     # Level 1 packs random hashes better than higher levels do, in half the time.
-    rows.write_parquet(buffer, compression_level=1, metadata=metadata, row_group_size=row_group_size or 262_144)
-    content = bytearray(buffer.getbuffer())
-    place, checksum = _checksum(content)
-    content[place] = checksum
-    return content
+    rows.sink_parquet(buffer, compression_level=1, metadata=metadata, row_group_size=262_144)
+    with buffer.getbuffer() as content:
+        place, checksum = _checksum(content)
+        content[place] = checksum
+    return buffer.getvalue()
 
 
 def read_footer(path: Path) -> Footer:
@@ -47,23 +52,30 @@ def read_footer(path: Path) -> Footer:
     return footer
 
 
-def read_rows(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
+def read_checked(path: Path) -> bytes:
     """Reads the file once, so that it is one version of it however often it is replaced."""
     content = path.read_bytes()
     try:
-        place, checksum = _checksum(content)
-        if content[place] != checksum:
-            raise ValueError("its data does not match its checksum")
-        return pl.read_parquet(content, columns=list(columns) if columns else None)
+        place, checksum = _checksum(memoryview(content))
+    except ValueError as error:
+        raise DamagedFile(path, str(error)) from None
+    if content[place] != checksum:
+        raise DamagedFile(path, "its data does not match its checksum")
+    return content
+
+
+def read_rows(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(read_checked(path), columns=list(columns) if columns else None)
     except (pl.exceptions.PolarsError, ValueError) as error:
         raise DamagedFile(path, str(error)) from None
 
 
-def _checksum(content: bytes | bytearray) -> tuple[slice, bytes]:
+def _checksum(content: memoryview) -> tuple[slice, bytes]:
     """Where the footer keeps the checksum, and what it should be for the bytes before the footer."""
     data_end = max(0, len(content) - 8 - int.from_bytes(content[-8:-4], "little"))
-    found = list(_CHECKSUM.finditer(content, data_end))
-    if not found or content[-4:] != b"PAR1":
+    found = [match.span(1) for match in _CHECKSUM.finditer(content, data_end)]
+    if not found or bytes(content[-4:]) != b"PAR1":
         raise ValueError("its footer cannot be read")
     # Column statistics, which can hold outside text, come before our keys.
-    return slice(*found[-1].span(1)), b"%08x" % zlib.crc32(memoryview(content)[:data_end])
+    return slice(*found[-1]), b"%08x" % zlib.crc32(content[:data_end])

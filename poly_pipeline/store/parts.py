@@ -2,6 +2,9 @@
 
 import uuid
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -11,6 +14,7 @@ from poly_pipeline.polymarket.schemas import ORDER_FILLED, SECOND, TRADES
 from poly_pipeline.spans import DAY, HOUR, Span, show_day, subtract, union
 from poly_pipeline.store.catalog import Catalog
 from poly_pipeline.store.lake import Lake, Manifest
+from poly_pipeline.store.listing import Entries
 from poly_pipeline.store.parquet import Footer
 
 FULL_ROWS = 150_000  # a part with fewer still grows
@@ -62,20 +66,43 @@ class Part(NamedTuple):
 
     def held_for(self, sees: frozenset[str]) -> Span:
         """What is no hole for a source that sees these exchanges."""
-        lacking = sees.difference(self.exchanges)
-        if not lacking or not sees.issuperset(self.exchanges):
+        if len(self.exchanges) >= len(sees) or not sees.issuperset(self.exchanges):
             return self.span
-        live_from = known_exchanges.first_live(lacking)
+        live_from = known_exchanges.first_live(sees.difference(self.exchanges))
         return self.span if live_from is None else Span(self.start, min(self.end, live_from))
 
 
 class PartTable(Catalog):
     def parts(self) -> list[Part]:
-        return sorted((Part(name, **footer) for name, footer in self.scan().items()), key=lambda part: part.span)
+        return _parser(self.folder).parts(self.entries())
 
     def rows_of(self, part: Part, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """The part as it was scanned, even if it has grown since. FileNotFoundError if it has been replaced."""
         return self.read(part.name, columns).head(part.rows)
+
+
+class _Parser:
+    """Makes a `Part` of each footer once."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Entries, dict[str, Part], list[Part]] = ({}, {}, [])
+
+    def parts(self, entries: Entries) -> list[Part]:
+        seen, known, in_order = self._last
+        if entries is not seen:
+            found = {
+                name: known[name] if entry is seen.get(name) else Part(name, **entry.footer)
+                for name, entry in entries.items()
+                if entry.footer is not None
+            }
+            in_order = sorted(found.values(), key=attrgetter("start", "end"))
+            self._last = entries, found, in_order
+        return in_order.copy()
+
+
+@lru_cache(maxsize=8)
+def _parser(folder: Path) -> _Parser:
+    return _Parser()
 
 
 def fills_table(lake: Lake) -> PartTable:

@@ -164,13 +164,18 @@ def _check_daily_tables(lake: Lake, result: Audit) -> None:
             }
             with Progress(f"Checking {name}", "days", len(current)) as progress:
                 for file, parts in current.items():
-                    expected = daily.summarise_day(lake, aggregate, parts, [])
-                    if not catalog.read(file).sort(aggregate.keys).equals(expected.sort(aggregate.keys)):
+                    expected = daily.day_file(lake, aggregate, parts, [], None)
+                    if not _row_hashes(catalog.path(file).read_bytes()).equals(_row_hashes(expected)):
                         catalog.set_aside(file)
                         result.faults.append(f"{catalog.path(file)} does not match its trades; {_NEXT_RUN}.")
                     progress.advance(1)
         if not made.keys() == days.keys() == current.keys():
             result.behind.append(name)
+
+
+def _row_hashes(content: bytes) -> pl.Series:
+    """To compare two files' rows in any order, without holding either in memory."""
+    return pl.scan_parquet(content).select(pl.struct(pl.all()).hash()).collect(engine="streaming").to_series().sort()
 
 
 def _check_csv_files(lake: Lake, result: Audit) -> None:

@@ -1,5 +1,6 @@
 """The tables that have one file a day: new trades are merged in, and a day is remade only if old ones changed."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 import polars as pl
@@ -8,11 +9,12 @@ from poly_pipeline.polymarket.aggregates import AGGREGATES, Aggregate
 from poly_pipeline.polymarket.schemas import Table
 from poly_pipeline.progress import Progress
 from poly_pipeline.spans import show_day
+from poly_pipeline.store import parquet
 from poly_pipeline.store.catalog import Catalog, again_if_replaced
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, trades_table
 
-_MERGE_AT_ROWS = 500_000
+_MERGE_AT_ROWS = 250_000
 
 
 @again_if_replaced
@@ -30,10 +32,8 @@ def sync_daily(lake: Lake, table: Table) -> int:
         with Progress(f"Making {table.name}", "days", len(stale)) as progress:
             for name, parts in stale.items():
                 taken = _rows_taken(made[name]["inputs"], parts) if name in made else None
-                rows = summarise_day(lake, aggregate, parts, taken or [])
-                if taken:
-                    rows = aggregate.merge(catalog.read(name), rows)
-                catalog.write(name, rows, {"day": parts[0].day, "inputs": stamps(parts)})
+                earlier = parquet.read_checked(catalog.path(name)) if taken else None
+                catalog.put(name, day_file(lake, aggregate, parts, taken or [], earlier))
                 progress.advance(1)
         catalog.save_index()
         return sum(footer["rows"] for footer in catalog.scan().values()) - sum(old["rows"] for old in made.values())
@@ -48,16 +48,29 @@ def stamps(parts: list[Part]) -> list[list[str | int]]:
     return [[part.version, part.rows] for part in parts]
 
 
-def summarise_day(lake: Lake, aggregate: Aggregate, parts: list[Part], taken: list[int]) -> pl.DataFrame:
-    """The summary of these parts, without the first `taken[i]` rows of part i. Reads one part at a time."""
-    trades, merged, waiting = trades_table(lake), aggregate.table.empty(), []
+def day_file(lake: Lake, aggregate: Aggregate, parts: list[Part], taken: list[int], earlier: bytes | None) -> bytes:
+    """The file for a day's parts. `earlier` is the file for the first `taken[i]` rows of each part i.
+
+    A busy day has millions of wallet flows, so the day so far is only ever held packed.
+    """
+    content, footer = earlier or b"", {"day": parts[0].day, "inputs": stamps(parts)}
+    for later in _summaries(lake, aggregate, parts, taken):
+        if content:
+            content = parquet.encode_stream(*aggregate.merge(pl.scan_parquet(content), later), footer)
+        else:
+            content = parquet.encode(aggregate.regroup(later.lazy()), footer)
+    return content
+
+
+def _summaries(lake: Lake, aggregate: Aggregate, parts: list[Part], taken: list[int]) -> Iterator[pl.DataFrame]:
+    trades, waiting = trades_table(lake), []
     for index, part in enumerate(parts):
         skip = taken[index] if index < len(taken) else 0
         if skip < part.rows:
             waiting.append(aggregate.summarise(trades.rows_of(part, aggregate.inputs)[skip:]))
         if waiting and (part is parts[-1] or sum(summary.height for summary in waiting) > _MERGE_AT_ROWS):
-            merged, waiting = aggregate.merge(merged, pl.concat(waiting)), []
-    return merged
+            yield pl.concat(waiting)
+            waiting = []
 
 
 def _rows_taken(inputs: list[list[str | int]], parts: list[Part]) -> list[int] | None:

@@ -53,7 +53,7 @@ def _note_unknown_tokens(pipeline: Pipeline) -> None:
             progress.advance(1)
             if len(tokens) > _TOKENS_AT_ONCE or part is pending[-1]:
                 new = tokens.to_frame().filter(pl.col("token_id") != CASH, pl.col("token_id").str.contains("^[0-9]+$"))
-                new = new.join(markets.labels(new["token_id"]), on="token_id", how="anti")
+                new = markets.unknown(new["token_id"]).to_frame()
                 if new.height:
                     unknown = _load_unknown(pipeline)
                     new = new.join(unknown, on="token_id", how="anti").with_columns(asks=0, due=0).cast(_UNKNOWN)
@@ -69,7 +69,7 @@ def _ask_about_due_tokens(pipeline: Pipeline) -> int:
     unknown = _load_unknown(pipeline).sort("asks", "due")
     due = unknown.filter(pl.col("due") <= now)
     tokens = due.head(int((due["asks"] == 0).sum()) + MOST_ASKED_AGAIN)["token_id"]
-    found = set(MarketTable(pipeline.lake).labels(tokens)["token_id"])
+    found = set(tokens) - set(MarketTable(pipeline.lake).unknown(tokens))
     asked: set[str] = set()
 
     def ask(batch: list[str]) -> pl.DataFrame:

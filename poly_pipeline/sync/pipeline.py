@@ -16,7 +16,7 @@ _HEAD_IS_FRESH_FOR = 60
 class Pipeline:
     def __init__(self, settings: Settings, source: Source | None = None) -> None:
         self.settings = settings
-        self.lake = Lake(settings.data_dir)
+        self.lake = Lake(settings.data_dir, for_one_run=True)
         self.lake.refuse_mixing(settings.made_up)
         self._source = source
         self._head: tuple[float, int] | None = None

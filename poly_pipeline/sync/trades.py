@@ -71,7 +71,7 @@ class _TradesStep:
             for part, trades in read_ahead(self._extended(stale, made)):
                 earlier = made.get(part.lineage)
                 if earlier and earlier.name != part.name:
-                    files.move(self._trades.path(earlier.name), self._trades.path(part.name))
+                    self._trades.rename(earlier.name, part.name)
                 self._write(part._replace(labels=earlier.labels if earlier else new_lineage()), trades)
                 progress.advance(part.rows)
 

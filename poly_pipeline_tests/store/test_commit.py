@@ -43,7 +43,7 @@ commits = st.tuples(
 @given(st.lists(commits, min_size=1, max_size=7))
 def test_any_commits_leave_each_held_row_once_and_never_narrow_what_is_held(steps):
     with tempfile.TemporaryDirectory() as folder, mock.patch.multiple(parts, FULL_ROWS=4, MOST_ROWS=6):
-        lake, asked, asked_of_chain = Lake(Path(folder)), [], []
+        lake, asked, asked_of_chain = Lake(Path(folder), for_one_run=True), [], []
         table, lineages = fills_table(lake), {}
         for source, one, other, tail, action in steps:
             span, seen = Span(*sorted((one, other))), TRUTH if source == "sqd" else SUBGRAPH
