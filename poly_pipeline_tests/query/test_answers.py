@@ -15,6 +15,7 @@ from poly_pipeline.query.history import pnl_by_day
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import parquet, parts
+from poly_pipeline.sync import daily
 from poly_pipeline_tests.builders import (
     NO,
     V1_ERA,
@@ -182,6 +183,8 @@ def test_twenty_runs_with_late_markets_and_resolutions_equal_one(serve, monkeypa
             rig.world.markets[:] = final
     once = rig.beside("once").run()
     rig.run().assert_same_as(once)
+    monkeypatch.setattr(daily, "_MERGE_AT_ROWS", 1)
+    rig.beside("part by part").run().assert_same_as(once)
     assert Reader(rig.folder).positions().equals(Reader(once.folder).positions())
     assert Reader(rig.folder).positions()["resolved"].any()
 
