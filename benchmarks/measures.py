@@ -76,6 +76,7 @@ def sqd(scratch: Path) -> Iterator[Figure]:
     seconds = typical(full).seconds - typical(idle).seconds
     detail = f"{seconds:.1f} s, {rows / seconds:,.0f} rows/s; floor {floor_seconds:.1f} s"
     detail += f"; idle run {typical(idle).seconds:.1f} s"
+    detail += f"; the other assets add {everything.seconds - typical(idle).seconds:.1f} s"
     peak = typical([*full, everything]).peak_bytes
     yield Figure("SQD to trades and both CSV files, 1M rows / floor", seconds / floor_seconds, detail, 2.5, None, peak)
     sizes = {
