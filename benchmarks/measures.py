@@ -25,7 +25,7 @@ from poly_pipeline.sync import exports
 from poly_pipeline.sync.trades import sync_trades
 
 REPEATS = 3
-MINUTE_BLOCKS = 40
+MINUTES, MINUTE_BLOCKS = 5, 40
 
 
 class Figure(NamedTuple):
@@ -162,12 +162,12 @@ def trades_and_import(scratch: Path) -> Iterator[Figure]:
     yield Figure("import of 5M rows, peak memory in GB", ours.peak_bytes / 1e9, "", 1)
 
 
-def _new_minutes(folder: Path, first_block: int, *, each_on_a_new_folder: bool = False) -> tuple[Run, Run, Run]:
-    """The run that catches up to `first_block`, then a typical new minute through Dagster, and without it."""
-    with server.serving(server.prepare_sqd(first_block, 2 * REPEATS * MINUTE_BLOCKS)) as services:
+def _new_minutes(folder: Path, first_block: int, *, each_on_a_new_folder: bool = False) -> Iterator[Run]:
+    """The run that catches up to `first_block`, then new minutes: through Dagster and without it, by turns."""
+    with server.serving(server.prepare_sqd(first_block, 2 * MINUTES * MINUTE_BLOCKS)) as services:
         services.move_head(first_block)
-        catch_up, runs = main_job(folder, services.env()), []
-        for minute in range(2 * REPEATS):
+        yield main_job(folder, services.env())
+        for minute in range(2 * MINUTES):
             head = first_block + (minute + 1) * MINUTE_BLOCKS
             if each_on_a_new_folder:
                 shutil.rmtree(folder)
@@ -176,19 +176,18 @@ def _new_minutes(folder: Path, first_block: int, *, each_on_a_new_folder: bool =
                 job("all_steps", folder=folder, env=services.env())
             services.move_head(head)
             before = _status(folder).rows["trades"]
-            runs.append(
+            yield (
                 job("all_steps", folder=folder, env=services.env()) if minute % 2 else main_job(folder, services.env())
             )
             _expect(folder, "trades", before + MINUTE_BLOCKS * data.FILLS_A_BLOCK)
-    return catch_up, typical(runs[::2]), typical(runs[1::2])
 
 
-def _compare_minutes(name: str, large: tuple[Run, Run, Run], small: tuple[Run, Run, Run], at_most: float) -> Figure:
-    detail = (
-        f"{large[1].seconds:.1f} s against {small[1].seconds:.1f} s; "
-        f"without Dagster {large[2].seconds:.1f} s against {small[2].seconds:.1f} s"
-    )
-    return Figure(name, large[1].seconds / small[1].seconds, detail, at_most, None, typical(large).peak_bytes)
+def _compare_minutes(name: str, on_large: Iterator[Run], on_small: Iterator[Run], at_most: float) -> Figure:
+    # The two folders take turns, so that a machine whose speed drifts slows both alike.
+    large, small = zip(*zip(on_large, on_small, strict=True), strict=True)
+    whole, bare = ([typical(runs[first::2]).seconds for runs in (large, small)] for first in (1, 2))
+    detail = f"{whole[0]:.1f} s against {whole[1]:.1f} s; without Dagster {bare[0]:.1f} s against {bare[1]:.1f} s"
+    return Figure(name, whole[0] / whole[1], detail, at_most, None, typical(large).peak_bytes)
 
 
 def history(scratch: Path) -> Iterator[Figure]:
