@@ -65,20 +65,22 @@ class CsvFile:
             to_skip = offset
             while to_skip and (skipped := len(stream.read(min(to_skip, size)))):
                 to_skip -= skipped
-            rest = b""
-            while content := rest + (fresh := stream.read(size)):
-                cut = self._end_of_rows(content) if fresh else len(content)
-                rest = content[cut:]
-                if len(rest) > max(size, LONGEST_LINE):
+            # One buffer serves every block: fresh memory for each would cost a page fault every few rows.
+            longest_rest, rest = max(size, LONGEST_LINE), 0
+            buffer = bytearray(longest_rest + size)
+            while filled := rest + (fresh := stream.readinto(memoryview(buffer)[rest : rest + size])):
+                cut = self._end_of_rows(buffer, filled) if fresh else filled
+                rest = filled - cut
+                if rest > longest_rest:
                     raise PipelineError(f"{self.path} has a line after line {line:,} that does not end; is it CSV?")
                 if cut:
                     offset, self.bytes_read = offset + cut, self._packed.tell()
-                    block = self._parse(memoryview(content)[:cut], line, offset)
-                    line = block.last_line
+                    block = self._parse(memoryview(buffer)[:cut], line, offset)
+                    line, buffer[:rest] = block.last_line, buffer[cut:filled]
                     yield block
 
-    def _end_of_rows(self, content: bytes) -> int:
-        cut = content.rfind(b"\n") + 1 or content.rfind(b"\r") + 1
+    def _end_of_rows(self, content: bytearray, filled: int) -> int:
+        cut = content.rfind(b"\n", 0, filled) + 1 or content.rfind(b"\r", 0, filled) + 1
         while self._multiline and cut and content.count(b'"', 0, cut) % 2:
             cut = content.rfind(b"\n", 0, content.rfind(b'"', 0, cut)) + 1
         return cut

@@ -24,7 +24,8 @@ _ROUNDED_CURE = (
 def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
     """The block's fills with their `line`, and its bad lines in order."""
     rows, bad = block.rows, block.misshapen
-    if not rows.select(pl.all_horizontal(_fill_rules().values()).all()).item():
+    # One expression a rule, so that polars checks them on all cores.
+    if not all(rows.select(**{name: ok.all() for name, ok in _fill_rules().items()}).row(0)):
         rows = _tidied(rows)
         faults = rows.with_columns(fault=pl.coalesce(pl.when(~ok).then(pl.lit(n)) for n, ok in _fill_rules().items()))
         bad = sorted([*bad, *(_bad_fill(row) for row in faults.drop_nulls("fault").iter_rows(named=True))])
