@@ -55,6 +55,12 @@ def _timed(work: Callable[[], object]) -> float:
     return median(times)
 
 
+def _by_turns(ours: Callable[[], Run], plain: Callable[[], Run]) -> tuple[Run, Run]:
+    """So that a machine whose speed drifts slows both alike."""
+    pairs = [(ours(), plain()) for _ in range(REPEATS)]
+    return typical(run for run, _ in pairs), typical(run for _, run in pairs)
+
+
 def sqd(scratch: Path) -> Iterator[Figure]:
     blocks = 1_000_000 // data.FILLS_A_BLOCK + 1
     prepared, rows, folder = server.prepare_sqd(0, blocks), blocks * data.FILLS_A_BLOCK, scratch / "data"
@@ -132,8 +138,7 @@ def trades_and_import(scratch: Path) -> Iterator[Figure]:
         _expect(lake.root, "trades", rows)
         return run
 
-    ours = typical(make_trades() for _ in range(REPEATS))
-    plain = typical(job("baseline_trades", lake.root, folder=lake.root) for _ in range(REPEATS))
+    ours, plain = _by_turns(make_trades, lambda: job("baseline_trades", lake.root, folder=lake.root))
     detail = f"{ours.seconds:.1f} s against {plain.seconds:.1f} s"
     yield Figure(
         "trades and its CSV, 5M rows: speed / baseline's",
@@ -152,9 +157,8 @@ def trades_and_import(scratch: Path) -> Iterator[Figure]:
         _expect(folder, "order_filled", rows)
         return run
 
-    ours = typical(import_file() for _ in range(REPEATS))
     copy = ("benchmarks.jobs", "bare_copy", lake.fills_csv, scratch / "copy.parquet")
-    plain = typical(run_module(*copy, folder=lake.root) for _ in range(REPEATS))
+    ours, plain = _by_turns(import_file, lambda: run_module(*copy, folder=lake.root))
     detail = f"{ours.seconds:.1f} s against {plain.seconds:.1f} s"
     yield Figure(
         "import of 5M rows / bare CSV-to-Parquet copy", ours.seconds / plain.seconds, detail, 2, None, ours.peak_bytes
