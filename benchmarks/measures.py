@@ -55,10 +55,10 @@ def _timed(work: Callable[[], object]) -> float:
     return median(times)
 
 
-def _by_turns(ours: Callable[[], Run], plain: Callable[[], Run]) -> tuple[Run, Run]:
-    """So that a machine whose speed drifts slows both alike."""
-    pairs = [(ours(), plain()) for _ in range(REPEATS)]
-    return typical(run for run, _ in pairs), typical(run for _, run in pairs)
+def _by_turns(one: Iterator[Run], other: Iterator[Run]) -> tuple[list[Run], list[Run]]:
+    """Both to their ends, a run of each at a time, so that a machine whose speed drifts slows both alike."""
+    pairs = list(zip(one, other, strict=True))
+    return [run for run, _ in pairs], [run for _, run in pairs]
 
 
 def sqd(scratch: Path) -> Iterator[Figure]:
@@ -138,7 +138,8 @@ def trades_and_import(scratch: Path) -> Iterator[Figure]:
         _expect(lake.root, "trades", rows)
         return run
 
-    ours, plain = _by_turns(make_trades, lambda: job("baseline_trades", lake.root, folder=lake.root))
+    baselines = (job("baseline_trades", lake.root, folder=lake.root) for _ in range(REPEATS))
+    ours, plain = map(typical, _by_turns((make_trades() for _ in range(REPEATS)), baselines))
     detail = f"{ours.seconds:.1f} s against {plain.seconds:.1f} s"
     yield Figure(
         "trades and its CSV, 5M rows: speed / baseline's",
@@ -158,7 +159,8 @@ def trades_and_import(scratch: Path) -> Iterator[Figure]:
         return run
 
     copy = ("benchmarks.jobs", "bare_copy", lake.fills_csv, scratch / "copy.parquet")
-    ours, plain = _by_turns(import_file, lambda: run_module(*copy, folder=lake.root))
+    copies = (run_module(*copy, folder=lake.root) for _ in range(REPEATS))
+    ours, plain = map(typical, _by_turns((import_file() for _ in range(REPEATS)), copies))
     detail = f"{ours.seconds:.1f} s against {plain.seconds:.1f} s"
     yield Figure(
         "import of 5M rows / bare CSV-to-Parquet copy", ours.seconds / plain.seconds, detail, 2, None, ours.peak_bytes
@@ -187,8 +189,7 @@ def _new_minutes(folder: Path, first_block: int, *, each_on_a_new_folder: bool =
 
 
 def _compare_minutes(name: str, on_large: Iterator[Run], on_small: Iterator[Run], at_most: float) -> Figure:
-    # The two folders take turns, so that a machine whose speed drifts slows both alike.
-    large, small = zip(*zip(on_large, on_small, strict=True), strict=True)
+    large, small = _by_turns(on_large, on_small)
     whole, bare = ([typical(runs[first::2]).seconds for runs in (large, small)] for first in (1, 2))
     detail = f"{whole[0]:.1f} s against {whole[1]:.1f} s; without Dagster {bare[0]:.1f} s against {bare[1]:.1f} s"
     return Figure(name, whole[0] / whole[1], detail, at_most, None, typical(large).peak_bytes)
