@@ -76,7 +76,8 @@ class CsvFile:
                 if cut:
                     offset, self.bytes_read = offset + cut, self._packed.tell()
                     block = self._parse(memoryview(buffer)[:cut], line, offset)
-                    line, buffer[:rest] = block.last_line, buffer[cut:filled]
+                    line = block.last_line
+                    buffer[:rest] = buffer[cut:filled]
                     yield block
 
     def _end_of_rows(self, content: bytearray, filled: int) -> int:
