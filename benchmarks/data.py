@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-
 from poly_pipeline.polymarket import exchanges
 from poly_pipeline.polymarket.schemas import MARKETS, ORDER_FILLED, as_time
+from poly_pipeline.store.market_table import MarketTable
+
 from poly_pipeline.spans import Span, parse_time
 from poly_pipeline.store.commit import Chunk, commit
 from poly_pipeline.store.lake import Lake, Manifest
-from poly_pipeline.store.market_table import MarketTable
 
 DAY_ONE = parse_time("2026-10-01")
 FILLS_A_BLOCK = 70

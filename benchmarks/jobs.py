@@ -6,9 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
-
 from poly_pipeline.polymarket.aggregates import AGGREGATES
-from poly_pipeline.settings import load_settings
 from poly_pipeline.sync import fetch
 from poly_pipeline.sync.daily import sync_daily
 from poly_pipeline.sync.markets import sync_markets
@@ -16,6 +14,8 @@ from poly_pipeline.sync.missing_markets import sync_missing_markets
 from poly_pipeline.sync.pipeline import Pipeline
 from poly_pipeline.sync.plan import plan
 from poly_pipeline.sync.trades import sync_trades
+
+from poly_pipeline.settings import load_settings
 
 _IDS_AS_TEXT = dict.fromkeys(("makerAssetId", "takerAssetId"), pl.String)
 

@@ -10,19 +10,19 @@ from statistics import median
 from typing import NamedTuple
 
 import polars as pl
+from poly_pipeline.polymarket.exchanges import every_exchange
+from poly_pipeline.polymarket.schemas import as_time
+from poly_pipeline.store.status import Status, read_status
+from poly_pipeline.sync import exports
+from poly_pipeline.sync.trades import sync_trades
 
 from benchmarks import data, server
 from benchmarks.timing import Run, job, main_job, run_module, typical
 from poly_pipeline import Reader
-from poly_pipeline.polymarket.exchanges import every_exchange
-from poly_pipeline.polymarket.schemas import as_time
 from poly_pipeline.spans import DAY, Span
 from poly_pipeline.store.commit import Chunk
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import fills_table, trades_table
-from poly_pipeline.store.status import Status, read_status
-from poly_pipeline.sync import exports
-from poly_pipeline.sync.trades import sync_trades
 
 REPEATS = 3
 MINUTES, MINUTE_BLOCKS = 5, 40

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 import requests
+from poly_pipeline.polymarket.exchanges import V2_TOPIC
 
 from benchmarks import data
-from poly_pipeline.polymarket.exchanges import V2_TOPIC
 from poly_pipeline.spans import to_datetime
 
 PAGE_BLOCKS = 280

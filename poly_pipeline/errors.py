@@ -7,6 +7,9 @@ class PipelineError(Exception):
     """A failure whose message names the cause and the cure, and holds no secret."""
 
 
+DOCTOR = "`poly-pipeline doctor` checks the services, the network and the folder."
+
+
 def explain(error: PipelineError | OSError) -> str:
     """The one message to show for an expected failure."""
     if isinstance(error, PipelineError):

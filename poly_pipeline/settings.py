@@ -1,11 +1,11 @@
 """Every setting, read from the environment or `.env`."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, Field, SecretStr, ValidationError, ValidationInfo, field_validator, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.spans import parse_time
@@ -13,6 +13,10 @@ from poly_pipeline.spans import parse_time
 PUBLIC_SUBGRAPH = (
     "https://api.goldsky.com/api/public/project_cl6mb8i9h0003e201j6li0diw/subgraphs/orderbook-subgraph/0.0.1/gn"
 )
+
+# A field NAME_url of this type makes NAME a source, which `sources/NAME.py` implements.
+SourceUrl = Annotated[SecretStr, "source"]
+Names = Annotated[tuple[str, ...], NoDecode]
 
 
 class Settings(BaseSettings):
@@ -27,18 +31,20 @@ class Settings(BaseSettings):
     )
 
     data_dir: Path = Path("data")
-    source: Literal["sqd", "goldsky", "rpc", "hypersync"] = "sqd"
+    source: str = "sqd"
     start: int | Literal["all"] | None = None
     end: int | None = None
     markets: Literal["recent", "all"] = "recent"
     workers: int = Field(5, ge=1, le=64)
     batch_size: int = Field(1000, ge=1, le=1000)
     csv: bool = True
+    ledger: bool | None = None
+    skip: Names = ()
     # URLs are secrets, since providers put keys in them.
-    goldsky_url: SecretStr = SecretStr(PUBLIC_SUBGRAPH)
-    sqd_url: SecretStr = SecretStr("https://portal.sqd.dev/datasets/polygon-mainnet")
-    rpc_url: SecretStr = SecretStr("https://polygon.drpc.org")
-    hypersync_url: SecretStr = SecretStr("https://polygon.hypersync.xyz")
+    sqd_url: SourceUrl = SecretStr("https://portal.sqd.dev/datasets/polygon-mainnet")
+    goldsky_url: SourceUrl = SecretStr(PUBLIC_SUBGRAPH)
+    rpc_url: SourceUrl = SecretStr("https://polygon.drpc.org")
+    hypersync_url: SourceUrl = SecretStr("https://polygon.hypersync.xyz")
     gamma_url: SecretStr = SecretStr("https://gamma-api.polymarket.com")
     celery_url: SecretStr | None = None
     sqd_token: SecretStr | None = None
@@ -57,6 +63,20 @@ class Settings(BaseSettings):
     def _any_letter_case(cls, value: str) -> str:
         return value.strip().lower()
 
+    @field_validator("source")
+    @classmethod
+    def _known_source(cls, value: str) -> str:
+        *others, last = map(repr, source_names())
+        if value not in source_names():
+            raise ValueError(f"It must be {', '.join(others)} or {last}")
+        return value
+
+    @field_validator("skip", mode="before")
+    @classmethod
+    def _with_commas_between(cls, value: object) -> tuple[str, ...]:
+        texts = value if isinstance(value, list | tuple | set) else [value]
+        return tuple(name.strip() for text in texts for name in str(text).split(",") if name.strip())
+
     @field_validator("data_dir")
     @classmethod
     def _absolute(cls, value: Path) -> Path:
@@ -74,11 +94,11 @@ class Settings(BaseSettings):
         except PipelineError as error:
             raise ValueError(str(error)) from None
 
-    @field_validator("goldsky_url", "sqd_url", "rpc_url", "hypersync_url", "gamma_url", "celery_url")
+    @field_validator("*")
     @classmethod
-    def _url(cls, value: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
-        if value is None:
-            return None
+    def _url(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is None or not str(info.field_name).endswith("_url"):
+            return value
         schemes = ("redis", "rediss") if info.field_name == "celery_url" else ("http", "https")
         try:
             url = urlsplit(value.get_secret_value().strip())
@@ -102,6 +122,10 @@ class Settings(BaseSettings):
         if isinstance(self.start, int) and self.end is not None and self.start >= self.end:
             raise ValueError("POLY_START must be before POLY_END (the start is included, the end is not)")
         return self
+
+
+def source_names() -> list[str]:
+    return [name.removesuffix("_url") for name, field in Settings.model_fields.items() if "source" in field.metadata]
 
 
 def load_settings(**overrides: Any) -> Settings:

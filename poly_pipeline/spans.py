@@ -1,15 +1,24 @@
 """Half-open ranges of Unix seconds, and how people write times."""
 
+import re
+import time
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from itertools import pairwise
 from typing import NamedTuple
+
+import dateutil.parser
 
 from poly_pipeline.errors import PipelineError
 
 HOUR = 3_600
 DAY = 86_400
 END_OF_TIME = 4_102_444_800  # 2100-01-01; a larger number is milliseconds or a slip
+
+_HOW_TO_WRITE = (
+    "Write a UTC date (2026-03-31), an ISO time (2026-03-31T12:00:00Z), Unix seconds (1774958400), or 30d or 6h for "
+    "that long ago."
+)
 
 Moment = str | int | date | datetime
 
@@ -41,7 +50,7 @@ class Span(NamedTuple):
 ALL_TIME = Span(0, END_OF_TIME)
 
 
-def union(spans: Iterable[Span]) -> list[Span]:
+def union(spans: Iterable[tuple[int, int]]) -> list[Span]:
     """The same seconds as the fewest spans, in order."""
     merged: list[list[int]] = []
     for start, end in sorted(spans):
@@ -62,14 +71,21 @@ def subtract(whole: Span, taken: Iterable[Span]) -> list[Span]:
     return [span for span in [*left, Span(position, whole.end)] if span.seconds]
 
 
+def intersect(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    theirs = union(others)
+    return union(span & other for span in union(spans) for other in theirs)
+
+
+def without(spans: Iterable[Span], taken: Iterable[Span]) -> list[Span]:
+    return intersect(spans, subtract(ALL_TIME, taken))
+
+
+def midnight(second: int) -> int:
+    return second - second % DAY
+
+
 def total_seconds(spans: Iterable[Span]) -> int:
     return sum(span.seconds for span in spans)
-
-
-def divide(spans: list[Span], pieces: int, shortest: int) -> list[Span]:
-    """Cut `spans` into about `pieces` of equal length, making none shorter than `shortest`."""
-    length = max(shortest, total_seconds(spans) // pieces)
-    return [piece for span in spans for piece in span.split(max(1, span.seconds // length))]
 
 
 def to_datetime(second: int) -> datetime:
@@ -96,20 +112,45 @@ def show_spans(spans: list[Span], most: int = 5) -> str:
     return "; ".join(map(str, spans[:most])) + more
 
 
+def parse_duration(text: str) -> int | None:
+    """The seconds in `30d`, `6h`, `15m` or `2w`; None for any other text."""
+    found = re.fullmatch(r"([0-9]{1,6}) ?(m|[hHdDwW])", text.strip())
+    return int(found[1]) * {"m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}[found[2].lower()] if found else None
+
+
 def parse_time(value: Moment) -> int:
-    """Unix seconds of a date, an ISO time (UTC unless it says otherwise) or Unix seconds."""
+    """Unix seconds of a date, a time (UTC unless it says otherwise), Unix seconds, or `30d` for that long ago."""
     text = str(value).strip()
-    advice = "Write a UTC date (2026-03-31), an ISO time (2026-03-31T12:00:00Z) or Unix seconds (1774958400)."
-    try:
-        if not text.isdigit():
-            moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
-            second = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-        elif text.startswith("20") and len(text) in (4, 6, 8):
-            raise PipelineError(f"{text!r} could be a date or Unix seconds. {advice}")
-        else:
-            second = int(text)
-    except ValueError:
-        raise PipelineError(f"{text!r} is not a time. {advice}") from None
+    if (ago := parse_duration(text)) is not None:
+        return max(0, int(time.time()) - ago)
+    if text.isascii() and text.isdigit():
+        if 4 <= len(text) <= 8:
+            raise PipelineError(f"{text!r} is ambiguous: it could be a date or Unix seconds. {_HOW_TO_WRITE}")
+        second = int(text)
+    else:
+        second = _parse_date(text)
     if not 0 <= second <= END_OF_TIME:
-        raise PipelineError(f"{text!r} is not between 1970 and 2100; is it in milliseconds? {advice}")
+        raise PipelineError(f"{text!r} is not between 1970 and 2100; is it in milliseconds? {_HOW_TO_WRITE}")
     return second
+
+
+def _parse_date(text: str) -> int:
+    """Read with opposite guesses, which agree only where the text leaves nothing to guess."""
+    year_first = bool(re.match("[0-9]{4}", text))
+    guesses = ((False, datetime(2001, 1, 1, tzinfo=UTC)), (not year_first, datetime(2002, 3, 3, tzinfo=UTC)))
+    try:
+        readings = {
+            dateutil.parser.parse(text.upper(), default=default, dayfirst=day_first, tzinfos=_only_offsets).timestamp()
+            for day_first, default in guesses
+        }
+    except (ValueError, OverflowError):
+        raise PipelineError(f"{text!r} is not a time. {_HOW_TO_WRITE}") from None
+    if len(readings) > 1 or not re.search("[0-9]{4}", text):
+        raise PipelineError(f"{text!r} is ambiguous: it can be read as more than one day. {_HOW_TO_WRITE}")
+    return int(readings.pop())
+
+
+def _only_offsets(name: str | None, offset: int | None) -> int:
+    if name and offset is None:
+        raise ValueError("a zone's letters can mean several zones")
+    return offset or 0

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import replace
 
-from poly_pipeline.polymarket.exchanges import EXCHANGES, V1_TOPIC
+from poly_pipeline.events.contracts import EXCHANGES, V1
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline.spans import HOUR, parse_time, to_datetime
@@ -26,7 +26,7 @@ def order(second, maker=M, side="BUY", shares=100, usd=60, token=YES, taker=T, f
     cash, held = (0, round(usd * 10**6)), (token, round(shares * 10**6))
     gives, gets = (cash, held) if side == "BUY" else (held, cash)
     amounts = (gives[0], gets[0], gives[1], gets[1], round(fee * 10**6))
-    return Fill(V1_ERA + second, 0, 0, on.address, "", "", maker, taker or on.address, *amounts, on.topic == V1_TOPIC)
+    return Fill(V1_ERA + second, 0, 0, on.address, "", "", maker, taker or on.address, *amounts, on.name in V1)
 
 
 def swap(second, shares=100, usd=60, **options):

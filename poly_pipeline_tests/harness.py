@@ -15,21 +15,19 @@ from unittest import mock
 import polars as pl
 from click.testing import CliRunner
 
+from poly_pipeline.catalog import DERIVED, STORED
 from poly_pipeline.cli.main import main
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.aggregates import AGGREGATES
-from poly_pipeline.polymarket.poly_data import FILL_COLUMNS
-from poly_pipeline.polymarket.schemas import SECOND
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import run_steps
+from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
+from poly_pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
+from poly_pipeline.poly_data.formats import FILL_COLUMNS
+from poly_pipeline.query import views
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.schema import SECOND
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.sync import fetch
-from poly_pipeline.sync.daily import sync_daily
-from poly_pipeline.sync.markets import sync_markets
-from poly_pipeline.sync.missing_markets import sync_missing_markets
-from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline.sync.plan import plan
-from poly_pipeline.sync.trades import sync_trades
+from poly_pipeline.store.table import StoredTable
 
 PROJECT = Path(__file__).parent.parent
 REAL = PROJECT.parent / "shared" / "real"
@@ -39,19 +37,8 @@ COMMAND = [sys.executable, "-m", "poly_pipeline.cli"]
 CSV_FILES = ["goldsky/orderFilled.csv", "processed/trades.csv", "markets.csv", "missing_markets.csv"]
 
 
-def fetch_fills(pipeline):
-    planned = plan(pipeline)
-    fetch.finish(pipeline, planned, fetch.fetch(pipeline, planned.missing).failures)
-
-
-def run_steps(pipeline):
-    """The assets' work in their order, without the seconds that Dagster takes to start."""
-    sync_markets(pipeline, fills_follow=True)
-    fetch_fills(pipeline)
-    sync_missing_markets(pipeline)
-    sync_trades(pipeline.lake, pipeline.settings.csv)
-    for aggregate in AGGREGATES.values():
-        sync_daily(pipeline.lake, aggregate.table)
+RECORDED = Path(__file__).parent / "recorded"
+CHAIN_SOURCES = ["sqd", "rpc", "hypersync"]
 
 
 @dataclass
@@ -68,6 +55,11 @@ class Rig:
     def lake(self):
         return Lake(self.folder)
 
+    fills_csv = property(lambda self: self.folder / FILLS_FILE)
+    trades_csv = property(lambda self: self.folder / TRADES_FILE)
+    markets_csv = property(lambda self: self.folder / MARKETS_FILE)
+    cursor_file = property(lambda self: self.folder / CURSOR_FILE)
+
     def beside(self, name, **settings):
         """The same services, and another folder."""
         return replace(self, folder=self.folder.with_name(name), settings=self.settings | settings)
@@ -81,17 +73,39 @@ class Rig:
         # Not the real environment: setenv crashes a polars thread that is in getenv at that moment.
         return mock.patch.object(os, "environ", self.env(**settings))
 
-    def pipeline(self, **settings):
+    def new_run(self, **settings):
         with self.applied(**settings):
-            return Pipeline(load_settings())
+            return Run(load_settings())
+
+    def steps(self, *assets, **settings):
+        """The assets' work in their order, without the seconds that Dagster takes to start. Returns the rows added."""
+        run = self.new_run(**settings)
+        run.assets = assets or None
+        return run_steps(run)
 
     def run(self, **settings):
-        run_steps(self.pipeline(**settings))
+        self.steps(**settings)
         return self
 
     def fetch(self, **settings):
-        fetch_fills(self.pipeline(**settings))
+        self.steps("order_filled", **settings)
         return self
+
+    def stored(self, name):
+        return StoredTable(self.lake, next(table for table in STORED if table.name == name))
+
+    def rewrite(self, name, change, index=0):
+        """Puts other rows under a part's footer, with a good checksum."""
+        with self.stored(name).transaction() as table:
+            part = table.parts()[index]
+            table.write(part, change(table.rows_of(part)))
+
+    def status(self):
+        return json.loads(self.cli("status", "--json").stdout)
+
+    def sql(self, query):
+        with views.connect(self.lake) as connection:
+            return connection.sql(query).fetchall()
 
     def main_job(self, *arguments, expect=0, **settings):
         done = subprocess.run([*MAIN_JOB, *arguments], env=self.env(**settings), capture_output=True, text=True)
@@ -116,14 +130,14 @@ class Rig:
             return list(csv.DictReader(file))
 
     def cursor(self):
-        return json.loads(self.lake.cursor_file.read_text())
+        return json.loads(self.cursor_file.read_text())
 
     def contents(self):
         """Everything that must be the same however the folder came about."""
-        tables = {name: self.table(name) for name in ("order_filled", "trades")}
-        tables |= {name: self.table(name).sort(aggregate.keys) for name, aggregate in AGGREGATES.items()}
+        tables = {table.name: self.table(table.name) for table in STORED if table.name != "markets"}
+        tables |= {each.name: tables[each.name].sort(each.by_day.keys) for each in DERIVED if each.by_day}
         files = {name: (self.folder / name).read_bytes() for name in CSV_FILES}
-        return {name: table.write_csv() for name, table in tables.items()} | files | {"cursor": self.cursor()}
+        return {name: table.write_json() for name, table in tables.items()} | files | {"cursor": self.cursor()}
 
     def assert_same_as(self, other):
         ours, theirs = self.contents(), other.contents()
@@ -149,7 +163,11 @@ def cli(*arguments, expect=0):
 
 def read_table(folder, name):
     """By a plain glob, as a user would."""
-    return pl.concat(pl.read_parquet(path, glob=False) for path in sorted((folder / "lake" / name).rglob("*.parquet")))
+    paths, (table,) = (
+        sorted((folder / "lake" / name).rglob("*.parquet")),
+        [each for each in STORED if each.name == name],
+    )
+    return pl.concat([table.empty(), *(pl.read_parquet(path, glob=False) for path in paths)])
 
 
 def stored_fills(folder):
@@ -169,7 +187,7 @@ def as_rows(fills):
 
 
 def seen_by(source, fills):
-    return [fill for fill in fills if source != "goldsky" or fill.exchange in exchanges.addresses(exchanges.V1)]
+    return [fill for fill in fills if source != "goldsky" or fill.exchange in addresses(V1_EXCHANGES)]
 
 
 def fingerprint(folder):

@@ -1,24 +1,23 @@
 """Imports point one way."""
 
 import ast
+import re
 
 import pytest
 
 from poly_pipeline_tests.harness import PROJECT
 
 PACKAGE = PROJECT / "poly_pipeline"
-GROUND = {"errors", "spans", "progress", "read_ahead", "settings"}
+GROUND = {"errors", "spans", "progress", "read_ahead", "settings", "schema", "discovery"}
+# Each may import those before it.
+LAYERS = ["events", "tables", "store", "sources", "markets", "catalog", "poly_data", "query", "engine"]
 MAY_IMPORT = {
-    "polymarket": set(),
-    "sources": {"polymarket"},
-    "store": {"polymarket"},
-    "sandbox": {"polymarket"},
-    "sync": {"polymarket", "sources", "store"},
-    "query": {"polymarket", "store"},
-    "defs": {"polymarket", "sources", "store", "sync", "dagster"},
-    "definitions": {"defs", "dagster"},
-    "cli": {"polymarket", "store", "sync", "query", "sandbox", "definitions", "dagster"},
     **{name: set() for name in GROUND},
+    **{name: set(LAYERS[:place]) for place, name in enumerate(LAYERS)},
+    "sandbox": {"events", "markets"},
+    "defs": {*LAYERS, "dagster"},
+    "definitions": {"defs", "dagster"},
+    "cli": {*LAYERS, "sandbox", "definitions", "dagster"},
 }
 
 
@@ -42,3 +41,10 @@ def test_a_layer_imports_only_those_below_it(layer):
     files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]
     allowed = MAY_IMPORT[layer] | GROUND | {layer}
     assert [(path.name, found) for path in files for found in imported_layers(path) if found not in allowed] == []
+
+
+def test_the_store_knows_no_table_by_name():
+    files = [path for path in PACKAGE.glob("store/*.py") if path.name != "formats.py"]
+    assert [
+        path.name for path in files if re.search("order_filled|ORDER_FILLED|FILLS|TRADES", path.read_text("utf-8"))
+    ] == []

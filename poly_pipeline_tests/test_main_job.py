@@ -24,12 +24,12 @@ def test_two_instalments_with_a_second_of_2300_fills_and_an_idle_run(serve, sour
     reached = rig.cursor()["last_timestamp"]
     assert V1_ERA + 900 < reached < V1_ERA + 1500
     rig.assert_holds([fill for fill in rig.world.fills if fill.second <= reached])
-    first_instalment = rig.lake.fills_csv.read_bytes()
+    first_instalment = rig.fills_csv.read_bytes()
 
     rig.world.head = final_head
     rig.main_job(start=None)
     rig.assert_holds(rig.world.fills)
-    assert rig.lake.fills_csv.read_bytes().startswith(first_instalment)
+    assert rig.fills_csv.read_bytes().startswith(first_instalment)
     assert list(rig.cursor()) == ["last_timestamp", "last_id", "sticky_timestamp"]
 
     before = fingerprint(rig.folder)
@@ -55,7 +55,7 @@ def test_order_filled_alone_leaves_its_csv_and_the_cursor_and_takes_a_window_as_
     assert len(rig.csv("goldsky/orderFilled.csv")) == sum(fill.second < V1_ERA + 3600 for fill in rig.world.fills)
     assert rig.cursor()["last_timestamp"] == V1_ERA + 3599
     assert not rig.asked("gamma")
-    assert not rig.lake.trades_csv.exists()
+    assert not rig.trades_csv.exists()
 
 
 def test_the_switched_off_subgraph_fails_after_one_request_and_leaves_no_start(serve):

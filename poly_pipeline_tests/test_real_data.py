@@ -7,7 +7,8 @@ import shutil
 import polars as pl
 import pytest
 
-from poly_pipeline.polymarket import exchanges
+from poly_pipeline.events.contracts import EXCHANGES
+from poly_pipeline.events.order_filled import V1_FILL
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.builders import order, placed, world_of
 
@@ -24,7 +25,7 @@ def load(path):
 def first_fills(real):
     rows = read_csv(real / "poly_data/orderFilled.csv")
     numbers = ("makerAssetId", "takerAssetId", "makerAmountFilled", "takerAmountFilled")
-    on = exchanges.EXCHANGES[0].address
+    on = EXCHANGES[0].address
     fills = [
         Fill(
             int(r["timestamp"]),
@@ -44,7 +45,7 @@ def first_fills(real):
 
 def as_given(log, block, second, index):
     """The sandbox serves the log's own topics and data, and reads none of the zeros."""
-    is_v1 = log["topics"][0] == exchanges.V1_TOPIC
+    is_v1 = log["topics"][0] == V1_FILL.topic
     place = (second, block, index, log["address"], log["transactionHash"])
     return Fill(*place, "", "", "", 0, 0, 0, 0, 0, is_v1, (log["topics"], log["data"]))
 
@@ -64,7 +65,7 @@ def test_the_first_121_fills_give_poly_datas_trades(serve, real, source):
     assert [row["timestamp"] for row in ours] == [row["timestamp"] for row in theirs]
     assert theirs[0] in ours
     original = (real / "poly_data/orderFilled.csv").read_text().splitlines()
-    assert sorted(rig.lake.fills_csv.read_bytes().decode().split("\n")[:-1]) == sorted(original)
+    assert sorted(rig.fills_csv.read_bytes().decode().split("\n")[:-1]) == sorted(original)
 
 
 def test_real_logs_decode_to_polymarkets_own_values(serve, real):

@@ -13,10 +13,12 @@ import psutil
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import dollars, say, show_table
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.poly_data.folder import CSV_FILES, CURSOR_FILE, refuse_mixing
 from poly_pipeline.query import views
 from poly_pipeline.sandbox.made_up import demo_world
 from poly_pipeline.sandbox.server import Sandbox
-from poly_pipeline.store.lake import Lake, Manifest
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.manifest import Manifest
 
 _BUSIEST = """
 SELECT market_id, question, sum(taker_usd) FROM daily_volume JOIN markets USING (market_id)
@@ -43,17 +45,16 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
 def _fresh_lake(folder: Path) -> Lake:
     """The made-up chain ends at the present, so an earlier demo's rows are not part of it."""
     lake = Lake(folder.expanduser().absolute())
-    lake.refuse_mixing(made_up=True)
+    refuse_mixing(lake, made_up=True)
     if lake.exists():
-        for path in (lake.fills_csv, lake.trades_csv, lake.markets_csv, lake.missing_markets_csv, lake.cursor_file):
-            path.unlink(missing_ok=True)
+        for name in (*CSV_FILES, CURSOR_FILE):
+            (lake.root / name).unlink(missing_ok=True)
         shutil.rmtree(lake.tables)
     elif lake.root.exists() and any(not path.name.startswith(".") for path in lake.root.iterdir()):
         raise PipelineError(
             f"{lake.root} is not empty, and the demo needs a folder of its own. Name one with --data-dir."
         )
-    with lake.committing():
-        lake.save_manifest(Manifest(made_up=True))
+    lake.change_manifest(lambda _: Manifest(made_up=True))
     return lake
 
 
@@ -74,6 +75,7 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
         'sql "FROM daily_volume LIMIT 5"',
     ):
         say(f'  {command} {words} -d "{folder}"' if " " in str(folder) else f"  {command} {words} -d {folder}")
+    say(f"To open Dagster's UI on it: `make demo-ui`, or `{command} demo --ui`.")
 
 
 def _serve_ui(home: Path, port: int) -> None:
@@ -89,7 +91,7 @@ def _serve_ui(home: Path, port: int) -> None:
     try:
         code = dagster.wait()
     except KeyboardInterrupt:
-        _end_with_children(dagster)
+        _end_all_with(home, dagster)
     else:
         if code:
             raise PipelineError(
@@ -97,11 +99,25 @@ def _serve_ui(home: Path, port: int) -> None:
             )
 
 
-def _end_with_children(process: psutil.Popen) -> None:
-    """`dagster dev` can ignore an interrupt, and leave its daemon and web server behind."""
+def _end_all_with(home: Path, dagster: psutil.Popen) -> None:
+    """`dagster dev` can ignore an interrupt, and a run that is just starting outlives its parents.
+
+    All that it starts inherit DAGSTER_HOME, which is this demo's alone.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(psutil.NoSuchProcess):
-        family = [process, *process.children(recursive=True)]
-        process.terminate()
-        for survivor in psutil.wait_procs(family, timeout=10)[1]:
+        dagster.terminate()
+    psutil.wait_procs(_started_with(home), timeout=10)
+    while survivors := _started_with(home):
+        for survivor in survivors:
             with suppress(psutil.NoSuchProcess):
                 survivor.kill()
+        psutil.wait_procs(survivors, timeout=1)
+
+
+def _started_with(home: Path) -> list[psutil.Process]:
+    return [
+        each
+        for each in psutil.process_iter(["environ"])
+        if (each.info["environ"] or {}).get("DAGSTER_HOME") == str(home)
+    ]

@@ -1,6 +1,7 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help answers at once."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +11,10 @@ from typing import Any
 import click
 
 from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.settings import source_names
 
-_SOURCES = click.Choice(["sqd", "goldsky", "rpc", "hypersync"], case_sensitive=False)
-_TIME = "a UTC date, an ISO time or Unix seconds"
+_SOURCES = click.Choice(source_names(), case_sensitive=False)
+_TIME = "a UTC date, an ISO time, Unix seconds, or 30d or 6h ago"
 
 data_dir_option: Callable[[Callable[..., None]], Callable[..., None]] = click.option(
     "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), help="The data folder.  [POLY_DATA_DIR]"
@@ -40,7 +42,8 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return None
         except (PipelineError, OSError) as error:
-            raise click.ClickException(explain(error)) from None
+            # A message can quote a market's question, whose escape codes would steer the terminal.
+            raise click.ClickException(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", explain(error))) from None
         except KeyboardInterrupt:
             click.echo("Interrupted. What was finished is kept: run the same command to go on.", err=True)
             sys.exit(130)
@@ -74,6 +77,7 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
 @click.option("--end", help=f"Excluded: {_TIME}.  [POLY_END]")
 @click.option("--end-ts", type=click.IntRange(0), help="Unix seconds, included, as in poly_data.")
 @click.option("--workers", type=int, help="Segments fetched at once.  [POLY_WORKERS]")
+@click.option("--ledger/--no-ledger", default=None, help="Also keep every movement of shares and cash.  [POLY_LEDGER]")
 @data_dir_option
 def sync(end_ts: int | None, **options: Any) -> None:
     """Fetch what is missing, and bring every table up to date."""
@@ -96,12 +100,22 @@ def status(as_json: bool, data_dir: Path | None) -> None:
     show_status(data_dir, as_json)
 
 
+@main.command()
+@click.option("--source", type=_SOURCES, help="The source to try.  [POLY_SOURCE]")
+@data_dir_option
+def doctor(source: str | None, data_dir: Path | None) -> None:
+    """Try the source, Gamma, the proxy, the clock, the disk and the folder. Stores nothing. Exits 1 on a failure."""
+    from poly_pipeline.cli.doctor import run_doctor
+
+    sys.exit(0 if run_doctor(source, data_dir) else 1)
+
+
 @main.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--skip-bad-lines", is_flag=True, help="Leave out lines that cannot be read, and save them in backup/.")
 @data_dir_option
 def import_(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
-    """Take in an orderFilled.csv: plain, .xz, .gz or .zst. Needs no network."""
+    """Take in an orderFilled.csv (plain, .xz, .gz or .zst) or a tar archive of a poly_data folder. Needs no network."""
     from poly_pipeline.cli.importing import run_import
 
     run_import(file, skip_bad_lines, data_dir)
@@ -113,17 +127,19 @@ def import_(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
 @click.option("--against", type=_SOURCES, help="The source to compare with.  [POLY_SOURCE]")
 @click.option("--hours", type=click.IntRange(1), default=24, show_default=True, help="The size of the sample.")
 @click.option("--repair", is_flag=True, help="Replace the ranges that differ.")
+@click.option("--force", is_flag=True, help="Let --repair drop rows that came from the chain. They are backed up.")
 @click.option("--offline", is_flag=True, help="Check the files against each other, and ask no source.")
+@click.option("--table", "tables", multiple=True, help="Only this table. Repeatable.")
 @data_dir_option
-def verify(offline: bool, repair: bool, data_dir: Path | None, hours: int, **window: str | None) -> None:
+def verify(offline: bool, against: str | None, force: bool, hours: int, **options: Any) -> None:
     """Fetch ranges again and compare them with the lake. Exits 1 on a difference."""
-    if offline and any(window.values()):
-        raise click.UsageError(
-            "--offline checks every file and asks no source: leave out --start, --end and --against."
-        )
+    if offline and against:
+        raise click.UsageError("--offline asks no source: leave out --against.")
+    if force and not options["repair"]:
+        raise click.UsageError("--force goes with --repair.")
     from poly_pipeline.cli.verify import verify_offline, verify_online
 
-    agrees = verify_offline(data_dir, repair) if offline else verify_online(data_dir, repair, hours, **window)
+    agrees = verify_offline(**options) if offline else verify_online(against, force, hours, **options)
     sys.exit(0 if agrees else 1)
 
 
@@ -134,7 +150,7 @@ def verify(offline: bool, repair: bool, data_dir: Path | None, hours: int, **win
 def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
     """Query the tables with DuckDB, in UTC.
 
-    Views: markets, order_filled, trades, candles, daily_close, daily_volume, wallet_flows, positions.
+    Every table is a view, and so are tokens and positions; `SHOW TABLES` lists them.
     Prints a table on a terminal, and CSV in a pipe.
     """
     from poly_pipeline.cli.sql import run_sql
@@ -149,7 +165,7 @@ def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
 @click.option("--end", help="Excluded.")
 @data_dir_option
 def market(text: tuple[str, ...], plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:
-    """Show a market, by id, slug, Polymarket URL or words of its question."""
+    """Show a market, by id, slug, condition id, token id, Polymarket URL or words of its question."""
     from poly_pipeline.cli.market import show_market
 
     show_market(" ".join(text), plot, start, end, data_dir)

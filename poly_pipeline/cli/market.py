@@ -1,19 +1,18 @@
 """`market`."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import polars as pl
 
-from poly_pipeline.cli.terminal import dollars, say, show_facts, show_table
+from poly_pipeline.cli.terminal import dollars, say, show_facts, show_table, warn
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.query import answers
 from poly_pipeline.query.lookup import search_markets
-from poly_pipeline.query.reader import Reader
+from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import show_spans
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import fills_table, held
 
 LISTED_MATCHES = 15
 _MOST_BARS = 250
@@ -22,18 +21,29 @@ _INTERVALS = {"1m": 1, "5m": 5, "15m": 15, "1h": 60, "4h": 240, "1d": 1440, "1w"
 
 def show_market(text: str, plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:
     lake = Lake(load_settings(data_dir=data_dir).data_dir)
-    reader, found = Reader(lake.root), search_markets(lake, text)
-    if found.height > 1:
-        rows = [(row["market_id"], _state(row), row["question"]) for row in found.head(LISTED_MATCHES).to_dicts()]
-        show_table(("id", "state", "question"), rows)
-        say(f"{found.height:,} markets match {text!r}, the largest first. Name one by its id.")
+
+    def search(reading: Reading) -> tuple[pl.DataFrame, int]:
+        found, count = search_markets(reading, text, LISTED_MATCHES)
+        return answers.markets(reading, found), count
+
+    (found, count), notes = read(lake, search)
+    if count > 1:
+        show_table(
+            ("id", "state", "question"), [(row["market_id"], _state(row), row["question"]) for row in found.to_dicts()]
+        )
+        say(f"{count:,} markets match {text!r}, the largest first. Name one by its id.")
+        warn(notes)
         if plot:
             raise PipelineError("Nothing was drawn, since more than one market matches.")
         return
     market = found.row(0, named=True)
-    with warnings.catch_warnings(record=True) as notes:
-        candles = reader.candles(market["market_id"], start=start, end=end)
-        volume = reader.volume(market["market_id"], start=start, end=end)
+
+    def figures(reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame, str]:
+        choice = answers.choose(reading, market["market_id"], None, start, end)
+        holding = show_spans(reading.coverage.folder_time) or "nothing"
+        return answers.candles(reading, choice, "1m"), answers.volume(reading, choice), holding
+
+    (candles, volume, holding), notes = read(lake, figures)
     made_up = lake.manifest().made_up
     say(f"{market['question']}{' (made-up data)' * made_up}", "bold")
     facts = {
@@ -46,10 +56,8 @@ def show_market(text: str, plot: Path | None, start: str | None, end: str | None
         "state": _state(market),
     }
     show_facts(facts | _figures(market, candles, volume, whole_days=bool(start or end)))
-    for note in dict.fromkeys(str(note.message) for note in notes):
-        say(note, "yellow")
-    if candles.empty:
-        holding = show_spans(held(fills_table(lake).parts())) or "nothing"
+    warn(notes)
+    if candles.is_empty():
         message = f"It has no priced fill here. The folder holds {holding}; POLY_START fetches more."
         if plot:
             raise PipelineError(f"Nothing to draw. {message}")
@@ -57,11 +65,9 @@ def show_market(text: str, plot: Path | None, start: str | None, end: str | None
     elif plot:
         from poly_pipeline.cli.plots import plot_market
 
-        minutes = (candles["timestamp"].iloc[-1] - candles["timestamp"].iloc[0]) / pd.Timedelta(minutes=1)
+        minutes = (candles["timestamp"][-1] - candles["timestamp"][0]).total_seconds() / 60
         interval = next((name for name, length in _INTERVALS.items() if minutes / length <= _MOST_BARS), "1w")
-        with warnings.catch_warnings(action="ignore"):
-            bars = reader.candles(market["market_id"], interval=interval, start=start, end=end)
-        plot_market(market, bars, interval, _INTERVALS[interval], made_up, plot)
+        plot_market(market, answers.resampled(candles, interval), interval, _INTERVALS[interval], made_up, plot)
         say(f"Wrote {plot}.")
 
 
@@ -74,15 +80,15 @@ def _state(market: dict[str, Any]) -> str:
 
 
 def _figures(
-    market: dict[str, Any], candles: pd.DataFrame, volume: pd.DataFrame, whole_days: bool
+    market: dict[str, Any], candles: pl.DataFrame, volume: pl.DataFrame, whole_days: bool
 ) -> dict[str, object]:
-    if candles.empty:
+    if candles.is_empty():
         return {}
-    first, last = candles.iloc[0], candles.iloc[-1]
+    first, last = candles.row(0, named=True), candles.row(-1, named=True)
     return {
         "fills held": f"{first['timestamp']:%Y-%m-%d %H:%M} to {last['timestamp']:%Y-%m-%d %H:%M} UTC",
         f"price of {market['answer1']}": f"last {last['close']:.3f}, first {first['open']:.3f}, "
-        f"low {candles['low'].min():.3f}, high {candles['high'].max():.3f}",
-        "volume": f"{dollars(volume['taker_usd'].sum())} on the takers' side, {volume['shares'].sum():,.0f} shares, "
+        f"low {min(candles['low']):.3f}, high {max(candles['high']):.3f}",
+        "volume": f"{dollars(sum(volume['taker_usd']))} on the takers' side, {volume['shares'].sum():,.0f} shares, "
         f"{volume['matches'].sum():,} matches{' (of whole UTC days)' * whole_days}",
     }

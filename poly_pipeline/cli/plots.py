@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import pandas as pd
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -15,7 +14,7 @@ from matplotlib.figure import Figure
 
 from poly_pipeline.cli.terminal import dollars, printable
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.polymarket.schemas import PNL_CAVEAT
+from poly_pipeline.query.view_schemas import PNL_CAVEAT
 
 _BLUE, _GREY, _GREEN, _RED = "#1f5fbf", "#8a94a3", "#2e8b57", "#c0392b"
 # A question with two dollar signs would otherwise be set as a formula.
@@ -31,20 +30,20 @@ _STYLE: Any = {
 
 @mpl.rc_context(_STYLE)
 def plot_market(
-    market: dict[str, Any], bars: pd.DataFrame, interval: str, minutes: int, made_up: bool, path: Path
+    market: dict[str, Any], bars: pl.DataFrame, interval: str, minutes: int, made_up: bool, path: Path
 ) -> None:
     figure = Figure(figsize=(10, 5.5), layout="constrained")
     price, volume = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    times = bars["timestamp"]
-    price.fill_between(
-        times, bars["low"], bars["high"], step="post", color=_BLUE, alpha=0.18, lw=0, label="low to high"
-    )
+    times, width = bars["timestamp"].to_list(), timedelta(minutes=minutes)
+    # A band for each bar, so that none is drawn across time with no trades.
+    band = {"width": width, "align": "edge", "color": _BLUE, "alpha": 0.18, "lw": 0, "label": "low to high"}
+    price.bar(times, bars["high"] - bars["low"], bottom=bars["low"], **band)
     price.step(times, bars["close"], where="post", color=_BLUE, label="close", marker="o" if len(bars) < 3 else None)
     if market["resolved"]:
         price.axhline(market["payout1"], color=_GREEN, ls="--", lw=1, label=f"payout: {market['payout1']:g}")
     price.set(ylim=(-0.03, 1.03), ylabel=textwrap.fill(f"Price of {printable(market['answer1'])} ($)", 40))
     price.legend(loc="best", frameon=False)
-    volume.bar(times, bars["shares"], width=timedelta(minutes=minutes * 0.85), align="edge", color=_GREY)
+    volume.bar(times, bars["shares"], width=width * 0.85, align="edge", color=_GREY)
     volume.set_ylabel(f"Shares / {interval}")
     volume.yaxis.set_major_formatter("{x:,.0f}")
     _finish(figure, volume, printable(market["question"]), made_up, path)

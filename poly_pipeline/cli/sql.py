@@ -7,11 +7,12 @@ from typing import BinaryIO
 import duckdb
 import polars as pl
 
-from poly_pipeline.cli.terminal import console, say, show_table
+from poly_pipeline.cli.terminal import console, say, show_table, warn
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.polymarket.poly_data import as_spreadsheet_text
-from poly_pipeline.polymarket.schemas import PNL_CAVEAT, STORED
+from poly_pipeline.poly_data.formats import as_spreadsheet_text
 from poly_pipeline.query import views
+from poly_pipeline.query.reading import read
+from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 
@@ -23,7 +24,8 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
     if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise PipelineError(f"--output must end in .csv or .parquet, and {output.name} does not.")
     lake = Lake(load_settings(data_dir=data_dir).data_dir)
-    lake.require_data()
+    _, notes = read(lake, lambda reading: views.note_caveats(reading, query))
+    warn(notes, stderr=True)
     try:
         with views.connect(lake) as connection:
             result: duckdb.DuckDBPyRelation | None = connection.sql(query)
@@ -36,9 +38,7 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
             else:
                 _write_csv(result, sys.stdout.buffer)
     except duckdb.CatalogException as error:
-        raise PipelineError(
-            f"{error}\nThe views are {', '.join(table.name for table in STORED)} and positions."
-        ) from None
+        raise PipelineError(f"{error}\nThe views are {', '.join(views.VIEW_NAMES)}.") from None
     except duckdb.Error as error:
         raise PipelineError(str(error)) from None
     if "positions" in query.lower():

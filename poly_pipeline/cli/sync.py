@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from poly_pipeline.cli.terminal import say, show_table, showing_progress
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.errors import DOCTOR, PipelineError
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import show_duration
 
@@ -14,11 +14,13 @@ from poly_pipeline.spans import show_duration
 def run_sync(options: dict[str, Any]) -> None:
     settings = load_settings(**options)
     began = time.monotonic()
-    config = {name: value if name == "workers" else str(value) for name, value in options.items() if value is not None}
+    config = {
+        name: value if isinstance(value, int) else str(value) for name, value in options.items() if value is not None
+    }
     result = _run_job(config)
     for check in result.get_asset_check_evaluations():
         if not check.passed:
-            say(f"Check {check.check_name} failed: {check.description}", "yellow")
+            say(f"Check {check.check_name} of {check.asset_key.path[-1]} failed: {check.description}", "yellow")
     if not result.success:
         _raise_failure(result)
     made = {
@@ -27,12 +29,9 @@ def run_sync(options: dict[str, Any]) -> None:
         if event.asset_key
     }
     rows = [
-        (
-            name,
-            f"{shown['rows added'].value:,}",
-            "" if name == "missing_markets" else f"{shown['dagster/row_count'].value:,}",
-        )
+        (name, f"{shown['rows added'].value:,}", f"{shown['dagster/row_count'].value:,}")
         for name, shown in made.items()
+        if "off" not in shown
     ]
     say()
     show_table(("asset", "new or changed", "rows"), rows, right=("new or changed", "rows"))
@@ -65,4 +64,5 @@ def _raise_failure(result: dg.ExecuteInProcessResult) -> None:
             messages.append(failure.error.to_string() if failure.error else str(event.message))
     if not messages:
         raise KeyboardInterrupt
-    raise PipelineError("\n".join(dict.fromkeys(messages)))
+    causes = dict.fromkeys(message.removesuffix(DOCTOR).strip() for message in messages)
+    raise PipelineError("\n".join([*causes, DOCTOR]))

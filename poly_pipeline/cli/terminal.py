@@ -31,6 +31,11 @@ def say(text: str = "", style: str | None = None) -> None:
     console().print(printable(text), style=style, soft_wrap=True)
 
 
+def warn(notes: Iterable[str], *, stderr: bool = False) -> None:
+    for note in notes:
+        console(stderr=stderr).print(printable(note), style="yellow", soft_wrap=True)
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[str] = ()) -> None:
     """Text wraps between words, and a number never does. Where that cannot fit, each row gets a block of lines."""
     names, cells, numeric = list(map(printable, header)), [list(map(printable, row)) for row in rows], set(right)

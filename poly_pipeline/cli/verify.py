@@ -1,32 +1,39 @@
 """`verify`. Each function returns whether everything agrees."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from poly_pipeline import catalog
 from poly_pipeline.cli.terminal import say, show_table, showing_progress
+from poly_pipeline.engine.markets import hurried, look_up_tokens
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import derive_all
+from poly_pipeline.engine.verify_files import FileVerifier
+from poly_pipeline.engine.verify_source import Difference, Verifier, choose_spans
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.poly_data.adoption import adopt, awaits_adoption
+from poly_pipeline.schema import Table
 from poly_pipeline.settings import load_settings
-from poly_pipeline.spans import parse_time, show_duration, show_spans, show_time, total_seconds
+from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_duration, show_spans, show_time, total_seconds
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.sync.adoption import adopt, awaits_adoption
-from poly_pipeline.sync.audit import audit, set_aside_damaged_fills
-from poly_pipeline.sync.derive import derive_all
-from poly_pipeline.sync.missing_markets import sync_missing_markets
-from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline.sync.verify import Difference, choose_spans, verify
 
 
-def verify_offline(data_dir: Path | None, repair: bool) -> bool:
-    settings = load_settings(data_dir=data_dir)
-    lake = Lake(settings.data_dir)
+def verify_offline(
+    data_dir: Path | None, repair: bool, tables: Sequence[str], start: str | None, end: str | None
+) -> bool:
+    settings, (first, last) = load_settings(data_dir=data_dir), _window(start, end)
+    lake, window = Lake(settings.data_dir), Span(first or 0, last or ALL_TIME.end)
+    lake.require_data()
+    chosen = _named(tables, catalog.STORED)
     with showing_progress():
-        found = audit(lake, settings.csv)
+        found = FileVerifier(lake, window).verify(chosen, csv=settings.csv)
     for fault in found.faults:
         say(fault, "red")
     holes = found.holes
     if repair and (found.faults or found.behind):
         with showing_progress():
-            derive_all(lake, settings.csv)
-            found = audit(lake, settings.csv)
+            derive_all(Run(load_settings(data_dir=data_dir, made_up=lake.manifest().made_up)))
+            found = FileVerifier(lake, window).verify(chosen, csv=settings.csv)
         say("Everything that is derived was made again." + " These faults remain:" * bool(found.faults))
         for fault in found.faults:
             say(fault, "red")
@@ -42,38 +49,49 @@ def verify_offline(data_dir: Path | None, repair: bool) -> bool:
 
 
 def verify_online(
-    data_dir: Path | None, repair: bool, hours: int, start: str | None, end: str | None, against: str | None
+    against: str | None,
+    force: bool,
+    hours: int,
+    data_dir: Path | None,
+    repair: bool,
+    tables: Sequence[str],
+    start: str | None,
+    end: str | None,
 ) -> bool:
-    first = None if start is None else 0 if start.strip().lower() == "all" else parse_time(start)
-    last = None if end is None else parse_time(end)
-    if first is not None and last is not None and first >= last:
-        raise PipelineError("--start must be before --end.")
+    first, last = _window(start, end)
     # A real source would "repair" made-up rows, so the folder's kind must match here too.
-    pipeline = Pipeline(load_settings(data_dir=data_dir, source=against))
-    lake = pipeline.lake
+    run = Run(load_settings(data_dir=data_dir, source=against))
+    chosen = _named(tables, list(catalog.EVENT_OF), " Derived tables are checked with --offline.")
+    if not (events := [event for event in run.events() if event.table in chosen]):
+        raise PipelineError(str(run.why_off(chosen[0])))
     with showing_progress():
-        if awaits_adoption(lake):
-            adopt(lake, pipeline.settings.made_up)
-        lake.require_data()
-        spans = choose_spans(pipeline, first, last, hours)
-        damage = set_aside_damaged_fills(lake, spans)
-        result = verify(pipeline, spans, repair=repair)
+        if awaits_adoption(run.lake):
+            adopt(run.lake, run.settings.made_up)
+        run.lake.require_data()
+        spans = choose_spans(run, events[0], first, last, hours)
+        # What cannot be read is named, and its range becomes a hole.
+        damage = list(
+            dict.fromkeys(fault for span in spans for fault in _damage(run.lake, span, [e.table for e in events]))
+        )
+        result = Verifier(run, events, repair=repair, force=force).compare(spans)
         if repair and (result.differences or damage):
-            _follow_repair(pipeline)
+            _follow_repair(run)
     for fault in damage:
         say(fault, "red")
     length = show_duration(total_seconds(result.checked))
-    say(f"Compared {length} with {pipeline.source.name}, {result.rows:,} rows: {show_spans(result.checked)}.")
+    say(f"Compared {length} with {run.source.name}, {result.rows:,} rows: {show_spans(result.checked)}.")
     if result.differences:
-        header = ("from (UTC)", "to, excluded", "missing", "extra", "", "for example, transaction")
+        header = ("from (UTC)", "to, excluded", "missing", "extra", "table", "", "for example, transaction")
         show_table(header, map(_row, result.differences), right=("missing", "extra"))
         missing, extra = (sum(getattr(each, side) for each in result.differences) for side in ("missing", "extra"))
         say(f"In all: {missing:,} rows missing from the lake, {extra:,} extra.")
     if result.failures:
         raise PipelineError(f"Not all was compared. {result.failures[0]}")
-    if result.unrepaired and repair:
+    if result.refusals:
+        say(f"Refused to repair {show_spans([each.span for each in result.unrepaired])}. {result.refusals[0]}", "red")
+    elif result.unrepaired and repair:
         say(
-            f"{show_spans([each.span for each in result.unrepaired])} still differs: {pipeline.source.name} sees fewer "
+            f"{show_spans([each.span for each in result.unrepaired])} still differs: {run.source.name} sees fewer "
             "exchanges than the lake holds there, so it may not replace it. Use --against with a chain source."
         )
     elif result.unrepaired or (damage and not repair):
@@ -84,13 +102,35 @@ def verify_online(
     return False
 
 
-def _follow_repair(pipeline: Pipeline) -> None:
+def _window(start: str | None, end: str | None) -> tuple[int | None, int | None]:
+    first = None if start is None else 0 if start.strip().lower() == "all" else parse_time(start)
+    last = None if end is None else parse_time(end)
+    if first is not None and last is not None and first >= last:
+        raise PipelineError("--start must be before --end.")
+    return first, last
+
+
+def _named(names: Sequence[str], tables: Sequence[Table], advice: str = "") -> list[Table]:
+    if unknown := set(names) - {table.name for table in tables}:
+        raise PipelineError(f"--table takes {', '.join(table.name for table in tables)}, not {min(unknown)!r}.{advice}")
+    return [table for table in tables if not names or table.name in names]
+
+
+def _damage(lake: Lake, span: Span, tables: list[Table]) -> list[str]:
+    verifier = FileVerifier(lake, span)
+    for table in tables:
+        verifier.check_files(table)
+    return verifier.report.faults
+
+
+def _follow_repair(run: Run) -> None:
     try:
-        sync_missing_markets(pipeline)
+        with hurried(run):
+            look_up_tokens(run)
     finally:
-        derive_all(pipeline.lake, pipeline.settings.csv)
+        derive_all(run)
 
 
 def _row(found: Difference) -> tuple[str, ...]:
     kind = "" if found.is_held else "not held"
-    return *map(show_time, found.span), f"{found.missing:,}", f"{found.extra:,}", kind, found.example
+    return *map(show_time, found.span), f"{found.missing:,}", f"{found.extra:,}", found.table, kind, found.example

@@ -3,34 +3,40 @@
 from pathlib import Path
 from typing import Any
 
-from poly_pipeline.cli.terminal import console, dollars, say, show_facts, show_table
+import polars as pl
+
+from poly_pipeline.cli.terminal import console, dollars, say, show_facts, show_table, warn
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.schemas import PNL_CAVEAT
-from poly_pipeline.query import views
+from poly_pipeline.events.contracts import EXCHANGES, addresses
+from poly_pipeline.query import answers, views
 from poly_pipeline.query.history import pnl_by_day
-from poly_pipeline.query.lookup import wallet_address
+from poly_pipeline.query.lookup import by_ids, wallet_address
+from poly_pipeline.query.reading import Reading, read
+from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import show_spans
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import fills_table, held
 
 _WIDE = 130
-_POSITIONS = """
-SELECT positions.*, question FROM positions LEFT JOIN markets USING (market_id)
-WHERE wallet = $wallet ORDER BY abs(pnl_usd) DESC NULLS LAST, token_id
-"""
 
 
 def show_wallet(address: str, plot: Path | None, top: int, data_dir: Path | None) -> None:
     wallet, lake = wallet_address(address), Lake(load_settings(data_dir=data_dir).data_dir)
-    lake.require_data()
-    if wallet in exchanges.addresses():
+    if wallet in addresses(EXCHANGES):
         raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
-    holding, made_up = show_spans(held(fills_table(lake).parts())) or "nothing", lake.manifest().made_up
-    connection = views.connect(lake)
-    positions = connection.sql(_POSITIONS, params={"wallet": wallet}).pl()
+
+    def ask(reading: Reading) -> tuple[pl.DataFrame, str]:
+        found = answers.positions(reading, answers.Choice(wallets=[wallet]))
+        questions = by_ids(reading, found["market_id"].drop_nulls().to_list()).select("market_id", "question")
+        found = found.join(questions, on="market_id", how="left").sort(
+            -pl.col("pnl_usd").abs(), "token_id", nulls_last=True
+        )
+        return found, show_spans(reading.coverage.folder_time) or "nothing"
+
+    (positions, holding), notes = read(lake, ask)
+    made_up = lake.manifest().made_up
     if positions.is_empty():
+        warn(notes)
         raise PipelineError(
             f"{wallet} has no trades in what the folder holds: {holding}. POLY_START fetches more. Polymarket trades "
             "through a proxy wallet, whose address is the one on the user's profile."
@@ -49,21 +55,14 @@ def show_wallet(address: str, plot: Path | None, top: int, data_dir: Path | None
             "ranges held": holding,
         }
     )
-    notes = {
-        "marked ! sold more than they bought, so their P&L lacks the cost of shares got elsewhere": positions[
-            "oversold"
-        ],
-        "have no price to be marked at, and are left out of the total": positions["pnl_usd"].is_null(),
-        "hold imported trades, whose fees are unknown": ~positions["fees_known"],
-    }
-    for note, applies in notes.items():
-        if applies.any():
-            say(f"{applies.sum():,} positions {note}.", "yellow")
+    if unpriced := positions["pnl_usd"].null_count():
+        notes.append(f"{unpriced:,} positions have no price to be marked at, and are left out of the total.")
+    warn(notes)
     say(PNL_CAVEAT)
     if plot:
         from poly_pipeline.cli.plots import plot_wallet
 
-        plot_wallet(wallet, pnl_by_day(connection, wallet), made_up, plot)
+        plot_wallet(wallet, pnl_by_day(views.connect(lake), wallet), made_up, plot)
         say(f"Wrote {plot}.")
 
 
@@ -72,7 +71,7 @@ def _row(position: dict[str, Any]) -> dict[str, object]:
         "market": position["market_id"] or "unknown",
         "question": position["question"] or f"token {position['token_id'][:12]}...",
         "outcome": position["outcome"],
-        "shares": f"{position['net_shares']:,.2f}" + " !" * position["oversold"],
+        "shares": f"{position['net_shares']:,.2f}",
         "bought": dollars(position["bought_usd"]),
         "sold": dollars(position["sold_usd"]),
         "fees": dollars(position["fee_usd"]),

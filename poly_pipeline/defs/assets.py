@@ -1,101 +1,133 @@
-"""Every asset but order_filled, which is a graph."""
+"""An asset definition for each step of the engine."""
 
-from collections.abc import Callable
+import os
+import socket
+from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
-from poly_pipeline.defs.metadata import GROUP, column_docs, materialization
-from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.defs.step import run_step
-from poly_pipeline.polymarket.schemas import (
-    CANDLES,
-    DAILY_CLOSE,
-    DAILY_VOLUME,
-    MARKETS,
-    PNL_CAVEAT,
-    TRADES,
-    WALLET_FLOWS,
-    Table,
-)
-from poly_pipeline.sync.daily import sync_daily
-from poly_pipeline.sync.markets import sync_markets
-from poly_pipeline.sync.missing_markets import sync_missing_markets
-from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline.sync.trades import sync_trades
+from poly_pipeline import catalog
+from poly_pipeline.defs.metadata import GROUP, column_docs, description, kinds, materialization
+from poly_pipeline.defs.naming import TABLES_IO, Naming
+from poly_pipeline.defs.step import as_step
+from poly_pipeline.engine import fetch, postponed
+from poly_pipeline.engine.plan import Hole, Plan
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import STEPS, Added, Asset, Step, finish_fetch
 
-Result = dg.MaterializeResult[None]
+_RESOURCES = {"pipeline"}
 
 
 class LookupConfig(dg.Config):
     refresh_unresolved: bool = Field(
-        default=False, description="Also ask again about traded markets that are unresolved."
+        default=False, description="Also ask again about traded markets that are unresolved. It is done daily anyway."
     )
 
 
-def _materialize(
-    context: dg.AssetExecutionContext, resource: PipelineResource, table: Table, work: Callable[[Pipeline], int]
-) -> Result:
-    return dg.MaterializeResult(
-        metadata=run_step(context.log, resource, lambda run: materialization(run.lake, table, work(run)))
-    )
+def build_assets(naming: Naming) -> list[dg.AssetsDefinition]:
+    return [(_fetching if step.plan else _in_one_op)(step, naming) for step in STEPS]
 
 
-@dg.asset(
-    description=f"{MARKETS.description} From Gamma; also written to markets.csv.",
-    group_name=GROUP,
-    kinds={"parquet", "csv"},
-    metadata=column_docs(MARKETS),
-)
-def markets(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Result:
-    fills_follow = dg.AssetKey("order_filled") in context.job_def.asset_layer.executable_asset_keys
-    return _materialize(context, pipeline, MARKETS, lambda run: sync_markets(run, fills_follow=fills_follow))
+def priority(step: Step, *, of_checks: bool = False) -> dict[str, int]:
+    """Of the steps that are ready, Dagster takes the one with the highest."""
+    return {"dagster/priority": -2 * STEPS.index(step) - of_checks}
 
 
-@dg.asset(
-    deps=[markets, "order_filled"],
-    description="One row per market looked up for a traded token that no listing brought. They join the markets "
-    "table, and are written to missing_markets.csv.",
-    group_name=GROUP,
-    kinds={"parquet", "csv"},
-    metadata=column_docs(MARKETS),
-)
-def missing_markets(context: dg.AssetExecutionContext, config: LookupConfig, pipeline: PipelineResource) -> Result:
-    refresh = config.refresh_unresolved
-    return _materialize(context, pipeline, MARKETS, lambda run: sync_missing_markets(run, refresh_unresolved=refresh))
-
-
-@dg.asset(
-    deps=["order_filled", markets, missing_markets],
-    description=f"{TRADES.description} Also written to processed/trades.csv.",
-    group_name=GROUP,
-    kinds={"polars", "parquet", "csv"},
-    metadata=column_docs(TRADES),
-)
-def trades(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Result:
-    return _materialize(context, pipeline, TRADES, lambda run: sync_trades(run.lake, run.settings.csv))
-
-
-def _from_trades(table: Table, *beside: Table, note: str = "") -> dg.AssetsDefinition:
-    def work(run: Pipeline) -> int:
-        for other in beside:
-            sync_daily(run.lake, other)
-        return sync_daily(run.lake, table)
-
-    @dg.asset(
-        name=table.name,
-        deps=[trades],
-        description=f"{table.description} {note}".strip(),
+def _spec(asset: Asset, naming: Naming) -> dg.AssetSpec:
+    recipe = catalog.RECIPE_OF.get(asset.table)
+    return dg.AssetSpec(
+        naming.key(asset.name),
+        deps=map(naming.key, asset.after),
+        description=description(asset),
         group_name=GROUP,
-        kinds={"polars", "parquet"},
-        metadata=column_docs(table),
+        kinds=kinds(asset),
+        metadata=column_docs(asset.table),
+        code_version=str(recipe.version) if recipe else None,
     )
-    def daily_asset(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Result:
-        return _materialize(context, pipeline, table, work)
-
-    return daily_asset
 
 
-candles = _from_trades(CANDLES, DAILY_CLOSE, note="Also keeps daily_close, each day's last price.")
-daily_volume = _from_trades(DAILY_VOLUME)
-wallet_flows = _from_trades(WALLET_FLOWS, note=f"The view positions turns it into P&L. {PNL_CAVEAT}")
+def _results(run: Run, step: Step, added: Added) -> list[tuple[str, dict[str, Any]]]:
+    postponed.report(run, step.name)
+    coverage, chosen = run.coverage(), [asset for asset in step.assets if run.includes(asset.name)]
+    return [(asset.name, materialization(run, coverage, asset, added.get(asset.name, 0))) for asset in chosen]
+
+
+def _in_one_op(step: Step, naming: Naming) -> dg.AssetsDefinition:
+    @dg.multi_asset(
+        name=naming.op(step.name),
+        specs=[_spec(asset, naming).with_io_manager_key(TABLES_IO) for asset in step.assets],
+        can_subset=len(step.assets) > 1,
+        required_resource_keys=_RESOURCES,
+        config_schema=LookupConfig.to_fields_dict() if step.name == "missing_markets" else None,
+        op_tags=priority(step),
+    )
+    def work(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        with as_step(context, naming) as run:
+            run.refreshes_unresolved |= (context.op_execution_context.op_config or {}).get("refresh_unresolved", False)
+            results = _results(run, step, step.work(run))
+        for name, metadata in results:
+            yield dg.MaterializeResult(asset_key=naming.key(name), metadata=metadata)
+
+    return work
+
+
+def _fetching(step: Step, naming: Naming) -> dg.AssetsDefinition:
+    """A graph: plan windows, fetch each, finish. Only descriptions of time pass between its ops."""
+    upstream, is_first = step.assets[0].after, step is STEPS[0]
+
+    def op(name: str, **options: Any) -> Any:
+        name = naming.op(name if is_first else f"{name}_of_{step.name}")
+        return dg.op(name=name, required_resource_keys=_RESOURCES, tags=priority(step), **options)
+
+    planned_out = dg.Out(Plan, io_manager_key=naming.steps_io)
+    windows_out = dg.DynamicOut(list[Hole], io_manager_key=naming.steps_io)
+
+    def plan_windows(context: dg.OpExecutionContext) -> Iterator[Any]:
+        """Wanted minus held. One window on one machine, whose threads share the work; many for Celery."""
+        with as_step(context, naming) as run:
+            planned = step.plan(run) if step.plan else Plan([], (), [])
+            windows = fetch.windows(run, planned.holes)
+        yield dg.Output(planned, "planned")
+        for index, window in enumerate(windows):
+            yield dg.DynamicOutput(window, str(index), "windows")
+
+    def fetch_window(context: dg.OpExecutionContext, window: list[Hole]) -> dg.Output[fetch.Fetched]:
+        """A failed segment is passed on to `finish`, so that the other windows and the CSV file are not held up."""
+        with as_step(context, naming) as run:
+            fetched = fetch.fetch(run, window)
+        worker = dg.MetadataValue.text(f"{socket.gethostname()}:{os.getpid()}")
+        return dg.Output(fetched, metadata={"rows added": fetched.added.total(), "worker": worker})
+
+    def finish(context: dg.OpExecutionContext, planned: Plan, fetched: list[fetch.Fetched]) -> Iterator[Any]:
+        """Fails unless everything wanted is held. Run again by itself after a failure, it fetches what is missing."""
+        with as_step(context, naming) as run:
+            is_alone = run.is_retry and all(window.run_id != run.id for window in fetched)
+            results = _results(run, step, step.work(run) if is_alone else finish_fetch(run, step, planned, fetched))
+        for name, metadata in results:
+            yield dg.Output(None, name, metadata)
+
+    after = {name: dg.In(dg.Nothing) for name in upstream}
+    outs = {asset.name: dg.Out(Any, is_required=is_first, io_manager_key=TABLES_IO) for asset in step.assets}
+    plan_op = op("plan_windows", ins=after, out={"planned": planned_out, "windows": windows_out})(plan_windows)
+    fetch_op = op("fetch_window", out=dg.Out(fetch.Fetched, io_manager_key=naming.steps_io))(fetch_window)
+    finish_op = op("finish", out=outs)(finish)
+
+    @dg.graph(
+        name=naming.op(step.name),
+        ins={name: dg.GraphIn() for name in upstream},
+        out={name: dg.GraphOut() for name in outs},
+    )
+    def graph(**inputs: Any) -> Any:
+        planned, windows = plan_op(**inputs)
+        results = finish_op(planned, windows.map(fetch_op).collect())
+        return results._asdict() if len(outs) > 1 else results
+
+    specs = {naming.key(asset.name): _spec(asset, naming) for asset in step.assets}
+    return dg.AssetsDefinition.from_graph(
+        graph,
+        keys_by_input_name={name: naming.key(name) for name in upstream},
+        keys_by_output_name={name: naming.key(name) for name in outs},
+        can_subset=len(outs) > 1,
+    ).map_asset_specs(lambda spec: specs[spec.key])

@@ -1,70 +1,60 @@
-"""Asset checks. The rules are in `sync.health`."""
+"""Asset checks. The rules are in `engine.checks`. Several share an op, since each op takes time."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 
 import dagster as dg
 
-from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.defs.step import run_step
-from poly_pipeline.sync import health
-from poly_pipeline.sync.pipeline import Pipeline
+from poly_pipeline.defs.assets import priority
+from poly_pipeline.defs.naming import Naming
+from poly_pipeline.defs.step import as_step
+from poly_pipeline.engine.checks import CHECKS, Check, Finding
+from poly_pipeline.engine.steps import ASSETS, STEPS, Step
 
 
-def _check(
-    asset: str, name: str, description: str, look: Callable[[Pipeline], health.Finding], *, blocking: bool = False
-) -> dg.AssetChecksDefinition:
-    @dg.asset_check(asset=asset, name=name, description=description, blocking=blocking)
-    def check(context: dg.AssetCheckExecutionContext, pipeline: PipelineResource) -> dg.AssetCheckResult:
-        finding = run_step(context.log, pipeline, look)
-        if not finding.passed:
-            context.log.warning(finding.message)
-        severity = dg.AssetCheckSeverity.ERROR if blocking else dg.AssetCheckSeverity.WARN
-        return dg.AssetCheckResult(
-            passed=finding.passed, severity=severity, description=finding.message, metadata=finding.figures
+def build_checks(naming: Naming) -> list[dg.AssetChecksDefinition]:
+    """A step's checks follow it at once if one of them blocks. All others come after the last derived table."""
+    groups: dict[Step, list[Check]] = defaultdict(list)
+    for step in STEPS:
+        checks = [check for check in CHECKS if check.asset in (asset.name for asset in step.assets)]
+        groups[step if any(check.blocking for check in checks) else STEPS[-2]] += checks
+    return [_in_one_op(step, checks, naming) for step, checks in groups.items()]
+
+
+def _in_one_op(step: Step, checks: list[Check], naming: Naming) -> dg.AssetChecksDefinition:
+    specs = {
+        check: dg.AssetCheckSpec(
+            check.name, asset=naming.key(check.asset), description=check.description, blocking=check.blocking
         )
+        for check in checks
+    }
 
-    return check
+    @dg.multi_asset_check(
+        name=naming.op(f"checks_after_{step.name}"),
+        specs=list(specs.values()),
+        can_subset=True,
+        required_resource_keys={"pipeline"},
+        op_tags=priority(step, of_checks=True),
+    )
+    def look(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        findings = {}
+        with as_step(context, naming) as run:
+            for check in (check for check, spec in specs.items() if spec.key in context.selected_asset_check_keys):
+                if not (why_off := run.why_off(ASSETS[check.asset].table)):
+                    findings[check] = check.look(run)
+                elif check.blocking:
+                    findings[check] = Finding(True, why_off)
+        for check, finding in findings.items():
+            if not finding.passed:
+                context.log.warning(finding.message)
+            is_error = check.blocking and not finding.only_warns
+            yield dg.AssetCheckResult(
+                asset_key=naming.key(check.asset),
+                check_name=check.name,
+                passed=finding.passed,
+                severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+                description=finding.message,
+                metadata=finding.figures,
+            )
 
-
-CHECKS = [
-    _check(
-        "order_filled",
-        "no_hole",
-        "Everything from the folder's start to its newest row is held.",
-        lambda run: health.no_hole(run.lake, run.source.exchanges),
-    ),
-    _check(
-        "order_filled",
-        "unique_keys",
-        "No log, and no subgraph id, is held twice.",
-        lambda run: health.unique_keys(run.lake),
-        blocking=True,
-    ),
-    _check(
-        "order_filled",
-        "freshness",
-        "The data is at most two hours behind the clock, or POLY_END.",
-        lambda run: health.freshness(run.lake, run.settings.end),
-    ),
-    _check(
-        "order_filled",
-        "exchanges_active",
-        "The newest hours have fills, and at least a fifth as many as the week before. If not, Polymarket may have "
-        "moved to a new exchange.",
-        lambda run: health.activity(run.lake),
-    ),
-    _check(
-        "trades",
-        "trades_equal_fills",
-        "Each fill has exactly one trade.",
-        lambda run: health.trades_equal_fills(run.lake),
-        blocking=True,
-    ),
-    _check(
-        "trades",
-        "unlabelled_share",
-        "At most 5% of the new trades lack a market.",
-        lambda run: health.labelled_share(run.lake),
-    ),
-    _check("trades", "prices_in_range", "New prices lie within 0 to 1.", lambda run: health.prices_in_range(run.lake)),
-]
+    return look

@@ -1,15 +1,36 @@
-"""Where steps run: in the run's own process, or on Celery workers when POLY_CELERY_URL is set."""
+"""Where steps run, and what passes between them."""
 
-from pathlib import Path
+from typing import Any
 
 import dagster as dg
+import polars as pl
 
+from poly_pipeline.defs.resources import PipelineResource
+from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.settings import Settings, load_settings
+from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.state import State
+
+
+class TablesIOManager(dg.ConfigurableIOManager):
+    """Our assets write their own files. An asset that takes one as an input gets a polars LazyFrame."""
+
+    pipeline: dg.ResourceDependency[PipelineResource]
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """The rows are in the lake already."""
+
+    def load_input(self, context: dg.InputContext) -> pl.LazyFrame:
+        from poly_pipeline.query.reader import Reader
+
+        name = context.asset_key.path[-1]
+        rows = Reader(self.pipeline.open().lake.root).table(ASSETS[name].table.name)
+        return rows.filter("looked_up") if name == "missing_markets" else rows
 
 
 def executor_and_io_manager() -> tuple[dg.ExecutorDefinition, dg.FilesystemIOManager]:
+    """The run's own process, or Celery's workers when POLY_CELERY_URL is set."""
     try:
         settings = load_settings()
     except PipelineError:
@@ -17,12 +38,7 @@ def executor_and_io_manager() -> tuple[dg.ExecutorDefinition, dg.FilesystemIOMan
         return dg.in_process_executor, dg.FilesystemIOManager()
     if settings.celery_url is None:
         return dg.in_process_executor, dg.FilesystemIOManager()
-    return _celery(), dg.FilesystemIOManager(base_dir=str(shared_step_outputs(settings)))
-
-
-def shared_step_outputs(settings: Settings) -> Path:
-    """Where workers on several machines hand each other the descriptions of windows."""
-    return Lake(settings.data_dir).state / "dagster"
+    return _celery(), dg.FilesystemIOManager(base_dir=str(Lake(settings.data_dir).state_file(State.STEP_OUTPUTS)))
 
 
 def _celery() -> dg.ExecutorDefinition:

@@ -8,9 +8,9 @@ from typing import Any
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from poly_pipeline.engine.run import Run
 from poly_pipeline.settings import load_settings
 from poly_pipeline.sources.goldsky import GoldskySource
-from poly_pipeline.sync.pipeline import Pipeline
 
 
 class GoldskyResource(dg.ConfigurableResource[Any]):
@@ -29,25 +29,28 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     """The data folder, and the source and the window of time to fill it from."""
 
     goldsky: dg.ResourceDependency[GoldskyResource]
-    start: str | None = Field(
-        default=None, description="POLY_START: a UTC date, an ISO time, Unix seconds or `all`. Included."
+    # Any, so that Unix seconds need no quotes. Not None, so that the Launchpad shows them.
+    start: Any = Field(
+        default="", description="POLY_START: a UTC date, a time, Unix seconds, `30d` or `all`. Included."
     )
-    end: str | None = Field(default=None, description="POLY_END: the same forms but `all`. Excluded.")
+    end: Any = Field(default="", description="POLY_END: a UTC date, a time, Unix seconds or `30d`. Excluded.")
     source: str | None = Field(default=None, description="POLY_SOURCE: sqd, goldsky, rpc or hypersync.")
     workers: int | None = Field(default=None, description="POLY_WORKERS: segments fetched at once.")
     markets: str | None = Field(default=None, description="POLY_MARKETS: recent or all.")
     csv: bool | None = Field(default=None, description="POLY_CSV: keep the poly_data CSV files.")
+    ledger: bool | None = Field(default=None, description="POLY_LEDGER: also keep every movement of shares and cash.")
+    skip: str | None = Field(default=None, description="POLY_SKIP: tables to leave out, with commas between.")
     data_dir: str | None = Field(default=None, description="POLY_DATA_DIR: where everything is written.")
-    _opened: Pipeline | None = PrivateAttr(None)
+    _opened: Run | None = PrivateAttr(None)
 
-    def for_run(self) -> Pipeline:
+    def for_run(self) -> Run:
         """Shared by the steps that one process runs."""
         if self._opened is None:
             self._opened = self.open()
         return self._opened
 
-    def open(self, **overrides: Any) -> Pipeline:
-        names = ("start", "end", "source", "workers", "markets", "csv", "data_dir")
-        overrides = {name: getattr(self, name) for name in names} | overrides
+    def open(self) -> Run:
+        typed = {name: getattr(self, name) for name in type(self).model_fields if name != "goldsky"}
+        overrides = {name: value for name, value in typed.items() if value != ""}
         settings = load_settings(**overrides)
-        return Pipeline(settings, self.goldsky.source(**overrides) if settings.source == "goldsky" else None)
+        return Run(settings, self.goldsky.source(**overrides) if settings.source == "goldsky" else None)

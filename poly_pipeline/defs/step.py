@@ -1,16 +1,18 @@
 """Running a piece of work as a Dagster step: its log goes to Dagster's, and its failures become one clear message."""
 
 import logging
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import dagster as dg
 
+from poly_pipeline.defs import runs
+from poly_pipeline.defs.naming import Naming
 from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.errors import PipelineError, explain
-from poly_pipeline.sync.pipeline import Pipeline
+from poly_pipeline.engine.run import Run
+from poly_pipeline.errors import DOCTOR, PipelineError, explain
 
-T = TypeVar("T")
+Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
 class _Forward(logging.Handler):
@@ -22,15 +24,28 @@ class _Forward(logging.Handler):
         self._target.log(record.levelno, record.getMessage())
 
 
-def run_step(log: logging.Logger, resource: PipelineResource, work: Callable[[Pipeline], T]) -> T:
-    ours, forward = logging.getLogger("poly_pipeline"), _Forward(log)
+@contextmanager
+def as_step(context: Context, naming: Naming) -> Iterator[Run]:
+    ours, forward = logging.getLogger("poly_pipeline"), _Forward(context.log)
     ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
     ours.addHandler(forward)
     try:
-        return work(resource.for_run())
+        yield _run_of(context, naming)
     except (PipelineError, OSError) as error:
-        message = explain(error)
+        failure = dg.Failure(f"{explain(error)} {DOCTOR}", allow_retries=False)
+    else:
+        return
     finally:
         ours.removeHandler(forward)
-    # Raised out here, so that Dagster shows the message once and no chain of causes.
-    raise dg.Failure(message, allow_retries=False)
+    # With no chain of causes, Dagster shows the message once.
+    raise failure from None
+
+
+def _run_of(context: Context, naming: Naming) -> Run:
+    resource: PipelineResource = context.resources.pipeline
+    run = resource.for_run()
+    if run.id != context.run.run_id:
+        run.id, run.is_retry = context.run.run_id, context.run.parent_run_id is not None
+        run.assets = naming.ours(context.job_def.asset_layer.executable_asset_keys)
+        runs.claim(context.instance, run, in_one_process=context.job_def.executor_def.name == "in_process")
+    return run

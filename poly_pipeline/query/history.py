@@ -10,17 +10,17 @@ WITH flows AS (
     SELECT token_id, date, market_id, nonusdc_side AS side, coalesce(side IN ('token1', 'token2'), false) AS is_binary,
         bought_shares - sold_shares - fee_shares AS shares, sold_usd - bought_usd - cash_fee_usd AS cash
     FROM wallet_flows WHERE wallet = $wallet
-), tokens AS (
+), owned AS (
     SELECT DISTINCT token_id, market_id, side, is_binary FROM flows
 ), closes AS (
-    SELECT tokens.token_id, date, CASE side WHEN 'token2' THEN 1 - close ELSE close END AS mark
-    FROM tokens JOIN daily_close ON coalesce(daily_close.token_id, daily_close.market_id)
-        = CASE WHEN is_binary THEN tokens.market_id ELSE tokens.token_id END
+    SELECT owned.token_id, date, CASE side WHEN 'token2' THEN 1 - close ELSE close END AS mark
+    FROM owned JOIN daily_close ON coalesce(daily_close.token_id, daily_close.market_id)
+        = CASE WHEN is_binary THEN owned.market_id ELSE owned.token_id END
 ), payouts AS (
-    SELECT token_id, CASE side WHEN 'token1' THEN payout1 ELSE payout2 END AS mark,
-        greatest(closed_at::DATE, (SELECT max(date) FROM closes WHERE closes.token_id = tokens.token_id),
+    SELECT token_id, payout AS mark,
+        greatest(resolved_at::DATE, (SELECT max(date) FROM closes WHERE closes.token_id = tokens.token_id),
             (SELECT max(date) FROM flows WHERE flows.token_id = tokens.token_id)) AS date
-    FROM tokens JOIN markets USING (market_id) WHERE resolved AND is_binary
+    FROM tokens WHERE payout IS NOT NULL AND token_id IN (SELECT token_id FROM flows)
 ), changes AS (
     SELECT token_id, date, sum(shares) AS shares, sum(cash) AS cash, arg_max(mark, rank) AS mark FROM (
         SELECT token_id, date, shares, cash, NULL AS mark, 0 AS rank FROM flows

@@ -6,7 +6,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable
 from typing import Any
 
-from poly_pipeline.polymarket.markets import parse_gamma_time
+from poly_pipeline.markets.parsing import parse_gamma_time
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import Market, World
 
@@ -25,6 +25,9 @@ _IDENTIFIERS: dict[str, Callable[[Market], list[Any]]] = {
 class Gamma:
     def __init__(self, world: World) -> None:
         self.unlisted: set[str] = set()  # ids that only a lookup finds
+        self.fails_on: set[str] = set()  # a lookup that names one of these gets HTTP 500
+        self.junk: list[Any] = []  # sent on every page, among the markets
+        self.goes_in_circles = False
         self._world = world
         self._cache: dict[str, tuple[float, Response]] = {}
 
@@ -45,6 +48,8 @@ class Gamma:
         closed = one("closed", "false")
         if "offset" in query or (closed == "any" and not asked) or {"clob_token_ids", "position_ids"} <= asked.keys():
             return as_json({"error": "unprocessable"}, 422)
+        if any(values & self.fails_on for values in asked.values()):
+            return as_json({"error": "internal server error"}, 500)
         order, ascending = one("order", "id").split(","), one("ascending", "true") == "true"
         found = [
             (_sort_key(market, order), market)
@@ -62,7 +67,10 @@ class Gamma:
                 return as_json({"error": "invalid cursor"}, 422)
             found = [pair for pair in found if (pair[0] > after if ascending else pair[0] < after)]
         page = found[: min(int(one("limit", "20")), 100)]
-        answer: dict[str, Any] = {"markets": [market for _, market in page]}
+        answer: dict[str, Any] = {"markets": [*self.junk, *(market for _, market in page)]}
+        if self.goes_in_circles and not asked:
+            turn = [1e19 + 1e18 * (not cursor or json.loads(urlsafe_b64decode(cursor)) == [1e19])]
+            return as_json(answer | {"next_cursor": urlsafe_b64encode(json.dumps(turn).encode()).decode()})
         if len(found) > len(page):
             answer["next_cursor"] = urlsafe_b64encode(json.dumps(page[-1][0]).encode()).decode()
         return as_json(answer)

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphql import GraphQLError, build_schema, graphql_sync
 
-from poly_pipeline.polymarket import exchanges
+from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import Fill, World
 
@@ -41,7 +41,7 @@ SCHEMA = build_schema(
 
 class Goldsky:
     def __init__(self, world: World) -> None:
-        self.switched_off = False
+        self.switched_off = self.has_indexing_errors = False
         self._world = world
         self._indexed: tuple[tuple[int, int], list[Fill]] = ((-1, -1), [])
 
@@ -55,7 +55,7 @@ class Goldsky:
 
     def _meta(self, _: object) -> dict[str, Any]:
         block = {"number": self._world.tip, "timestamp": self._world.time_of(self._world.tip)}
-        return {"block": block, "deployment": "made-up", "hasIndexingErrors": False}
+        return {"block": block, "deployment": "made-up", "hasIndexingErrors": self.has_indexing_errors}
 
     def _events(self, _: object, first: int, skip: int, **arguments: Any) -> list[dict[str, str]]:
         where = arguments.get("where") or {}
@@ -87,7 +87,8 @@ class Goldsky:
         """V1 only, and one row for an order filled twice in a transaction, since both have one id."""
         state = (self._world.tip, len(self._world.fills))
         if self._indexed[0] != state:
-            seen = self._world.matching(0, state[0], exchanges.addresses(exchanges.V1), [exchanges.V1_TOPIC])
+            on_v1 = addresses(V1_EXCHANGES)
+            seen = [fill for fill in self._world.fills if fill.block <= state[0] and fill.exchange in on_v1]
             unique = {fill.subgraph_id: fill for fill in seen}
             self._indexed = state, sorted(unique.values(), key=lambda fill: (fill.second, fill.subgraph_id))
         return self._indexed[1]

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import accumulate, count
 from statistics import NormalDist
 
-from poly_pipeline.polymarket import exchanges
+from poly_pipeline.events.contracts import EXCHANGES, V1, V1_EXCHANGES, Contract
 from poly_pipeline.sandbox.world import USUAL_BLOCK_TIME, Fill, Market, World
-from poly_pipeline.spans import DAY, parse_time, to_datetime
+from poly_pipeline.spans import DAY, to_datetime
 
 QUESTIONS = [
     'Will "Café Münchhausen" gross between $40M and $50M on its opening weekend?',
@@ -41,7 +41,7 @@ class _Question:
 
     number: int
     text: str
-    exchange: exchanges.Exchange
+    exchange: Contract
     tokens: tuple[int, int]
     condition: str
     opens: int
@@ -82,7 +82,7 @@ class _Question:
 
 
 class _Trading:
-    def __init__(self, seed: int, start: int, end: int, markets: int, on: list[exchanges.Exchange]) -> None:
+    def __init__(self, seed: int, start: int, end: int, markets: int, on: list[Contract]) -> None:
         self._chance = random.Random(seed)
         self._start, self._first_block = start, 50_000_000
         self._wallets = [self._hex(20) for _ in range(60)]
@@ -97,7 +97,7 @@ class _Trading:
         live = [question for question in self.questions if question.opens <= second < question.closes]
         question = chance.choices(live, [1 / (1 + question.number % 100) for question in live])[0]
         exchange, transaction = question.exchange, self._hex(32)
-        is_v1, side = exchange.topic == exchanges.V1_TOPIC, chance.randrange(2)
+        is_v1, side = exchange.name in V1, chance.randrange(2)
         token, other, aggressor = question.tokens[side], question.tokens[1 - side], self._wallet()
         sizes = [
             round(chance.lognormvariate(3.5, 1.1) * 100 + 100) * 10_000 for _ in range(chance.choice([1, 1, 1, 2, 3]))
@@ -131,7 +131,7 @@ class _Trading:
         for moment in count(second, 4):
             yield from self.match(moment)
 
-    def _question(self, index: int, start: int, end: int, exchange: exchanges.Exchange) -> _Question:
+    def _question(self, index: int, start: int, end: int, exchange: Contract) -> _Question:
         chance, length = self._chance, end - start
         text = QUESTIONS[index % len(QUESTIONS)]
         text = text if index < len(QUESTIONS) else f"{text[:-1]} in round {index // len(QUESTIONS) + 1}?"
@@ -155,8 +155,7 @@ def made_up_world(
     seed: int, start: int, end: int, matches: int, *, markets: int = 12, v1_only: bool = False, growing: bool = False
 ) -> World:
     """`matches` at random times from `start` to `end`, on the exchanges that were live at `start`."""
-    names = exchanges.V1 if v1_only else exchanges.every_exchange()
-    on = [each for each in exchanges.EXCHANGES if each.name in names and parse_time(each.first_day) <= start]
+    on = [each for each in (V1_EXCHANGES if v1_only else EXCHANGES) if each.life.start <= start]
     trading, chance = _Trading(seed, start, end, max(markets, 2), on), random.Random(seed + 1)
     seconds = sorted([start, *(chance.randrange(start, end) for _ in range(matches - 1))])
     fills = [fill for second in seconds for fill in trading.match(second)]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World
 
@@ -20,6 +22,7 @@ class Rpc:
         self.most_calls = 1_000
         self.logs_have_times = True
         self.pruned_before = 0
+        self.removed: list[ChainLog] = []  # logs that a reorganisation took back, which a node still sends
         self._world = world
 
     def answer(self, request: Request) -> Response:
@@ -59,18 +62,20 @@ class Rpc:
             raise _Refusal(200, -32000, "invalid block range params")
         if last - first + 1 > self.most_blocks:
             raise _Refusal(*self.range_refusal)
-        fills = self._world.matching(first, last, wanted["address"], wanted["topics"][0])
-        if len(fills) > self.most_logs:
+        found = self._world.matching(first, last, [LogFilter(wanted.get("address"), wanted["topics"])])
+        if len(found) > self.most_logs:
             raise _Refusal(200, -32005, f"query returned more than {self.most_logs} results")
-        return [
-            {
-                **dict(zip(("topics", "data"), fill.log(), strict=True)),
-                "address": fill.exchange,
-                "blockNumber": hex(fill.block),
-                "transactionHash": fill.transaction_hash,
-                "logIndex": hex(fill.log_index),
-                "removed": False,
-                **({"blockTimestamp": hex(fill.second)} if self.logs_have_times else {}),
-            }
-            for fill in fills
-        ]
+        taken_back = (self._log(log) | {"removed": True} for log in self.removed if first <= log.block <= last)
+        return [*map(self._log, found), *taken_back]
+
+    def _log(self, log: ChainLog) -> dict[str, Any]:
+        return {
+            "topics": log.topics,
+            "data": log.data,
+            "address": log.address,
+            "blockNumber": hex(log.block),
+            "transactionHash": log.transaction_hash,
+            "logIndex": hex(log.log_index),
+            "removed": False,
+            **({"blockTimestamp": hex(log.second)} if self.logs_have_times else {}),
+        }

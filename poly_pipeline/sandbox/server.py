@@ -130,11 +130,11 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**response.headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
         self.end_headers()
-        if response.delivery == "dripping":
-            for index in range(len(body)):
+        if response.delivery in ("dripping", "line by line"):
+            for piece in body.splitlines(True) if response.delivery == "line by line" else map(bytes, zip(body)):
                 if closing.wait(0.05):
                     return
-                self.wfile.write(body[index : index + 1])
+                self.wfile.write(piece)
         else:
             self.wfile.write(body[: len(body) // 2] if response.delivery == "torn" else body)
 

@@ -23,7 +23,7 @@ class Response:
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=dict)
     gzip: bool = False
-    delivery: str = "whole"  # or "torn", "stalled", "dripping"
+    delivery: str = "whole"  # or "torn", "stalled", "dripping", "line by line"
 
 
 def as_json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -5,10 +5,14 @@ import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
-from poly_pipeline.polymarket import exchanges
+from poly_pipeline.events.order_filled import V1_FILL, V2_FILL
+from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.sandbox.abi import ChainLog
 
+T = TypeVar("T")
 Market = dict[str, Any]
 
 USUAL_BLOCK_TIME = 2
@@ -37,16 +41,19 @@ class Fill:
     def subgraph_id(self) -> str:
         return f"{self.transaction_hash}_{self.order_hash}"
 
+    def as_log(self) -> ChainLog:
+        return ChainLog(self.second, self.block, self.log_index, self.transaction_hash, self.exchange, *self.log())
+
     def log(self) -> tuple[list[str], str]:
         """Its topics and its data."""
         if self.given_log:
             return self.given_log
         amounts = [self.maker_amount, self.taker_amount, self.fee]
         if self.is_v1:
-            topic, words = exchanges.V1_TOPIC, [self.maker_asset_id, self.taker_asset_id, *amounts]
+            topic, words = V1_FILL.topic, [self.maker_asset_id, self.taker_asset_id, *amounts]
         else:
             side = int(self.maker_asset_id != 0)
-            topic, words = exchanges.V2_TOPIC, [side, self.maker_asset_id or self.taker_asset_id, *amounts, 0, 0]
+            topic, words = V2_FILL.topic, [side, self.maker_asset_id or self.taker_asset_id, *amounts, 0, 0]
         parties = ["0x" + address[2:].zfill(64) for address in (self.maker, self.taker)]
         return [topic, self.order_hash, *parties], "0x" + "".join(f"{word:064x}" for word in words)
 
@@ -62,14 +69,17 @@ class World:
         fills: Iterable[Fill],
         markets: Iterable[Market] = (),
         block_times: dict[int, int] | None = None,
-        future: Iterator[Fill] | None = None,
+        future: Iterator[Fill | ChainLog] | None = None,
+        logs: Iterable[ChainLog] = (),
     ) -> None:
         self.fills = sorted(fills, key=lambda fill: (fill.block, fill.log_index))
         self.markets = list(markets)
-        times = {fill.block: fill.second for fill in self.fills} | (block_times or {})
+        self.logs = sorted(logs, key=lambda log: (log.block, log.log_index))  # all but the fills
+        everything: list[Fill | ChainLog] = [*self.fills, *self.logs]
+        times = {each.block: each.second for each in everything} | (block_times or {})
         first = min(times)
         self._anchors = sorted({0: max(0, times[first] - USUAL_BLOCK_TIME * first), **times}.items())
-        self.start = self.fills[0].second if self.fills else times[first]
+        self.start = min((each.second for each in everything), default=times[first])
         self._future, self._growing = future, threading.Lock()
         # Far enough on that a source which stays five minutes behind has every fill.
         self._head = self._anchors[-1][0] + 200
@@ -80,7 +90,8 @@ class World:
             with self._growing:
                 self._head = self.block_at(int(time.time())) - UNFINALISED_BLOCKS
                 while self.fills[-1].block <= self._head + UNFINALISED_BLOCKS:
-                    self.fills.append(next(self._future))
+                    coming = next(self._future)
+                    self.fills.append(coming) if isinstance(coming, Fill) else self.logs.append(coming)
         return self._head
 
     @head.setter
@@ -104,13 +115,30 @@ class World:
         """The first block at or after `second`, made yet or not."""
         return bisect_left(range(2**40), second, key=self.time_of)
 
-    def between(self, first: int, last: int) -> list[Fill]:
-        low = bisect_left(self.fills, first, key=lambda fill: fill.block)
-        return self.fills[low : bisect_right(self.fills, last, key=lambda fill: fill.block)]
+    def between(self, first: int, last: int) -> list[ChainLog]:
+        logs = [*(fill.as_log() for fill in _in_blocks(self.fills, first, last)), *_in_blocks(self.logs, first, last)]
+        return sorted(logs, key=lambda log: (log.block, log.log_index))
 
-    def matching(self, first: int, last: int, addresses: list[str], topics: list[str]) -> list[Fill]:
-        return [
-            fill
-            for fill in self.between(first, last)
-            if fill.exchange in addresses and (exchanges.V1_TOPIC if fill.is_v1 else exchanges.V2_TOPIC) in topics
-        ]
+    def matching(self, first: int, last: int, filters: list[LogFilter]) -> list[ChainLog]:
+        logs = self.between(first, last) if filters else []
+        whole = {
+            log.transaction_hash
+            for wanted in filters
+            if wanted.whole_transactions
+            for log in logs
+            if _fits(log, wanted)
+        }
+        return [log for log in logs if log.transaction_hash in whole or any(_fits(log, wanted) for wanted in filters)]
+
+
+def _in_blocks(found: list[T], first: int, last: int) -> list[T]:
+    return found[
+        bisect_left(found, first, key=attrgetter("block")) : bisect_right(found, last, key=attrgetter("block"))
+    ]
+
+
+def _fits(log: ChainLog, wanted: LogFilter) -> bool:
+    if wanted.addresses and log.address not in wanted.addresses:
+        return False
+    topics = [*log.topics, None, None, None, None]
+    return all(not some or topic in some for some, topic in zip(wanted.topics, topics, strict=False))

@@ -1,10 +1,13 @@
-"""What every source of fills offers. Segments, commits and progress are built on this alone."""
+"""What every source offers. Segments, commits and progress are built on this alone."""
 
+import importlib
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
-import polars as pl
-
+from poly_pipeline.events.decoding import Decoded
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.selection import Selection
+from poly_pipeline.settings import Settings
 from poly_pipeline.sources.http import Http
 from poly_pipeline.spans import Span
 
@@ -12,21 +15,32 @@ from poly_pipeline.spans import Span
 REORG_MARGIN = 300
 
 
-class Batch(NamedTuple):
+class Page(NamedTuple):
     """The next rows, in order. Every second before `end` is now whole; second `end` is up to `last_id`, if set."""
 
-    rows: pl.DataFrame
+    events: dict[Event, Decoded]
     end: int
     last_id: str | None = None
 
+    @property
+    def rows(self) -> int:
+        return sum(found.rows.height for found in self.events.values())
+
 
 class Source(Protocol):
-    name: str
-    exchanges: frozenset[str]
+    name: ClassVar[str]
+    sees: ClassVar[frozenset[str] | None]  # the names of contracts; None for all
     http: Http
+
+    def __init__(self, settings: Settings) -> None: ...
 
     def head(self) -> int:
         """The first second that is not yet known to be final and whole."""
 
-    def batches(self, span: Span, after_id: str | None = None) -> Iterator[Batch]:
+    def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         """The rows of `span`, which ends at or before the head. Only a subgraph is ever given `after_id`."""
+
+
+def source_named(name: str) -> type[Source]:
+    kind: type[Source] = importlib.import_module(f"poly_pipeline.sources.{name}").SOURCE
+    return kind

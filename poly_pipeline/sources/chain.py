@@ -3,16 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.logs import decode_logs
-from poly_pipeline.polymarket.schemas import ORDER_FILLED, SECOND
-from poly_pipeline.sources.base import Batch
-from poly_pipeline.sources.http import Http, TimedOut, WrongShape
+from poly_pipeline.events.decoding import RAW_LOGS, Decoded, decode
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.selection import LogFilter, Selection
+from poly_pipeline.sources.base import Page
+from poly_pipeline.sources.failures import Denied, RateLimited, Refused, TimedOut, Transient, Unreachable, WrongShape
+from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.stride import Ceiling, Stride
 from poly_pipeline.spans import Span
+
+_MOST_KNOWN_BLOCKS = 2_000
 
 
 class Block(NamedTuple):
@@ -20,34 +24,27 @@ class Block(NamedTuple):
     second: int
 
 
-class LogPage(NamedTuple):
+class Logs(NamedTuple):
     """All logs, shaped as RAW_LOGS, from the first block asked for up to and including `reached`."""
 
     logs: pl.DataFrame
     reached: Block
 
 
-class Stride:
-    """How many blocks to ask for, so that a reply holds about `rows` however busy the chain was."""
+class TooWide(Refused):
+    """The source wants fewer blocks. `most` is the limit that it names, if that can be true."""
 
-    def __init__(self, blocks: int, rows: int, growth: int) -> None:
-        self.blocks, self._rows, self._growth = blocks, rows, growth
-
-    def after(self, blocks: int, rows: int) -> None:
-        self.blocks = max(1, min(self.blocks * self._growth, blocks * self._rows // max(rows, 1), 10_000_000))
-
-    def halve(self, asked: int) -> None:
-        self.blocks = max(1, asked // 2)
+    most: int | None = None
 
 
 class ChainSource(ABC):
-    name: str
-    shrinks_on_timeout = True
+    name: ClassVar[str]
+    sees: ClassVar[frozenset[str] | None] = None
 
     def __init__(self, http: Http) -> None:
         self.http = http
-        self.exchanges = exchanges.every_exchange()
         self._known: set[Block] = set()
+        self._ceiling = Ceiling()
 
     @abstractmethod
     def _newest(self) -> Block:
@@ -58,8 +55,12 @@ class ChainSource(ABC):
         """One attempt to get a block's time."""
 
     @abstractmethod
-    def _logs(self, first: int, last: int, stride: Stride) -> LogPage:
+    def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
         """One attempt to get the logs from block `first` on. It may stop before `last`."""
+
+    def _hint(self, second: int, highest: int) -> list[Block]:
+        """Blocks up to `highest` that the source says lie around `second`, with their true times."""
+        return []
 
     def _stride(self) -> Stride:
         return Stride(blocks=300, rows=20_000, growth=8)
@@ -67,51 +68,75 @@ class ChainSource(ABC):
     def head(self) -> int:
         # A later block can have the same time, so the newest block's own second is not known to be whole.
         newest = self.http.retrying(self._newest)
-        self._known.add(newest)
+        self._known = {*sorted(self._known.copy())[-_MOST_KNOWN_BLOCKS:], newest}
         return newest.second
 
-    def batches(self, span: Span, after_id: str | None = None) -> Iterator[Batch]:
+    def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         first, last = self.block_at(span.start), self.block_at(span.end) - 1
-        stride, waiting = self._stride(), ORDER_FILLED.empty()
+        stride, waiting = self._stride(), pl.DataFrame(schema=RAW_LOGS)
+        if first > last:
+            yield Page(decode(waiting, selection.events), span.end)
         while first <= last:
-            rows, reached = self.http.retrying(partial(self._page, first, last, stride, span))
-            stride.after(reached.number - first + 1, rows.height)
-            first, waiting = reached.number + 1, pl.concat([waiting, rows])
-            if first <= last:
-                whole = waiting.select((reached.second > SECOND).sum()).item()
-                yield Batch(waiting[:whole], reached.second)
-                waiting = waiting[whole:]
-        yield Batch(waiting, span.end)
+            attempt = partial(self._page, first, last, stride, span, selection, waiting)
+            events, waiting, reached = self.http.retrying(attempt)
+            first = reached.number + 1
+            yield Page(events, reached.second if first <= last else span.end)
 
-    def _page(self, first: int, last: int, stride: Stride, span: Span) -> tuple[pl.DataFrame, Block]:
-        last = min(last, first + stride.blocks - 1)
-        try:
-            logs, reached = self._logs(first, last, stride)
-        except TimedOut:
-            if self.shrinks_on_timeout:
-                stride.halve(last - first + 1)
-            raise
-        rows = decode_logs(logs)
+    def _page(
+        self, first: int, last: int, stride: Stride, span: Span, selection: Selection, waiting: pl.DataFrame
+    ) -> tuple[dict[Event, Decoded], pl.DataFrame, Block]:
+        """The events of the seconds that are now whole, the logs of the one that may go on, and the block reached."""
+        (logs, reached), asked = self._widest_logs(first, last, stride, selection.filters())
         # A block that is delivered again belongs to the page before.
-        rows = rows.filter(pl.col("block_number") >= first)
-        seconds = rows.select(SECOND).to_series()
+        logs = logs.filter((pl.col("block_number") >= first).fill_null(True))
+        blocks = logs.select("block_number", "second").unique().sort("block_number")
         if not (
-            first <= reached.number <= last
+            first <= reached.number <= asked
             and span.start <= reached.second < span.end
-            and (rows["block_number"] <= reached.number).all()
-            and seconds.is_sorted()
-            and seconds.is_between(span.start, reached.second).all()
+            and (blocks["block_number"] <= reached.number).all()
+            and blocks["block_number"].is_unique().all()
+            and pl.concat([waiting["second"].tail(1), blocks["second"]]).is_sorted()
+            and blocks["second"].is_between(span.start, reached.second).all()
         ):
-            raise WrongShape(f"blocks {first} to {last} were asked for, and others, or ones of another time, came")
-        return rows, reached
+            raise WrongShape(f"blocks {first} to {asked} were asked for, and others, or ones of another time, came")
+        goes_on = (pl.col("second") == reached.second).fill_null(False) & (reached.number < last)
+        both = pl.concat([waiting, logs])
+        events = decode(both.filter(~goes_on), selection.events)
+        stride.after(reached.number - first + 1, logs.height)
+        return events, both.filter(goes_on), reached
+
+    def _widest_logs(self, first: int, last: int, stride: Stride, filters: list[LogFilter]) -> tuple[Logs, int]:
+        """The logs of as many blocks as the source serves, and the last block asked for.
+
+        Sources say "too many" in countless ways, so any failure that is not about rate or authority may mean it.
+        """
+        while True:
+            blocks = min(last - first + 1, stride.blocks, self._ceiling.blocks)
+            try:
+                logs = self._logs(first, first + blocks - 1, filters)
+            except (RateLimited, Unreachable, Denied, WrongShape):
+                raise
+            except Refused as refusal:
+                if blocks == 1:
+                    raise
+                self._ceiling.failed(blocks, refusal.most if isinstance(refusal, TooWide) else None)
+            except Transient as failure:
+                stride.failures += 1
+                if stride.failures > 1 or isinstance(failure, TimedOut):
+                    self._ceiling.failed(blocks)
+                raise
+            else:
+                self._ceiling.served(blocks)
+                return logs, first + blocks - 1
 
     def block_at(self, second: int) -> int:
-        """The first block at or after `second`. Block times vary, so it is searched for, never computed."""
+        """The first block at or after `second`, proved by its time and that of the block before it."""
         if not any(block.second >= second for block in self._known.copy()):
             self.head()
-        known = self._known.copy()
-        high = min(block for block in known if block.second >= second)
-        low = max((block for block in known if block.second < second), default=None)
+        low, high = self._around(second)
+        if low is None or high.number - low.number > 1:
+            self._known.update(self.http.retrying(partial(self._hint, second, high.number)))
+            low, high = self._around(second)
         # Walk back from what is known, and not up from block 0, which a pruned node refuses.
         reach = 1
         while low is None and high.number > 0:
@@ -126,6 +151,15 @@ class ChainSource(ABC):
             block = self._block(min(max(guess, low.number + 1), high.number - 1))
             low, high = (block, high) if block.second < second else (low, block)
         return high.number
+
+    def _around(self, second: int) -> tuple[Block | None, Block]:
+        known = self._known.copy()
+        low = max((block for block in known if block.second < second), default=None)
+        high = min((block for block in known if block.second >= second), default=None)
+        if high is None or (low and low.number >= high.number):
+            self._known = set()
+            raise self.http.refusal(f"its blocks around second {second} are not in the order of time", "Run again.")
+        return low, high
 
     def _block(self, number: int) -> Block:
         block = Block(number, self.http.retrying(partial(self._time_of, number)))

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import polars as pl
 from gql import Client, GraphQLRequest, gql
 from gql.transport import Transport
 from graphql import ExecutionResult
 
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.schemas import ORDER_FILLED
+from poly_pipeline.events.contracts import V1
+from poly_pipeline.events.decoding import Decoded
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.events.selection import Selection
 from poly_pipeline.settings import Settings
-from poly_pipeline.sources.base import REORG_MARGIN, Batch
-from poly_pipeline.sources.http import Http, Transient, WrongShape
+from poly_pipeline.sources.base import REORG_MARGIN, Page
+from poly_pipeline.sources.failures import Transient, WrongShape
+from poly_pipeline.sources.http import Http
 from poly_pipeline.spans import Span
 
 Event = dict[str, Any]
@@ -71,23 +74,23 @@ def turn_page(
 
 
 class GoldskySource:
-    name = "goldsky"
-    exchanges = exchanges.V1
+    name: ClassVar[str] = "goldsky"
+    sees: ClassVar[frozenset[str] | None] = V1
 
     def __init__(self, settings: Settings) -> None:
-        self.http = Http(self.name, "The subgraph", settings)
+        self.http = Http(self.name, "The subgraph", settings, (50, 10))
         self._size = settings.batch_size
         self._head_block: int | None = None
 
     def head(self) -> int:
         return self.http.retrying(self._indexed_to) + 1 - REORG_MARGIN
 
-    def batches(self, span: Span, after_id: str | None = None) -> Iterator[Batch]:
+    def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         position = Position(span.start, after_id)
         while position.second < span.end:
-            batch = self.http.retrying(partial(self._page, position, span.end))
-            position = Position(batch.end, batch.last_id)
-            yield batch
+            page = self.http.retrying(partial(self._page, position, span.end))
+            position = Position(page.end, page.last_id)
+            yield page
 
     def _indexed_to(self) -> int:
         data = self._query(HEAD, {})
@@ -96,7 +99,7 @@ class GoldskySource:
         indexed = data["_meta"]["block"]["timestamp"]
         return int(indexed if indexed is not None else data["newest"][0]["timestamp"])
 
-    def _page(self, position: Position, end: int) -> Batch:
+    def _page(self, position: Position, end: int) -> Page:
         second, last_id = position
         variables = {"first": self._size, "end": str(end)}
         if last_id is None:
@@ -108,7 +111,7 @@ class GoldskySource:
             raise Transient("the replica that answered has not indexed this far")
         if reached == position:
             raise WrongShape("the page does not move on")
-        return Batch(_to_rows(events, position, end), *reached)
+        return Page({FILLS: _decoded(events, position, end)}, *reached)
 
     def _lags(self, indexed: dict[str, Any], second: int) -> bool:
         if indexed["timestamp"] is not None:
@@ -147,12 +150,16 @@ class _PolicyTransport(Transport):
         return ExecutionResult(data=answer["data"])
 
 
-def _to_rows(events: list[Event], position: Position, end: int) -> pl.DataFrame:
+def _decoded(events: list[Event], position: Position, end: int) -> Decoded:
     keys = [(int(event["timestamp"]), event["id"]) for event in events]
     if keys != sorted(keys) or (keys and keys[-1][0] >= end):
         raise WrongShape("the events are not in the order or the range that was asked for")
     seen = (position.second, position.last_id or "")
     fresh = {key: event for key, event in zip(keys, events, strict=True) if key > seen}
+    too_large = [key for key, event in fresh.items() if any(int(event[name]) >> 63 for name in _NUMBER_FIELDS.values())]
+    odd = tuple(
+        {"second": key[0], "transaction_hash": fresh[key]["transactionHash"], **fresh.pop(key)} for key in too_large
+    )
     # Plain Python: for a thousand rows it beats the start-up cost of a Polars query.
     events = list(fresh.values())
     columns = {name: [event[field].lower() for event in events] for name, field in _TEXT_FIELDS.items()}
@@ -161,4 +168,7 @@ def _to_rows(events: list[Event], position: Position, end: int) -> pl.DataFrame:
     columns |= {name: [int(event[field]) for event in events] for name, field in _NUMBER_FIELDS.items()}
     columns["timestamp"] = [second * 1_000_000 for second, _ in fresh]
     unknown = dict.fromkeys(ORDER_FILLED.schema, [None] * len(events))
-    return pl.DataFrame(unknown | columns, schema=ORDER_FILLED.schema)
+    return Decoded(pl.DataFrame(unknown | columns, schema=ORDER_FILLED.schema), odd)
+
+
+SOURCE = GoldskySource

@@ -5,12 +5,13 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.logs import RAW_LOGS
+from poly_pipeline.events.decoding import RAW_LOGS
+from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN
-from poly_pipeline.sources.chain import Block, ChainSource, LogPage, Stride, quantity
-from poly_pipeline.sources.http import Http, Transient
+from poly_pipeline.sources.chain import Block, ChainSource, Logs, quantity
+from poly_pipeline.sources.failures import Transient
+from poly_pipeline.sources.http import Http
 
 _TOPICS = ["topic0", "topic1", "topic2", "topic3"]
 _BLOCK_FIELDS = ["number", "timestamp"]
@@ -26,7 +27,8 @@ class HyperSyncSource(ChainSource):
                 "HyperSync needs a token. Set POLY_HYPERSYNC_TOKEN (Envio has a free tier), or use POLY_SOURCE=sqd, "
                 "which needs none."
             )
-        super().__init__(Http(self.name, "HyperSync", settings, settings.hypersync_token.get_secret_value()))
+        token = settings.hypersync_token.get_secret_value()
+        super().__init__(Http(self.name, "HyperSync", settings, (100, 60), token))
 
     def head(self) -> int:
         return super().head() + 1 - REORG_MARGIN
@@ -39,11 +41,13 @@ class HyperSyncSource(ChainSource):
         answer = self._query(number, number, include_all_blocks=True, field_selection={"block": _BLOCK_FIELDS})
         return _block_times(answer)[number]
 
-    def _logs(self, first: int, last: int, stride: Stride) -> LogPage:
+    def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
         answer = self._query(
             first,
             last,
-            logs=[{"address": exchanges.addresses(), "topics": [exchanges.topics()]}],
+            logs=[
+                {"address": each.addresses or [], "topics": [some or [] for some in each.topics]} for each in filters
+            ],
             field_selection={"block": _BLOCK_FIELDS, "log": _LOG_FIELDS},
         )
         times, reached = _block_times(answer), quantity(answer["next_block"]) - 1
@@ -61,7 +65,7 @@ class HyperSyncSource(ChainSource):
             for log in batch.get("logs") or []
         ]
         end = Block(reached, times[reached]) if reached in times else self._block(reached)
-        return LogPage(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), end)
+        return Logs(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), end)
 
     def _query(self, first: int, last: int, **selection: Any) -> Any:
         answer = self._ask("/query", {"from_block": first, "to_block": last + 1, **selection})
@@ -79,3 +83,6 @@ class HyperSyncSource(ChainSource):
 def _block_times(answer: Any) -> dict[int, int]:
     blocks = (block for batch in answer["data"] for block in batch.get("blocks") or [])
     return {quantity(block["number"]): quantity(block["timestamp"]) for block in blocks}
+
+
+SOURCE = HyperSyncSource

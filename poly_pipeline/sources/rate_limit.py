@@ -7,28 +7,21 @@ from pyrate_limiter import Limiter, Rate, RedisBucket
 
 from poly_pipeline.errors import PipelineError
 
-# Requests and milliseconds. JSON-RPC providers document no common figure, so theirs is a cautious guess.
-DOCUMENTED = {
-    "sqd": (20, 10_000),
-    "goldsky": (50, 10_000),
-    "gamma": (300, 10_000),
-    "hypersync": (100, 60_000),
-    "rpc": (10, 1_000),
-}
-
 
 @cache
-def request_budget(service: str, host: str, max_rps: float | None, redis_url: str | None) -> Callable[[], bool]:
+def request_budget(
+    key: str, documented: tuple[int, int], max_rps: float | None, redis_url: str | None
+) -> Callable[[], bool]:
     """A function that takes one request from the budget, if one is left just now."""
     if max_rps == 0:
         return lambda: True
     if max_rps is None:
-        rate = Rate(*DOCUMENTED[service])
+        rate = Rate(documented[0], 1000 * documented[1])
     else:
         burst = max(1, round(max_rps / 10))
         rate = Rate(burst, round(1000 * burst / max_rps))
     if redis_url is not None:
-        return _through_redis(rate, redis_url, f"poly_pipeline:{service}:{host}")
+        return _through_redis(rate, redis_url, f"poly_pipeline:{key}")
     limiter = Limiter(rate)
     return lambda: bool(limiter.try_acquire(blocking=False))
 

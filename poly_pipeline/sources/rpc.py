@@ -8,11 +8,14 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.logs import RAW_LOGS
+from poly_pipeline.events.decoding import RAW_LOGS
+from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings
-from poly_pipeline.sources.chain import Block, ChainSource, LogPage, Stride, quantity
-from poly_pipeline.sources.http import Http, Refused, Reply, Transient
+from poly_pipeline.sources.chain import Block, ChainSource, Logs, TooWide, quantity
+from poly_pipeline.sources.failures import Denied, RateLimited, Transient, WrongShape
+from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.stride import Stride
+from poly_pipeline.sources.transport import Reply
 
 POLYGON = 137
 
@@ -30,27 +33,18 @@ _EDGE_RANGE, _EDGE_AUTH = -32012, -32016
 _INVALID_CALL = (-32600, -32601, -32602)
 
 
-class _TooWide(Exception):
-    """The provider wants fewer blocks, or fewer calls in a batch. `always` is false when it depends on the logs."""
-
-    def __init__(self, message: str, always: bool) -> None:
-        super().__init__(message)
-        self.always = always
-
-
 class RpcSource(ChainSource):
     name = "rpc"
-    shrinks_on_timeout = False
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(Http(self.name, "The JSON-RPC node", settings))
-        self._most_blocks = 10_000
+        # Providers document no common rate, so this one is a cautious guess.
+        super().__init__(Http(self.name, "The JSON-RPC node", settings, (10, 1)))
         self._most_calls = 100
 
     def head(self) -> int:
         chain = self.http.retrying(lambda: quantity(self._call("eth_chainId")))
         if chain != POLYGON:
-            raise Refused(f"{self.http.title} serves chain {chain}, not Polygon ({POLYGON}). Check POLY_RPC_URL.")
+            raise Denied(f"{self.http.title} serves chain {chain}, not Polygon ({POLYGON}). Check POLY_RPC_URL.")
         return super().head()
 
     def _stride(self) -> Stride:
@@ -60,11 +54,13 @@ class RpcSource(ChainSource):
         return _header(self._call("eth_getBlockByNumber", "finalized", False))
 
     def _time_of(self, number: int) -> int:
-        return _header(self._call("eth_getBlockByNumber", hex(number), False)).second
+        block = _header(self._call("eth_getBlockByNumber", hex(number), False))
+        if block.number != number:
+            raise WrongShape(f"block {number} was asked for, and block {block.number} came")
+        return block.second
 
-    def _logs(self, first: int, last: int, stride: Stride) -> LogPage:
-        logs, last = self._widest_logs(first, last, stride)
-        logs = [log for log in logs if not log.get("removed")]
+    def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
+        logs = [log for wanted in filters for log in self._matching(first, last, wanted) if not log.get("removed")]
         blocks = [quantity(log["blockNumber"]) for log in logs]
         stamps = {block: log.get("blockTimestamp") for block, log in zip(blocks, logs, strict=True)}
         # Some nodes send a zero in place of a time that they do not have.
@@ -85,29 +81,19 @@ class RpcSource(ChainSource):
             )
             for block, log in zip(blocks, logs, strict=True)
         ]
-        return LogPage(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), Block(last, times[last]))
+        return Logs(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), Block(last, times[last]))
 
-    def _widest_logs(self, first: int, last: int, stride: Stride) -> tuple[list[Any], int]:
-        """The logs of as many of these blocks as the provider allows, and the last block that they cover."""
-        while True:
-            last = min(last, first + self._most_blocks - 1)
-            query = {"address": exchanges.addresses(), "topics": [exchanges.topics()]}
-            try:
-                logs = self._call("eth_getLogs", {**query, "fromBlock": hex(first), "toBlock": hex(last)})
-            except _TooWide as refusal:
-                problem, asked = str(refusal), last - first + 1
-                if refusal.always:
-                    self._most_blocks = min(self._most_blocks, _allowed(problem, asked))
-                    last = min(last, first + self._most_blocks - 1)
-                else:
-                    stride.halve(asked)
-                    last = first + stride.blocks - 1
-            else:
-                if not isinstance(logs, list):
-                    raise TypeError("the logs are not a list")
-                return logs, last
-            if asked == 1:
-                raise self.http.refusal(problem, "It refuses even one block: use another POLY_RPC_URL.")
+    def _matching(self, first: int, last: int, wanted: LogFilter) -> list[Any]:
+        query = {"topics": wanted.topics, "fromBlock": hex(first), "toBlock": hex(last)}
+        try:
+            logs = self._call("eth_getLogs", query | ({"address": wanted.addresses} if wanted.addresses else {}))
+        except TooWide as refusal:
+            # dRPC names a limit that is not its own.
+            refusal.most = refusal.most if refusal.most and refusal.most <= last - first else None
+            raise
+        if not isinstance(logs, list):
+            raise TypeError("the logs are not a list")
+        return logs
 
     def _some_times(self, blocks: list[int]) -> dict[int, int]:
         """The times of the first few of `blocks`, in one batch if the provider takes batches."""
@@ -140,20 +126,22 @@ class RpcSource(ChainSource):
             raise Transient("it does not have that block yet")
         return [answer["result"] for answer in answers]
 
-    def _failure(self, error: Any, reply: Reply, method: str) -> Transient | PipelineError | _TooWide:
+    def _failure(self, error: Any, reply: Reply, method: str) -> Transient | PipelineError:
         code, message = (error.get("code"), str(error.get("message"))) if isinstance(error, dict) else (0, str(error))
         words = message.lower()
         if reply.status == 429 or _RATE.search(words):
-            return Transient(message, reply.retry_after)
+            return RateLimited(message, reply.retry_after)
         if _ARCHIVE.search(words):
             cure = "It does not keep blocks this old: use an archive node, a later POLY_START, or POLY_SOURCE=sqd."
-            return self.http.refusal(message, cure)
+            return self.http.refusal(message, cure, Denied)
         if _LAGGING.search(words):
             return Transient(message)
         if method == "eth_getLogs" and (_RESULTS.search(words) or _RANGE.search(words) or code == _EDGE_RANGE):
-            return _TooWide(message, always=not _RESULTS.search(words))
+            refusal = TooWide(self.http.refusal(message, "It refuses even one block: use another POLY_RPC_URL."))
+            refusal.most = None if _RESULTS.search(words) else _stated_limit(message)
+            return refusal
         if reply.status in (401, 402, 403) or code == _EDGE_AUTH or _KEY.search(words):
-            return self.http.refusal(message, "Check POLY_RPC_URL and the key in it.")
+            return self.http.refusal(message, "Check POLY_RPC_URL and the key in it.", Denied)
         if code in _INVALID_CALL:
             return self.http.refusal(message, f"POLY_RPC_URL must serve {method}, and the block tag 'finalized'.")
         return Transient(message, reply.retry_after)
@@ -167,8 +155,9 @@ def _header(result: Any) -> Block:
     return Block(quantity(result["number"]), quantity(result["timestamp"]))
 
 
-def _allowed(message: str, asked: int) -> int:
-    """The limit that a refusal names, if it can be true (dRPC's is not); else half of what was refused."""
+def _stated_limit(message: str) -> int | None:
     named = re.search(r"(?:up to a|limited to a|limit of|over|range:|maximum(?: is)?) (\d[\d,]*)\b", message)
-    limit = int(named[1].replace(",", "")) if named else 0
-    return limit if 0 < limit < asked else max(1, asked // 2)
+    return int(named[1].replace(",", "")) if named else None
+
+
+SOURCE = RpcSource

@@ -7,11 +7,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.json
 
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.logs import RAW_LOGS
+from poly_pipeline.events.decoding import RAW_LOGS
+from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings
-from poly_pipeline.sources.chain import Block, ChainSource, LogPage, Stride
-from poly_pipeline.sources.http import Http, Transient, WrongShape
+from poly_pipeline.sources.chain import Block, ChainSource, Logs
+from poly_pipeline.sources.failures import Transient, WrongShape
+from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.transport import Reply
 
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 24 * 2**20
@@ -39,30 +41,26 @@ class SqdSource(ChainSource):
 
     def __init__(self, settings: Settings) -> None:
         token = settings.sqd_token.get_secret_value() if settings.sqd_token else None
-        super().__init__(Http(self.name, "SQD Portal", settings, token))
-        self._first_blocks: dict[int, int] = {}
+        super().__init__(Http(self.name, "SQD Portal", settings, (20, 10), token))
 
-    def block_at(self, second: int) -> int:
-        if second not in self._first_blocks:
-            self._first_blocks[second] = self.http.retrying(lambda: self._ask_block_at(second))
-        return self._first_blocks[second]
-
-    def _ask_block_at(self, second: int) -> int:
+    def _hint(self, second: int, highest: int) -> list[Block]:
+        """The route can name a far later block, or none, so it only says where to look first."""
         reply = self.http.send(f"/timestamps/{second}/block")
-        if reply.status == 404:
-            # Nothing past the head is asked for, so this replica lags the one that gave the head.
-            raise Transient(f"it has no block at second {second} yet")
-        return int(self._json(self.http.accepted(reply).json())["block_number"])
+        if reply.status in (204, 404):
+            return []
+        number = min(int(self._json(self.http.accepted(reply))["block_number"]), highest)
+        blocks = self._stream(max(0, number - 1), max(0, number), [])
+        return [Block(*row) for row in blocks.select("number", "timestamp").rows()]
 
     def _newest(self) -> Block:
-        number = int(self._json(self.http.accepted(self.http.send("/finalized-head")).json())["number"])
+        number = int(self._json(self.http.accepted(self.http.send("/finalized-head")))["number"])
         return Block(number, self._time_of(number))
 
     def _time_of(self, number: int) -> int:
-        return int(self._stream(number, number)["timestamp"][0])
+        return int(self._stream(number, number, []).filter(number=number)["timestamp"][0])
 
-    def _logs(self, first: int, last: int, stride: Stride) -> LogPage:
-        blocks = self._stream(first, last)
+    def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
+        blocks = self._stream(first, last, filters)
         logs = (
             blocks.explode("logs")
             .drop_nulls("logs")
@@ -70,14 +68,14 @@ class SqdSource(ChainSource):
             .rename({"number": "block_number", "timestamp": "second"})
             .rename({"logIndex": "log_index", "transactionHash": "transaction_hash"})
         )
-        return LogPage(logs.select(RAW_LOGS.names()), Block(blocks["number"][-1], blocks["timestamp"][-1]))
+        return Logs(logs.select(RAW_LOGS.names()), Block(blocks["number"][-1], blocks["timestamp"][-1]))
 
-    def _stream(self, first: int, last: int) -> pl.DataFrame:
+    def _stream(self, first: int, last: int, filters: list[LogFilter]) -> pl.DataFrame:
         query = {
             "type": "evm",
             "fromBlock": first,
             "toBlock": last,
-            "logs": [{"address": exchanges.addresses(), "topic0": exchanges.topics()}],
+            "logs": list(map(_as_request, filters)),
             "fields": {"block": dict.fromkeys(_HEADER, True), "log": dict.fromkeys(_LOG, True)},
         }
         reply = self.http.accepted(self.http.send("/finalized-stream", body=query, enough=ENOUGH_BYTES))
@@ -96,10 +94,17 @@ class SqdSource(ChainSource):
         return blocks
 
     @staticmethod
-    def _json(answer: Any) -> Any:
+    def _json(reply: Reply) -> Any:
+        if (answer := reply.json()) is None:
+            raise Transient("it has no answer yet")
         if "error" in answer:
             raise Transient(str(answer["error"]))
         return answer
+
+
+def _as_request(wanted: LogFilter) -> dict[str, Any]:
+    fields = {"address": wanted.addresses, **{f"topic{place}": some for place, some in enumerate(wanted.topics)}}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _with_short_lines(body: bytes) -> bytes:
@@ -115,3 +120,6 @@ def _with_short_lines(body: bytes) -> bytes:
             block = json.loads(line)
             lines += [json.dumps({"header": block["header"], "logs": [log]}).encode() for log in block["logs"]]
     return b"\n".join(lines)
+
+
+SOURCE = SqdSource

@@ -1,1 +1,1 @@
-"""The data folder: parts and coverage, the cursor, the markets table and the CSV files."""
+"""Stored tables: parts, coverage, commits, the manifest and the state files. It knows no table by name."""

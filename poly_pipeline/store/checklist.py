@@ -1,33 +1,39 @@
 """Remembers which parts a step has dealt with, so that it reads only new ones."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
+from poly_pipeline.store.state import State
 
 
 class Checklist:
-    """The caller holds a lock for as long as it uses one."""
-
-    def __init__(self, lake: Lake, name: str, parts: list[Part]) -> None:
-        self._file = lake.state / f"{name}.done.json"
-        stored = files.load_json(self._file)
+    def __init__(self, parts: list[Part], stored: dict[str, int]) -> None:
         self._parts = parts
-        self._done: dict[str, int] = {part.version: stored[part.version] for part in parts if part.version in stored}
-
-    @staticmethod
-    def forget_all(lake: Lake) -> None:
-        """Make every step look at every part again."""
-        for path in lake.state.glob("*.done.json"):
-            files.remove(path)
+        self.done = {part.version: stored[part.version] for part in parts if part.version in stored}
 
     def pending(self) -> list[Part]:
         return [part for part in self._parts if self.rows_done(part) < part.rows]
 
     def rows_done(self, part: Part) -> int:
-        return self._done.get(part.version, 0)
+        return self.done.get(part.version, 0)
 
     def tick(self, part: Part) -> None:
-        self._done[part.version] = part.rows
+        self.done[part.version] = part.rows
 
-    def save(self) -> None:
-        files.save_json(self._file, self._done)
+
+@contextmanager
+def checklist(lake: Lake, name: str, parts: list[Part]) -> Iterator[Checklist]:
+    """Saves what was ticked, also after a failure."""
+    if not parts:
+        yield Checklist([], {})
+        return
+    path = lake.state_file(State.CHECKLIST, name)
+    with lake.lock(name):
+        opened = Checklist(parts, files.load_json(path))
+        try:
+            yield opened
+        finally:
+            files.save_json(path, opened.done)

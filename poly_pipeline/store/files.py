@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tenacity
+from zlib_ng.zlib_ng import crc32
 
 # On Windows a file cannot be replaced or removed while a reader has it open.
 _while_open_elsewhere = tenacity.retry(
@@ -43,9 +44,9 @@ def remove(path: Path) -> None:
         _sync_folder(path.parent)
 
 
-def replace(path: Path, content: bytes, scratch: Path | None = None) -> None:
-    """Swap in new content. The caller holds the lock that guards `path`, so one scratch name is enough."""
-    scratch = scratch or path.with_name(path.name + ".tmp")
+def replace(path: Path, content: bytes) -> None:
+    """Swap in new content. Each file has one writer at a time, so one scratch name is enough."""
+    scratch = path.with_name(path.name + ".tmp")
     write_durably(scratch, content)
     move(scratch, path)
 
@@ -64,6 +65,24 @@ def load_json(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def save_checked(path: Path, content: bytes) -> None:
+    """State that is cheap to make again, so it is not flushed to disk: `load_checked` notices a loss."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content + _seal(content))
+
+
+def load_checked(path: Path) -> memoryview | None:
+    try:
+        content = memoryview(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return content[:-8] if content[-8:] == _seal(content[:-8]) else None
+
+
+def _seal(content: bytes | memoryview) -> bytes:
+    return b"%08x" % crc32(content)
 
 
 def _sync_folder(folder: Path) -> None:

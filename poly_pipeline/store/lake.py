@@ -1,31 +1,22 @@
-"""A data folder: where things are, its manifest, its locks and its journal."""
+"""A data folder: where things are, its manifest and its locks."""
 
-import json
 import logging
+import shutil
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.store import files
+from poly_pipeline.store.formats import FORMAT_VERSION, FORMER_STATE_FILES, RETIRED_STATE_FILES
+from poly_pipeline.store.manifest import Manifest, read_manifest
+from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Manifest:
-    made_up: bool = False
-    start: int | None = None
-    after_id: str | None = None  # a poly_data cursor began the folder in the middle of second `start`
-    anchor: int | None = None  # the first start: the cursor and the CSV files describe the range around it
-    exchanges: tuple[str, ...] = ()  # those that a range must hold for the cursor to pass it
-    adopted: bool = False  # whatever poly_data left in the folder has been taken in
 
 
 class Lake:
@@ -35,33 +26,39 @@ class Lake:
         self.tables = root / "lake"
         self.state = self.tables / "_state"
         self.backups = root / "backup"
-        self.cursor_file = root / "goldsky" / "cursor_state.json"
-        self.fills_csv = root / "goldsky" / "orderFilled.csv"
-        self.trades_csv = root / "processed" / "trades.csv"
-        self.markets_csv = root / "markets.csv"
-        self.missing_markets_csv = root / "missing_markets.csv"
         self.manifest_file = self.tables / "manifest.json"
-        self._journal = self.state / "journal.json"
         self._locks: dict[str, FileLock] = {}
+        self._is_migrated = False
+
+    def state_file(self, kind: State, owner: str = "") -> Path:
+        name = kind.name_for(owner)
+        if name in FORMER_STATE_FILES and (former := self.state / FORMER_STATE_FILES[name]).exists():
+            return former
+        return self.state / name
 
     def exists(self) -> bool:
-        return self.manifest_file.exists()
+        return self._stored_manifest() is not None
 
     def manifest(self) -> Manifest:
-        if not self.exists():
-            return Manifest()
-        try:
-            stored = json.loads(self.manifest_file.read_bytes())
-            if (version := stored.pop("format_version")) > FORMAT_VERSION:
-                raise PipelineError(
-                    f"{self.root} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
-                    "It was written by a newer release: upgrade poly-pipeline."
-                )
-            return Manifest(**{**stored, "exchanges": tuple(stored["exchanges"])})
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise PipelineError(
-                f"{self.manifest_file} is damaged. Delete it: the next run finds the start again from the parts."
-            ) from None
+        return self._stored_manifest() or Manifest()
+
+    def change_manifest(self, change: Callable[[Manifest], Manifest] = lambda same: same) -> Manifest:
+        with self.lock("manifest"):
+            manifest = change(self.manifest())
+            for path in (self.manifest_file, self.state_file(State.MANIFEST_COPY)):
+                files.save_json(path, manifest.as_stored())
+        return manifest
+
+    def migrate(self) -> None:
+        """Comes before every write. The version goes up last, so a killed migration is done again."""
+        if self._is_migrated:
+            return
+        if self.exists():
+            with self.lock("manifest"):
+                if files.load_json(self.manifest_file).get("format_version", FORMAT_VERSION) < FORMAT_VERSION:
+                    self._retire_former_state()
+                self.change_manifest()
+        self._is_migrated = True
 
     def require_data(self) -> None:
         """For those who only read."""
@@ -74,24 +71,19 @@ class Lake:
             "or name another folder with POLY_DATA_DIR or --data-dir (the demo's is demo-data)."
         )
 
-    def save_manifest(self, manifest: Manifest) -> None:
-        """The caller holds `committing`."""
-        files.save_json(self.manifest_file, {"format_version": FORMAT_VERSION, **asdict(manifest)})
-
-    def refuse_mixing(self, made_up: bool) -> None:
-        has_files = any(path.exists() for path in (self.fills_csv, self.markets_csv, self.cursor_file))
-        if self.manifest().made_up != made_up and (self.exists() or has_files):
-            raise PipelineError(
-                f"{self.root} holds real data, and made-up data may not join it. Choose another folder."
-                if made_up
-                else f"{self.root} holds made-up data, and real data may not join it. Choose another POLY_DATA_DIR."
-            )
+    def try_writing(self) -> None:
+        """Raises the OSError that a write would."""
+        nearest = next(folder for folder in (self.state, *self.state.parents) if folder.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(nearest)) from None
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Excludes other threads, processes and machines. The system lets go of it when its holder dies."""
         self.state.mkdir(parents=True, exist_ok=True)
-        lock = self._locks.setdefault(name, FileLock(self.state / f"{name}.lock", poll_interval=0.01))
+        lock = self._locks.setdefault(name, FileLock(self.state_file(State.LOCK, name), poll_interval=0.01))
         while True:
             try:
                 lock.acquire(timeout=30)
@@ -103,41 +95,31 @@ class Lake:
         finally:
             lock.release()
 
-    @contextmanager
-    def committing(self) -> Iterator[None]:
-        """Guards order_filled, the manifest and the cursor, and first finishes what a killed run left half done."""
-        with self.lock("order_filled"):
-            self._roll_forward()
-            yield
-
-    def scratch(self, name: str) -> Path:
-        """A place to write a file before it is renamed into a table, outside every table's glob."""
-        return self.state / "scratch" / f"{name}.tmp"
-
-    def swap(self, old: list[Path], new: dict[Path, Path]) -> None:
-        """Remove `old`, then move each staged file to its place; after a kill, the next `committing` finishes it."""
-        if old or len(new) > 1:
-            moves = [[self._relative(staged), self._relative(final)] for staged, final in new.items()]
-            files.save_json(self._journal, {"remove": [self._relative(path) for path in old], "move": moves})
-            self._roll_forward()
-        else:
-            for staged, final in new.items():
-                files.move(staged, final)
-
     def backup_path(self, name: str) -> Path:
         """A name under backup/ that is not taken."""
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         paths = (self.backups / f"{stamp}{f'-{count}' if count else ''}" / name for count in range(2**31))
         return next(path for path in paths if not path.exists())
 
-    def _roll_forward(self) -> None:
-        journal = files.load_json(self._journal)
-        for path in journal.get("remove", []):
-            files.remove(self.tables / path)
-        for staged, final in journal.get("move", []):
-            if (self.tables / staged).exists():
-                files.move(self.tables / staged, self.tables / final)
-        files.remove(self._journal)
+    def _stored_manifest(self) -> Manifest | None:
+        is_damaged = False
+        try:
+            if manifest := read_manifest(self.manifest_file):
+                return manifest
+        except ValueError:
+            is_damaged = True
+        with suppress(ValueError):
+            if copy := read_manifest(self.state_file(State.MANIFEST_COPY)):
+                return copy
+        if is_damaged:
+            raise PipelineError(
+                f"{self.manifest_file} is damaged. Delete it: the next run finds the start again from the parts."
+            )
+        return None
 
-    def _relative(self, path: Path) -> str:
-        return path.relative_to(self.tables).as_posix()
+    def _retire_former_state(self) -> None:
+        for name, former in FORMER_STATE_FILES.items():
+            if (self.state / former).exists():
+                files.move(self.state / former, self.state / name)
+        for path in (self.state / name for name in RETIRED_STATE_FILES):
+            shutil.rmtree(path) if path.is_dir() else files.remove(path)

@@ -1,22 +1,27 @@
-"""What a process knows of a table's files, and when it must look again.
+"""The one cache over a table's footers. The files remain the truth.
 
 Looking at all of history's files takes a tenth of a second, and a run asks dozens of times. So a writer empties the
 table's stamp file before a change, and writes a new stamp after it. While the stamp stays as it was, a run need not
-look. A kill in between leaves it empty, which vouches for nothing.
+look. A kill in between leaves it empty, which vouches for nothing. A new process starts from the index file, and opens
+only the files whose size or time is not the one noted there.
 """
 
+import fnmatch
 import os
+import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from poly_pipeline.store import parquet
-from poly_pipeline.store.parquet import DamagedFile, Footer
+from poly_pipeline.store import files, parquet
+from poly_pipeline.store.parquet import DamagedFile
+from poly_pipeline.store.parts import Part
 
 LOOK_EVERY = 60  # a user who deletes a file during a run writes no stamp
 
@@ -24,39 +29,74 @@ LOOK_EVERY = 60  # a user who deletes a file during a run writes no stamp
 class Entry(NamedTuple):
     size: int
     modified: int
-    footer: Footer | None  # None for a file whose footer cannot be read
+    part: Part | None  # None for a file whose footer cannot be read
 
 
 Entries = dict[str, Entry]
 
 
+class Snapshot(NamedTuple):
+    """Names are `folder/file.parquet`, relative to the table."""
+
+    parts: list[Part]  # in time order
+    damaged: list[str]
+    strays: list[str]  # Parquet files that are not ours by their names, such as a sync client's copies
+    size: int
+
+
 class Listing:
-    def __init__(self, folder: Path, stamp_file: Path) -> None:
-        self._folder, self._stamp_file = folder, stamp_file
-        self._lock = threading.Lock()
+    def __init__(self, folder: Path, patterns: Sequence[str], stamp_file: Path, index_file: Path) -> None:
+        self._folder, self._stamp_file, self._index_file = folder, stamp_file, index_file
+        self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
+        self._lock = threading.RLock()
         self._entries: Entries = {}
+        self._snapshot = Snapshot([], [], [], 0)
+        self._index: tuple[object, Entries] = (None, {})
         self._changed: set[str] = set()
         self._run: object = None
         self._stamp, self._looked_at = b"", 0.0
 
-    def entries(self, run: object, indexed: Callable[[], Entries]) -> Entries:
-        """By name, and the same object while nothing has changed. A `run` of None, or a new one, always looks."""
+    def snapshot(self, run: object) -> Snapshot:
+        """A `run` of None, or a new one, always looks."""
         with self._lock:
-            stamp, now = self._read_stamp(), time.monotonic()
+            stamp, now = self.stamp(), time.monotonic()
             if not (run and run is self._run and stamp and stamp == self._stamp and now < self._looked_at + LOOK_EVERY):
-                self._entries = self._look(self._unchanged() or indexed())
+                found = self._parquet_files()
+                ours = [(name, file) for name, file in found if self._is_ours(name)]
+                strays = sorted(name for name, _ in found if not self._is_ours(name)) if len(found) > len(ours) else []
+                self._take(self._entries_of(ours, self._unchanged() or self.indexed()), strays)
                 self._run, self._stamp, self._looked_at = run, stamp, now
             elif self._changed:
                 paths = ((name, self._folder / name) for name in self._changed)
-                self._entries = dict(sorted((self._unchanged() | self._entries_of(paths, {})).items()))
-            self._changed.clear()
-            return self._entries
+                strays = [name for name in self._snapshot.strays if name not in self._changed]
+                self._take(self._unchanged() | self._entries_of(paths, {}), strays)
+            return self._snapshot
+
+    def indexed(self) -> Entries:
+        """The files as a writer last noted them. One that is gone since was deleted from outside."""
+        with self._lock, suppress(OSError, LookupError, TypeError, ValueError):
+            if (version := self._index_version()) != self._index[0]:
+                stored = files.load_json(self._index_file).items()
+                noted = {name: Entry(size, at, Part.of(name, footer)) for name, (size, at, footer) in stored}
+                self._index = version, noted
+            return self._index[1]
+        return {}
+
+    def save_index(self, run: object) -> None:
+        """A few files that only grew are not worth megabytes of index."""
+        with self._lock:
+            self.snapshot(run)
+            entries, indexed = {name: each for name, each in self._entries.items() if each.part}, self.indexed()
+            outdated = sum(entry[:2] != indexed.get(name, ())[:2] for name, entry in entries.items())
+            if entries.keys() != indexed.keys() or outdated > len(entries) // 100:
+                stored = {name: (size, at, part.footer()) for name, (size, at, part) in entries.items() if part}
+                files.save_json(self._index_file, stored)
+                self._index = self._index_version(), entries
 
     @contextmanager
     def changing(self, names: Iterable[str]) -> Iterator[None]:
-        """Goes around every change to the table. The caller holds the table's lock."""
-        before, after = self._read_stamp(), uuid.uuid4().bytes
-        self._stamp_file.parent.mkdir(parents=True, exist_ok=True)
+        """Goes around every change to the table, within a transaction."""
+        before, after = self.stamp(), uuid.uuid4().bytes
         self._stamp_file.write_bytes(b"")
         yield
         with self._lock:
@@ -65,47 +105,59 @@ class Listing:
             with suppress(OSError):  # on a full disk it stays empty
                 self._stamp_file.write_bytes(after)
 
-    def _unchanged(self) -> Entries:
-        return {name: entry for name, entry in self._entries.items() if name not in self._changed}
-
-    def _read_stamp(self) -> bytes:
+    def stamp(self) -> bytes:
         with suppress(OSError):
             return self._stamp_file.read_bytes()
         return b""
 
-    def _look(self, known: Entries) -> Entries:
-        if not self._folder.is_dir():
-            return {}
-        listed = {
-            f"{folder.name}/{file.name}": file
-            for folder in list(os.scandir(self._folder))
-            if folder.is_dir()
-            for file in list(os.scandir(folder))
-            if file.name.endswith(".parquet") and not file.name.startswith(".")
-        }
-        return self._entries_of(((name, listed[name]) for name in sorted(listed)), known)
+    def _index_version(self) -> object:
+        status = self._index_file.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def _entries_of(self, files: Iterable[tuple[str, Path | os.DirEntry[str]]], known: Entries) -> Entries:
+    def _take(self, entries: Entries, strays: list[str]) -> None:
+        parts = sorted((entry.part for entry in entries.values() if entry.part), key=attrgetter("start", "name"))
+        damaged = sorted(name for name, entry in entries.items() if entry.part is None)
+        self._entries = entries
+        self._snapshot = Snapshot(parts, damaged, strays, sum(entry.size for entry in entries.values()))
+        self._changed.clear()
+
+    def _unchanged(self) -> Entries:
+        return {name: entry for name, entry in self._entries.items() if name not in self._changed}
+
+    def _parquet_files(self) -> list[tuple[str, os.DirEntry[str]]]:
+        found, folders = [], [("", str(self._folder))]
+        for prefix, folder in folders:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                for entry in list(os.scandir(folder)):
+                    if entry.name.startswith("."):
+                        continue
+                    if entry.is_dir():
+                        folders.append((f"{prefix}{entry.name}/", entry.path))
+                    elif entry.name.endswith(".parquet"):
+                        found.append((prefix + entry.name, entry))
+        return found
+
+    def _entries_of(self, paths: Iterable[tuple[str, Path | os.DirEntry[str]]], known: Entries) -> Entries:
         found = {}
-        for name, file in files:
+        for name, file in paths:
             try:
                 status, entry = file.stat(), known.get(name)
                 if entry is None or entry.size != status.st_size or entry.modified != status.st_mtime_ns:
-                    entry = Entry(status.st_size, status.st_mtime_ns, _footer(self._folder / name))
+                    entry = Entry(status.st_size, status.st_mtime_ns, read_part(self._folder, name))
             except FileNotFoundError:  # removed since it was listed
                 continue
             found[name] = entry
         return found
 
 
-@lru_cache(maxsize=32)
-def listing_of(folder: Path, stamp_file: Path) -> Listing:
+@lru_cache(maxsize=128)
+def listing_of(folder: Path, patterns: tuple[str, ...], stamp_file: Path, index_file: Path) -> Listing:
     """One for each table in a process, which its steps and threads share."""
-    return Listing(folder, stamp_file)
+    return Listing(folder, patterns, stamp_file, index_file)
 
 
-def _footer(path: Path) -> Footer | None:
+def read_part(folder: Path, name: str) -> Part | None:
     try:
-        return parquet.read_footer(path)
-    except DamagedFile:
+        return Part.of(name, parquet.read_footer(folder / name))
+    except (DamagedFile, LookupError, TypeError):
         return None

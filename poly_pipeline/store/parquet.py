@@ -1,21 +1,30 @@
-"""Parquet files that carry our footer and a checksum of their data."""
+"""Parquet files that carry our footer and a checksum of every byte."""
 
 import io
 import json
+import mmap
+import os
 import re
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
+from zlib_ng.zlib_ng import crc32
 
 from poly_pipeline.errors import PipelineError
 
 Footer = dict[str, Any]
 
 _FOOTER_KEY = "poly_pipeline"
-_CHECKSUM = re.compile(rb"poly-crc32:([0-9a-f]{8})")
+# A listing reads footers alone, so they have a checksum of their own.
+_FOOTER_CHECKSUM_KEY = "poly_pipeline_crc32"
+# Format version 1 has no "-all": its checksum ends where the footer begins.
+_CHECKSUM = re.compile(rb"poly-crc32(-all)?:([0-9a-f]{8})")
+_MOST_REMEMBERED = 100_000
+
+_found_sound: set[tuple[int, ...]] = set()
 
 
 class DamagedFile(PipelineError):
@@ -28,17 +37,17 @@ class DamagedFile(PipelineError):
 
 
 def encode(rows: pl.DataFrame, footer: Footer) -> bytes:
-    return encode_stream(rows.lazy(), rows.height, footer)
+    return encode_stream(rows.lazy(), {**footer, "rows": rows.height})
 
 
-def encode_stream(rows: pl.LazyFrame, count: int, footer: Footer) -> bytes:
-    """Holds only the packed form of the `count` rows in memory."""
-    buffer = io.BytesIO()
-    metadata = {_FOOTER_KEY: json.dumps({**footer, "rows": count}), "checksum": "poly-crc32:00000000"}
+def encode_stream(rows: pl.LazyFrame, footer: Footer) -> bytes:
+    """Holds only the packed form of the rows in memory."""
+    buffer, text = io.BytesIO(), json.dumps(footer)
+    metadata = {_FOOTER_KEY: text, _FOOTER_CHECKSUM_KEY: _crc_of(text), "checksum": "poly-crc32-all:00000000"}
     # Level 1 packs random hashes better than higher levels do, in half the time.
     rows.sink_parquet(buffer, compression_level=1, metadata=metadata, row_group_size=262_144)
     with buffer.getbuffer() as content:
-        place, checksum = _checksum(content)
+        place, checksum = _checksum(content) or (slice(0), b"")
         content[place] = checksum
     return buffer.getvalue()
 
@@ -46,36 +55,66 @@ def encode_stream(rows: pl.LazyFrame, count: int, footer: Footer) -> bytes:
 def read_footer(path: Path) -> Footer:
     try:
         with path.open("rb") as file:
-            footer: Footer = json.loads(pl.read_parquet_metadata(file)[_FOOTER_KEY])
-    except (pl.exceptions.PolarsError, KeyError, ValueError):
+            metadata = pl.read_parquet_metadata(file)
+        footer: Footer = json.loads(text := metadata[_FOOTER_KEY])
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, KeyError, ValueError):
         raise DamagedFile(path, "its footer cannot be read") from None
+    if ("format" in footer or _FOOTER_CHECKSUM_KEY in metadata) and metadata.get(_FOOTER_CHECKSUM_KEY) != _crc_of(text):
+        raise DamagedFile(path, "its footer does not match its checksum")
     return footer
 
 
-def read_checked(path: Path) -> bytes:
-    """Reads the file once, so that it is one version of it however often it is replaced."""
-    content = path.read_bytes()
-    try:
-        place, checksum = _checksum(memoryview(content))
-    except ValueError as error:
-        raise DamagedFile(path, str(error)) from None
-    if content[place] != checksum:
-        raise DamagedFile(path, "its data does not match its checksum")
-    return content
+@contextmanager
+def scanning(path: Path) -> Iterator[pl.LazyFrame]:
+    """The file is opened once, so what is read is the version that was checked, however often it is replaced."""
+    with path.open("rb") as file:
+        _check(path, file)
+        try:
+            yield pl.scan_parquet(file)
+        except pl.exceptions.ComputeError as error:
+            if "parquet" not in str(error).lower():
+                raise
+            raise DamagedFile(path, str(error)) from None
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(read_checked(path), columns=list(columns) if columns else None)
-    except (pl.exceptions.PolarsError, ValueError) as error:
-        raise DamagedFile(path, str(error)) from None
+    with scanning(path) as rows:
+        return (rows.select(columns) if columns else rows).collect(engine="in-memory")
 
 
-def _checksum(content: memoryview) -> tuple[slice, bytes]:
-    """Where the footer keeps the checksum, and what it should be for the bytes before the footer."""
+def check(path: Path, *, again: bool = False) -> None:
+    with path.open("rb") as file:
+        _check(path, file, again=again)
+
+
+def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
+    status = os.fstat(file.fileno())
+    version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if version in _found_sound and not again:
+        return
+    if not status.st_size:
+        raise DamagedFile(path, "it is empty")
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as content:
+        found = _checksum(content)
+        is_sound = found is not None and content[found[0]] == found[1]
+    if not is_sound:
+        raise DamagedFile(path, "it does not match its checksum" if found else "its footer cannot be read")
+    if len(_found_sound) > _MOST_REMEMBERED:
+        _found_sound.clear()
+    _found_sound.add(version)
+
+
+def _checksum(content: memoryview) -> tuple[slice, bytes] | None:
+    """Where the footer keeps the checksum, and what it should be."""
     data_end = max(0, len(content) - 8 - int.from_bytes(content[-8:-4], "little"))
-    found = [match.span(1) for match in _CHECKSUM.finditer(content, data_end)]
+    found = list(_CHECKSUM.finditer(bytes(content[data_end:])))
     if not found or bytes(content[-4:]) != b"PAR1":
-        raise ValueError("its footer cannot be read")
+        return None
     # Column statistics, which can hold outside text, come before our keys.
-    return slice(*found[-1]), b"%08x" % zlib.crc32(content[:data_end])
+    first, last = (data_end + place for place in found[-1].span(2))
+    checksum = crc32(content[last:], crc32(content[:first])) if found[-1][1] else crc32(content[:data_end])
+    return slice(first, last), b"%08x" % checksum
+
+
+def _crc_of(text: str) -> str:
+    return f"{crc32(text.encode()):08x}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from poly_pipeline.polymarket.dictionary import data_dictionary
+from poly_pipeline.query.dictionary import data_dictionary
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import COMMAND, PROJECT, cli, fingerprint
 

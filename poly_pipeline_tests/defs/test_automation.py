@@ -7,11 +7,12 @@ from dagster._core.test_utils import create_run_for_test
 
 from poly_pipeline.definitions import defs
 from poly_pipeline.defs import runs
-from poly_pipeline.defs.automation import daily_update, hourly_update, new_fills
+from poly_pipeline.defs.naming import Naming
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import V1_ERA, busy_world, csv_text, write
 
 Status = dg.DagsterRunStatus
+new_fills, (hourly_update, daily_update) = defs.sensors[0], defs.schedules
 
 
 @pytest.fixture
@@ -48,11 +49,11 @@ def test_it_requests_a_run_just_while_something_is_missing_and_its_cursor_is_the
     rig = serve(busy_world())
     first = tick(rig, instance)
     assert len(first.run_requests) == 1
-    assert first.cursor == rig.lake.cursor_file.read_text()
+    assert not rig.folder.exists()
 
     truth = rig.run().cursor()
     ahead = json.dumps(truth | {"last_timestamp": 2_000_000_000})
-    rig.lake.cursor_file.write_text(ahead)
+    rig.cursor_file.write_text(ahead)
     idle = tick(rig, instance, cursor=ahead)
     assert idle.skip_message.startswith("Up to date")
     assert json.loads(idle.cursor) == rig.cursor() == truth
@@ -63,7 +64,7 @@ def test_it_requests_a_run_just_while_something_is_missing_and_its_cursor_is_the
 
 def test_a_source_that_is_down_is_a_readable_skip_that_still_mends_the_cursor(serve, instance):
     rig = serve(busy_world(), retry_for=600).run()
-    rig.lake.cursor_file.unlink()
+    rig.cursor_file.unlink()
     rig.sandbox.intercept = lambda *_: Response(503)
     result = tick(rig, instance)
     assert "HTTP 503" in result.skip_message
@@ -72,8 +73,8 @@ def test_a_source_that_is_down_is_a_readable_skip_that_still_mends_the_cursor(se
 
 def test_a_poly_data_folder_is_left_for_the_run_to_adopt(serve, instance):
     rig = serve(busy_world(), start=None)
-    write(rig.lake.fills_csv, csv_text(rig.world.fills))
-    cursor = write(rig.lake.cursor_file, f'{{"last_timestamp": {V1_ERA}, "last_id": null, "sticky_timestamp": null}}')
+    write(rig.fills_csv, csv_text(rig.world.fills))
+    cursor = write(rig.cursor_file, f'{{"last_timestamp": {V1_ERA}, "last_id": null, "sticky_timestamp": null}}')
     result = tick(rig, instance)
     assert (len(result.run_requests), result.cursor) == (1, cursor.read_text())
     assert not rig.lake.exists()
@@ -81,7 +82,10 @@ def test_a_poly_data_folder_is_left_for_the_run_to_adopt(serve, instance):
 
 @pytest.mark.parametrize("job", ["update", "__ASSET_JOB"])
 def test_nothing_starts_while_a_run_is_live_but_a_silent_one_is_given_up(serve, instance, monkeypatch, job):
-    rig, run = serve(busy_world()), create_run_for_test(instance, job_name=job, status=Status.STARTED)
+    rig, run = (
+        serve(busy_world()),
+        create_run_for_test(instance, job_name=job, status=Status.STARTED, asset_selection={dg.AssetKey("trades")}),
+    )
     for result in (
         tick(rig, instance),
         on_schedule(hourly_update, rig, instance),
@@ -98,7 +102,7 @@ def test_the_pause_doubles_with_each_failure_and_ends_with_a_success(serve, inst
     rig, pauses = serve(busy_world()), []
     for _ in range(3):
         create_run_for_test(instance, job_name="update", status=Status.FAILURE)
-        pauses.append(runs.failures_in_a_row(instance)[1])
+        pauses.append(runs.OurRuns(instance, rig.new_run(), Naming(), None).backoff().until - time.time())
     assert pauses == pytest.approx([60, 120, 240], abs=20)
     assert "Backing off after 3 failed runs" in tick(rig, instance).skip_message
     create_run_for_test(instance, job_name="update", status=Status.SUCCESS)

@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 
 from poly_pipeline.definitions import defs
-from poly_pipeline.defs.checks import CHECKS
+from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.spans import DAY, HOUR
-from poly_pipeline.store.parts import fills_table, trades_table
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.trades import TRADES
 from poly_pipeline_tests.builders import V1_ERA, busy_world, market, order, world_of
 
 
@@ -28,7 +29,11 @@ def failed(result):
 
 
 def only(name):
-    return {key for check in CHECKS for key in check.check_keys if key.name == name}
+    return {
+        key
+        for key in defs.resolve_asset_graph().asset_check_keys
+        if key.name == name and key.asset_key.path[0] in ("order_filled", "trades")
+    }
 
 
 def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
@@ -36,7 +41,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     rig.world.markets[-1]["question"] = "![x](http://127.0.0.1:9/x.png) <b>|"
     result = execute(rig)
     assert result.success
-    assert (len(result.get_asset_check_evaluations()), failed(result)) == (7, {})
+    assert (len(result.get_asset_check_evaluations()), failed(result)) == (15, {})
     for spec in defs.resolve_all_asset_specs():
         assert spec.description.startswith("One row per")
         assert spec.kinds
@@ -46,8 +51,8 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
         event.asset_key.to_user_string(): event.step_materialization_data.materialization.metadata
         for event in result.get_asset_materialization_events()
     }
-    assert len(shown) == 7
-    for name in shown.keys() - {"missing_markets"}:
+    assert shown.keys() == ASSETS.keys()
+    for name in ("order_filled", "resolutions", "fee_refunds", "trades", "candles", "daily_volume", "wallet_flows"):
         assert shown[name]["rows added"].value == shown[name]["dagster/row_count"].value == rig.table(name).height
         assert {"range held", "lag"} <= shown[name].keys()
         assert isinstance(shown[name]["preview"], dg.TableMetadataValue)
@@ -62,21 +67,16 @@ def test_a_hole_is_reported(serve):
 @pytest.mark.parametrize("source", ["sqd", "goldsky"])
 def test_a_doubled_key_blocks_the_trades(serve, source):
     rig = serve(busy_world(), source=source).fetch()
-    table = fills_table(rig.lake)
-    (part,) = table.parts()
-    rows = table.read(part.name)
-    table.write(part.name, pl.concat([rows.head(1), rows]), part.footer())
+    rig.rewrite("order_filled", lambda rows: pl.concat([rows.head(1), rows]))
     result = execute(rig)
     assert "1 keys twice" in failed(result)["unique_keys"].description
     assert not result.success
-    assert not trades_table(rig.lake).parts()
+    assert not StoredTable(rig.lake, TRADES).parts()
 
 
 def test_a_lost_trade_fails_the_run(serve):
     rig = serve(busy_world()).run()
-    table = trades_table(rig.lake)
-    (part,) = table.parts()
-    table.write(part.name, table.read(part.name)[1:], part.footer())
+    rig.rewrite("trades", lambda rows: rows[1:])
     result = execute(rig, only("trades_equal_fills"))
     assert list(failed(result)) == ["trades_equal_fills"]
     assert not result.success

@@ -10,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poly_pipeline import Reader
-from poly_pipeline.polymarket import exchanges
+from poly_pipeline.engine import building
+from poly_pipeline.events.contracts import EXCHANGES, addresses
+from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.query.history import pnl_by_day
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import parquet, parts
-from poly_pipeline.sync import daily
+from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import (
     NO,
     V1_ERA,
@@ -145,7 +147,7 @@ def test_the_tables_agree_with_a_plain_computation_and_pnl_sums_to_the_fees(draw
         cost = fee * payout[token] if buys and fill.is_v1 else fee
         pnl[fill.maker, str(token)] += (shares * payout[token] - cash) * (1 if buys else -1) - cost
         fees += cost
-        is_aggressor, day = fill.taker in exchanges.addresses(), volume[fill.second // DAY]
+        is_aggressor, day = fill.taker in addresses(EXCHANGES), volume[fill.second // DAY]
         day[:] = map(sum, zip(day, [cash, 0, 0, 1] if is_aggressor else [0, cash, shares, 0], strict=True))
         if not is_aggressor:
             ticks[fill.second // 60].append((cash / shares if token == YES else 1 - cash / shares, shares))
@@ -183,7 +185,7 @@ def test_twenty_runs_with_late_markets_and_resolutions_equal_one(serve, monkeypa
             rig.world.markets[:] = final
     once = rig.beside("once").run()
     rig.run().assert_same_as(once)
-    monkeypatch.setattr(daily, "_MERGE_AT_ROWS", 1)
+    monkeypatch.setattr(building, "_MERGE_AT_ROWS", 1)
     rig.beside("part by part").run().assert_same_as(once)
     assert Reader(rig.folder).positions().equals(Reader(once.folder).positions())
     assert Reader(rig.folder).positions()["resolved"].any()
@@ -193,9 +195,9 @@ def test_a_new_minute_reads_only_the_part_that_grew(serve, monkeypatch):
     monkeypatch.setattr(parts, "FULL_ROWS", 100)
     monkeypatch.setattr(parts, "MOST_ROWS", 150)
     rig = serve(busy_world()).run(end=V1_ERA + 7000)
-    old = {part.name for part in parts.fills_table(rig.lake).parts()[:-1]}
-    read, original = [], parquet.read_rows
-    monkeypatch.setattr(parquet, "read_rows", lambda path, *rest: read.append(path) or original(path, *rest))
+    old = {part.name for part in StoredTable(rig.lake, ORDER_FILLED).parts()[:-1]}
+    read, original = [], parquet.scanning
+    monkeypatch.setattr(parquet, "scanning", lambda path, *rest: read.append(path) or original(path, *rest))
     rig.run().assert_holds(rig.world.fills)
     assert len(old) > 4
     assert read

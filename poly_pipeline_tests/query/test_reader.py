@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.polymarket import schemas
+from poly_pipeline.catalog import STORED
+from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline_tests.builders import V1_ERA, YES, M, T, market, order, swap, world_of
 
@@ -77,12 +78,12 @@ def test_mistakes_get_helpful_messages(rig, tmp_path):
 def test_every_view_has_its_documented_columns(serve, filled):
     rig = serve(world_of(swap(0)))
     connection = Reader((rig.run() if filled else rig.fetch()).folder).connect()
-    for table in (*schemas.STORED, schemas.POSITIONS):
+    for table in (*STORED, *VIEWS):
         assert connection.sql(f"FROM {table.name}").pl().schema == table.schema
 
 
 def test_pandas_alone_reads_each_table_as_a_folder(rig):
-    for table in schemas.STORED:
+    for table in STORED:
         assert len(pd.read_parquet(rig.folder / "lake" / table.name)) == rig.table(table.name).height > 0
 
 

@@ -47,10 +47,10 @@ def test_a_released_folder_is_read_untouched(serve, tmp_path, name):
 def test_a_released_folder_is_synced_on_and_verified(serve, tmp_path, name):
     rig, facts = released(serve, tmp_path, name)
     rig.cli("verify", "--offline")
-    in_csv, older = rig.lake.fills_csv.read_bytes(), sorted(rig.folder.glob("lake/order_filled/*/*.parquet"))[:-1]
+    in_csv, older = rig.fills_csv.read_bytes(), sorted(rig.folder.glob("lake/order_filled/*/*.parquet"))[:-1]
     content = [path.read_bytes() for path in older]
     rig.main_job()
-    assert rig.lake.fills_csv.read_bytes().startswith(in_csv)
+    assert rig.fills_csv.read_bytes().startswith(in_csv)
     assert [path.read_bytes() for path in older] == content
     assert rig.table("order_filled").height > facts["status"]["rows"]["order_filled"]
     rig.cli("verify", "--offline")

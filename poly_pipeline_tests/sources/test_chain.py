@@ -11,7 +11,6 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.sources import sqd
-from poly_pipeline.sources.chain import Stride
 from poly_pipeline_tests.builders import V1_ERA, busy_world
 from poly_pipeline_tests.harness import as_rows
 
@@ -26,7 +25,7 @@ def widths(rig):
 def test_the_block_of_a_second_is_found_on_an_uneven_chain(serve, source):
     chance = random.Random(5)
     times = list(accumulate((chance.choice([0, 1, 2, 2, 2, 40]) for _ in range(3000)), initial=V1_ERA))
-    chain = serve(World([], block_times=dict(enumerate(times))), source=source).pipeline().source
+    chain = serve(World([], block_times=dict(enumerate(times))), source=source).new_run().source
     for second in [times[0], *chance.sample(range(times[0], times[-1]), 12)]:
         assert chain.block_at(second) == next(block for block, time in enumerate(times) if time >= second)
 
@@ -93,10 +92,9 @@ def test_rpc_asks_for_less_where_there_are_too_many_logs(serve):
     [
         (200, -32005, "rate limit exceeded for this range"),
         (429, -32005, "slow down"),
-        (200, -32000, "invalid block range params"),
     ],
 )
-def test_rpc_shrinks_for_no_other_refusal(serve, status, code, message):
+def test_rpc_does_not_narrow_for_a_refusal_about_rate(serve, status, code, message):
     rig = serve(busy_world(hours=0.2), source="rpc", workers=1, retry_for=60)
     refusal = as_json({"error": {"code": code, "message": message}}, status)
     rig.sandbox.intercept = lambda request, answer: refusal if 1 <= len(widths(rig)) <= 2 else answer(request)
@@ -136,6 +134,6 @@ def test_hypersyncs_real_reply_is_understood(serve, real):
     recorded = json.loads((real / "hypersync/query_usdt_transfers_by_address.json").read_text())
     rig = serve(busy_world(), source="hypersync")
     rig.sandbox.intercept = lambda *_: as_json(recorded["response"] | {"next_block": 125090046})
-    page = rig.pipeline().source._logs(125090027, 125092026, Stride(1, 1, 1))
+    page = rig.new_run().source._logs(125090027, 125092026, [])
     assert page.logs.select("block_number", "second", "log_index").row(0) == (125090031, 0x6ABE3F7B, 401)
     assert page.reached == (125090045, 0x6ABE3F81)

@@ -5,15 +5,15 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from poly_pipeline.polymarket.exchanges import EXCHANGES
-from poly_pipeline.polymarket.schemas import SECOND
+from poly_pipeline.events.contracts import EXCHANGES
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.events.selection import Selection
 from poly_pipeline.sandbox.server import URL_KEY, flaky
 from poly_pipeline.sandbox.world import World
+from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import Span
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, market, order, placed, some_hash, world_of
-from poly_pipeline_tests.harness import SOURCES, seen_by
-
-CHAIN_SOURCES = ["sqd", "rpc", "hypersync"]
+from poly_pipeline_tests.harness import CHAIN_SOURCES, SOURCES, seen_by
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -31,15 +31,15 @@ def test_every_fill_arrives_once_while_a_fifth_of_the_replies_fail(serve, caplog
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_batches_never_claim_a_second_that_is_not_whole(serve, source):
+def test_pages_never_claim_a_second_that_is_not_whole(serve, source):
     rig = serve(busy_world(hours=0.2, matches=400), source=source, batch_size=7)
     rig.sandbox.sqd.most_logs = rig.sandbox.hypersync.most_logs = 20
     span, seconds = Span(V1_ERA + 101, V1_ERA + 600), []
-    for batch in rig.pipeline().source.batches(span):
-        seconds += batch.rows.select(SECOND).to_series().to_list()
-        due = [fill.second for fill in rig.world.fills if span.start <= fill.second < batch.end]
-        assert [second for second in seconds if second < batch.end] == due
-    assert (batch.end, len(seconds)) == (span.end, len(due))
+    for page in rig.new_run().source.pages(span, Selection((FILLS,))):
+        seconds += page.events[FILLS].rows.select(SECOND).to_series().to_list()
+        due = [fill.second for fill in rig.world.fills if span.start <= fill.second < page.end]
+        assert [second for second in seconds if second < page.end] == due
+    assert (page.end, len(seconds)) == (span.end, len(due))
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.events.selection import Selection
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.wire import as_json
 from poly_pipeline.spans import Span
@@ -24,8 +26,10 @@ def test_a_page_that_cuts_a_second_loses_nothing(serve, seconds):
 def test_sticky_paging_returns_each_event_once(tmp_path, size, bursts, first):
     world = world_of([order(second) for second, burst in enumerate([first, *bursts]) for _ in range(burst)])
     with Sandbox(world) as sandbox:
-        source = Rig(sandbox, tmp_path, {"source": "goldsky", "batch_size": size}).pipeline().source
-        rows = pl.concat(batch.rows for batch in source.batches(Span(V1_ERA, V1_ERA + 20)))
+        source = Rig(sandbox, tmp_path, {"source": "goldsky", "batch_size": size}).new_run().source
+        rows = pl.concat(
+            page.events[FILLS].rows for page in source.pages(Span(V1_ERA, V1_ERA + 20), Selection((FILLS,)))
+        )
     assert rows["order_hash"].to_list() == [fill.order_hash for fill in in_subgraph_order(world.fills)]
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.sandbox.wire import Response, as_json
-from poly_pipeline.sources.http import Reply
 from poly_pipeline.sources.secrets import Redactor
+from poly_pipeline.sources.transport import Reply
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import SOURCES, as_rows
 
@@ -30,7 +30,7 @@ def test_retry_after_is_obeyed(serve):
     rig = serve(busy_world(), retry_for=60)
     overloaded = as_json({"error": {"type": "overloaded"}}, 529, {"Retry-After": "1"})
     rig.sandbox.intercept = lambda request, answer: overloaded if len(rig.sandbox.requests) == 1 else answer(request)
-    rig.pipeline().head()
+    rig.new_run().head()
     first, second, _ = rig.sandbox.requests
     assert second.received - first.received >= 1
 
@@ -46,7 +46,7 @@ def test_a_pause_longer_than_the_patience_fails_without_waiting(serve):
     rig = serve(busy_world(), retry_for=600)
     rig.sandbox.intercept = lambda *_: Response(429, headers={"Retry-After": "7200"})
     with pytest.raises(PipelineError, match="pause of 7200 s"):
-        rig.pipeline().head()
+        rig.new_run().head()
     assert len(rig.sandbox.requests) == 1
 
 

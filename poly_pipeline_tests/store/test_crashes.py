@@ -78,7 +78,7 @@ def importing(serve):
 
 def adoption(serve):
     rig = serve(busy_world(start=EVENING, matches=120), workers=1, start=None)
-    write(rig.lake.fills_csv, csv_text(in_subgraph_order(rig.world.fills)[:-20])[:-30])
+    write(rig.fills_csv, csv_text(in_subgraph_order(rig.world.fills)[:-20])[:-30])
     return rig, [], "manifest", "orderFilled.csv"
 
 

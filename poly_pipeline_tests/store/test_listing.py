@@ -7,11 +7,14 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from poly_pipeline.schema import INTEGER, table
 from poly_pipeline.store import files, listing, parquet
-from poly_pipeline.store.catalog import Catalog
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Listing
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.table import StoredTable
 
+TABLE = table("table", "", ("n", INTEGER, ""), files=("?/?.parquet",))
 steps = st.tuples(
     st.integers(0, 1),
     st.sampled_from(["a/1.parquet", "a/2.parquet", "b/1.parquet"]),
@@ -24,10 +27,10 @@ steps = st.tuples(
 def test_two_processes_see_each_others_changes_also_after_a_kill(actions):
     with tempfile.TemporaryDirectory() as root:
         folder, truth = Path(root, "table"), {}
-        processes = [Listing(folder, Path(root, "stamp")) for _ in range(2)]
+        processes = [Listing(folder, TABLE.files, Path(root, "stamp"), Path(root, "index")) for _ in range(2)]
 
         def seen_by(process):
-            return {name: entry.footer["rows"] for name, entry in process.entries("a run", dict).items()}
+            return {part.name: part.rows for part in process.snapshot("a run").parts}
 
         for number, (who, name, action) in enumerate(actions):
             if action == "look":
@@ -41,7 +44,7 @@ def test_two_processes_see_each_others_changes_also_after_a_kill(actions):
                     truth.pop(name, None)
                 else:
                     rows = pl.DataFrame({"n": range(number)})
-                    files.replace(folder / name, parquet.encode(rows, {"padding": " " * 1000 * number}))
+                    files.replace(folder / name, parquet.encode(rows, {"format": 2, "inputs": " " * 1000 * number}))
                     truth[name] = number
                 if action == "write and die":
                     raise KeyboardInterrupt
@@ -49,17 +52,20 @@ def test_two_processes_see_each_others_changes_also_after_a_kill(actions):
 
 
 def test_a_run_lists_the_folder_once_and_still_notices_a_deletion_by_hand(tmp_path, monkeypatch):
-    table, listed, scandir = Catalog(Lake(tmp_path, for_one_run=True), "table"), [], os.scandir
-    table.write("a/0.parquet", pl.DataFrame({"n": [0]}), {})
-    table.scan()
+    stored, listed, scandir = StoredTable(Lake(tmp_path, for_one_run=True), TABLE), [], os.scandir
+
+    def add(number):
+        with stored.transaction() as transaction:
+            transaction.write(Part(f"a/{number}.parquet"), pl.DataFrame({"n": [number]}))
+        return len(stored.parts())
+
+    add(0)
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
-    for number in range(1, 4):
-        table.write(f"a/{number}.parquet", pl.DataFrame({"n": [number]}), {})
-        assert len(table.scan()) == number + 1
+    assert [add(number) for number in range(1, 4)] == [2, 3, 4]
     assert listed == []
 
-    table.path("a/0.parquet").unlink()
-    assert len(Catalog(Lake(tmp_path, for_one_run=True), "table").scan()) == len(table.scan()) == 3
-    table.path("a/1.parquet").unlink()
+    stored.path("a/0.parquet").unlink()
+    assert len(StoredTable(Lake(tmp_path, for_one_run=True), TABLE).parts()) == len(stored.parts()) == 3
+    stored.path("a/1.parquet").unlink()
     monkeypatch.setattr(listing, "LOOK_EVERY", 0)
-    assert len(table.scan()) == 2
+    assert len(stored.parts()) == 2

@@ -9,12 +9,14 @@ import sys
 import threading
 from pathlib import Path
 
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import run_steps
 from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.poly_data import adoption, csv_mirror, importing
+from poly_pipeline.poly_data.csv_input import CsvFile
+from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.settings import load_settings
-from poly_pipeline.store import csv_mirror, files, parts
-from poly_pipeline.sync import adoption, importing
-from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline_tests.harness import run_steps
+from poly_pipeline.store import files, parts
 
 KILLED = 9
 
@@ -65,12 +67,12 @@ def main(job, how, fatal, file=None):
     files.write_durably, csv_mirror._Overwriter.write = writing, appending
     shrink_limits()
     try:
-        pipeline = Pipeline(load_settings())
+        run = Run(load_settings())
         if job == "import":
-            adoption.adopt(pipeline.lake, made_up=False)
-            importing.import_fills(pipeline.lake, Path(file))
+            adoption.adopt(run.lake, made_up=False)
+            importing.import_fills(run.lake, CsvFile(Path(file), FILL_HEADER))
         else:
-            run_steps(pipeline)
+            run_steps(run)
     except (PipelineError, OSError) as error:
         sys.exit(explain(error))
     print("\n".join(steps))

@@ -9,6 +9,8 @@ import psutil
 import pytest
 import requests
 
+from poly_pipeline.engine.steps import ASSETS
+from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.store.lake import Lake
 from poly_pipeline_tests.harness import COMMAND, cli, read_table, wait_for
 from poly_pipeline_tests.system.processes import free_port, program, running
@@ -35,7 +37,7 @@ def click_materialize_all(url, screenshots):
         page.screenshot(path=screenshots / "run.png")
         page.goto(graph)
         try:
-            expect(page.get_by_text("Materialized", exact=True)).to_have_count(7, timeout=20_000)
+            expect(page.get_by_text("Materialized", exact=True)).to_have_count(len(ASSETS), timeout=20_000)
         finally:
             page.screenshot(path=screenshots / "graph.png")
         page.goto(f"{url}/assets/markets")
@@ -71,12 +73,15 @@ def test_the_ui_materialises_everything_and_the_sensor_follows_the_chain(tmp_pat
         return [run["status"] for run in ask(STATE)["runsOrError"]["results"] if run["jobName"] == "update"]
 
     def cursors_agree():
-        return lake.cursor_file.exists() and sensor_cursor() == lake.cursor_file.read_text()
+        return (lake.root / CURSOR_FILE).exists() and sensor_cursor() == (lake.root / CURSOR_FILE).read_text()
 
     with running([*COMMAND, "demo", "--ui", "--port", port], tmp_path / "demo.log", port) as demo:
         first_rows = read_table(lake.root, "trades").height
         click_materialize_all(url, Path(os.environ.get("SCREENSHOTS", tmp_path)))
-        clicked_rows, clicked = read_table(lake.root, "trades").height, json.loads(lake.cursor_file.read_text())
+        clicked_rows, clicked = (
+            read_table(lake.root, "trades").height,
+            json.loads((lake.root / CURSOR_FILE).read_text()),
+        )
         assert clicked_rows > first_rows
 
         change_sensor("startSensor")
@@ -86,7 +91,7 @@ def test_the_ui_materialises_everything_and_the_sensor_follows_the_chain(tmp_pat
 
         # Between two ticks, so that nothing but the next tick can mend them.
         wait_for(lambda: set(runs()) == {"SUCCESS"}, "no run is live", 240)
-        lake.cursor_file.unlink()
+        (lake.root / CURSOR_FILE).unlink()
         change_sensor("setSensorCursor", 'cursor: "reset"')
         wait_for(cursors_agree, "the sensor's cursor equals the file again", 240)
         assert json.loads(sensor_cursor())["last_timestamp"] > clicked["last_timestamp"]

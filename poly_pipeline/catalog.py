@@ -1,0 +1,36 @@
+"""Every event and derived table. Assets, checks, views, status, verify and the dictionary all come from these."""
+
+from graphlib import TopologicalSorter
+
+from poly_pipeline.discovery import declared_in
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.schema import Table
+from poly_pipeline.tables.derived import Derived
+
+
+def _inputs_first(recipes: tuple[Derived, ...]) -> tuple[Derived, ...]:
+    by_table = {recipe.table: recipe for recipe in recipes}
+    order = TopologicalSorter({recipe.table: [*recipe.inputs, *recipe.optional] for recipe in recipes})
+    return tuple(by_table[table] for table in order.static_order() if table in by_table)
+
+
+EVENTS = tuple(
+    sorted(declared_in("poly_pipeline.events", Event), key=lambda event: (event is not FILLS, event.is_ledger))
+)
+DERIVED = _inputs_first(declared_in("poly_pipeline.tables", Derived))
+
+EVENT_OF = {event.table: event for event in EVENTS}
+RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
+STORED = (MARKETS, *EVENT_OF, *RECIPE_OF)
+
+
+def needs(table: Table) -> set[Table]:
+    """The table, and all without which it cannot be made."""
+    inputs = RECIPE_OF[table].inputs if table in RECIPE_OF else ()
+    return {table}.union(*map(needs, inputs))
+
+
+def is_ledger(table: Table) -> bool:
+    return any(EVENT_OF[each].is_ledger for each in needs(table) if each in EVENT_OF)

@@ -1,0 +1,1 @@
+"""Planning, fetching, deriving and verifying: the same code for every table."""

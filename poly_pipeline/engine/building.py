@@ -1,0 +1,135 @@
+"""Making one file of a derived table from its inputs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import polars as pl
+
+from poly_pipeline.engine.known import Known
+from poly_pipeline.schema import Table
+from poly_pipeline.spans import Span, subtract
+from poly_pipeline.store import parquet
+from poly_pipeline.store.keys import keys_of
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.layout import Layout
+from poly_pipeline.store.parts import Part, new_lineage, within
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.derived import ByDay
+
+_MERGE_AT_ROWS = 250_000
+
+
+class Built(NamedTuple):
+    part: Part
+    rows: pl.DataFrame | bytes  # a day's are only ever held packed, since a busy day has millions
+    awaited: pl.Series
+
+
+class Builder:
+    def __init__(self, lake: Lake, layout: Layout) -> None:
+        self._lake, self._layout, self._recipe = lake, layout, layout.recipe
+        self._stored, self._known = StoredTable(lake, self._recipe.table), Known(lake)
+        self._columns = {**self._recipe.inputs, **self._recipe.optional}
+        self._last_read: dict[Table, tuple[Part, pl.DataFrame]] = {}
+
+    def look_ahead(self, files: list[Part]) -> None:
+        """One lookup for many files, since each lookup opens hundreds of the markets' files."""
+        if (tokens := self._recipe.tokens) is not None:
+            lead = self._recipe.lead
+            parts = [part for file in files for part in self._layout.inputs_of(file.extent)[lead] if part.rows]
+            for found in StoredTable(self._lake, lead).gather(parts, lambda rows: rows.select(tokens).unique()):
+                self._known.labels(found.to_series())
+
+    def build(self, file: Part, earlier: Part | None = None) -> Built:
+        """`earlier` is a stored file with the rows of the beginning of that time."""
+        inputs = _Inputs(self._known, file, Counter(earlier.notes if earlier else {}))
+        made = self._slices(file, earlier.extent.end if earlier else file.start, inputs)
+        edition = earlier.edition if earlier and not self._recipe.by_day else new_lineage()
+        file = file._replace(edition=edition, format=Part("").format)
+        if self._recipe.by_day:
+            return self._merged(self._recipe.by_day, file, earlier, made, inputs)
+        rows = pl.concat([self._stored.rows_of(earlier) if earlier else self._recipe.table.empty(), *made])
+        return Built(file._replace(rows=rows.height, notes=dict(+inputs.counts)), rows, inputs.awaited)
+
+    def _slices(self, file: Part, start: int, inputs: "_Inputs") -> Iterator[pl.DataFrame]:
+        """The recipe's result for a part's worth of time at once."""
+        parts = self._layout.inputs_of(file.extent)
+        for span in subtract(Span(start, file.extent.end), (Span(*gap) for gap in file.gaps)):
+            starts = (part.start for part in parts[self._recipe.lead] if span.start < part.start < span.end)
+            for piece in (Span(*pair) for pair in pairwise([span.start, *starts, span.end])):
+                inputs.rows = {table: self._rows(table, found, piece) for table, found in parts.items()}
+                if any(rows.height for rows in inputs.rows.values()):
+                    yield self._recipe.table.conform(self._recipe.build(inputs))
+
+    def _rows(self, table: Table, parts: list[Part], span: Span) -> pl.DataFrame:
+        found = [table.empty().select(self._columns[table])]
+        for part in parts:
+            if part.rows and part.extent.overlaps(span):
+                if table not in self._last_read or self._last_read[table][0] != part:
+                    self._last_read[table] = part, StoredTable(self._lake, table).rows_of(part, self._columns[table])
+                found.append(within(self._last_read[table][1], span))
+        return pl.concat(found)
+
+    def _merged(
+        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], inputs: "_Inputs"
+    ) -> Built:
+        def regrouped(rows: pl.DataFrame) -> pl.DataFrame:
+            return self._recipe.table.conform(
+                rows.lazy().group_by(by_day.keys).agg(by_day.combine).collect(engine="in-memory")
+            )
+
+        content, count = b"", 0
+        if earlier:
+            parquet.check(path := self._stored.path(earlier.name))
+            content, count = path.read_bytes(), earlier.rows
+        for later in _in_heaps(map(regrouped, made), self._recipe.table):
+            rest, touched = self._recipe.table.empty().lazy(), later.clear()
+            if content:
+                # Only those rows of the day so far that the later ones may touch are loaded and grouped again.
+                key = pl.struct(by_day.keys).hash()
+                is_touched = key.is_in(later.select(key).to_series().implode())
+                touched = pl.scan_parquet(content).filter(is_touched).collect(engine="streaming")
+                rest = pl.scan_parquet(content).filter(~is_touched)
+            merged = regrouped(pl.concat([touched, later]))
+            count += merged.height - touched.height
+            file = file._replace(rows=count, notes=dict(+inputs.counts))
+            content = parquet.encode_stream(pl.concat([rest, merged.lazy()]), file.footer())
+        return Built(file, content, inputs.awaited)
+
+
+def _in_heaps(summaries: Iterator[pl.DataFrame], table: Table) -> Iterator[pl.DataFrame]:
+    """At least one, and each large enough to be worth a pass over the day so far."""
+    waiting = table.empty()
+    for summary in summaries:
+        if waiting.height > _MERGE_AT_ROWS:
+            yield waiting
+            waiting = table.empty()
+        waiting = pl.concat([waiting, summary])
+    yield waiting
+
+
+class _Inputs:
+    def __init__(self, known: Known, file: Part, counts: Counter[str]) -> None:
+        self._known, self._file, self.counts = known, file, counts
+        self.rows: dict[Table, pl.DataFrame] = {}
+        self.awaited = keys_of(pl.Series([], dtype=pl.String))
+
+    def __getitem__(self, table: Table) -> pl.DataFrame:
+        return self.rows[table]
+
+    def lacks(self, table: Table) -> list[Span]:
+        return [Span(*span) for span in self._file.lacks.get(table.name, ())]
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        labels = self._known.labels(tokens)
+        self._await(labels.filter(pl.col("market_id").is_null())["token_id"])
+        return labels.drop_nulls("market_id")
+
+    def count(self, what: str, rows: int) -> None:
+        self.counts[what] += rows
+
+    def _await(self, unknown: pl.Series) -> None:
+        self.awaited = pl.concat([self.awaited, keys_of(unknown)])
+        self.count("awaited", len(unknown))

@@ -1,0 +1,118 @@
+"""Bringing a derived table up to its inputs, at the cost of what changed."""
+
+import time
+from collections.abc import Iterator
+
+import polars as pl
+
+from poly_pipeline.engine.awaited import Awaited
+from poly_pipeline.engine.building import Builder, Built
+from poly_pipeline.progress import Progress
+from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.read_ahead import read_ahead
+from poly_pipeline.store.key_index import update_index
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.layout import Layout
+from poly_pipeline.store.parquet import DamagedFile
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.table import StoredTable, Transaction, again_if_replaced, encode
+from poly_pipeline.tables.derived import Derived
+
+_FILES_A_LOOKUP = 32
+_SAVE_EVERY = 30
+
+
+@again_if_replaced
+def derive(lake: Lake, recipe: Derived) -> int:
+    """Returns the rows added."""
+    with StoredTable(lake, recipe.table).transaction() as table:
+        table.tidy()
+        before = sum(part.rows for part in table.parts())
+        _Update(table, _settled_layout(lake, recipe)).apply()
+        table.save_index()
+        update_index(table)
+        return sum(part.rows for part in table.parts()) - before
+
+
+def _settled_layout(lake: Lake, recipe: Derived) -> Layout:
+    """From each input between two transactions: one that is half done would look like a hole."""
+    coverage = Coverage(lake)
+    for table in (*recipe.inputs, *recipe.optional):
+        if (stored := StoredTable(lake, table)).folder.exists():
+            with stored.transaction():
+                coverage.snapshot(table)
+    return coverage.layout(recipe)
+
+
+class _Update:
+    def __init__(self, table: Transaction, layout: Layout) -> None:
+        self._table, self._layout, self._builder = table, layout, Builder(table.lake, layout)
+        self._files = layout.files()
+        self._made, self._removed = self._remove_outdated()
+        self._awaited = None if layout.recipe.tokens is None else Awaited(table)
+
+    def apply(self) -> None:
+        doubted = set(self._awaited.doubted) if self._awaited else set()
+        pairs = [(file, self._made.get(self._layout.key(file))) for file in self._files]
+        stale = [
+            (file, old)
+            for file, old in pairs
+            if not old or old.name in doubted or not self._layout.is_current(old, file)
+        ]
+        built = self._built(stale, doubted)
+        saved_at = 0.0
+        with Progress(f"Making {self._table.name}", "files", len(stale)) as progress:
+            # Two days at once would double the memory.
+            for old, extends, result in built if self._layout.recipe.by_day else read_ahead(built):
+                self._write(old, extends, result)
+                progress.advance(1)
+                if self._awaited and len(stale) > 1 and time.monotonic() - saved_at > _SAVE_EVERY:
+                    self._awaited.save()
+                    saved_at = time.monotonic()
+        if self._awaited:
+            self._awaited.save()
+
+    def _remove_outdated(self) -> tuple[dict[int, Part], list[Part]]:
+        """This goes first, so that no row is ever there twice."""
+        layout, kept, removed = self._layout, dict[int, Part](), []
+        ends = {layout.key(file): file.extent.end for file in self._files}
+        for part in self._table.parts():
+            end = ends.get(key := layout.key(part))
+            if end is not None and key not in kept and (layout.recipe.by_day or part.extent.end <= end):
+                kept[key] = part
+            else:
+                self._table.replace([part.name], {})
+                removed.append(part)
+        return kept, removed
+
+    def _built(
+        self, stale: list[tuple[Part, Part | None]], doubted: set[str]
+    ) -> Iterator[tuple[Part | None, bool, Built]]:
+        for index, (file, old) in enumerate(stale):
+            if len(stale) > 2 and index % _FILES_A_LOOKUP == 0:
+                self._builder.look_ahead([file for file, _ in stale[index : index + _FILES_A_LOOKUP]])
+            extends = old is not None and old.name not in doubted and self._layout.only_lacks_its_end(old, file)
+            yield old, extends, self._builder.build(file, old if extends else None)
+
+    def _write(self, old: Part | None, extends: bool, built: Built) -> None:
+        part, rows, awaited = built
+        # A reader that listed the files earlier must not find a removed neighbour's rows under an old name.
+        keeps_name = self._layout.recipe.by_day or not any(gone.extent.overlaps(part.extent) for gone in self._removed)
+        part = part._replace(name=old.name if old and keeps_name else self._layout.name_for(part))
+        is_unchanged = False
+        if old and not extends and isinstance(rows, pl.DataFrame) and self._begins_with(rows, old):
+            part = part._replace(edition=old.edition) if old.lineage == part.lineage else part
+            is_unchanged = rows.height == old.rows and part.name == old.name and self._layout.is_current(old, part)
+        if is_unchanged and old:
+            part = old
+        else:
+            content = rows if isinstance(rows, bytes) else encode(part, rows)
+            self._table.replace([old.name] if old and old.name != part.name else [], {part.name: content})
+        if self._awaited:
+            self._awaited.note(part, awaited, extends=old.name if old and extends else None)
+
+    def _begins_with(self, rows: pl.DataFrame, old: Part) -> bool:
+        try:
+            return old.recipe == self._layout.recipe.version and rows.head(old.rows).equals(self._table.rows_of(old))
+        except DamagedFile:
+            return False

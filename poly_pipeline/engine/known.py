@@ -1,0 +1,27 @@
+"""What recipes may look up beside their inputs."""
+
+import polars as pl
+
+from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.tables.derived import LABELS
+
+_MOST_REMEMBERED = 500_000
+
+
+class Known:
+    """Neighbouring parts trade mostly the same tokens, so answers are remembered, "unknown" too."""
+
+    def __init__(self, lake: Lake) -> None:
+        self._markets = MarketTable(lake)
+        self._labels = pl.DataFrame(schema=LABELS)
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        """One row for each token, with nulls where its market is unknown."""
+        if self._labels.height > _MOST_REMEMBERED:
+            self._labels = self._labels.clear()
+        asked = tokens.drop_nulls().unique().to_frame("token_id")
+        new = asked.join(self._labels, on="token_id", how="anti")
+        found = new.join(self._markets.labels(new["token_id"]), on="token_id", how="left")
+        self._labels = pl.concat([self._labels, found])
+        return self._labels.join(asked, on="token_id", how="semi")

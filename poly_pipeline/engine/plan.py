@@ -1,0 +1,142 @@
+"""Which of the wanted time is missing, and which events can share its requests."""
+
+import logging
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from poly_pipeline.catalog import EVENTS
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.start import refuse_unusable_folder, settle_start, wanted_span
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.poly_data.cursor import csv_range, write_cursor
+from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.spans import (
+    ALL_TIME,
+    Span,
+    intersect,
+    show_duration,
+    show_spans,
+    show_time,
+    subtract,
+    total_seconds,
+    union,
+)
+from poly_pipeline.store.coverage import held
+from poly_pipeline.store.manifest import Manifest
+from poly_pipeline.store.table import StoredTable
+
+log = logging.getLogger(__name__)
+
+
+class Hole(NamedTuple):
+    """Time that all these tables lack. It passes between Dagster's steps, so it holds names."""
+
+    span: Span
+    tables: tuple[str, ...]
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return tuple(event for event in EVENTS if event.name in self.tables)
+
+
+@dataclass(frozen=True)
+class Plan:
+    wanted: list[Span]
+    tables: tuple[str, ...]  # those that must then hold it; others only share requests
+    holes: list[Hole]
+
+    @property
+    def missing(self) -> list[Span]:
+        return union(hole.span for hole in self.holes)
+
+
+def plan_fills(run: Run) -> Plan:
+    refuse_unusable_folder(run)
+    # The head comes first: a source that is down must not leave a start behind that the next one inherits.
+    head, settings = run.head(), run.settings
+    settle_start(run)
+    wanted = wanted_span(run)
+    keep_rows_of_lost_parts(run.lake)
+    planned = _plan(run, [wanted], [FILLS], [event for event in run.events() if event is not FILLS])
+    run.lake.change_manifest(lambda manifest: _noting(run, manifest, wanted, bool(planned.holes)))
+    write_cursor(run.lake)
+    if not wanted.seconds:
+        log.warning(
+            "Nothing to fetch: the start, %s UTC, is not before the end, %s UTC. An earlier POLY_START moves it.",
+            *map(show_time, wanted),
+        )
+    elif not planned.holes:
+        log.info("Nothing to fetch: %s is held.", wanted)
+    if settings.end is not None and settings.end > head:
+        log.warning("POLY_END is past the source's head, %s UTC, so this run ends there.", show_time(head))
+    _announce(run, planned.holes, "To fetch")
+    _announce(
+        run,
+        _shared(run, time_of_other_events(run), [e for e in run.events() if e is not FILLS], []),
+        "After the trades, to fetch",
+    )
+    return planned
+
+
+def plan_other_events(run: Run) -> Plan:
+    """They follow the fills: each is to hold the folder's time."""
+    events = [event for event in run.events() if event is not FILLS]
+    if not events:
+        return Plan([], (), [])
+    wanted = time_of_other_events(run)
+    if not run.includes(FILLS.name) and not run.is_retry:
+        refuse_unusable_folder(run)
+        run.head()
+        settle_start(run)
+        wanted = union([*wanted, wanted_span(run)])
+    planned = _plan(run, intersect(wanted, [Span(0, run.head())]), events, [])
+    _announce(run, planned.holes, "To fetch")
+    return planned
+
+
+def time_of_other_events(run: Run) -> list[Span]:
+    is_one_off = run.settings.start is not None and run.settings.end is not None
+    window = wanted_span(run) if is_one_off else Span(0, run.settings.end or ALL_TIME.end)
+    return intersect(held(run.coverage().parts(ORDER_FILLED)), [window])
+
+
+def _plan(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> Plan:
+    for event in (*leading, *sharing):
+        with StoredTable(run.lake, event.table).transaction() as table:
+            table.tidy()
+    return Plan(wanted, tuple(event.name for event in leading), _shared(run, wanted, leading, sharing))
+
+
+def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
+    """The holes of `leading`, cut so that each is one for the same events throughout."""
+    coverage = run.coverage()
+    missing = {event: coverage.holes(event, wanted, run.sees) for event in leading}
+    to_fetch = union(span for spans in missing.values() for span in spans)
+    missing |= {event: coverage.holes(event, to_fetch, run.sees) for event in sharing}
+    edges = sorted({edge for spans in missing.values() for span in spans for edge in span})
+    holes = (
+        Hole(span, tuple(event.name for event, spans in missing.items() if any(map(span.overlaps, spans))))
+        for span in (Span(*pair) for pair in pairwise(edges))
+    )
+    return [hole for hole in holes if hole.tables]
+
+
+def _noting(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Manifest:
+    sees, described = run.scope(FILLS).contracts, csv_range(manifest, run.coverage().parts(ORDER_FILLED))
+    # A narrower run must not pull the cursor back over ranges that it is not going to replace.
+    if described is None or sees <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
+        manifest = replace(manifest, exchanges=tuple(sorted(sees)))
+    if has_holes and run.settings.start is not None and run.settings.end is not None:
+        manifest = replace(manifest, windows=tuple(union([*manifest.windows, wanted])))
+    return manifest
+
+
+def _announce(run: Run, holes: list[Hole], opening: str) -> None:
+    if spans := union(hole.span for hole in holes):
+        tables = ", ".join(dict.fromkeys(name for hole in holes for name in hole.tables))
+        length = show_duration(total_seconds(spans))
+        log.info(
+            "%s from %s: %s of chain time (%s), for %s.", opening, run.source.name, length, show_spans(spans), tables
+        )

@@ -1,0 +1,1 @@
+"""One file for each event of the chain that is stored, the contracts that log them, and the decoders."""

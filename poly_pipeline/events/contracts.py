@@ -1,0 +1,60 @@
+"""Polymarket's contracts on Polygon. A new exchange is one more row of `V2_EXCHANGES`."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from poly_pipeline.spans import ALL_TIME, DAY, Span, parse_time
+
+FIRST_FILL_DAY = parse_time("2022-11-21")
+FIRST_LEDGER_DAY = parse_time("2020-09-01")
+
+
+class Contract(NamedTuple):
+    name: str  # stored in every part's footer: never rename one
+    address: str  # empty for a kind of contract that has many addresses
+    life: Span = ALL_TIME  # a range lacks the contract only within this time
+
+
+def living(first_day: str = "1970-01-01", last_day: str = "2099-12-31") -> Span:
+    return Span(parse_time(first_day), parse_time(last_day) + DAY)
+
+
+def addresses(contracts: Iterable[Contract]) -> list[str]:
+    return [contract.address for contract in contracts if contract.address]
+
+
+def names(contracts: Iterable[Contract]) -> frozenset[str]:
+    return frozenset(contract.name for contract in contracts)
+
+
+_V1, _V2, _PROTOCOL_V2 = living(last_day="2026-04-28"), living("2026-03-30"), living("2026-05-20")
+
+V1_EXCHANGES = (
+    Contract("v1_ctf", "0x4bfb41d5b3570defd03c39a9a4d8de6bd8b8982e", _V1),
+    Contract("v1_neg_risk", "0xc5d563a36ae78145c45a50134d48a1215220f80a", _V1),
+)
+# These share one layout of OrderFilled.
+V2_EXCHANGES = (
+    Contract("v2_ctf", "0xe111180000d2663c0091e4f400237545b87b996b", _V2),
+    Contract("v2_neg_risk", "0xe2222d279d744050d28e00520010520000310f59", _V2),
+    Contract("v2_neg_risk_2", "0xe2222d002000ba0053cef3375333610f64600036", _V2),
+    Contract("v3", "0xe3333700ca9d93003f00f0f71f8515005f6c00aa", _PROTOCOL_V2),
+)
+EXCHANGES = (*V1_EXCHANGES, *V2_EXCHANGES)
+V1 = names(V1_EXCHANGES)
+
+OLD_FEE_MODULES = (
+    Contract("old_fee_module", "0x56c79347e95530c01a2fc76e732f9566da16e113", _V1),
+    Contract("old_neg_risk_fee_module", "0x78769d50be1763ed1ca0d5e878d93f05aabff29e", _V1),
+)
+FEE_MODULES = (
+    Contract("fee_module", "0xe3f18acc55091e2c48d883fc8c8413319d4ab7b0", _V1),
+    Contract("neg_risk_fee_module", "0xb768891e3130f6df18214ac804d4db76c2c37730", _V1),
+)
+
+CTF = Contract("ctf", "0x4d97dcd97ec945f40cf65f87097ace5ea0476045")
+MODULES = (
+    Contract("binary_module", "0x1000008dd9001b968442c1000017eae6e0da00ba", _PROTOCOL_V2),
+    Contract("neg_risk_module", "0x200000900045e3b6259600682756002200028933", _PROTOCOL_V2),
+    Contract("combo_module", "0x30000034706c7d8e12009dab006be20000c031a8", _PROTOCOL_V2),
+)

@@ -1,0 +1,87 @@
+"""What an event is: a table, and the kinds of log that fill it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import polars as pl
+
+from poly_pipeline import schema
+from poly_pipeline.events import words
+from poly_pipeline.events.contracts import Contract
+from poly_pipeline.schema import INTEGER, TEXT, Table
+from poly_pipeline.spans import Span, union
+
+KEY = ("block_number", "log_index")
+ITEM = ("item", INTEGER, "Place of this row in its log, which holds several.")
+
+
+class Argument(NamedTuple):
+    kind: str
+    is_indexed: bool
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """One kind of log. In `signature` a star marks an indexed argument: `Paid(address* to, uint256 amount)`.
+
+    `columns` makes the table's columns from the arguments, each a word or a list of words. A log with a null in any of
+    them is odd, and is kept aside. The lists named in `one_row_per` give a row for each element, or one for none.
+    """
+
+    contracts: tuple[Contract, ...]
+    signature: str
+    columns: Mapping[str, pl.Expr]
+    one_row_per: tuple[str, ...] = ()
+
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        found = re.findall(r"([\w\[\]]+)(\*?) (\w+)", self.signature.partition("(")[2])
+        return [Argument(kind, bool(star), name) for kind, star, name in found]
+
+    @cached_property
+    def topic(self) -> str:
+        canonical = f"{self.signature.partition('(')[0]}({','.join(each.kind for each in self.arguments)})"
+        return "0x" + words.keccak256(canonical.encode()).hex()
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    table: Table
+    logs: tuple[Log, ...]
+    is_ledger: bool = False  # kept only with POLY_LEDGER
+    emitter: str = "contract"  # the column for the address that logged it
+    lifetime: Span | None = field(default=None)  # when it can happen, where that is not just its contracts' lives
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @cached_property
+    def contracts(self) -> tuple[Contract, ...]:
+        return tuple(dict.fromkeys(contract for log in self.logs for contract in log.contracts))
+
+    @property
+    def live(self) -> list[Span]:
+        return [self.lifetime] if self.lifetime else union(contract.life for contract in self.contracts)
+
+    @property
+    def key(self) -> list[str]:
+        return [*KEY, *[ITEM[0]] * (ITEM[0] in self.table.schema)]
+
+
+def event_table(
+    name: str, description: str, *columns: tuple[str, pl.DataType, str], indexed: Iterable[str] = ()
+) -> Table:
+    """A table that begins with the columns that place a log."""
+    place = (
+        schema.TIMESTAMP,
+        ("block_number", INTEGER, "Polygon block."),
+        ("log_index", INTEGER, "Place of the log in its block."),
+        ("contract", TEXT, "Address of the contract that logged it."),
+        schema.TRANSACTION,
+    )
+    return schema.table(name, description, *place, *columns, indexed=tuple(indexed))

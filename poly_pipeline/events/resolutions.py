@@ -1,0 +1,48 @@
+"""Resolutions: what each outcome of a condition pays."""
+
+import polars as pl
+
+from poly_pipeline import schema
+from poly_pipeline.events.contracts import CTF, MODULES
+from poly_pipeline.events.event import Event, Log, event_table
+from poly_pipeline.events.words import address, bytes32, wide
+from poly_pipeline.schema import NUMBER, NUMBERS, TEXT
+
+RESOLUTIONS = event_table(
+    "resolutions",
+    "One row per resolution on the chain, of both protocol versions.",
+    schema.CONDITION,
+    ("payouts", NUMBERS, "Dollars that a share of each outcome pays. They add up to 1."),
+    ("oracle", TEXT, "Who reported it. Null for Protocol V2."),
+    ("question_id", TEXT, "The oracle's id of the question. Null for Protocol V2."),
+    indexed=["condition_id"],
+)
+
+
+def _fractions(words: str) -> pl.Expr:
+    numerator = wide(pl.element()).cast(NUMBER)
+    fractions = pl.col(words).list.eval(numerator / (numerator * 0 + numerator.sum()))
+    return pl.when(fractions.list.eval(pl.element().is_finite().fill_null(False)).list.all()).then(fractions)
+
+
+RESOLVED = Event(
+    RESOLUTIONS,
+    (
+        Log(
+            (CTF,),
+            "ConditionResolution(bytes32* condition, address* oracle, bytes32* question, uint256 slots, "
+            "uint256[] numerators)",
+            {
+                "condition_id": bytes32("condition"),
+                "payouts": _fractions("numerators"),
+                "oracle": address("oracle"),
+                "question_id": bytes32("question"),
+            },
+        ),
+        Log(
+            MODULES,
+            "ConditionResolved(bytes31* condition, uint256[] result)",
+            {"condition_id": bytes32("condition"), "payouts": _fractions("result")},
+        ),
+    ),
+)

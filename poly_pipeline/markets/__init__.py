@@ -1,0 +1,1 @@
+"""Gamma's markets: parsing, storing, walking its listings and looking up tokens."""

@@ -1,0 +1,70 @@
+"""Asking Gamma for particular markets."""
+
+import logging
+from collections.abc import Callable
+
+import polars as pl
+
+from poly_pipeline.events.token_ids import is_position_id
+from poly_pipeline.markets.parsing import parse_markets, token_labels
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.progress import Progress
+from poly_pipeline.sources.gamma import Gamma, LookupFailed
+
+log = logging.getLogger(__name__)
+
+LOOKUP_SIZE = 40  # about 50 token ids make a URL that Gamma refuses as too long
+_COLUMN_OF = {"id": "market_id", "slug": "slug", "condition_ids": "condition_id"}
+
+
+def by_tokens(gamma: Gamma, tokens: list[str]) -> pl.DataFrame:
+    """The markets of at most LOOKUP_SIZE tokens. Gamma takes the two kinds of id in separate requests."""
+    positions = [token for token in tokens if is_position_id(token)]
+    hashed = [token for token in tokens if token not in positions]
+    return pl.concat([look_up(gamma, "clob_token_ids", hashed), look_up(gamma, "position_ids", positions)])
+
+
+def look_up(gamma: Gamma, parameter: str, values: list[str]) -> pl.DataFrame:
+    """Gamma can fail for good on one market, so a lookup that fails is halved until that one is found."""
+    try:
+        return _look_up(gamma, parameter, values)
+    except LookupFailed:
+        if len(values) == 1:
+            log.warning("Gamma answers HTTP 500 whenever %s is named, so its market is skipped for now.", values[0])
+            return MARKETS.empty()
+    middle = len(values) // 2
+    return pl.concat([look_up(gamma, parameter, half) for half in (values[:middle], values[middle:])])
+
+
+def store_answers(table: MarketTable, task: str, keys: list[str], ask: Callable[[list[str]], pl.DataFrame]) -> int:
+    """Returns how many markets are new or changed."""
+    changed, answers = 0, [MARKETS.empty()]
+    with Progress(task, "ids", len(keys)) as progress:
+        try:
+            for start in range(0, len(keys), LOOKUP_SIZE):
+                answers.append(ask(batch := keys[start : start + LOOKUP_SIZE]))
+                progress.advance(len(batch))
+                if len(answers) > 500:
+                    changed += table.upsert(pl.concat(answers), "looked_up")
+                    del answers[1:]
+        finally:
+            changed += table.upsert(pl.concat(answers), "looked_up")
+    return changed
+
+
+def _look_up(gamma: Gamma, parameter: str, values: list[str]) -> pl.DataFrame:
+    found = [MARKETS.empty()]
+    # `closed` defaults to false, and its value "any" has not always been accepted.
+    for closed in (False, True):
+        for page in gamma.matching(parameter, values, closed=closed) if values else []:
+            markets = parse_markets(page.objects)
+            named = markets if parameter in _COLUMN_OF else token_labels(markets)
+            keys = named.select("market_id", key=_COLUMN_OF.get(parameter, "token_id"))
+            hits = keys.filter(pl.col("key").is_in(values))
+            found.append(markets.join(hits, on="market_id", how="semi"))
+            values = sorted(set(values) - set(hits["key"]))
+            # A filter that Gamma does not know is ignored, and the pages would run through every market.
+            if hits.is_empty() or not values:
+                break
+    return pl.concat(found)

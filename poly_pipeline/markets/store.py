@@ -1,0 +1,162 @@
+"""The markets table, in buckets by id, so that an update rewrites few files and a lookup reads few."""
+
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from poly_pipeline.markets.parsing import LABEL_INPUTS, token_labels
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.spans import HOUR, to_datetime
+from poly_pipeline.store import files
+from poly_pipeline.store.keys import HASH_ID, keys_of
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.parts import Part, new_lineage
+from poly_pipeline.store.state import State
+from poly_pipeline.store.table import StoredTable, Transaction
+from poly_pipeline.tables.derived import LABELS
+
+IDS_IN_A_BUCKET = 10_000
+
+# How rows came: in a listing, by a lookup, from a poly_data file, or in passing (they only refresh what is held).
+Origin = Literal["listed", "looked_up", "adopted", "passing"]
+Keys = NDArray[np.uint64]
+
+_COMPARED = [name for name in MARKETS.schema if name != "updated_at"]
+
+
+class MarketTable(StoredTable):
+    """A bucket's notes: a digest of its `labels`, how often each market was `renamed`, and the number and a digest of
+    its `listed` and its `looked_up` markets."""
+
+    def __init__(self, lake: Lake) -> None:
+        super().__init__(lake, MARKETS)
+
+    def upsert(self, markets: pl.DataFrame, origin: Origin) -> int:
+        """Store the real changes among `markets`; returns how many markets are new or changed."""
+        if markets.is_empty():
+            return 0
+        newest = markets.sort("updated_at", maintain_order=True).unique("market_id", keep="last")
+        buckets = pl.Series("bucket", [bucket_name(market_id) for market_id in newest["market_id"]], pl.String)
+        groups = newest.with_columns(buckets).partition_by("bucket", as_dict=True, include_key=False)
+        with self.transaction() as transaction:
+            stored = {bucket.name: bucket for bucket in transaction.parts()}
+            empty = {name: Part(name, lineage=new_lineage()) for (name,) in groups if name not in stored}
+            return sum(
+                self._upsert(transaction, (stored | empty)[name], rows, origin) for (name,), rows in groups.items()
+            )
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        """One row for each of `tokens` whose market is known. Of two markets with one token, the first has it."""
+        wanted, buckets = np.sort(keys_of(tokens).to_numpy()), self.parts() if len(tokens) else []
+        hits = [ids[_is_among(keys, wanted)] for keys, ids in map(self._token_keys, buckets)]
+        if not (hit := [bucket for bucket, ids in zip(buckets, hits, strict=True) if len(ids)]):
+            return pl.DataFrame(schema=LABELS)
+        is_hit = pl.col("market_id").hash().is_in(pl.Series(np.concatenate(hits)).implode())
+        found = self.gather(hit, lambda markets: markets.select(LABEL_INPUTS).filter(is_hit))
+        labels = token_labels(pl.concat(found)).filter(pl.col("token_id").is_in(tokens.implode()))
+        return labels.sort(pl.col("market_id").str.zfill(20), "nonusdc_side").unique("token_id", keep="first")
+
+    def unknown(self, tokens: pl.Series) -> pl.Series:
+        """Those of `tokens` that no market has, going by their keys alone."""
+        wanted = pl.DataFrame([tokens, keys_of(tokens)]).sort("key")
+        keys, is_known = wanted["key"].to_numpy(), np.zeros(wanted.height, bool)
+        for bucket in self.parts() if wanted.height else ():
+            is_known |= _is_among(keys, self.token_keys(bucket))
+        return wanted[tokens.name].filter(~is_known)
+
+    def token_keys(self, bucket: Part) -> Keys:
+        keys: Keys = self._token_keys(bucket)[0]
+        return keys
+
+    def _token_keys(self, bucket: Part) -> Keys:
+        """The keys of the bucket's tokens in order, over the key of each one's market."""
+        if (content := files.load_checked(self._keys_file(bucket))) is not None:
+            return np.frombuffer(content, np.uint64).reshape(2, -1)
+        if not self.lake.for_one_run:
+            return _keys_of_tokens(self.rows_of(bucket, LABEL_INPUTS))
+        with self.transaction() as transaction:
+            current = next((each for each in transaction.parts() if each.name == bucket.name), bucket)
+            return self._save_keys(current, self.rows_of(current, LABEL_INPUTS))
+
+    def _upsert(self, transaction: Transaction, bucket: Part, incoming: pl.DataFrame, origin: Origin) -> int:
+        stored = self.rows_of(bucket) if bucket.rows else MARKETS.empty()
+        changed = _real_changes(stored, incoming, origin)
+        if changed.is_empty():
+            return 0
+        replaced = stored["market_id"].is_in(changed["market_id"].implode())
+        rows = pl.concat([stored.filter(~replaced), changed]).sort("created_at", pl.col("market_id").str.zfill(20))
+        renamed = dict(bucket.notes.get("renamed", {}))
+        for market_id in _relabelled(stored.filter(replaced), changed):
+            renamed[market_id] = renamed.get(market_id, 0) + 1
+        listed, looked_up = (rows.filter(pl.col("looked_up") == flag) for flag in (False, True))
+        notes = {
+            "labels": _digest(rows.select(LABEL_INPUTS)),
+            "renamed": renamed,
+            "listed": [listed.height, _digest(listed)],
+            "looked_up": [looked_up.height, _digest(looked_up)],
+        }
+        transaction.write(bucket := bucket._replace(notes=notes), rows)
+        self._save_keys(bucket, rows)
+        return changed.height
+
+    def _keys_file(self, bucket: Part) -> Path:
+        name = f"{Path(bucket.name).stem}.{bucket.notes['labels']}.{HASH_ID}"
+        return self.lake.state_file(State.KEYS, f"tokens/{name}")
+
+    def _save_keys(self, bucket: Part, markets: pl.DataFrame) -> Keys:
+        keys, path = _keys_of_tokens(markets), self._keys_file(bucket)
+        for outdated in path.parent.glob(f"{Path(bucket.name).stem}.*"):
+            with suppress(OSError):
+                outdated.unlink()
+        files.save_checked(path, keys.tobytes())
+        return keys
+
+
+def bucket_name(market_id: str) -> str:
+    is_number = market_id.isascii() and market_id.isdigit() and len(market_id) < 10
+    first = int(market_id) // IDS_IN_A_BUCKET * IDS_IN_A_BUCKET if is_number else None
+    if first is None:
+        return f"other/ids-other-{zlib.crc32(market_id.encode()) % 16:02d}.parquet"
+    return f"{first // 1_000_000:03d}/ids-{first:09d}.parquet"
+
+
+def _keys_of_tokens(markets: pl.DataFrame) -> Keys:
+    keys = token_labels(markets).select(pl.col("token_id", "market_id").hash()).sort("token_id")
+    return np.ascontiguousarray(keys.to_numpy().T, dtype=np.uint64)
+
+
+def _is_among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    is_found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, keys).clip(max=len(ordered) - 1)] == keys
+    return is_found
+
+
+def _relabelled(before: pl.DataFrame, after: pl.DataFrame) -> list[str]:
+    outdated = token_labels(before).join(token_labels(after), on=LABELS.names(), how="anti", nulls_equal=True)
+    return outdated["market_id"].unique().to_list()
+
+
+def _real_changes(stored: pl.DataFrame, incoming: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    if origin == "adopted":
+        return incoming.join(stored, on="market_id", how="anti")
+    held = stored.select("market_id", was_looked_up="looked_up", was_updated="updated_at")
+    rows = incoming.join(held, on="market_id", how="inner" if origin == "passing" else "left")
+    # A page from the CDN's cache can be older than what is held. A time in the future shows nothing.
+    is_newer = pl.col("updated_at") >= pl.col("was_updated")
+    rows = rows.filter((is_newer | (pl.col("was_updated") > to_datetime(int(time.time()) + HOUR))).fill_null(True))
+    looked_up = pl.lit(False) if origin == "listed" else pl.col("was_looked_up").fill_null(True)
+    rows = MARKETS.conform(rows.with_columns(looked_up=looked_up))
+    same_ids = stored.join(rows, on="market_id", how="semi")
+    return rows.join(same_ids, on=_COMPARED, how="anti", nulls_equal=True)
+
+
+def _digest(rows: pl.DataFrame) -> str:
+    """A release of polars that hashes differently only causes needless checks."""
+    return f"{zlib.crc32(rows.hash_rows().to_numpy().tobytes()):08x}{rows.height}"

@@ -1,0 +1,105 @@
+"""Finding the markets of stored tokens that no listing brought. One that Gamma lacks is asked for ever less often."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from poly_pipeline.markets.lookups import by_tokens, store_answers
+from poly_pipeline.markets.parsing import token_labels
+from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.progress import Progress
+from poly_pipeline.schema import CASH, INTEGER, TEXT, Table
+from poly_pipeline.sources.gamma import Gamma
+from poly_pipeline.spans import DAY, END_OF_TIME
+from poly_pipeline.store import files, parquet
+from poly_pipeline.store.checklist import checklist
+from poly_pipeline.store.state import State
+from poly_pipeline.store.table import StoredTable, again_if_replaced
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE, LONGEST_PAUSE = 600, 30 * DAY
+MOST_ASKED_AGAIN = 4_000  # in one run; Gamma may never list the tokens of combos
+_TOKENS_AT_ONCE = 200_000
+_UNKNOWN = pl.Schema({"token_id": TEXT, "asks": INTEGER, "due": INTEGER})
+
+
+def find_markets_of_tokens(gamma: Gamma, markets: MarketTable, columns: Mapping[Table, Sequence[str]]) -> int:
+    """`columns` says where tokens are stored. Returns how many markets are new or changed."""
+    lake, path = markets.lake, markets.lake.state_file(State.UNKNOWN_TOKENS)
+    try:
+        parquet.check(path)
+    except (FileNotFoundError, parquet.DamagedFile):
+        for table in columns:
+            files.remove(lake.state_file(State.CHECKLIST, f"{table.name}.tokens"))
+        _save(markets, pl.DataFrame(schema=_UNKNOWN))
+    for table, names in columns.items():
+        _note_unknown(markets, StoredTable(lake, table), names)
+    now = int(time.time())
+    # A time further off than any pause was noted while the clock was wrong.
+    noted = parquet.read_footer(path)
+    if now < noted["due"] and noted.get("latest", 0) <= now + LONGEST_PAUSE:
+        return 0
+    return _ask_about_due_tokens(gamma, markets, now)
+
+
+@again_if_replaced
+def _note_unknown(markets: MarketTable, table: StoredTable, columns: Sequence[str]) -> None:
+    with checklist(markets.lake, f"{table.name}.tokens", table.parts()) as done:
+        pending, tokens, read = done.pending(), pl.Series("token_id", [], TEXT), []
+        with Progress(f"Collecting the tokens of {table.name}", "parts", len(pending)) as progress:
+            for part in pending:
+                rows = table.rows_of(part, columns)[done.rows_done(part) :]
+                tokens = pl.concat([tokens, *(column.unique() for column in rows)]).unique()
+                read.append(part)
+                progress.advance(1)
+                if len(tokens) > _TOKENS_AT_ONCE or part is pending[-1]:
+                    _add(markets, markets.unknown(tokens.filter((tokens != CASH) & tokens.str.contains("^[0-9]+$"))))
+                    for each in read:
+                        done.tick(each)
+                    tokens, read = tokens.clear(), []
+
+
+def _add(markets: MarketTable, tokens: pl.Series) -> None:
+    if len(tokens):
+        unknown = _load(markets)
+        new = tokens.to_frame().join(unknown, on="token_id", how="anti").with_columns(asks=0, due=0).cast(_UNKNOWN)
+        _save(markets, pl.concat([unknown, new]))
+
+
+def _ask_about_due_tokens(gamma: Gamma, markets: MarketTable, now: int) -> int:
+    unknown = _load(markets).with_columns(due=pl.when(pl.col("due") <= now + LONGEST_PAUSE).then("due").otherwise(0))
+    due = unknown.filter(pl.col("due") <= now).sort("asks", "due")
+    tokens = due.head(int((due["asks"] == 0).sum()) + MOST_ASKED_AGAIN)["token_id"]
+    found = set(tokens) - set(markets.unknown(tokens))
+    asked: set[str] = set()
+
+    def ask(batch: list[str]) -> pl.DataFrame:
+        # A market found for one token also answers for its other one.
+        answer = by_tokens(gamma, [token for token in batch if token not in found])
+        found.update(token_labels(answer)["token_id"])
+        asked.update(batch)
+        return answer
+
+    changed = store_answers(markets, "Looking up tokens", sorted(set(tokens) - found), ask)
+    was_asked, asks = pl.col("token_id").is_in(asked), pl.col("asks")
+    # Again on the next run, then after 10 minutes, 40 minutes, and so on.
+    pause = pl.when(asks == 0).then(0).otherwise((FIRST_PAUSE * 4 ** (asks - 1).clip(0, 10)).clip(0, LONGEST_PAUSE))
+    unknown = unknown.filter(~pl.col("token_id").is_in(found)).with_columns(
+        asks=asks + was_asked.cast(INTEGER), due=pl.when(was_asked).then(now + pause).otherwise("due")
+    )
+    _save(markets, unknown)
+    if asked - found:
+        log.info("Gamma has no market for %s tokens; their trades stay unlabelled.", f"{len(asked - found):,}")
+    return changed
+
+
+def _load(markets: MarketTable) -> pl.DataFrame:
+    return parquet.read_rows(markets.lake.state_file(State.UNKNOWN_TOKENS))
+
+
+def _save(markets: MarketTable, unknown: pl.DataFrame) -> None:
+    footer = {"due": unknown["due"].min(), "latest": unknown["due"].max()} if unknown.height else {"due": END_OF_TIME}
+    files.replace(markets.lake.state_file(State.UNKNOWN_TOKENS), parquet.encode(unknown.cast(_UNKNOWN), footer))

@@ -1,0 +1,191 @@
+"""Keeping the markets table up with Gamma's listings."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from poly_pipeline.markets.parsing import parse_markets
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.progress import Progress
+from poly_pipeline.sources.failures import Denied, Refused
+from poly_pipeline.sources.gamma import Gamma, MarketPage
+from poly_pipeline.spans import DAY, HOUR
+from poly_pipeline.store import files
+from poly_pipeline.store.key_index import update_index
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.state import State
+
+log = logging.getLogger(__name__)
+
+OVERLAP = 900  # three times what the CDN caches a page for
+SAVE_EVERY = 8.0
+QUICK_PAGES, QUICK_SECONDS = 50, 15.0  # while trades wait
+MOST_PAGES = 2_000  # of an incremental walk in one run; the next run goes on with it
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A listing, read newest first, either in full or down to a time in `column`."""
+
+    name: str
+    closed: bool
+    order: str
+    column: str | None = None
+    enough_pages: int | None = None
+
+
+OPEN = Walk("open markets", False, "id")
+CLOSED = Walk("closed markets", True, "id")
+NEWLY_CREATED = Walk("new markets", False, "createdAt,id", "created_at")
+NEWLY_CLOSED = Walk("newly closed markets", True, "closedTime,id", "closed_at")
+# Catches most resolutions that come after the close. Gamma sometimes touches every old market, hence the limit.
+NEWLY_UPDATED = Walk("updated closed markets", True, "updatedAt,id", "updated_at", enough_pages=50)
+
+
+@contextmanager
+def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
+    """Keeps out other runs' walks and lookups, and first makes them start over if a bucket was lost."""
+    table = MarketTable(lake)
+    with lake.lock("gamma"):
+        with table.transaction() as transaction:
+            transaction.tidy()
+            if transaction.lost():
+                log.warning("A file of the markets table is gone, so the markets are fetched again.")
+                for state in (State.GAMMA, State.UNKNOWN_TOKENS):
+                    files.remove(lake.state_file(state))
+                transaction.save_index()
+        try:
+            yield table
+        finally:
+            with table.transaction() as transaction:
+                transaction.save_index()
+                update_index(transaction)
+
+
+def is_daily_refresh_due(lake: Lake) -> bool:
+    # A time in the future was noted while the clock was wrong.
+    return not -HOUR < time.time() - files.load_json(lake.state_file(State.GAMMA)).get("open_walked_at", 0) < DAY
+
+
+class Walker:
+    """Its marks are times that Gamma gave, never our clock's, so a run with nothing new changes no file."""
+
+    def __init__(self, gamma: Gamma, table: MarketTable, closed_since: int) -> None:
+        self._gamma, self._table = gamma, table
+        self._file = table.lake.state_file(State.GAMMA)
+        self._state = files.load_json(self._file)
+        self._closed_since = min(closed_since, self._state.get("closed_since", closed_since))
+        self._deadline: float | None = None
+        self.changed = 0
+
+    def catch_up(self) -> None:
+        """What is new since the last run, or as much of it as comes quickly."""
+        self._deadline = time.monotonic() + QUICK_SECONDS
+        try:
+            self._incremental([NEWLY_CREATED, NEWLY_UPDATED, NEWLY_CLOSED])
+        finally:
+            self._deadline = None
+
+    def complete(self, *, caught_up: bool) -> None:
+        # These come first, so that whatever changes during a long walk lies after their marks.
+        walks = [NEWLY_CREATED, NEWLY_UPDATED, NEWLY_CLOSED]
+        self._incremental([walk for walk in walks if not caught_up or walk.name in self._state.get("walks", {})])
+        if is_daily_refresh_due(self._table.lake):
+            self._walk(OPEN, None)
+            self._save(open_walked_at=int(time.time()))
+        if not self._closed_since and self._state.get("closed_since") != 0:
+            self._walk(CLOSED, None)
+            self._save(closed_since=0)
+
+    def _save(self, **changes: Any) -> None:
+        self._state |= changes
+        files.save_json(self._file, self._state)
+
+    def _incremental(self, walks: list[Walk]) -> None:
+        for walk in walks:
+            reaches_back = walk is NEWLY_CLOSED and self._state.get("closed_since") != self._closed_since
+            self._since_mark(walk, self._closed_since if reaches_back and self._closed_since else None)
+
+    def _since_mark(self, walk: Walk, floor: int | None) -> None:
+        marks = self._state.setdefault("marks", {})
+        # The rest of an interrupted walk lacks what came since, so a fresh one follows it.
+        for _ in range(1 + (walk.name in self._state.get("walks", {}))):
+            if (mark := marks.get(walk.name)) and mark > time.time() + HOUR:
+                mark = marks[walk.name] = int(time.time()) - 7 * DAY
+            down_to = floor if floor is not None or mark is None else mark - OVERLAP
+            most = QUICK_PAGES if self._deadline else None if floor else MOST_PAGES
+            if (top := self._walk(walk, down_to, most, enough=1 if down_to is None else walk.enough_pages)) is None:
+                break
+            # With nothing listed yet, everything that turns up later is new.
+            marks[walk.name] = max(top, mark or 0)
+            if floor is not None:
+                self._state["closed_since"], floor = floor, None
+        self._save()
+
+    def _walk(self, walk: Walk, floor: int | None, most: int | None = None, enough: int | None = None) -> int | None:
+        """Returns the newest time seen in the walk's column, or None if it has paused at its limit."""
+        walks: dict[str, Any] = self._state.setdefault("walks", {})
+        place = walks.get(walk.name)
+        if place is None or place["floor"] != floor:
+            place = {"floor": floor, "cursor": None, "top": None}
+        pages: list[pl.DataFrame] = []
+        saved_at, finished = time.monotonic(), False
+
+        def save() -> None:
+            self._store(pl.concat([MARKETS.empty(), *pages]))
+            pages.clear()
+            walks.pop(walk.name, None)
+            if not finished and place["cursor"]:
+                walks[walk.name] = place
+                self._save()
+
+        with Progress(f"Listing {walk.name}", "markets") as progress:
+            try:
+                for number, page in enumerate(self._pages(walk, place["cursor"]), start=1):
+                    pages.append(markets := parse_markets(page.objects))
+                    times = markets[walk.column].drop_nulls().dt.epoch("s").to_list() if walk.column else []
+                    # A time in the future would put the mark past markets that are yet to come.
+                    place["top"] = max((t for t in [*times, place["top"] or 0] if t <= time.time()), default=0)
+                    place["cursor"] = page.cursor
+                    progress.total = _expected(times, floor, place["top"], progress.done + markets.height)
+                    progress.advance(markets.height)
+                    is_at_floor = floor is not None and bool(times) and times[-1] < floor
+                    if finished := page.cursor is None or number == enough or is_at_floor:
+                        break
+                    if number == most or (self._deadline and time.monotonic() > self._deadline):
+                        level = logging.INFO if self._deadline else logging.WARNING
+                        log.log(level, "The walk of %s pauses after %s pages, and goes on later.", walk.name, number)
+                        break
+                    if time.monotonic() - saved_at > SAVE_EVERY:
+                        save()
+                        saved_at = time.monotonic()
+            finally:
+                save()
+        return int(place["top"]) if finished else None
+
+    def _pages(self, walk: Walk, cursor: str | None) -> Iterator[MarketPage]:
+        pages = self._gamma.newest_first(closed=walk.closed, order=walk.order, cursor=cursor)
+        try:
+            return chain([next(pages)], pages)
+        except Refused as refusal:
+            if cursor is None or isinstance(refusal, Denied):
+                raise
+        log.warning("Gamma no longer takes the place where the walk of %s stopped, so it starts over.", walk.name)
+        return self._pages(walk, None)
+
+    def _store(self, markets: pl.DataFrame) -> None:
+        too_old = (pl.col("closed") & (pl.col("closed_at").dt.epoch("s") < self._closed_since)).fill_null(False)
+        self.changed += self._table.upsert(markets.filter(~too_old), "listed")
+        self.changed += self._table.upsert(markets.filter(too_old), "passing")
+
+
+def _expected(times: list[int], floor: int | None, top: int, done: float) -> float | None:
+    """A guess at a walk's length, from how far down its times have come. Gamma gives no count."""
+    return done * (top - floor) / (top - times[-1]) if times and floor and floor < times[-1] < top else None

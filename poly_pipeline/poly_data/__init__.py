@@ -1,0 +1,1 @@
+"""All that serves poly_data's users: its formats, its cursor, its CSV files, import and adoption."""

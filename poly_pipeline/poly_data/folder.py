@@ -1,0 +1,37 @@
+"""Where poly_data keeps its files."""
+
+from pathlib import Path
+
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.store import files
+from poly_pipeline.store.lake import Lake
+
+CURSOR_FILE = Path("goldsky", "cursor_state.json")
+FILLS_FILE = Path("goldsky", "orderFilled.csv")
+TRADES_FILE = Path("processed", "trades.csv")
+MARKETS_FILE = Path("markets.csv")
+MISSING_MARKETS_FILE = Path("missing_markets.csv")
+CSV_FILES = (FILLS_FILE, TRADES_FILE, MARKETS_FILE, MISSING_MARKETS_FILE)
+
+V2_REFUSAL = (
+    "{} is a poly_data v2 folder. v2 reads one of Polymarket's six exchanges, so its rows cannot count as complete, "
+    "and nothing here was changed. Keep it as it is, set POLY_DATA_DIR to a new folder, and set POLY_START to the day "
+    "of its first row: that time is then fetched from every exchange."
+)
+
+
+def refuse_v2_folder(lake: Lake) -> None:
+    has = {name: (lake.root / name).exists() for name in (Path(FILLS_FILE.name), MARKETS_FILE, FILLS_FILE)}
+    has_v2_cursor = "last_block" in files.load_json(lake.root / CURSOR_FILE.name)
+    if not lake.exists() and (has_v2_cursor or list(has.values()) == [True, True, False]):
+        raise PipelineError(V2_REFUSAL.format(lake.root))
+
+
+def refuse_mixing(lake: Lake, made_up: bool) -> None:
+    has_files = any((lake.root / name).exists() for name in (FILLS_FILE, MARKETS_FILE, CURSOR_FILE))
+    if lake.manifest().made_up != made_up and (lake.exists() or has_files):
+        raise PipelineError(
+            f"{lake.root} holds real data, and made-up data may not join it. Choose another folder."
+            if made_up
+            else f"{lake.root} holds made-up data, and real data may not join it. Choose another POLY_DATA_DIR."
+        )

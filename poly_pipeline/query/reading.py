@@ -1,0 +1,111 @@
+"""One answer's reading of a folder: checked rows, and what they lack."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import polars as pl
+import psutil
+
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.progress import show_bytes
+from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.schema import TEXT, Table, during
+from poly_pipeline.spans import ALL_TIME, DAY, Span
+from poly_pipeline.store.key_index import may_hold
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.table import StoredTable, again_if_replaced
+
+# A result exists twice while it becomes a DataFrame, and the user needs room to work with it.
+_SHARE_OF_FREE_MEMORY = 0.4
+_MOST_INDEXED_VALUES = 2_000  # for more, nearly every file may hold one
+
+T = TypeVar("T")
+Values = Sequence[str] | pl.Series
+Where = dict[str | tuple[str, ...], Values]  # a column, or any of several, has one of these values
+
+
+class Reading:
+    def __init__(self, lake: Lake, max_bytes: int | None = None) -> None:
+        lake.require_data()
+        self.lake, self.coverage, self._max_bytes = lake, Coverage(lake), max_bytes
+        self.notes: list[str] = []
+
+    def note(self, *notes: str) -> None:
+        self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
+
+    def rows(
+        self,
+        table: Table,
+        window: Span = ALL_TIME,
+        where: Where | None = None,
+        columns: Sequence[str] | None = None,
+        *,
+        is_optional: bool = False,
+    ) -> pl.DataFrame:
+        """Notes what the table lacks, unless the answer has its own way to say so."""
+        self.coverage.require_sound(table, window)
+        if not is_optional:
+            self.note(*self.coverage.caveats(table, window))
+        stored, parts = StoredTable(self.lake, table), self.parts(table, window, where)
+        chosen, filters = list(columns or table.schema), conditions(table, window, where)
+        row_bytes = sum(80 if table.schema[name] == TEXT else 8 for name in chosen)
+        limit = self._max_bytes or _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
+        count = sum(part.rows for part in parts)
+        if count * row_bytes > limit and filters:
+            count = sum(
+                found.item() for found in stored.gather(parts, lambda rows: rows.filter(filters).select(pl.len()))
+            )
+        if count * row_bytes > limit:
+            raise PipelineError(
+                f"That is {count:,} rows of {table.name}, about {show_bytes(count * row_bytes)} in memory, and the "
+                f"limit is {show_bytes(limit)}. Ask for one market or wallet, a shorter window or fewer columns, or "
+                "let DuckDB aggregate it from disk: Reader.connect() or `poly-pipeline sql`."
+            )
+        found = stored.gather(parts, lambda rows: rows.filter(pl.lit(True), *filters).select(chosen))
+        return pl.concat([table.empty().select(chosen), *found])
+
+    def scan(self, table: Table) -> pl.LazyFrame:
+        self.note(*self.coverage.caveats(table))
+        paths = [StoredTable(self.lake, table).path(part.name) for part in self.parts(table)]
+        if not paths:
+            return table.empty().lazy()
+        return pl.scan_parquet(
+            paths, glob=False, hive_partitioning=False, schema=table.schema, missing_columns="insert"
+        )
+
+    def parts(self, table: Table, window: Span = ALL_TIME, where: Where | None = None) -> list[Part]:
+        """Those that may hold such rows."""
+        parts = [
+            part
+            for part in self.coverage.parts(table)
+            if part.rows and (not part.end or window.overlaps(Span(part.day, part.day + DAY) & _reach(part)))
+        ]
+        for columns, values in (where or {}).items():
+            if set(_each(columns)) <= set(table.indexed) and len(values) <= _MOST_INDEXED_VALUES:
+                parts = may_hold(StoredTable(self.lake, table), parts, values)
+        return parts
+
+
+@again_if_replaced
+def read(lake: Lake, ask: Callable[[Reading], T], max_bytes: int | None = None) -> tuple[T, list[str]]:
+    """An answer, and why it is not whole."""
+    reading = Reading(lake, max_bytes)
+    return ask(reading), reading.notes
+
+
+def conditions(table: Table, window: Span, where: Where | None) -> list[pl.Expr]:
+    found = [during(window)] if window != ALL_TIME and "timestamp" in table.schema else []
+    for columns, values in (where or {}).items():
+        wanted = pl.Series(values, dtype=TEXT).implode()
+        found.append(pl.any_horizontal(pl.col(name).is_in(wanted) for name in _each(columns)))
+    return found
+
+
+def _reach(part: Part) -> Span:
+    """A day's file answers for any part of its day."""
+    return part.extent if part.source else ALL_TIME
+
+
+def _each(columns: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else columns

@@ -1,0 +1,66 @@
+-- What tokens pay. The chain's resolutions win over Gamma's.
+
+-- A Protocol V2 token id is, in hex: module (2), hash (32), arity (4), zeros (16), chain (4), index (4), outcome (2).
+CREATE MACRO _position_hex(token) AS CASE WHEN length(token) IN (75, 76) THEN
+    nullif(regexp_extract(lower(hex(try_cast(token AS BIGNUM)))[7:], '^0[123].{36}0{16}.{10}$'), '') END;
+CREATE MACRO _position_condition(token) AS '0x' || _position_hex(token)[:62] || '00';
+
+CREATE VIEW _chain_payouts AS
+WITH native AS (
+    SELECT condition_id[:60] AS event, ('0x' || condition_id[37:40])::INTEGER AS arity,
+        ('0x' || condition_id[61:64])::INTEGER AS place, payouts[1] AS yes, timestamp
+    FROM resolutions WHERE oracle IS NULL AND condition_id LIKE '0x02%'
+), implied AS (
+    -- After one Yes, the event's other conditions pay No with no log of their own. If all are No, "Other" wins.
+    SELECT event, unnest(list_filter(range(arity + 1), lambda other: other <> place)) AS place, [0, 1] AS payouts, timestamp
+    FROM native WHERE yes = 1
+    UNION ALL
+    SELECT event, arity, [1, 0], max(timestamp) FROM native WHERE yes = 0 AND place < arity
+    GROUP BY event, arity HAVING count(DISTINCT place) = arity
+)
+SELECT condition_id, arg_min(payouts, timestamp) AS payouts, min(timestamp) AS resolved_at FROM (
+    SELECT condition_id, payouts, timestamp FROM resolutions
+    UNION ALL SELECT event || printf('%04x00', place), payouts, timestamp FROM implied
+) GROUP BY condition_id;
+
+CREATE VIEW _market_payouts AS
+SELECT gamma.*, coalesce(ctf.payouts, module.payouts) AS chain_payouts,
+    coalesce(ctf.resolved_at, module.resolved_at, CASE WHEN resolved THEN closed_at END) AS resolved_at
+FROM _gamma_markets AS gamma
+LEFT JOIN _chain_payouts AS ctf ON ctf.condition_id = gamma.condition_id
+LEFT JOIN _chain_payouts AS module
+    ON module.condition_id = coalesce(_position_condition(token1), _position_condition(alt_token1));
+
+CREATE VIEW markets AS
+SELECT * EXCLUDE (chain_payouts, resolved_at) REPLACE (
+    closed OR chain_payouts IS NOT NULL AS closed, resolved OR chain_payouts IS NOT NULL AS resolved,
+    coalesce(chain_payouts[1], payout1) AS payout1, coalesce(chain_payouts[2], payout2) AS payout2
+) FROM _market_payouts;
+
+CREATE VIEW _listed_tokens AS
+SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
+    answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at
+FROM (
+    SELECT market_id, condition_id, resolved_at, [answer1, answer2] || coalesce(more_answers, []) AS answers,
+        coalesce(chain_payouts, [payout1, payout2] || CASE WHEN payout1 + payout2 = 1
+            THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END) AS payouts,
+        unnest([alt_token1, alt_token2, token1, token2] || coalesce(more_tokens, [])) AS token_id,
+        unnest([0, 1] || range(2 + coalesce(len(more_tokens), 0))) AS outcome_index
+    FROM _market_payouts
+) WHERE token_id IS NOT NULL;
+
+-- Traded tokens that Gamma does not list. A Protocol V2 id still names its condition.
+CREATE VIEW _unlisted_tokens AS
+SELECT token_id, condition_id, outcome_index, payouts[outcome_index + 1] AS payout, resolved_at
+FROM (
+    SELECT token_id, _position_condition(token_id) AS condition_id,
+        ('0x' || _position_hex(token_id)[63:])::BIGINT AS outcome_index
+    FROM (SELECT DISTINCT token_id FROM daily_close WHERE market_id IS NULL)
+) LEFT JOIN _chain_payouts USING (condition_id) WHERE condition_id IS NOT NULL;
+
+CREATE VIEW tokens AS
+SELECT token_id, unnest(arg_min({
+    'market_id': market_id, 'condition_id': condition_id, 'outcome_index': outcome_index, 'outcome': outcome,
+    'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END
+}, coalesce(lpad(market_id, 20, '0'), '~')))
+FROM (FROM _listed_tokens UNION ALL BY NAME FROM _unlisted_tokens) GROUP BY token_id;

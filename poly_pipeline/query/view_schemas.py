@@ -1,0 +1,46 @@
+"""The columns of the views that are no stored table."""
+
+from poly_pipeline import schema
+from poly_pipeline.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, table
+
+PNL_CAVEAT = (
+    "This is trading P&L within the ranges held. Without the ledger, splits, merges, transfers and pool trades are not "
+    "in it."
+)
+
+TOKENS = table(
+    "tokens",
+    "One row per outcome token; a view, not a file. A payout is the chain's where that is held, and else Gamma's.",
+    schema.TOKEN,
+    schema.MARKET,
+    schema.CONDITION,
+    ("outcome_index", INTEGER, "0 for the first outcome."),
+    schema.OUTCOME,
+    ("payout", NUMBER, "Dollars that a share pays. Null until resolved."),
+    ("resolved_at", TIME, "When it was resolved on the chain; for a payout from Gamma, when the market closed."),
+)
+
+POSITIONS = table(
+    "positions",
+    f"One row per wallet and token; a view, not a file. {PNL_CAVEAT}",
+    ("wallet", TEXT, "The wallet's address."),
+    schema.MARKET,
+    schema.TOKEN,
+    schema.OUTCOME,
+    ("net_shares", NUMBER, "Shares bought, less shares sold, less shares taken as fees."),
+    ("bought_usd", NUMBER, "Dollars paid for purchases."),
+    ("sold_usd", NUMBER, "Dollars got from sales."),
+    (
+        "fee_usd",
+        NUMBER,
+        "All known fees, net of refunds. One taken in shares lowers net_shares and is not subtracted again.",
+    ),
+    ("mark", NUMBER, "The payout once the market is resolved, else its last price. Null if there is neither."),
+    ("resolved", FLAG, "The mark is a payout."),
+    ("pnl_usd", NUMBER, "sold_usd - bought_usd - cash fees + net_shares * mark. Null for shares with no mark."),
+    ("oversold", FLAG, "It sold more than it bought, as after a split. The market's total P&L is right all the same."),
+    ("fees_known", FLAG, "False when some trades were imported without fees, or their refunds are not held."),
+    ("flag", TEXT, "Why the figures may be off, such as a combo whose payout is not known. Else null."),
+)
+
+VIEWS = (TOKENS, POSITIONS)

@@ -1,0 +1,34 @@
+"""Logs as contracts write them."""
+
+from typing import Any, NamedTuple
+
+from poly_pipeline.events.event import Log
+
+
+class ChainLog(NamedTuple):
+    second: int
+    block: int
+    log_index: int
+    transaction_hash: str
+    address: str
+    topics: list[str]
+    data: str
+
+
+def encode(log: Log, *values: Any) -> tuple[list[str], str]:
+    """The topics and the data. A value is a number, hex text, or a list of those."""
+    pairs = list(zip(log.arguments, values, strict=True))
+    topics = [log.topic, *("0x" + _word(value) for argument, value in pairs if argument.is_indexed)]
+    in_data = [value for argument, value in pairs if not argument.is_indexed]
+    head, tail = list[str](), list[str]()
+    for value in in_data:
+        if isinstance(value, list):
+            head.append(_word(32 * (len(in_data) + len(tail))))
+            tail += map(_word, [len(value), *value])
+        else:
+            head.append(_word(value))
+    return topics, "0x" + "".join(head + tail)
+
+
+def _word(value: int | str) -> str:
+    return f"{value:064x}" if isinstance(value, int) else value[2:].zfill(64)

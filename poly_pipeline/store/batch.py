@@ -1,0 +1,98 @@
+"""A batch: rows in memory, with the time that they cover."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from poly_pipeline.spans import DAY, Span, midnight
+from poly_pipeline.store import parts
+from poly_pipeline.store.parts import Part, rows_before, within
+from poly_pipeline.store.table import StoredTable
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every row of `span`, in order, and perhaps a tail: the first rows of second `span.end`."""
+
+    span: Span
+    rows: pl.DataFrame
+    source: str
+    contracts: frozenset[str]
+    last_id: str | None = None
+    partial_start: bool = False
+    odd_logs: tuple[Mapping[str, Any], ...] = ()
+    lineage: str | None = None
+
+    @staticmethod
+    def load(table: StoredTable, part: Part) -> "Batch":
+        kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage)
+        return Batch(part.span, table.rows_of(part), part.source, frozenset(part.contracts), *kept)
+
+    @property
+    def tail_rows(self) -> int:
+        return self.rows.height - rows_before(self.rows, self.span.end)
+
+    def is_like(self, part: Part) -> bool:
+        """Whether its rows may follow that part's in one file."""
+        return part.source == self.source and self.contracts == set(part.contracts) and not self.partial_start
+
+    def day_of_first_row(self, default: int) -> int:
+        return midnight(self._second_of(0)) if self.rows.height else default
+
+    def cut(self, span: Span, *, with_tail: bool = False) -> "Batch":
+        with_tail = with_tail and span.end == self.span.end
+        return replace(
+            self,
+            span=span,
+            rows=within(self.rows, Span(span.start, span.end + with_tail)),
+            last_id=self.last_id if with_tail else None,
+            partial_start=self.partial_start and span.start == self.span.start,
+            odd_logs=tuple(log for log in self.odd_logs if span.start <= log["second"] < span.end),
+            lineage=None,
+        )
+
+    def followed_by(self, later: "Batch") -> "Batch":
+        return replace(
+            self,
+            span=Span(self.span.start, later.span.end),
+            rows=pl.concat([self.rows, later.rows]),
+            last_id=later.last_id,
+            odd_logs=self.odd_logs + later.odd_logs,
+        )
+
+    def in_parts(self) -> list["Batch"]:
+        """Cut at each new day's first row, and wherever a part would be too large, but never inside a second."""
+        pieces, rest = [], self
+        while True:
+            start = rest.span.start
+            fitting = min(rows_before(rest.rows, midnight(start) + DAY), parts.MOST_ROWS)
+            if fitting == rest.rows.height:
+                break
+            cut = rest._second_of(fitting)
+            cut = max(midnight(cut) if cut // DAY > start // DAY else cut, start + 1)
+            if cut > rest.span.end or (cut == rest.span.end and cut // DAY == start // DAY):
+                break
+            pieces.append(rest.cut(Span(start, cut)))
+            rest = rest.cut(Span(cut, rest.span.end), with_tail=True)
+        pieces.append(rest)
+        return [replace(pieces[0], lineage=self.lineage), *pieces[1:]]
+
+    def as_part(self, name: str | None = None) -> Part:
+        return Part(
+            name or parts.new_name(self.span.start),
+            self.rows.height,
+            *self.span,
+            source=self.source,
+            contracts=sorted(self.contracts),
+            lineage=self.lineage or parts.new_lineage(),
+            hours=parts.rows_by_hour(self.rows),
+            tail_rows=self.tail_rows,
+            last_id=self.last_id,
+            partial_start=self.partial_start,
+            odd_logs=self.odd_logs,
+        )
+
+    def _second_of(self, index: int) -> int:
+        return int(self.rows["timestamp"].to_physical()[index]) // 1_000_000

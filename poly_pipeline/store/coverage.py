@@ -1,0 +1,54 @@
+"""Which time parts hold, and which is a hole."""
+
+from collections.abc import Collection, Iterable
+
+from poly_pipeline.events.event import Event
+from poly_pipeline.spans import ALL_TIME, Span, intersect, subtract, union, without
+from poly_pipeline.store.parts import Part
+
+
+class Scope:
+    """What a range of an event must hold to be no hole: each of these contracts, while it was live."""
+
+    def __init__(self, event: Event, contracts: Collection[str] | None = None) -> None:
+        self._lives = {each.name: each.life for each in event.contracts if contracts is None or each.name in contracts}
+        self.contracts = frozenset(self._lives)
+        self.idle = subtract(ALL_TIME, event.live)  # nothing can have happened, so nothing is lacking
+        self._lacking: dict[tuple[str, ...], list[Span]] = {}
+
+    def may_replace(self, part: Part) -> bool:
+        return self.contracts.issuperset(part.contracts)
+
+    def lacking(self, part: Part) -> list[Span]:
+        """When parts like this one lack something, if it may be replaced for that."""
+        kind = tuple(part.contracts)
+        if kind not in self._lacking:
+            absent = self.contracts.difference(kind) if self.may_replace(part) else ()
+            self._lacking[kind] = union(self._lives[name] for name in absent)
+        return self._lacking[kind]
+
+
+def held(parts: Iterable[Part], scope: Scope | None = None, *, with_tails: bool = False) -> list[Span]:
+    spans: list[tuple[int, int]] = []
+    for part in parts:
+        span = (part.start, part.end + (with_tails and part.tail_rows > 0))
+        lacking = scope.lacking(part) if scope else ()
+        if part.gaps or any(life.start < span[1] and span[0] < life.end for life in lacking):
+            spans += subtract(Span(*span), [*lacking, *(Span(*gap) for gap in part.gaps)])
+        else:
+            spans.append(span)
+    return union(spans)
+
+
+def covered(parts: Iterable[Part], scope: Scope) -> list[Span]:
+    return union([*held(parts, scope), *scope.idle])
+
+
+def partial_seconds(parts: Iterable[Part]) -> list[Span]:
+    return [Span(part.start, part.start + 1) for part in parts if part.partial_start]
+
+
+def holes(parts: list[Part], wanted: Iterable[Span], scope: Scope) -> list[Span]:
+    """Wanted minus held."""
+    spans = list(wanted)
+    return union([*without(spans, covered(parts, scope)), *intersect(partial_seconds(parts), spans)])

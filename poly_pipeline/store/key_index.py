@@ -1,0 +1,111 @@
+"""Which files may hold a wallet, a market or a token: a Bloom filter for each file, so that a query opens few.
+
+A filter is blocks of eight words. A key sets one bit in each of seven words of its block, and the eighth is a checksum.
+A block that is absent or fails its checksum answers "maybe", so a lost or damaged filter only costs time.
+"""
+
+import os
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from poly_pipeline.progress import Progress
+from poly_pipeline.store.keys import HASH_ID, keys_of
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.state import State
+from poly_pipeline.store.table import StoredTable, Transaction
+
+KEYS_IN_A_BLOCK = 20  # one false "maybe" in 10,000
+_BLOCK_BYTES = 64
+_FEW_KEYS = 16  # for more, reading the whole filter is quicker than seeking
+_PROBES_AT_ONCE = 200_000
+
+Words = NDArray[np.uint64]
+
+
+def may_hold(table: StoredTable, parts: Sequence[Part], texts: Sequence[str] | pl.Series) -> list[Part]:
+    """Those of `parts` that may have one of `texts` in an indexed column."""
+    keys = keys_of(pl.Series(texts, dtype=pl.String)).to_numpy()
+    if not len(keys):
+        return []
+    folder, masks, found = _folder(table), _masks(keys), []
+    at_once = max(1, _PROBES_AT_ONCE // len(keys))
+    for first in range(0, len(parts), at_once):
+        some = parts[first : first + at_once]
+        read = [_blocks_for(f"{folder}/{_name(part)}", keys) for part in some]
+        blocks = np.frombuffer(b"".join(content for _, content in read), np.uint64).reshape(len(some), len(keys), 8)
+        sizes = np.array([[size] for size, _ in read], np.uint64)
+        is_unsound = blocks[..., 7] != _checksum(blocks, _place(keys, sizes), sizes)
+        maybe = (((blocks[..., :7] & masks) == masks).all(axis=2) | is_unsound).any(axis=1)
+        found += [part for part, is_possible in zip(some, maybe, strict=True) if is_possible]
+    return found
+
+
+def update_index(table: Transaction) -> None:
+    """The newest part is left out, since it still grows."""
+    if not table.table.indexed:
+        return
+    folder, parts = _folder(table), [part for part in table.parts() if part.rows]
+    wanted = {_name(part): part for part in (parts[:-1] if parts and parts[-1].end else parts)}
+    present = set(os.listdir(folder)) if os.path.isdir(folder) else set()  # noqa: PTH112, PTH208
+    for name in present - wanted.keys():
+        with suppress(OSError):
+            os.unlink(f"{folder}/{name}")  # noqa: PTH108
+    with Progress(f"Indexing {table.name}", "files", len(wanted.keys() - present)) as progress:
+        for name in sorted(wanted.keys() - present):
+            rows = table.rows_of(wanted[name], table.table.indexed)
+            keys = pl.concat(keys_of(column.drop_nulls()) for column in rows).unique().to_numpy()
+            path = table.lake.state_file(State.KEYS, f"{table.name}/{name}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_filter(keys).tobytes())
+            progress.advance(1)
+
+
+def _folder(table: StoredTable) -> str:
+    return str(table.lake.state_file(State.KEYS, table.name))
+
+
+def _name(part: Part) -> str:
+    content = f"{HASH_ID} {part.version} {part.inputs} {part.notes.get('listed')} {part.notes.get('looked_up')}"
+    return f"{part.name.replace('/', '-').removesuffix('.parquet')}.{part.rows}.{zlib.crc32(content.encode()):08x}"
+
+
+def _filter(keys: Words) -> Words:
+    size = np.uint64(len(keys) // KEYS_IN_A_BLOCK + 1)
+    blocks, places, masks = np.zeros((int(size), 8), np.uint64), _place(keys, size), _masks(keys)
+    for word in range(7):
+        np.bitwise_or.at(blocks[:, word], places, masks[:, word])
+    blocks[:, 7] = _checksum(blocks, np.arange(size, dtype=np.uint64), size)
+    return blocks
+
+
+def _blocks_for(path: str, keys: Words) -> tuple[int, bytes]:
+    """The filter's number of blocks, and each key's block."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        size = os.fstat(file.fileno()).st_size // _BLOCK_BYTES
+        if size and len(keys) > _FEW_KEYS:
+            blocks = np.frombuffer(file.read(size * _BLOCK_BYTES), np.uint64).reshape(size, 8)
+            return size, blocks[_place(keys, np.uint64(size))].tobytes()
+        if size:
+            places = ((key >> 42) % size * _BLOCK_BYTES for key in keys.tolist())
+            return size, b"".join((file.seek(place), file.read(_BLOCK_BYTES))[1] for place in places)
+    return 1, bytes(_BLOCK_BYTES * len(keys))
+
+
+def _place(keys: Words, size: Words | np.uint64) -> Words:
+    places: Words = (keys >> np.uint64(42)) % size
+    return places
+
+
+def _masks(keys: Words) -> Words:
+    masks: Words = np.uint64(1) << (keys[:, None] >> np.arange(0, 42, 6, dtype=np.uint64) & np.uint64(63))
+    return masks
+
+
+def _checksum(blocks: Words, places: Words, size: Words | np.uint64) -> Words:
+    checksums: Words = np.bitwise_xor.reduce(blocks[..., :7], axis=-1) ^ (places + (size << np.uint64(32)))
+    return checksums

@@ -1,0 +1,10 @@
+"""Text as 64-bit keys, for indexes."""
+
+import polars as pl
+
+# Polars may hash differently in another release, so whatever stores keys notes this beside them.
+HASH_ID = f"{pl.Series(['poly_pipeline']).hash().item():016x}"
+
+
+def keys_of(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.String).hash().alias("key")

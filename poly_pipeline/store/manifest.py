@@ -1,0 +1,42 @@
+"""What a folder remembers of what it is asked to hold."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.spans import Span
+from poly_pipeline.store.formats import FORMAT_VERSION, current_manifest
+
+
+@dataclass(frozen=True)
+class Manifest:
+    made_up: bool = False
+    start: int | None = None
+    after_id: str | None = None  # a poly_data cursor began the folder in the middle of second `start`
+    csv_start: int | None = None  # the first start: the cursor and the CSV files describe the range around it
+    exchanges: tuple[str, ...] = ()  # those that a range must hold for the cursor to pass it
+    adopted: bool = False  # whatever poly_data left in the folder has been taken in
+    windows: tuple[Span, ...] = ()  # one-off windows that were begun and are not yet whole
+    ledger: bool = False
+
+    def as_stored(self) -> dict[str, object]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """None where the file is absent. ValueError where it is damaged."""
+    try:
+        stored = current_manifest(json.loads(path.read_bytes()))
+        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            raise PipelineError(
+                f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
+                "It was written by a newer release: upgrade poly-pipeline."
+            )
+        stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))
+        stored["exchanges"] = tuple(stored["exchanges"])
+        return Manifest(**stored)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(error) from None

@@ -1,0 +1,17 @@
+"""Rows are compared as multisets, since equal fills are real."""
+
+import polars as pl
+
+
+def surplus(rows: pl.DataFrame, others: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    """The rows that `others` lacks, as multisets: a row held three times and matched twice is left once."""
+    copy = pl.int_range(pl.len()).over(columns).alias("copy")
+    if rows.select(columns).equals(others.select(columns)):
+        return rows.clear()
+    mine, theirs = rows.with_columns(copy), others.select(*columns, copy)
+    return mine.join(theirs, on=[*columns, "copy"], how="anti", nulls_equal=True, maintain_order="left").drop("copy")
+
+
+def shared_columns(rows: pl.DataFrame, others: pl.DataFrame) -> list[str]:
+    """For rows of different origins, each of which leaves null what it does not know."""
+    return [name for name in rows.columns if not (rows[name].has_nulls() or others[name].has_nulls())]

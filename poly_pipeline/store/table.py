@@ -1,0 +1,187 @@
+"""A table on disk. Anyone may read it at any time; only a transaction changes it."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import polars as pl
+import tenacity
+
+from poly_pipeline.schema import Table
+from poly_pipeline.spans import Span, subtract, union, without
+from poly_pipeline.store import files, parquet
+from poly_pipeline.store.coverage import held
+from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.listing import Snapshot, listing_of
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.state import State
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SWAP = 2.0
+_OPEN_AT_ONCE = 32
+
+# For a step that reads a table while another run may replace one of its files: it starts over with a new snapshot.
+again_if_replaced = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(FileNotFoundError), stop=tenacity.stop_after_attempt(20), reraise=True
+)
+
+
+class StoredTable:
+    def __init__(self, lake: Lake, table: Table) -> None:
+        self.lake, self.table, self.name = lake, table, table.name
+        self.folder = lake.tables / table.name
+        stamp, index = (lake.state_file(kind, self.name) for kind in (State.STAMP, State.INDEX))
+        self._listing = listing_of(self.folder, table.files, stamp, index)
+        self._run = lake if lake.for_one_run else None
+
+    def snapshot(self) -> Snapshot:
+        """Takes no lock. A replacement that is half done would look like a hole, so it is waited for."""
+        deadline = time.monotonic() + _LONGEST_SWAP
+        while True:
+            stamp, snapshot = self._listing.stamp(), self._listing.snapshot(self._run)
+            is_settled = not self.lake.state_file(State.JOURNAL, self.name).exists() and stamp == self._listing.stamp()
+            if is_settled or time.monotonic() > deadline:
+                return snapshot
+            time.sleep(0.02)
+
+    def parts(self) -> list[Part]:
+        return self.snapshot().parts
+
+    def lost(self) -> list[Part]:
+        """Parts that were deleted or damaged from outside, and whose range nothing holds since."""
+        parts = self.parts()
+        present = {part.name for part in parts}
+        gone = [entry.part for name, entry in self._listing.indexed().items() if entry.part and name not in present]
+        holding = held(parts, with_tails=True) if gone else []
+        return [part for part in gone if not part.end or without(held([part], with_tails=True), holding)]
+
+    def path(self, name: str) -> Path:
+        return self.folder / name
+
+    @contextmanager
+    def scanning(self, part: Part) -> Iterator[pl.LazyFrame]:
+        """Raises DamagedFile, or FileNotFoundError if it has been replaced. Columns that it lacks are null."""
+        with parquet.scanning(self.path(part.name)) as rows:
+            if part.format < FORMAT_VERSION:
+                found = rows.collect_schema()
+                rows = rows.select(
+                    name if name in found else pl.lit(None, dtype).alias(name)
+                    for name, dtype in self.table.schema.items()
+                )
+            yield rows
+
+    def rows_of(self, part: Part, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """A part of events as it was listed, even if it has grown since."""
+        with self.scanning(part) as scan:
+            rows = scan.select(columns or pl.all()).collect(engine="in-memory")
+        return rows.head(part.rows) if part.source else rows
+
+    def gather(self, parts: Sequence[Part], query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Iterator[pl.DataFrame]:
+        """The query's result for a few parts at a time: enough to keep every core busy, and few open files."""
+        for first in range(0, len(parts), _OPEN_AT_ONCE):
+            with ExitStack() as stack:
+                scans = [stack.enter_context(self.scanning(part)) for part in parts[first : first + _OPEN_AT_ONCE]]
+                yield query(pl.concat(scans)).collect(engine="streaming")
+
+    def verified(self) -> dict[str, list[Span]]:
+        """By source, the ranges that `verify` has found equal to it since they were last written."""
+        stored = files.load_json(self.lake.state_file(State.VERIFIED, self.name))
+        return {source: [Span(*span) for span in spans] for source, spans in stored.items()}
+
+    @contextmanager
+    def transaction(self) -> Iterator["Transaction"]:
+        """Keeps out other writers, and first finishes what a killed one left half done."""
+        self.lake.migrate()
+        with self.lake.lock(self.name):
+            transaction = Transaction(self.lake, self.table)
+            transaction.roll_forward()
+            yield transaction
+
+
+class Transaction(StoredTable):
+    """Each change is whole or not there, also after a kill."""
+
+    def write(self, part: Part, rows: pl.DataFrame) -> None:
+        self.put(part.name, encode(part, rows))
+
+    def put(self, name: str, content: bytes) -> None:
+        self.replace([], {name: content})
+
+    def replace(self, old: Sequence[str], new: Mapping[str, bytes | Path]) -> None:
+        """Remove `old`, and then give each new content, or finished file, its name."""
+        staged = {}
+        for index, (name, content) in enumerate(new.items()):
+            if isinstance(content, Path):
+                staged[name] = content
+            else:
+                staged[name] = self.lake.state_file(State.SCRATCH, f"{self.name}-{index}")
+                files.write_durably(staged[name], content)
+        with self._listing.changing([*old, *new]):
+            if len(old) + len(new) > 1:
+                moves = [[self._relative(file), self._relative(self.path(name))] for name, file in staged.items()]
+                removals = [self._relative(self.path(name)) for name in old]
+                files.save_json(self._journal, {"remove": removals, "move": moves})
+                self._follow_journal()
+            elif old:
+                files.remove(self.path(old[0]))
+            else:
+                for name, file in staged.items():
+                    files.move(file, self.path(name))
+
+    def roll_forward(self) -> None:
+        if self._journal.exists():
+            with self._listing.changing([]):
+                self._follow_journal()
+
+    def set_aside(self, name: str) -> Path:
+        """Move a file out of the table, so that a glob is right again and its rows count as missing."""
+        target = self.lake.backup_path(f"set-aside/{self.name}/{name}.set-aside")
+        with self._listing.changing([name]):
+            files.move(self.path(name), target)
+        return target
+
+    def tidy(self) -> None:
+        snapshot = self.snapshot()
+        for names, fault in ((snapshot.damaged, "is damaged and is made again"), (snapshot.strays, "is a stray copy")):
+            for name in names:
+                log.warning("%s %s. It was moved to %s.", self.path(name), fault, self.set_aside(name))
+
+    def save_index(self) -> None:
+        self._listing.save_index(self._run)
+
+    def mark_verified(self, source: str, agreed: list[Span]) -> None:
+        known = self.verified()
+        self._save_verified({**known, source: union([*known.get(source, []), *agreed])})
+
+    def forget_verified(self, gone: Span) -> None:
+        if known := self.verified():
+            self._save_verified(
+                {key: [r for span in spans for r in subtract(span, [gone])] for key, spans in known.items()}
+            )
+
+    def _save_verified(self, spans: dict[str, list[Span]]) -> None:
+        files.save_json(self.lake.state_file(State.VERIFIED, self.name), spans)
+
+    @property
+    def _journal(self) -> Path:
+        return self.lake.state_file(State.JOURNAL, self.name)
+
+    def _follow_journal(self) -> None:
+        journal, tables = files.load_json(self._journal), self.lake.tables
+        for path in journal.get("remove", []):
+            files.remove(tables / path)
+        for staged, final in journal.get("move", []):
+            if (tables / staged).exists():
+                files.move(tables / staged, tables / final)
+        files.remove(self._journal)
+
+    def _relative(self, path: Path) -> str:
+        return path.relative_to(self.lake.tables).as_posix()
+
+
+def encode(part: Part, rows: pl.DataFrame) -> bytes:
+    return parquet.encode(rows, part._replace(format=FORMAT_VERSION).footer())

@@ -1,0 +1,1 @@
+"""One file for each derived table. Recipes are pure: they are given rows, and read no file."""

@@ -1,0 +1,47 @@
+"""Volume by market and day."""
+
+import polars as pl
+
+from poly_pipeline import schema
+from poly_pipeline.schema import DAY_OF_ROW, INTEGER, NUMBER, table
+from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs, only, sums
+from poly_pipeline.tables.matches import IS_AGGRESSOR, MATCH_INPUTS, true_amounts
+from poly_pipeline.tables.trades import TRADES
+
+DAILY_VOLUME = table(
+    "daily_volume",
+    "One row per market and UTC day. Trades of unknown markets count under a null market, so that totals are whole.",
+    schema.MARKET,
+    schema.UTC_DAY,
+    ("taker_usd", NUMBER, "Cash of the aggressors' rows, less what was returned unspent: the headline volume."),
+    ("maker_usd", NUMBER, "Cash of the other rows. It differs from taker_usd where pairs were minted or merged."),
+    ("shares", NUMBER, "Shares of one side: the resting orders'."),
+    ("matches", INTEGER, "The number of aggressors' rows."),
+    files=DAY_FILES,
+    indexed=("market_id",),
+)
+
+
+def _build(inputs: Inputs) -> pl.DataFrame:
+    cash = pl.col("usd_amount")
+    return (
+        true_amounts(inputs[TRADES])
+        .select(
+            "market_id",
+            DAY_OF_ROW,
+            taker_usd=only(IS_AGGRESSOR, cash),
+            maker_usd=only(~IS_AGGRESSOR, cash),
+            shares=only(~IS_AGGRESSOR, pl.col("token_amount")),
+            matches=IS_AGGRESSOR.cast(INTEGER),
+        )
+        .collect(engine="in-memory")
+    )
+
+
+DAILY_VOLUME_RECIPE = Derived(
+    DAILY_VOLUME,
+    2,
+    {TRADES: (*MATCH_INPUTS, "market_id")},
+    _build,
+    by_day=ByDay(("market_id", "date"), sums(DAILY_VOLUME)),
+)

@@ -1,0 +1,74 @@
+"""What a derived table is: its columns, its inputs, and a recipe with a version."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import polars as pl
+
+from poly_pipeline.schema import ANY_DAY, INTEGER, NUMBER, TEXT, Table, exact_sum
+from poly_pipeline.spans import Span
+
+LABEL = ("market_id", "nonusdc_side", "condition_id", "outcome")
+LABELS = pl.Schema(dict.fromkeys(("token_id", *LABEL), TEXT))
+
+# A folder named date= would clash with a column of that name in tools that read it as a partition.
+DAY_FILES = (f"{'[0-9]' * 4}/{ANY_DAY}.parquet",)
+
+
+class Inputs(Protocol):
+    """What a recipe is given: the inputs' rows of some whole seconds, in order, and what is known from elsewhere."""
+
+    def __getitem__(self, table: Table) -> pl.DataFrame: ...
+
+    def lacks(self, table: Table) -> list[Span]:
+        """The time for which this optional input is not held."""
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        """LABELS of those tokens whose market is known. The file is made again when another's turns up."""
+
+    def count(self, what: str, rows: int) -> None:
+        """Add to a figure in the file's footer."""
+
+
+@dataclass(frozen=True)
+class ByDay:
+    """One file a day. Rows with equal `keys` are merged by `combine`, which must not care how they were batched."""
+
+    keys: tuple[str, ...]
+    combine: tuple[pl.Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """Without `by_day` it has a file for each part of its first input, and new rows are appended."""
+
+    table: Table
+    version: int  # raise it with any change to the result, and every file is made again
+    inputs: Mapping[Table, Sequence[str]]  # with the columns read; it covers only what all of these cover
+    build: Callable[[Inputs], pl.DataFrame]
+    optional: Mapping[Table, Sequence[str]] = field(default_factory=dict)  # it is made again when these arrive
+    by_day: ByDay | None = None
+    tokens: pl.Expr | None = None  # in its first input, those that the recipe asks about
+    asset: str | None = None  # where that is not named as the table
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def lead(self) -> Table:
+        return next(iter(self.inputs))
+
+
+def sums(table: Table) -> tuple[pl.Expr, ...]:
+    """A sum for each amount and each count."""
+    kinds = table.schema.items()
+    return (
+        *(exact_sum(name) for name, dtype in kinds if dtype == NUMBER),
+        *(pl.col(name).sum() for name, dtype in kinds if dtype == INTEGER),
+    )
+
+
+def only(condition: pl.Expr, amount: pl.Expr) -> pl.Expr:
+    return pl.when(condition).then(amount).otherwise(0.0)

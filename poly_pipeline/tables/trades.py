@@ -1,0 +1,77 @@
+"""Trades: one row for each fill, seen from its maker."""
+
+import polars as pl
+
+from poly_pipeline import schema
+from poly_pipeline.events.contracts import EXCHANGES, V1_EXCHANGES, addresses
+from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.schema import CASH, FLAG, INTEGER, NUMBER, TEXT, from_raw, table
+from poly_pipeline.tables.derived import Derived, Inputs
+
+TRADES = table(
+    "trades",
+    "One row per row of order_filled, seen from its maker. Every match is here from both sides: never sum all rows.",
+    schema.TIMESTAMP,
+    schema.MARKET,
+    schema.MAKER,
+    schema.TAKER,
+    schema.SIDE,
+    ("maker_direction", TEXT, "BUY when the maker gave cash, else SELL."),
+    ("taker_direction", TEXT, "The reverse. In a mint or merge this is not the aggressor's side: read its own row."),
+    ("price", NUMBER, "Dollars over shares. Null for zero shares."),
+    ("usd_amount", NUMBER, "Dollars, before fees."),
+    ("token_amount", NUMBER, "Shares, before fees."),
+    schema.TRANSACTION,
+    schema.BLOCK,
+    schema.LOG_INDEX,
+    schema.TOKEN,
+    ("condition_id", TEXT, "The market's condition. Null while the market is unknown."),
+    schema.OUTCOME,
+    ("fee_usd", NUMBER, "The maker's fee in dollars; a fee in shares at the fill's price. Null for imported rows."),
+    ("fee_shares", NUMBER, "The fee of a V1 purchase, which was taken in shares; else 0. Null for imported rows."),
+    ("is_taker_order", FLAG, "The aggressor's own row: the one whose taker is an exchange."),
+    indexed=("maker", "market_id"),
+)
+
+_BUYS = pl.col("maker_asset_id") == CASH
+TRADED_TOKEN = pl.when(_BUYS).then("taker_asset_id").otherwise("maker_asset_id").alias("token_id")
+
+
+def _build(inputs: Inputs) -> pl.DataFrame:
+    cash = pl.when(_BUYS).then("maker_amount").otherwise("taker_amount")
+    shares = pl.when(_BUYS).then("taker_amount").otherwise("maker_amount")
+    price = pl.when(shares > 0).then(cash / shares)
+    on_v1 = pl.col("exchange").is_in(addresses(V1_EXCHANGES)).fill_null(True)
+    fee_in_shares, fee = _BUYS & on_v1, pl.col("fee")
+    # Whole millionths, so that sums do not depend on the order in which they are taken.
+    fee_as_cash = pl.when(fee_in_shares).then((fee * price.fill_null(0)).round()).otherwise(fee)
+    fills = inputs[ORDER_FILLED].lazy()
+    trades = fills.select(
+        "timestamp",
+        "maker",
+        "taker",
+        "transaction_hash",
+        "block_number",
+        "log_index",
+        TRADED_TOKEN,
+        maker_direction=pl.when(_BUYS).then(pl.lit("BUY")).otherwise(pl.lit("SELL")),
+        taker_direction=pl.when(_BUYS).then(pl.lit("SELL")).otherwise(pl.lit("BUY")),
+        price=price,
+        usd_amount=from_raw(cash),
+        token_amount=from_raw(shares),
+        fee_usd=from_raw(fee_as_cash),
+        fee_shares=from_raw(fee * fee_in_shares.cast(INTEGER)),
+        is_taker_order=pl.col("taker").is_in(addresses(EXCHANGES)),
+    )
+    return with_labels(trades.collect(), inputs)
+
+
+def with_labels(rows: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
+    labels = inputs.labels(rows["token_id"].unique())
+    labelled = rows.join(labels, on="token_id", how="left", validate="m:1", maintain_order="left")
+    inputs.count("unlabelled", labelled["market_id"].null_count())
+    return labelled
+
+
+_READ = [name for name in ORDER_FILLED.schema if name not in ("order_hash", "builder", "subgraph_id")]
+TRADES_RECIPE = Derived(TRADES, 1, {ORDER_FILLED: _READ}, _build, tokens=TRADED_TOKEN)
