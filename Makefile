@@ -1,8 +1,10 @@
-# Needs Python 3.11 or later. Each target sets up .venv first.
-PYTHON ?= python3
+# Each target sets up .venv first, with the first Python that Dagster runs on: 3.11 to 3.14.
+FITS := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))'
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name $(FITS) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: run demo ui test lint bench dictionary
+.PHONY: run demo demo-ui ui test test-live lint bench dictionary
 
 run: .venv/.installed
 	$(BIN)/dagster asset materialize --select '*' -m poly_pipeline.definitions
@@ -10,12 +12,18 @@ run: .venv/.installed
 demo: .venv/.installed
 	$(BIN)/poly-pipeline demo
 
+demo-ui: .venv/.installed
+	$(BIN)/poly-pipeline demo --ui
+
 ui: .venv/.installed .dagster_home/dagster.yaml
 	@echo "Dagster warns that ./dagster.yaml is not used. That is harmless: it uses the copy in .dagster_home/."
 	DAGSTER_HOME="$(CURDIR)/.dagster_home" $(BIN)/dagster dev -w workspace.yaml
 
 test: .venv/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+
+test-live: .venv/.installed
+	$(BIN)/pytest poly_pipeline_tests/live --live
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -33,7 +41,7 @@ dictionary: .venv/.installed
 	cp dagster.yaml $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	@$(or $(PYTHON),false) $(FITS) || { echo "Python 3.11 to 3.14 is needed. Install one, or name it: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip

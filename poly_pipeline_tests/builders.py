@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 
 from poly_pipeline.events.contracts import EXCHANGES, V1
+from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline.spans import HOUR, parse_time, to_datetime
@@ -56,8 +57,17 @@ def placed(orders):
     ]
 
 
-def world_of(orders, markets=None):
-    return World(placed(orders), [market(1)] if markets is None else markets)
+def world_of(orders, markets=None, logs=()):
+    """`logs` follow the fills of their seconds."""
+    first = min(fill.second for fill in orders)
+    logs = [log._replace(block=1000 + log.second - first, log_index=10**5 + index) for index, log in enumerate(logs)]
+    return World(placed(orders), [market(1)] if markets is None else markets, logs=logs)
+
+
+def logged(beside, kind, contract, *values):
+    """A log in the second and the transaction of a fill."""
+    transaction = beside.transaction_hash or some_hash(str(values))
+    return ChainLog(beside.second, 0, 0, transaction, contract.address, *encode(kind, *values))
 
 
 def some_hash(text):

@@ -13,6 +13,9 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--system", action="store_true", help="also run the tests that need a browser, servers or pip")
+    parser.addoption(
+        "--live", action="store_true", help="let the tests in live/ ask the services that the settings name"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -22,8 +25,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    """No test sees the developer's settings, and none can reach a real service."""
+def isolated(request, tmp_path, monkeypatch):
+    """No test sees the developer's settings, and none can reach a real service, unless that is asked for."""
+    if request.config.getoption("--live") and request.path.parent.name == "live":
+        return
     for name in [name for name in os.environ if name.startswith(("POLY_", "DAGSTER_", "HYPERSYNC_"))]:
         monkeypatch.delenv(name)
     for service in ("GOLDSKY", "SQD", "RPC", "HYPERSYNC", "GAMMA"):

@@ -37,7 +37,6 @@ COMMAND = [sys.executable, "-m", "poly_pipeline.cli"]
 CSV_FILES = ["goldsky/orderFilled.csv", "processed/trades.csv", "markets.csv", "missing_markets.csv"]
 
 
-RECORDED = Path(__file__).parent / "recorded"
 CHAIN_SOURCES = ["sqd", "rpc", "hypersync"]
 
 
@@ -82,6 +81,20 @@ class Rig:
         run = self.new_run(**settings)
         run.assets = assets or None
         return run_steps(run)
+
+    steps_of = staticmethod(run_steps)
+
+    def shown(self, *assets, **settings):
+        """What Dagster's UI shows of each asset after a run of these, or of all."""
+        import dagster as dg
+
+        from poly_pipeline.definitions import defs
+
+        quiet, chosen = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, list(map(dg.AssetKey, assets))
+        with self.applied(**settings):
+            result = defs.resolve_job_def("update").execute_in_process(quiet, asset_selection=chosen or None)
+        events = result.get_asset_materialization_events()
+        return {each.asset_key.path[-1]: each.step_materialization_data.materialization.metadata for each in events}
 
     def run(self, **settings):
         self.steps(**settings)

@@ -11,6 +11,7 @@ from poly_pipeline.events.contracts import EXCHANGES
 from poly_pipeline.events.order_filled import V1_FILL
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.builders import order, placed, world_of
+from poly_pipeline_tests.markets.test_failing_gamma import take_down
 
 
 def read_csv(path):
@@ -160,3 +161,11 @@ def test_poly_datas_files_are_adopted(serve, real):
     assert sorted(rig.csv("markets.csv")[:6], key=lambda row: row["id"]) == sorted(theirs, key=lambda row: row["id"])
     kept = next(rig.lake.backups.rglob("trades.csv"))
     assert kept.read_bytes() == (real / "poly_data/trades.csv").read_bytes()
+
+
+def test_the_real_fills_become_trades_with_gamma_down(serve, real):
+    rig = serve(first_fills(real))
+    take_down(rig, "403")
+    assert "Gamma" in rig.main_job(expect=1)
+    rig.assert_holds(rig.world.fills)
+    assert rig.table("daily_volume")["matches"].sum() == 57

@@ -8,7 +8,17 @@ from poly_pipeline_tests.harness import PROJECT
 
 
 @pytest.mark.parametrize(
-    "text", ["2026-03-31", "2026-03-31T00:00:00Z", "2026-03-31 02:00+02:00", " 1774915200 ", "2026-03-31 00:00:00 UTC"]
+    "text",
+    [
+        "2026-03-31",
+        "2026-03-31T00:00:00Z",
+        "2026-03-31 02:00+02:00",
+        " 1774915200 ",
+        "2026-03-31 00:00:00 UTC",
+        "2026/03/31",
+        "31 Mar 2026",
+        "March 31, 2026",
+    ],
 )
 def test_a_time_can_be_written_in_several_ways(text):
     assert load_settings(start=text).start == 1774915200
@@ -19,6 +29,10 @@ def test_a_time_can_be_written_in_several_ways(text):
     [
         ("START", "03/04/2026", "2026-03-31"),
         ("START", "20260331", "could be a date or Unix seconds"),
+        ("START", "10122026", "ambiguous"),
+        ("START", "261210", "ambiguous"),
+        ("START", "March 2026", "ambiguous"),
+        ("START", "2026-03-31 12:00 CST", "not a time"),
         ("START", "1774915200000", "milliseconds"),
         ("END", "all", "not a time"),
         ("SOURCE", "subgraph", "'sqd', 'goldsky', 'rpc' or 'hypersync'"),
@@ -58,3 +72,8 @@ def test_an_env_file_from_windows_is_read_with_poly_datas_token():
 def test_every_setting_is_documented(page):
     text = (PROJECT / page).read_text(encoding="utf-8")
     assert [name for name in Settings.model_fields if f"POLY_{name.upper()}" not in text] == []
+
+
+def test_a_length_of_time_means_that_long_ago(monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 10**9)
+    assert (load_settings(start="30d").start, load_settings(end="6h").end) == (10**9 - 30 * 86_400, 10**9 - 6 * 3_600)

@@ -1,8 +1,10 @@
 import json
+import re
 import time
 
 import dagster as dg
 import pytest
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.test_utils import create_run_for_test
 
 from poly_pipeline.definitions import defs
@@ -129,3 +131,58 @@ def test_old_automatic_runs_are_deleted_with_their_files(serve, instance, tmp_pa
     tick(serve(busy_world()), instance, keep_runs=10)
     assert set(instance.get_run_ids()) == {run.run_id for run in [by_hand, *made[3:]]}
     assert [bool(list((tmp_path / "home").rglob(f"{run.run_id}*"))) for run in made] == [False] * 3 + [True] * 10
+
+
+def test_runs_of_another_code_location_are_left_alone(serve, instance):
+    rig = serve(busy_world())
+    elsewhere = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("theirs"), "repository"), "update")
+    others = [
+        create_run_for_test(instance, job_name="update", status=Status.STARTED, remote_job_origin=elsewhere),
+        create_run_for_test(instance, job_name="__ASSET_JOB", status=Status.STARTED),
+        create_run_for_test(instance, job_name="update", status=Status.STARTED, tags={runs.FOLDER_TAG: "/another"}),
+    ]
+    for location in ("ours", None):
+        assert runs.OurRuns(instance, rig.new_run(stuck_after=1e-9), Naming(), location).reason_to_wait() is None
+    assert [instance.get_run_by_id(run.run_id).status for run in others] == [Status.STARTED] * 3
+
+
+def test_a_live_run_is_told_when_it_will_be_ended_and_how_to_force_it(serve, instance):
+    create_run_for_test(instance, job_name="update", status=Status.STARTING)
+    assert re.search(r"ended at 20\d\d-.*Force termination", tick(serve(busy_world()), instance).skip_message)
+
+
+def test_tables_that_are_behind_start_a_run_also_with_an_end(serve, instance):
+    rig = serve(busy_world(), end=V1_ERA + 600)
+    rig.steps("order_filled", "markets")
+    assert len(tick(rig, instance).run_requests) == 1
+    assert tick(rig.run(), instance).skip_message.startswith("Up to date")
+
+
+def test_a_tick_on_an_empty_folder_does_not_prevent_adoption(serve, instance):
+    rig = serve(busy_world(), start=None)
+    tick(rig, instance)
+    write(rig.fills_csv, csv_text(rig.world.fills[:50]))
+    rig.run().assert_holds(rig.world.fills)
+
+
+def test_ticks_tell_the_true_cause_and_when_they_try_again(serve, instance):
+    rig = serve(busy_world(), timeout=77, retry_for=600)
+    rig.sandbox.intercept = lambda *_: Response(503)
+    assert re.search(r"HTTP 503\. Check .* next tick, in 30 s", tick(rig, instance).skip_message)
+    with rig.applied(retry_for=0):
+        defs.resolve_job_def("update").execute_in_process(instance=instance, raise_on_error=False, tags=runs.AUTOMATIC)
+    create_run_for_test(instance, job_name="update", status=Status.CANCELED)
+    assert re.search(r"after 1 failed run, until 20\d\d.*HTTP 503", tick(rig, instance).skip_message)
+    assert all(each.description for each in (new_fills, hourly_update, daily_update))
+
+
+def test_failed_runs_are_kept_for_a_week(serve, instance, monkeypatch):
+    rig, statuses = serve(busy_world()), [Status.FAILURE] + [Status.SUCCESS] * 12
+    failure, *_ = [
+        create_run_for_test(instance, job_name="update", status=each, tags=runs.AUTOMATIC) for each in statuses
+    ]
+    tick(rig, instance, keep_runs=10)
+    assert instance.has_run(failure.run_id)
+    monkeypatch.setattr(runs, "FAILURES_KEPT_FOR", -5)
+    tick(rig, instance, keep_runs=10)
+    assert not instance.has_run(failure.run_id)

@@ -11,7 +11,7 @@ from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.trades import TRADES
-from poly_pipeline_tests.builders import V1_ERA, busy_world, market, order, world_of
+from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, market, order, swap, world_of
 
 
 def execute(rig, selection=None, **settings):
@@ -100,3 +100,30 @@ def test_the_alarm_names_a_new_exchange_when_fills_dry_up(serve, late_fills, fou
     rig.world.head += 6 * HOUR
     alarm = failed(execute(rig.fetch(), only("exchanges_active"))).get("exchanges_active")
     assert alarm is None if found is None else found in alarm.description and "new exchange" in alarm.description
+
+
+def test_after_a_run_that_adds_nothing_each_asset_has_a_preview_and_its_own_figures(serve):
+    rig = serve(world_of([*swap(0), order(1, token=YES + 2)], [market(number) for number in (1, 2, 3)]))
+    rig.sandbox.gamma.unlisted = {"2"}
+    shown = rig.run().shown()
+    assert all(
+        shown[name]["preview"].records for name in ("markets", "order_filled", "trades", "candles", "wallet_flows")
+    )
+    assert [record.data["market_id"] for record in shown["missing_markets"]["preview"].records] == ["2"]
+    assert [shown[name]["dagster/row_count"].value for name in ("markets", "missing_markets")] == [3, 1]
+    assert "range held" not in shown["markets"]
+
+
+def test_the_launchpad_shows_start_and_end_and_takes_unix_seconds_unquoted(serve):
+    rig, job = serve(busy_world(), start=None), defs.resolve_job_def("update")
+    resources = job.run_config_schema.config_type.fields["resources"].config_type
+    assert {"start": "", "end": ""}.items() <= resources.fields["pipeline"].default_value["config"].items()
+    with rig.applied():
+        job.execute_in_process({"resources": {"pipeline": {"config": {"start": V1_ERA, "end": V1_ERA + 600}}}})
+    assert rig.cursor()["last_timestamp"] == V1_ERA + 599
+
+
+def test_the_graph_shows_markets_upstream_of_trades_and_each_recipes_version():
+    graph = defs.resolve_asset_graph()
+    assert dg.AssetKey("markets") in graph.get(dg.AssetKey("trades")).parent_keys
+    assert graph.get(dg.AssetKey("wallet_flows")).code_version == "2"

@@ -12,9 +12,11 @@ from contextlib import contextmanager, suppress
 import polars as pl
 import pytest
 
+from poly_pipeline.events.fee_refunds import REFUNDS
 from poly_pipeline.spans import HOUR, parse_time
 from poly_pipeline_tests.builders import V2_ERA, busy_world, csv_text, in_subgraph_order, write
 from poly_pipeline_tests.harness import PROJECT, wait_for
+from poly_pipeline_tests.recorded import recorded_world
 from poly_pipeline_tests.store.victim import KILLED, shrink_limits
 
 VICTIM = [sys.executable, "-m", "poly_pipeline_tests.store.victim"]
@@ -69,6 +71,13 @@ def replacement(serve):
     return rig, [], "order_filled", "journal"
 
 
+def second_table(serve):
+    """Fee refunds, fetched by themselves, and the days that they change."""
+    rig = serve(recorded_world(), workers=1, skip="resolutions,candles,daily_close,daily_volume")
+    rig.run(skip="fee_refunds,resolutions,candles,daily_close,daily_volume")
+    return rig, [], "fee_refunds"
+
+
 def importing(serve):
     rig = serve(busy_world(start=EVENING, matches=120), workers=1, start=None)
     fills = in_subgraph_order(rig.world.fills)[:-20]
@@ -83,7 +92,7 @@ def adoption(serve):
 
 
 @pytest.mark.parametrize("how", ["kill", "full"])
-@pytest.mark.parametrize("scenario", [growth, replacement, importing, adoption])
+@pytest.mark.parametrize("scenario", [growth, replacement, second_table, importing, adoption])
 def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario, how):
     prepared, archive, *of_interest = scenario(serve)
 
@@ -100,7 +109,12 @@ def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario, how):
         return rig, victim
 
     undisturbed, victim = attempt("undisturbed", 10**6)
-    undisturbed.assert_holds(prepared.world.fills)
+    if scenario is second_table:
+        assert undisturbed.table("fee_refunds").height == sum(
+            log.topics[0] in (kind.topic for kind in REFUNDS.logs) for log in prepared.world.logs
+        )
+    else:
+        undisturbed.assert_holds(prepared.world.fills)
     # One seeded occurrence of each kind of step, told apart by the step before it.
     steps, kinds = victim.stdout.splitlines(), defaultdict(list)
     for number, (before, name) in enumerate(zip(["", *steps], steps, strict=False), start=1):

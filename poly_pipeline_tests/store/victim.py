@@ -1,4 +1,4 @@
-"""A run that dies, or finds the disk full, at its n-th change to a file: `python victim.py JOB HOW N [FILE]`.
+"""A run that dies, or finds the disk full, at its n-th change to a file, or a named one: `python victim.py JOB HOW N [FILE]`.
 
 Prints the changes that it made, one a line, if it lives.
 """
@@ -34,7 +34,7 @@ def main(job, how, fatal, file=None):
     def step(name, half_done=lambda: None):
         with counting:
             steps.append(name)
-            if how == "kill" and len(steps) == int(fatal):
+            if how == "kill" and fatal in (str(len(steps)), name):
                 half_done()
                 os._exit(KILLED)
             if how == "full" and len(steps) >= int(fatal) and name.startswith(("write", "append")):

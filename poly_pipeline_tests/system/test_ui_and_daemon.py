@@ -98,9 +98,9 @@ def test_the_ui_materialises_everything_and_the_sensor_follows_the_chain(tmp_pat
         wait_for(lambda: len(runs()) >= 2, "the sensor launches again", 240)
         assert "FAILURE" not in runs()
 
-        family = demo.children(recursive=True)
+        # Ended just as a run starts, which then outlives its parents.
+        wait_for(lambda: {"STARTING", "STARTED"} & set(runs()), "a run starts", 240)
         demo.terminate()
         assert demo.wait(60) == 0
-        assert [
-            each for each in psutil.wait_procs(family, timeout=30)[1] if each.status() != psutil.STATUS_ZOMBIE
-        ] == []
+        homes = ((each.info["environ"] or {}).get("DAGSTER_HOME", "") for each in psutil.process_iter(["environ"]))
+        assert [home for home in homes if home.startswith(str(lake.root))] == []

@@ -1,0 +1,12 @@
+from poly_pipeline.events.contracts import Contract
+from poly_pipeline.events.event import Event, Log, event_table
+from poly_pipeline.events.words import address, integer
+from poly_pipeline.schema import INTEGER, TEXT
+
+PINGS = event_table("pings", "One row per ping.", ("sender", TEXT, "Who."), ("size", INTEGER, "How large."))
+PING = Log(
+    (Contract("pinger", "0x" + "77" * 20),),
+    "Ping(address* sender, uint256 size)",
+    {"sender": address("sender"), "size": integer("size")},
+)
+PINGED = Event(PINGS, (PING,))
