@@ -1,5 +1,6 @@
 """Every event and derived table. Assets, checks, views, status, verify and the dictionary all come from these."""
 
+from functools import cache
 from graphlib import TopologicalSorter
 
 from poly_pipeline.discovery import declared_in
@@ -12,7 +13,7 @@ from poly_pipeline.tables.derived import Derived
 
 def _inputs_first(recipes: tuple[Derived, ...]) -> tuple[Derived, ...]:
     by_table = {recipe.table: recipe for recipe in recipes}
-    order = TopologicalSorter({recipe.table: [*recipe.inputs, *recipe.optional] for recipe in recipes})
+    order = TopologicalSorter({recipe.table: [*recipe.inputs, *recipe.optional, *recipe.finds] for recipe in recipes})
     return tuple(by_table[table] for table in order.static_order() if table in by_table)
 
 
@@ -26,10 +27,12 @@ RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
 STORED = (MARKETS, *EVENT_OF, *RECIPE_OF)
 
 
-def needs(table: Table) -> set[Table]:
+@cache
+def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
     """The table, and all without which it cannot be made."""
-    inputs = RECIPE_OF[table].inputs if table in RECIPE_OF else ()
-    return {table}.union(*map(needs, inputs))
+    recipe = RECIPE_OF.get(table)
+    inputs = [*recipe.inputs, *(recipe.optional if with_optional else ())] if recipe else []
+    return frozenset([table]).union(*(needs(each, with_optional=with_optional) for each in inputs))
 
 
 def is_ledger(table: Table) -> bool:

@@ -11,7 +11,7 @@ from poly_pipeline.spans import Span, to_datetime
 TEXT, INTEGER, NUMBER, FLAG, DATE = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean(), pl.Date()
 TIME = pl.Datetime("us", "UTC")
 WIDE = pl.Decimal(38, 0)  # for amounts that anyone can make larger than 64 bits
-TEXTS, INTEGERS, NUMBERS = pl.List(TEXT), pl.List(INTEGER), pl.List(NUMBER)
+TEXTS, INTEGERS, WIDES, NUMBERS = pl.List(TEXT), pl.List(INTEGER), pl.List(WIDE), pl.List(NUMBER)
 
 # What the docs call each type, and what DuckDB does.
 _TYPE_NAMES: dict[pl.DataType, tuple[str, str]] = {
@@ -24,6 +24,7 @@ _TYPE_NAMES: dict[pl.DataType, tuple[str, str]] = {
     TIME: ("UTC time", "TIMESTAMPTZ"),
     TEXTS: ("list of text", "VARCHAR[]"),
     INTEGERS: ("list of integers", "BIGINT[]"),
+    WIDES: ("list of 38-digit integers", "DECIMAL(38, 0)[]"),
     NUMBERS: ("list of floats", "DOUBLE[]"),
 }
 

@@ -8,7 +8,7 @@ import pytest
 from poly_pipeline_tests.harness import PROJECT
 
 PACKAGE = PROJECT / "poly_pipeline"
-GROUND = {"errors", "spans", "progress", "read_ahead", "settings", "schema", "discovery"}
+GROUND = {"errors", "spans", "progress", "read_ahead", "settings", "schema", "discovery", "focus"}
 # Each may import those before it.
 LAYERS = ["events", "tables", "store", "sources", "markets", "catalog", "poly_data", "query", "engine"]
 MAY_IMPORT = {

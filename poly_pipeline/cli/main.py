@@ -129,16 +129,21 @@ def import_(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
 @click.option("--repair", is_flag=True, help="Replace the ranges that differ.")
 @click.option("--force", is_flag=True, help="Let --repair drop rows that came from the chain. They are backed up.")
 @click.option("--offline", is_flag=True, help="Check the files against each other, and ask no source.")
+@click.option("--balances", is_flag=True, help="Compare a sample of the ledger's balances with POLY_RPC_URL's.")
 @click.option("--table", "tables", multiple=True, help="Only this table. Repeatable.")
 @data_dir_option
-def verify(offline: bool, against: str | None, force: bool, hours: int, **options: Any) -> None:
+def verify(offline: bool, balances: bool, against: str | None, force: bool, hours: int, **options: Any) -> None:
     """Fetch ranges again and compare them with the lake. Exits 1 on a difference."""
     if offline and against:
         raise click.UsageError("--offline asks no source: leave out --against.")
+    if balances and (offline or options["repair"]):
+        raise click.UsageError("--balances goes alone: it asks a node, and repairs nothing.")
     if force and not options["repair"]:
         raise click.UsageError("--force goes with --repair.")
-    from poly_pipeline.cli.verify import verify_offline, verify_online
+    from poly_pipeline.cli.verify import verify_balances, verify_offline, verify_online
 
+    if balances:
+        sys.exit(0 if verify_balances(options["data_dir"]) else 1)
     agrees = verify_offline(**options) if offline else verify_online(against, force, hours, **options)
     sys.exit(0 if agrees else 1)
 

@@ -27,7 +27,7 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
     _, notes = read(lake, lambda reading: views.note_caveats(reading, query))
     warn(notes, stderr=True)
     try:
-        with views.connect(lake) as connection:
+        with views.connect_frugally(lake) as connection:
             result: duckdb.DuckDBPyRelation | None = connection.sql(query)
             if result is None:
                 return

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from poly_pipeline import catalog
 from poly_pipeline.cli.terminal import say, show_table, showing_progress
+from poly_pipeline.engine.ledger_checks import compare_with_node
 from poly_pipeline.engine.markets import hurried, look_up_tokens
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.steps import derive_all
 from poly_pipeline.engine.verify_files import FileVerifier
-from poly_pipeline.engine.verify_source import Difference, Verifier, choose_spans
+from poly_pipeline.engine.verify_source import Comparison, Difference, Verifier, choose_spans
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.adoption import adopt, awaits_adoption
 from poly_pipeline.schema import Table
@@ -37,6 +38,8 @@ def verify_offline(
         say("Everything that is derived was made again." + " These faults remain:" * bool(found.faults))
         for fault in found.faults:
             say(fault, "red")
+    for note in found.notes:
+        say(note)
     if found.behind:
         say(f"Not yet up to date, which is no fault: {', '.join(found.behind)}.")
     if found.faults:
@@ -73,7 +76,12 @@ def verify_online(
         damage = list(
             dict.fromkeys(fault for span in spans for fault in _damage(run.lake, span, [e.table for e in events]))
         )
-        result = Verifier(run, events, repair=repair, force=force).compare(spans)
+        # Facts that were only looked up hold no time to compare, and events with senders take requests of their own.
+        events = [event for event in events if not (run.focus.wallets and event.fact)]
+        groups = [[event for event in events if not event.senders], *([event] for event in events if event.senders)]
+        result = Comparison()
+        for group in filter(None, groups):
+            Verifier(run, group, result, repair=repair, force=force).compare(spans)
         if repair and (result.differences or damage):
             _follow_repair(run)
     for fault in damage:
@@ -100,6 +108,22 @@ def verify_online(
         say("Repaired: the lake now agrees with the source." if result.differences else "They agree.", "green")
         return True
     return False
+
+
+def verify_balances(data_dir: Path | None) -> bool:
+    run = Run(load_settings(data_dir=data_dir))
+    run.lake.require_data()
+    with showing_progress():
+        sampled, different = compare_with_node(run)
+    if different:
+        show_table(("wallet", "token", "ours", "the chain's"), different, right=("ours", "the chain's"))
+    say(
+        f"{sampled - len(different):,} of {sampled:,} sampled balances equal the chain's.",
+        "red" if different else "green",
+    )
+    if not sampled:
+        say("No balance is complete: each token is older than the ledger. `sync --start all` fetches their history.")
+    return bool(sampled) and not different
 
 
 def _window(start: str | None, end: str | None) -> tuple[int | None, int | None]:

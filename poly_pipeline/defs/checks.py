@@ -8,7 +8,8 @@ import dagster as dg
 from poly_pipeline.defs.assets import priority
 from poly_pipeline.defs.naming import Naming
 from poly_pipeline.defs.step import as_step
-from poly_pipeline.engine.checks import CHECKS, Check, Finding
+from poly_pipeline.engine.checks import CHECKS, Check
+from poly_pipeline.engine.finding import Finding
 from poly_pipeline.engine.steps import ASSETS, STEPS, Step
 
 

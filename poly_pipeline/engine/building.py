@@ -1,17 +1,16 @@
 """Making one file of a derived table from its inputs."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.engine.inputs import RecipeInputs
 from poly_pipeline.engine.known import Known
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, subtract
 from poly_pipeline.store import parquet
-from poly_pipeline.store.keys import keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
 from poly_pipeline.store.parts import Part, new_lineage, within
@@ -31,6 +30,7 @@ class Builder:
     def __init__(self, lake: Lake, layout: Layout) -> None:
         self._lake, self._layout, self._recipe = lake, layout, layout.recipe
         self._stored, self._known = StoredTable(lake, self._recipe.table), Known(lake)
+        self._focus = lake.manifest().focus
         self._columns = {**self._recipe.inputs, **self._recipe.optional}
         self._last_read: dict[Table, tuple[Part, pl.DataFrame]] = {}
 
@@ -44,16 +44,16 @@ class Builder:
 
     def build(self, file: Part, earlier: Part | None = None) -> Built:
         """`earlier` is a stored file with the rows of the beginning of that time."""
-        inputs = _Inputs(self._known, file, Counter(earlier.notes if earlier else {}))
+        inputs = RecipeInputs(self._recipe, self._known, self._focus, file, earlier)
         made = self._slices(file, earlier.extent.end if earlier else file.start, inputs)
         edition = earlier.edition if earlier and not self._recipe.by_day else new_lineage()
         file = file._replace(edition=edition, format=Part("").format)
         if self._recipe.by_day:
             return self._merged(self._recipe.by_day, file, earlier, made, inputs)
         rows = pl.concat([self._stored.rows_of(earlier) if earlier else self._recipe.table.empty(), *made])
-        return Built(file._replace(rows=rows.height, notes=dict(+inputs.counts)), rows, inputs.awaited)
+        return Built(file._replace(rows=rows.height, notes=dict(inputs.notes)), rows, inputs.awaited)
 
-    def _slices(self, file: Part, start: int, inputs: "_Inputs") -> Iterator[pl.DataFrame]:
+    def _slices(self, file: Part, start: int, inputs: RecipeInputs) -> Iterator[pl.DataFrame]:
         """The recipe's result for a part's worth of time at once."""
         parts = self._layout.inputs_of(file.extent)
         for span in subtract(Span(start, file.extent.end), (Span(*gap) for gap in file.gaps)):
@@ -73,7 +73,7 @@ class Builder:
         return pl.concat(found)
 
     def _merged(
-        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], inputs: "_Inputs"
+        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], inputs: RecipeInputs
     ) -> Built:
         def regrouped(rows: pl.DataFrame) -> pl.DataFrame:
             return self._recipe.table.conform(
@@ -94,7 +94,7 @@ class Builder:
                 rest = pl.scan_parquet(content).filter(~is_touched)
             merged = regrouped(pl.concat([touched, later]))
             count += merged.height - touched.height
-            file = file._replace(rows=count, notes=dict(+inputs.counts))
+            file = file._replace(rows=count, notes=dict(inputs.notes))
             content = parquet.encode_stream(pl.concat([rest, merged.lazy()]), file.footer())
         return Built(file, content, inputs.awaited)
 
@@ -108,28 +108,3 @@ def _in_heaps(summaries: Iterator[pl.DataFrame], table: Table) -> Iterator[pl.Da
             waiting = table.empty()
         waiting = pl.concat([waiting, summary])
     yield waiting
-
-
-class _Inputs:
-    def __init__(self, known: Known, file: Part, counts: Counter[str]) -> None:
-        self._known, self._file, self.counts = known, file, counts
-        self.rows: dict[Table, pl.DataFrame] = {}
-        self.awaited = keys_of(pl.Series([], dtype=pl.String))
-
-    def __getitem__(self, table: Table) -> pl.DataFrame:
-        return self.rows[table]
-
-    def lacks(self, table: Table) -> list[Span]:
-        return [Span(*span) for span in self._file.lacks.get(table.name, ())]
-
-    def labels(self, tokens: pl.Series) -> pl.DataFrame:
-        labels = self._known.labels(tokens)
-        self._await(labels.filter(pl.col("market_id").is_null())["token_id"])
-        return labels.drop_nulls("market_id")
-
-    def count(self, what: str, rows: int) -> None:
-        self.counts[what] += rows
-
-    def _await(self, unknown: pl.Series) -> None:
-        self.awaited = pl.concat([self.awaited, keys_of(unknown)])
-        self.count("awaited", len(unknown))

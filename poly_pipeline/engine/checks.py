@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
 
 from poly_pipeline import catalog
+from poly_pipeline.engine import ledger_checks
+from poly_pipeline.engine.finding import Finding
 from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range
@@ -21,6 +22,7 @@ from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part
 from poly_pipeline.store.table import StoredTable, again_if_replaced
+from poly_pipeline.tables.activity import ACTIVITY, UNBOOKED
 from poly_pipeline.tables.derived import Derived
 from poly_pipeline.tables.trades import TRADES, TRADES_RECIPE
 
@@ -28,14 +30,6 @@ MOST_UNLABELLED = 0.05
 MOST_LAG = 2 * HOUR
 LEAST_ACTIVITY = 0.2
 NEWEST_HOURS = 3
-
-
-@dataclass(frozen=True)
-class Finding:
-    passed: bool
-    message: str
-    figures: dict[str, int | float] = field(default_factory=dict)
-    only_warns: bool = False  # even from a blocking check
 
 
 class Check(NamedTuple):
@@ -71,7 +65,7 @@ def no_hole(event: Event, run: Run) -> Finding:
 def unique_keys(event: Event, run: Run) -> Finding:
     table = StoredTable(run.lake, event.table)
     parts = table.parts()
-    overlaps = [f"{a.name} overlaps {b.name}." for a, b in pairwise(parts) if a.extent.overlaps(b.extent)]
+    overlaps = [f"{a.name} overlaps {b.name}." for a, b in table.snapshot().overlaps]
     faults, checked = on_new_parts(run, f"{event.name}.keys", parts, lambda part, _: key_fault(event, table, part))
     if faults := overlaps + faults:
         return Finding(False, " ".join([*faults[:3], "Run `poly-pipeline verify --offline`."]), {"faults": len(faults)})
@@ -231,9 +225,22 @@ def _checks() -> Iterator[Check]:
     yield Check(TRADES.name, "trades_equal_fills", "Each fill has exactly one trade.", trades_equal_fills, True)
     yield Check(TRADES.name, "unlabelled_share", "At most 5% of the new trades lack a market.", labelled_share)
     yield Check(TRADES.name, "prices_in_range", "New prices lie within 0 to 1.", prices_in_range)
-    for recipe in catalog.DERIVED:
-        if recipe is not TRADES_RECIPE and recipe.asset is None:
-            yield Check(recipe.name, "up_to_date", "It covers what the fills do.", partial(up_to_date, recipe))
+    for asset in ASSETS.values():
+        if asset.table in catalog.RECIPE_OF and asset.table is not TRADES:
+            yield Check(
+                asset.name,
+                "up_to_date",
+                "It covers what the fills do.",
+                partial(up_to_date, catalog.RECIPE_OF[asset.table]),
+            )
+    for name, law in ledger_checks.LAWS.items():
+        yield Check(ACTIVITY.name, name, f"In every transaction, {law}.", partial(ledger_checks.law_holds, law))
+    yield Check(
+        ACTIVITY.name, "all_booked", "Every event follows a known rule.", partial(ledger_checks.law_holds, UNBOOKED)
+    )
+    yield Check(
+        "balances", "no_negative_balance", "No balance of a new token is negative.", ledger_checks.no_negative_balance
+    )
 
 
 CHECKS = tuple(_checks())

@@ -49,7 +49,7 @@ class _Update:
         self._table, self._layout, self._builder = table, layout, Builder(table.lake, layout)
         self._files = layout.files()
         self._made, self._removed = self._remove_outdated()
-        self._awaited = None if layout.recipe.tokens is None else Awaited(table)
+        self._awaited = Awaited(table, layout.recipe) if layout.recipe.looks_up else None
 
     def apply(self) -> None:
         doubted = set(self._awaited.doubted) if self._awaited else set()
@@ -102,7 +102,11 @@ class _Update:
         is_unchanged = False
         if old and not extends and isinstance(rows, pl.DataFrame) and self._begins_with(rows, old):
             part = part._replace(edition=old.edition) if old.lineage == part.lineage else part
-            is_unchanged = rows.height == old.rows and part.name == old.name and self._layout.is_current(old, part)
+            is_unchanged = (
+                rows.height == old.rows
+                and (part.name, part.notes.get("faults")) == (old.name, old.notes.get("faults"))
+                and self._layout.is_current(old, part)
+            )
         if is_unchanged and old:
             part = old
         else:

@@ -6,7 +6,6 @@ import shutil
 from poly_pipeline.engine.plan import Hole
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.segments import Segment
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.spans import total_seconds
 
@@ -23,7 +22,7 @@ def sample_rows(run: Run, holes: list[Hole]) -> float:
     for hole in holes:
         for span in hole.span.split(max(1, SAMPLES * hole.span.seconds // seconds)):
             segment = Segment(later := span._replace(start=span.start + span.seconds // 2), hole.events)
-            segment.take(next(run.source.pages(later, Selection(hole.events))))
+            segment.take(next(run.source.pages(later, run.selection(hole.events))))
             rows += segment.density * span.seconds
     return rows
 

@@ -14,7 +14,6 @@ from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.segments import Scheduler, Segment
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.progress import Progress
 from poly_pipeline.sources.failures import Stopped
@@ -121,7 +120,7 @@ class _Fetch:
     def _read_until_split(self, segment: Segment) -> None:
         """The source is then asked anew, so that its last reply does not run on into another worker's range."""
         span = Span(segment.position, segment.end)
-        for page in self._source.pages(span, Selection(segment.events), segment.last_id):
+        for page in self._source.pages(span, self._run.selection(segment.events), segment.last_id):
             rows = self._scheduler.deliver(segment, page)
             with self._counting:
                 self._rows, self._failures_in_a_row = self._rows + rows, 0

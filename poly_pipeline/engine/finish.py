@@ -1,12 +1,14 @@
 """After a fetch: tidy the parts, bring poly_data's files up to them, and fail unless all that was wanted is held."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 
 from poly_pipeline.catalog import EVENTS
-from poly_pipeline.engine.plan import Plan
+from poly_pipeline.engine.plan import Hole, Plan
 from poly_pipeline.engine.run import Run
 from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, write_cursor
 from poly_pipeline.poly_data.exports import update_csv_files
@@ -19,17 +21,21 @@ from poly_pipeline.store.table import StoredTable
 log = logging.getLogger(__name__)
 
 
-def finish(run: Run, planned: Plan, failures: list[str]) -> None:
-    try:
-        for event in EVENTS:
-            touched = union(hole.span for hole in planned.holes if event.name in hole.tables)
-            if touched or event.name in planned.tables:
-                join_small_parts(table := StoredTable(run.lake, event.table), touched)
-                with table.transaction() as transaction:
-                    transaction.save_index()
-                    update_index(transaction)
-        if FILLS.name in planned.tables:
+def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
+    for event in events:
+        if (table := StoredTable(run.lake, event.table)).folder.exists():
+            join_small_parts(table, union(hole.span for hole in fetched if event.name in hole.tables))
+            with table.transaction() as transaction:
+                transaction.save_index()
+                update_index(transaction)
+        if event is FILLS:
             _follow_fills(run)
+
+
+def finish(run: Run, planned: Plan, failures: list[str]) -> None:
+    touched = {*planned.tables, *(name for hole in planned.holes for name in hole.tables)}
+    try:
+        tidy_up(run, [event for event in EVENTS if event.name in touched], planned.holes)
     except OSError as error:
         failures = [*failures, explain(error)]
     coverage = run.coverage()

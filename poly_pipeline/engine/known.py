@@ -3,7 +3,10 @@
 import polars as pl
 
 from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.schema import Table
+from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.derived import LABELS
 
 _MOST_REMEMBERED = 500_000
@@ -13,7 +16,7 @@ class Known:
     """Neighbouring parts trade mostly the same tokens, so answers are remembered, "unknown" too."""
 
     def __init__(self, lake: Lake) -> None:
-        self._markets = MarketTable(lake)
+        self._lake, self._markets = lake, MarketTable(lake)
         self._labels = pl.DataFrame(schema=LABELS)
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
@@ -22,6 +25,13 @@ class Known:
             self._labels = self._labels.clear()
         asked = tokens.drop_nulls().unique().to_frame("token_id")
         new = asked.join(self._labels, on="token_id", how="anti")
-        found = new.join(self._markets.labels(new["token_id"]), on="token_id", how="left")
-        self._labels = pl.concat([self._labels, found])
+        if new.height:
+            found = new.join(self._markets.labels(new["token_id"]), on="token_id", how="left")
+            self._labels = pl.concat([self._labels, found])
         return self._labels.join(asked, on="token_id", how="semi")
+
+    def find(self, table: Table, column: str, keys: pl.Series) -> pl.DataFrame:
+        stored, wanted = StoredTable(self._lake, table), keys.drop_nulls().unique()
+        parts = may_hold(stored, [part for part in stored.parts() if part.rows], wanted) if len(wanted) else []
+        found = stored.gather(parts, lambda rows: rows.filter(pl.col(column).is_in(wanted.implode())))
+        return pl.concat([table.empty(), *found])

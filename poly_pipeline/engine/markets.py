@@ -7,14 +7,16 @@ import polars as pl
 
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import refuse_unusable_folder, settle_start, take_over
+from poly_pipeline.events.combos import COMBOS
 from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.lookups import look_up, store_answers
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
 from poly_pipeline.markets.walks import Walker, asking_gamma
 from poly_pipeline.poly_data.exports import update_csv_files
-from poly_pipeline.schema import TEXT
+from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.daily_volume import DAILY_VOLUME
@@ -42,8 +44,11 @@ def walk_listings(run: Run, closed_since: int, *, quickly: bool, caught_up: bool
 
 def look_up_tokens(run: Run) -> int:
     take_over(run)
+    columns: dict[Table, tuple[str, ...]] = {ORDER_FILLED: ("maker_asset_id", "taker_asset_id")}
+    if run.keeps_ledger and not run.focus.markets:
+        columns |= {TRANSFERS: ("token_id",), COMBOS: ("leg",)}
     with _asking(run) as table:
-        return find_markets_of_tokens(run.gamma, table, {ORDER_FILLED: ("maker_asset_id", "taker_asset_id")})
+        return find_markets_of_tokens(run.gamma, table, columns)
 
 
 def refresh_unresolved(run: Run) -> int:
@@ -59,6 +64,17 @@ def refresh_unresolved(run: Run) -> int:
         return store_answers(
             table, "Asking about unresolved markets", traded, lambda ids: look_up(run.gamma, "id", ids)
         )
+
+
+def complete_upgraded(run: Run) -> int:
+    """No listing brings the looked-up markets of an older folder their new columns."""
+    with _asking(run) as table:
+        changed = 0
+        for bucket in (bucket for bucket in table.parts() if bucket.notes.get("ask_again")):
+            ids = table.rows_of(bucket, ["market_id", "looked_up"]).filter("looked_up")["market_id"].to_list()
+            changed += store_answers(table, "Completing markets", ids, lambda some: look_up(run.gamma, "id", some))
+            table.mark_asked(bucket)
+        return changed
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Which of the wanted time is missing, and which events can share its requests."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -59,7 +60,7 @@ def plan_fills(run: Run) -> Plan:
     settle_start(run)
     wanted = wanted_span(run)
     keep_rows_of_lost_parts(run.lake)
-    planned = _plan(run, [wanted], [FILLS], [event for event in run.events() if event is not FILLS])
+    planned = _plan(run, [wanted], [FILLS], _other_events(run))
     run.lake.change_manifest(lambda manifest: _noting(run, manifest, wanted, bool(planned.holes)))
     write_cursor(run.lake)
     if not wanted.seconds:
@@ -74,7 +75,7 @@ def plan_fills(run: Run) -> Plan:
     _announce(run, planned.holes, "To fetch")
     _announce(
         run,
-        _shared(run, time_of_other_events(run), [e for e in run.events() if e is not FILLS], []),
+        _shared(run, time_of_other_events(run), _other_events(run), []),
         "After the trades, to fetch",
     )
     return planned
@@ -82,7 +83,7 @@ def plan_fills(run: Run) -> Plan:
 
 def plan_other_events(run: Run) -> Plan:
     """They follow the fills: each is to hold the folder's time."""
-    events = [event for event in run.events() if event is not FILLS]
+    events = _other_events(run)
     if not events:
         return Plan([], (), [])
     wanted = time_of_other_events(run)
@@ -91,9 +92,22 @@ def plan_other_events(run: Run) -> Plan:
         run.head()
         settle_start(run)
         wanted = union([*wanted, wanted_span(run)])
-    planned = _plan(run, intersect(wanted, [Span(0, run.head())]), events, [])
+    planned = _plan(run, wanted, events, [])
+    if planned.holes:  # an import can reach past this source's head
+        planned = _plan(run, intersect(wanted, [Span(0, run.head())]), events, [])
     _announce(run, planned.holes, "To fetch")
     return planned
+
+
+def plan_by_senders(run: Run, wanted: list[Span]) -> Iterator[Plan]:
+    """These can be asked for only once their senders are known."""
+    for event in run.events():
+        if event.senders:
+            yield _plan(run, wanted, [event], [])
+
+
+def _other_events(run: Run) -> list[Event]:
+    return [event for event in run.events() if event is not FILLS and not event.senders]
 
 
 def time_of_other_events(run: Run) -> list[Span]:

@@ -10,6 +10,8 @@ from poly_pipeline import catalog
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.events.selection import Selection
+from poly_pipeline.focus import Focus
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.folder import refuse_mixing
 from poly_pipeline.query.coverage import Coverage
@@ -19,6 +21,7 @@ from poly_pipeline.sources.base import Source, source_named
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.coverage import Scope
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.table import StoredTable
 
 _HEAD_IS_FRESH_FOR = 60
 
@@ -55,6 +58,10 @@ class Run:
     def keeps_ledger(self) -> bool:
         return self.lake.manifest().ledger if self.settings.ledger is None else self.settings.ledger
 
+    @property
+    def focus(self) -> Focus:
+        return self.lake.manifest().focus
+
     def head(self) -> int:
         """Asked once for steps that follow each other, so that a dead source is waited for once."""
         if self._head_failure:
@@ -80,6 +87,18 @@ class Run:
     def scope(self, event: Event) -> Scope:
         return self.coverage().scope(event, self.sees)
 
+    def selection(self, events: tuple[Event, ...]) -> Selection:
+        """Events with `senders` are asked for by themselves."""
+        keys = None
+        if senders := events[0].senders:
+            stored, column = StoredTable(self.lake, senders.table), senders.fact.column if senders.fact else ""
+            keys = [
+                key
+                for found in stored.gather(stored.parts(), lambda rows: rows.select(column))
+                for key in found[column]
+            ]
+        return Selection(events, self.focus, keys, self.keeps_ledger and self.sees is None)
+
     def why_off(self, table: Table) -> str | None:
         """Why this run leaves the table alone, and how to change that."""
         needed = catalog.needs(table)
@@ -87,6 +106,8 @@ class Run:
             return f"POLY_SKIP leaves out {skipped[0]}."
         if catalog.is_ledger(table) and not self.keeps_ledger:
             return "The ledger is off. Set POLY_LEDGER=true, or run `poly-pipeline sync --ledger`, to keep it."
+        if table in catalog.RECIPE_OF and catalog.RECIPE_OF[table].needs_everyone and self.focus.wallets:
+            return "The folder keeps only some wallets, and this table is about whole markets."
         if self.sees is not None and any(each in catalog.EVENT_OF and each is not ORDER_FILLED for each in needed):
             return "A subgraph gives fills alone. This table needs a chain source, such as POLY_SOURCE=sqd."
         return None

@@ -28,7 +28,8 @@ WORTH_SPLITTING = 3.0
 def batch_of(run: Run, event: Event, span: Span, found: list[Decoded]) -> Batch:
     rows = pl.concat([event.table.empty(), *(each.rows for each in found)])
     odd = tuple(log for each in found for log in each.odd_logs if span.start <= log["second"] < span.end)
-    return Batch(span, rows, run.source.name, run.scope(event).contracts, odd_logs=odd)
+    scope = run.scope(event)
+    return Batch(span, rows, run.source.name, scope.contracts, odd_logs=odd, focus=scope.focus)
 
 
 def store(run: Run, event: Event, batch: Batch, *, repair: bool = False, force: bool = False) -> int:

@@ -65,9 +65,7 @@ def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
     """Takes no lock and writes nothing. Holes are those of a source that sees these exchanges."""
     coverage = Coverage(lake)
     manifest, fills = coverage.manifest, coverage.parts(ORDER_FILLED)
-    tables = [
-        table for table in catalog.STORED if manifest.ledger or not catalog.is_ledger(table) or coverage.parts(table)
-    ]
+    tables = [table for table in catalog.STORED if not coverage.why_absent(table)]
     snapshots = {table.name: coverage.snapshot(table) for table in tables}
     holding, described, verified = held(fills), csv_range(manifest, fills), StoredTable(lake, ORDER_FILLED).verified()
     first = min([span.start for span in holding[:1]] + ([] if manifest.start is None else [manifest.start]), default=0)

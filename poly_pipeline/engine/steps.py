@@ -1,7 +1,7 @@
 """The steps of a run, in their order. Dagster's assets, `sync --follow`, the tests and the benchmarks all run these."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import groupby
@@ -10,16 +10,16 @@ from typing import NamedTuple
 from poly_pipeline import catalog
 from poly_pipeline.engine import markets, postponed
 from poly_pipeline.engine.derive import derive
+from poly_pipeline.engine.facts import look_up_facts
 from poly_pipeline.engine.fetch import Fetched, fetch
-from poly_pipeline.engine.finish import finish
-from poly_pipeline.engine.plan import Plan, plan_fills, plan_other_events, time_of_other_events
+from poly_pipeline.engine.finish import finish, tidy_up
+from poly_pipeline.engine.plan import Plan, plan_by_senders, plan_fills, plan_other_events, time_of_other_events
 from poly_pipeline.engine.run import Run
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.walks import is_daily_refresh_due
-from poly_pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts, update_csv_files
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, intersect
@@ -77,30 +77,39 @@ def has_work(run: Run, wanted: Span) -> bool:
 def derive_all(run: Run) -> None:
     """Everything that follows from the events and the markets, with no network."""
     keep_rows_of_lost_parts(run.lake)
-    write_cursor(run.lake)
-    for event in catalog.EVENTS:
-        if (stored := StoredTable(run.lake, event.table)).folder.exists():
-            with stored.transaction() as transaction:
-                transaction.save_index()
-    for table in (FILLS.table, MARKETS) if run.settings.csv else ():
-        update_csv_files(run.lake, table)
-    for recipe in catalog.DERIVED:
-        _derive(run, recipe)
+    tidy_up(run, catalog.EVENTS, [])
+    if run.settings.csv:
+        update_csv_files(run.lake, MARKETS)
+    _derive_assets(catalog.DERIVED, run)
 
 
 def finish_fetch(run: Run, step: Step, planned: Plan, fetched: list[Fetched]) -> Added:
     # Other events are optional to the tables that use them, or limit only those tables' coverage.
-    with _postponing(run, step.name, step.name) if FILLS.name not in planned.tables else nullcontext():
-        finish(run, planned, [failure for window in fetched for failure in window.failures])
+    with _postponing(run, step.name, step.name) if step is EVENTS_STEP else nullcontext():
+        _finish(run, planned, fetched)
+        if step is EVENTS_STEP:
+            look_up_facts(run)
+            for later in plan_by_senders(run, planned.wanted):
+                _finish(run, later, [fetch(run, later.holes)])
+    return {asset.name: run.added[asset.name] for asset in step.assets}
+
+
+def _finish(run: Run, planned: Plan, fetched: list[Fetched]) -> None:
     for window in fetched:
         run.added.update(window.added)
-    return {asset.name: run.added[asset.name] for asset in step.assets}
+    finish(run, planned, [failure for window in fetched for failure in window.failures])
 
 
 def _fetch(name: str, run: Run) -> Added:
     step = next(step for step in STEPS if step.name == name)
     planned = step.plan(run) if step.plan else Plan([], (), [])
     return finish_fetch(run, step, planned, [fetch(run, planned.holes)])
+
+
+def _plan_other_events(run: Run) -> Plan:
+    with _postponing(run, EVENTS_STEP.name, EVENTS_STEP.name):
+        return plan_other_events(run)
+    return Plan([], (), [])
 
 
 def _markets(run: Run) -> Added:
@@ -133,10 +142,9 @@ def _open_markets(run: Run) -> Added:
     changed += markets.walk_listings(
         run, closed_since, quickly=False, caught_up=run.includes("markets") and not run.is_retry
     )
+    changed += markets.complete_upgraded(run)
     if run.is_retry or (changed and run.includes(TRADES_RECIPE.name)):
-        for recipe in catalog.DERIVED:
-            if run.includes(recipe.asset or recipe.name):
-                _derive(run, recipe)
+        _derive_assets(catalog.DERIVED, run)
     return {"open_markets": changed}
 
 
@@ -150,8 +158,9 @@ def _derive(run: Run, recipe: Derived) -> int:
     return added
 
 
-def _derive_assets(recipes: list[Derived], run: Run) -> Added:
-    return {recipe.name: _derive(run, recipe) for recipe in recipes if run.includes(recipe.asset or recipe.name)}
+def _derive_assets(recipes: Sequence[Derived], run: Run) -> Added:
+    added = {recipe.table: _derive(run, recipe) for recipe in recipes if run.includes(recipe.asset or recipe.name)}
+    return {asset.name: added[asset.table] for asset in ASSETS.values() if asset.table in added}
 
 
 @contextmanager
@@ -186,15 +195,23 @@ def _fetch_step(name: str, events: list[Event], after: tuple[str, ...], plan: Ca
     return Step(name, tuple(Asset(event.name, event.table, after) for event in events), partial(_fetch, name), plan)
 
 
-def _derived_step(name: str, recipes: list[Derived], after: tuple[str, ...] = ()) -> Step:
+def _derived_step(name: str, recipes: list[Derived]) -> Step:
     assets = []
-    for recipe in recipes:
-        if recipe.asset is None:
-            beside = [each for each in recipes if each.asset == recipe.name]
-            inputs = (table for each in (recipe, *beside) for table in (*each.inputs, *each.optional))
-            also = "".join(f" Also keeps {each.name}." for each in beside)
-            needed = tuple(dict.fromkeys([*map(_asset_of, inputs), *after]))
-            assets.append(Asset(recipe.name, recipe.table, needed, recipe.table.description + also))
+    for asset in dict.fromkeys(_asset_of(recipe.table) for recipe in recipes):
+        main, *beside = sorted(
+            (each for each in recipes if _asset_of(each.table) == asset), key=lambda each: each.name != asset
+        )
+        inputs = (table for each in (main, *beside) for table in (*each.inputs, *each.optional, *each.finds))
+        labels = ("markets", "missing_markets") if main.looks_up else ()
+        also = "".join(f" Also keeps {each.name}." for each in beside)
+        assets.append(
+            Asset(
+                asset,
+                main.table,
+                tuple(dict.fromkeys([*map(_asset_of, inputs), *labels])),
+                main.table.description + also,
+            )
+        )
     return Step(name, tuple(assets), partial(_derive_assets, recipes))
 
 
@@ -220,7 +237,7 @@ _OPEN = (
 )
 
 EVENTS_STEP = _fetch_step(
-    "chain_events", [e for e in catalog.EVENTS if e is not FILLS], (FILLS.name,), plan_other_events
+    "chain_events", [e for e in catalog.EVENTS if e is not FILLS], (FILLS.name,), _plan_other_events
 )
 STEPS = (
     _fetch_step(FILLS.name, [FILLS], (), plan_fills),
@@ -228,7 +245,7 @@ STEPS = (
     Step(
         "missing_markets", (Asset("missing_markets", MARKETS, ("markets", FILLS.name), _LOOKED_UP),), _missing_markets
     ),
-    _derived_step(TRADES_RECIPE.name, [TRADES_RECIPE], ("markets", "missing_markets")),
+    _derived_step(TRADES_RECIPE.name, [TRADES_RECIPE]),
     EVENTS_STEP,
     *_derived_steps(),
     Step("open_markets", (Asset("open_markets", MARKETS, ("missing_markets", "resolutions"), _OPEN),), _open_markets),

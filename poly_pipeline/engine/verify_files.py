@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import polars as pl
 
 from poly_pipeline import catalog
-from poly_pipeline.engine.awaited import Awaited
 from poly_pipeline.engine.building import Builder
 from poly_pipeline.engine.checks import key_fault
+from poly_pipeline.engine.ledger_checks import describe_fault, negative_balances
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import bucket_name
@@ -18,7 +17,7 @@ from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts, mirrors_of
 from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.progress import Progress
-from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.query.coverage import Coverage, faults_in
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import ALL_TIME, Span
 from poly_pipeline.store import parquet
@@ -27,6 +26,8 @@ from poly_pipeline.store.listing import read_part
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.activity import UNBOOKED
+from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.derived import Derived
 from poly_pipeline.tables.trades import TRADES
 
@@ -38,6 +39,7 @@ class Report:
     files: int = 0
     faults: list[str] = field(default_factory=list)
     holes: list[Span] = field(default_factory=list)  # left by faults; only a source can fill them
+    notes: list[str] = field(default_factory=list)
     behind: list[str] = field(default_factory=list)  # not wrong, only not yet brought up to date
 
 
@@ -77,12 +79,8 @@ class FileVerifier:
         self._each(
             stored, "Reading", list(filter(self._is_inside, snapshot.parts)), lambda part: self._own_fault(stored, part)
         )
-        sound = [part for part in stored.parts() if (table, part.name) not in self._faulty and self._is_inside(part)]
-        for first, second in pairwise(sound if table in catalog.EVENT_OF else ()):
-            if first.extent.overlaps(second.extent):
-                # Unless one is a copy of the other, nothing shows which of the two is wrong.
-                for part in [second] if first[1:] == second[1:] else [first, second]:
-                    self._fault(stored, part, "overlaps another part")
+        for name in stored.intruders():
+            self._fault(stored, Part(name), "overlaps another part")
 
     def _own_fault(self, stored: StoredTable, part: Part) -> str | None:
         self.report.files += 1
@@ -104,22 +102,24 @@ class FileVerifier:
 
     def _check_recipe(self, recipe: Derived) -> None:
         coverage, stored = Coverage(self._lake), StoredTable(self._lake, recipe.table)
-        if not coverage.parts(recipe.table) and catalog.is_ledger(recipe.table) and not coverage.manifest.ledger:
+        if not coverage.parts(recipe.table) and coverage.why_absent(recipe.table):
             return
         layout = coverage.layout(recipe)
         builder, files = Builder(self._lake, layout), {layout.key(file): file for file in layout.files(self._window)}
-        awaited = None if recipe.tokens is None else Awaited(stored)
-        waiting = awaited.doubted if awaited and not awaited.is_lost else set()
+        waiting = coverage.doubted(recipe)
         made = [part for part in coverage.parts(recipe.table) if layout.key(part) in files]
         current = [
             part for part in made if layout.is_current(part, files[layout.key(part)]) and part.name not in waiting
         ]
 
+        rebuilt_parts: list[Part] = []
+
         def differs(part: Part) -> str | None:
             try:
-                rows = builder.build(files[layout.key(part)]).rows
+                rebuilt, rows, _ = builder.build(files[layout.key(part)])
             except DamagedFile:  # an input's fault, which has been named
                 return None
+            rebuilt_parts.append(rebuilt)
             with stored.scanning(part) as scan:
                 is_equal = _row_hashes(scan).equals(
                     _row_hashes(pl.scan_parquet(rows) if isinstance(rows, bytes) else rows.lazy())
@@ -131,6 +131,11 @@ class FileVerifier:
         self._each(
             stored, "Checking", [part for part in current if (recipe.table, part.name) not in self._faulty], differs
         )
+        for fault, found in faults_in(rebuilt_parts).items():
+            (self.report.notes if fault == UNBOOKED else self.report.faults).append(describe_fault(fault, *found))
+        if recipe.table is BALANCE_CHANGES and current and not self.report.faults:
+            finding = negative_balances(self._lake)
+            (self.report.notes if finding.passed else self.report.faults).append(finding.message)
         if len(current) < len(files) or coverage.outdated(recipe, self._window):
             self.report.behind.append(recipe.name)
 

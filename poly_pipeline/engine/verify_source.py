@@ -14,7 +14,6 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import addresses
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.poly_data.dropped_rows import WouldDropRows
 from poly_pipeline.progress import Progress
 from poly_pipeline.schema import SECOND
@@ -24,7 +23,7 @@ from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import join_small_parts
 from poly_pipeline.store.coverage import held, partial_seconds
 from poly_pipeline.store.multisets import shared_columns, surplus
-from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part, rows_before, within
+from poly_pipeline.store.parts import IMPORT, LOOKED_UP, SUBGRAPH, Part, rows_before, within
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 
@@ -71,11 +70,11 @@ def choose_spans(run: Run, event: Event, start: int | None, end: int | None, hou
 class Verifier:
     """Time that is not held is a difference for the first of `events`. The others are compared where they are held."""
 
-    def __init__(self, run: Run, events: list[Event], *, repair: bool, force: bool) -> None:
+    def __init__(self, run: Run, events: list[Event], result: Comparison, *, repair: bool, force: bool) -> None:
         self._run, self._events, self._repairs, self._force = run, events, repair, force
-        self._result, self._counting = Comparison(), threading.Lock()
+        self._result, self._counting = result, threading.Lock()
 
-    def compare(self, spans: list[Span]) -> Comparison:
+    def compare(self, spans: list[Span]) -> None:
         workers, result = self._run.settings.workers, self._result
         length = max(HOUR, total_seconds(spans) // (4 * workers))
         with (
@@ -96,7 +95,6 @@ class Verifier:
         for finished in checks:
             finished.result()
         result.differences.sort()
-        return result
 
     def _check(self, span: Span) -> None:
         try:
@@ -117,7 +115,7 @@ class Verifier:
     def _fetch(self, span: Span) -> Iterator[tuple[Event, Batch]]:
         start, rows = span.start, 0
         waiting: dict[Event, list[Decoded]] = {event: [] for event in self._events}
-        for page in self._run.source.pages(span, Selection(tuple(self._events))):
+        for page in self._run.source.pages(span, self._run.selection(tuple(self._events))):
             rows += page.rows
             for event, found in page.events.items():
                 waiting[event].append(found)
@@ -146,7 +144,7 @@ class Verifier:
     def _differences(self, event: Event, fetched: Batch) -> list[Difference]:
         table = StoredTable(self._run.lake, event.table)
         with table.transaction() as settled:
-            near = [part for part in settled.parts() if part.extent.overlaps(fetched.span)]
+            near = [part for part in settled.parts() if part.extent.overlaps(fetched.span) and part.focus != LOOKED_UP]
         differences = []
         for part in near:
             span, is_shared = part.extent & fetched.span, _from_shared_contracts(event, part, fetched)
@@ -156,7 +154,11 @@ class Verifier:
             # A second that is known to be partly held lacks rows by right.
             missing = within(surplus(theirs, ours, columns), part.span)
             differences += _by_hour(event, span, missing, surplus(ours, theirs, columns), is_held=True)
-        for gap in subtract(fetched.span, (part.extent for part in near)) if event is self._events[0] else ():
+        for gap in (
+            subtract(fetched.span, (part.extent for part in near))
+            if event is self._events[0] and not event.senders
+            else ()
+        ):
             differences += _by_hour(event, gap, within(fetched.rows, gap), fetched.rows.clear(), is_held=False)
         return differences
 

@@ -58,3 +58,32 @@ MODULES = (
     Contract("neg_risk_module", "0x200000900045e3b6259600682756002200028933", _PROTOCOL_V2),
     Contract("combo_module", "0x30000034706c7d8e12009dab006be20000c031a8", _PROTOCOL_V2),
 )
+POSITION_MANAGER = Contract("position_manager", "0x006f54f7f9a22e0000cc2ab60031000000ae9fef", _PROTOCOL_V2)
+NEG_RISK_ADAPTER = Contract("neg_risk_adapter", "0xd91e80cf2e7be2e162c6513ced06f1dd0da35296")
+POOL_FACTORY = Contract("pool_factory", "0x8b9805a2f595b6705e74f7310829f2d299d21522")
+ANY_POOL = Contract("pool", "")
+USDCE = Contract("usdce", "0x2791bca1f2de4661ed88a30c99a7a9449aa84174")
+REDEEMERS = (
+    Contract("redeemer_1", "0x05cd9922a5d37fae921fc5dee280a9dbc4c3b393", _V2),
+    Contract("redeemer_2", "0xf3cfb6a6ebfeb51876289eb235719eb1c65252b0", _V2),
+    Contract("redeemer_3", "0xa1200000d0002264c9a1698e001292d00e1b00af", _V2),
+)
+
+NOBODY = "0x" + "00" * 20  # where minted shares come from, and burnt ones go
+WRAPPED_COLLATERAL = "0x3a3bd7bb9528e159577f7c2e685cc81a765002e2"  # of neg-risk conditions
+CONVERTED_NO = "0xa5ef39c3d3e10d0b270233af41cac69796b12966"  # holds the No shares that conversions use up
+ROUTER = "0x12121212006e4cd160d18e3f00711da5c3372600"
+NEG_RISK_VAULT = "0x7f67327e88c258932d7d8f72950be0d46975e11d"
+PUSD_ADAPTERS = (
+    "0xada100874d00e3331d00f2007a9c336a65009718",
+    "0xada200001000ef00d07553cee7006808f895c6f1",
+    "0xada100db00ca00073811820692005400218fce1f",
+    "0xada2005600dec949baf300f4c6120000bdb6eaab",
+)
+
+AGENTS = [*PUSD_ADAPTERS, *addresses(REDEEMERS)]  # they act for a wallet, which only the transfers name
+FEE_TAKERS = [*addresses((*OLD_FEE_MODULES, *FEE_MODULES)), NEG_RISK_VAULT]
+NO_WALLETS = [
+    *addresses((*EXCHANGES, *MODULES, CTF, POSITION_MANAGER, NEG_RISK_ADAPTER)),
+    *(*AGENTS, *FEE_TAKERS, NOBODY, CONVERTED_NO, ROUTER),
+]

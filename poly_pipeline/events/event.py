@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,13 +48,22 @@ class Log:
         return "0x" + words.keccak256(canonical.encode()).hex()
 
 
+class Fact(NamedTuple):
+    """Marks an event that a folder needs also from outside its time or its focus. It is looked up by `column`."""
+
+    column: str
+    is_topic: bool = True  # the first indexed argument; else a lookup must fetch every row
+
+
 @dataclass(frozen=True, eq=False)
 class Event:
     table: Table
     logs: tuple[Log, ...]
     is_ledger: bool = False  # kept only with POLY_LEDGER
     emitter: str = "contract"  # the column for the address that logged it
-    lifetime: Span | None = field(default=None)  # when it can happen, where that is not just its contracts' lives
+    lifetime: Span | None = None  # when it can happen, where that is not just its contracts' lives
+    fact: Fact | None = None
+    senders: "Event | None" = None  # only logs whose first indexed argument is a key of that fact are wanted
 
     @property
     def name(self) -> str:

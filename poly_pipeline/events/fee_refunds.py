@@ -13,6 +13,7 @@ FEE_REFUNDS = event_table(
     ("amount", INTEGER, "How much, in millionths."),
     ("order_hash", TEXT, "The order. Null for the two old modules."),
     ("fee_charged", INTEGER, "What was kept of the logged fee, in millionths. Null for the two old modules."),
+    indexed=["wallet"],
 )
 
 _SHARED = {"wallet": address("to"), "asset_id": token("id"), "amount": integer("refund")}

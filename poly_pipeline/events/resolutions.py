@@ -4,7 +4,7 @@ import polars as pl
 
 from poly_pipeline import schema
 from poly_pipeline.events.contracts import CTF, MODULES
-from poly_pipeline.events.event import Event, Log, event_table
+from poly_pipeline.events.event import Event, Fact, Log, event_table
 from poly_pipeline.events.words import address, bytes32, wide
 from poly_pipeline.schema import NUMBER, NUMBERS, TEXT
 
@@ -45,4 +45,5 @@ RESOLVED = Event(
             {"condition_id": bytes32("condition"), "payouts": _fractions("result")},
         ),
     ),
+    fact=Fact("condition_id"),
 )

@@ -1,8 +1,20 @@
-"""Which logs to ask a source for."""
+"""Which logs to ask a source for, and which of their rows to keep."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+import polars as pl
+
+from poly_pipeline.events.decoding import Decoded, decode
 from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.events.transfers import TRANSFERRED
+from poly_pipeline.focus import Focus
+
+MOST_TOPICS = 2_000  # in one request
+_NAMING_A_MARKET = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id")
 
 
 class LogFilter(NamedTuple):
@@ -13,12 +25,79 @@ class LogFilter(NamedTuple):
     whole_transactions: bool = False  # also every other log of a transaction that has a match
 
 
-class Selection(NamedTuple):
+@dataclass(frozen=True)
+class Selection:
     events: tuple[Event, ...]
+    focus: Focus = Focus()  # noqa: RUF009
+    keys: Sequence[str] | None = None  # only logs whose first indexed argument is one of these
+    with_ledger: bool = False  # a transaction is in the focus for a transfer too, and not only for a fill
 
-    def filters(self) -> list[LogFilter]:
-        """As few as can be, since a JSON-RPC node takes one in a request. Decoding drops what else they match."""
-        pairs = [(each.address, log.topic) for event in self.events for log in event.logs for each in log.contracts]
-        named = sorted({address for address, _ in pairs if address})
-        topics = [sorted({topic for address, topic in pairs if bool(address) == is_named}) for is_named in (1, 0)]
-        return [LogFilter(emitters, [some]) for emitters, some in zip((named, None), topics, strict=True) if some]
+    @cached_property
+    def requests(self) -> list[list[LogFilter]]:
+        """The filters of each request that a range takes. They are few, since a JSON-RPC node takes one at a time."""
+        wallets = _as_topics(self.focus.wallets)
+        if self.keys is not None:
+            keys, whole = _as_topics(self.keys), bool(wallets)
+            lists = [keys[first : first + MOST_TOPICS] for first in range(0, len(keys), MOST_TOPICS)]
+            return [
+                [
+                    LogFilter(each.addresses, [*each.topics, some, *[wallets] * whole], whole)
+                    for each in _plain(self.events)
+                ]
+                for some in lists
+            ]
+        if wallets:
+            # A fill's maker and taker, and a transfer's sender and receiver, are the last two topics.
+            ((addresses, (topics,), _),) = _plain(self._deciding)
+            places = ([None, wallets], [None, None, wallets])[: 1 + self.with_ledger]
+            return [[LogFilter(addresses, [topics, *place], True) for place in places]]
+        return [_plain(self._decoded)]
+
+    def decode(self, logs: pl.DataFrame) -> dict[Event, Decoded]:
+        if self.keys is not None:
+            logs = logs.filter(
+                pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase().is_in(_as_topics(self.keys))
+            )
+        decoded = decode(logs, self._decoded)
+        return self.kept(decoded) if self.focus and self.keys is None else decoded
+
+    def kept(self, decoded: dict[Event, Decoded]) -> dict[Event, Decoded]:
+        """What lies in the focus: whole transactions, so that the ledger's rules apply to them."""
+        hits = [found.rows.filter(self._names_the_focus(event))["transaction_hash"] for event, found in decoded.items()]
+        in_a_hit = pl.col("transaction_hash").is_in(pl.concat(hits).implode())
+        by_row = [event for event in self.events if self.focus.markets and (event is FILLS or event.fact)]
+        return {
+            event: decoded[event]._replace(
+                rows=decoded[event].rows.filter(self._names_the_focus(event) if event in by_row else in_a_hit)
+            )
+            for event in self.events
+        }
+
+    @property
+    def _deciding(self) -> tuple[Event, ...]:
+        return (FILLS, TRANSFERRED) if self.with_ledger else (FILLS,)
+
+    @property
+    def _decoded(self) -> tuple[Event, ...]:
+        return tuple(dict.fromkeys([*self.events, *(self._deciding if self.focus and self.keys is None else ())]))
+
+    def _names_the_focus(self, event: Event) -> pl.Expr:
+        names: Iterable[str] = _NAMING_A_MARKET
+        if self.focus.wallets:
+            names = ("maker", "sender", "receiver") if event in self._deciding else ()
+        values = pl.Series([*self.focus.keys, *self.focus.wallets], dtype=pl.String).implode()
+        return pl.any_horizontal(
+            pl.lit(False), *(pl.col(name).is_in(values) for name in names if name in event.table.schema)
+        )
+
+
+def _plain(events: Iterable[Event]) -> list[LogFilter]:
+    """Decoding drops whatever else they match."""
+    pairs = [(each.address, log.topic) for event in events for log in event.logs for each in log.contracts]
+    named = sorted({address for address, _ in pairs if address})
+    topics = [sorted({topic for address, topic in pairs if bool(address) == is_named}) for is_named in (True, False)]
+    return [LogFilter(emitters, [some]) for emitters, some in zip((named, None), topics, strict=True) if some]
+
+
+def _as_topics(values: Iterable[str]) -> list[str]:
+    return ["0x" + value[2:].zfill(64) for value in values]

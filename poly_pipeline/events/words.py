@@ -5,7 +5,7 @@ from functools import lru_cache
 import polars as pl
 from Crypto.Hash import keccak
 
-from poly_pipeline.schema import INTEGER, TEXT, WIDE
+from poly_pipeline.schema import TEXT, WIDE
 
 ZERO_WORD = "0" * 64
 
@@ -38,13 +38,26 @@ def wide(word: Word) -> pl.Expr:
 
 
 def integers(words: str) -> pl.Expr:
-    numbers = pl.col(words).list.eval(integer(pl.element()))
-    return pl.when(numbers.list.drop_nulls().list.len() == numbers.list.len()).then(numbers).cast(pl.List(INTEGER))
+    return _each(words, integer(pl.element()))
+
+
+def wides(words: str) -> pl.Expr:
+    return _each(words, wide(pl.element()))
+
+
+def condition_of(position: Word) -> pl.Expr:
+    """A Protocol V2 token's condition: all but its last byte."""
+    return bytes32(_column(position).str.slice(0, 62)) + "00"
 
 
 def token(word: Word) -> pl.Expr:
     """All 256 bits, as decimal text."""
     return _column(word).map_batches(_decimals, TEXT)
+
+
+def _each(words: str, decoded: pl.Expr) -> pl.Expr:
+    values = pl.col(words).list.eval(decoded)
+    return pl.when(values.list.drop_nulls().list.len() == values.list.len()).then(values)
 
 
 def _column(word: Word) -> pl.Expr:

@@ -3,11 +3,13 @@
 import json
 import logging
 import math
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
 
+from poly_pipeline.events.token_ids import ctf_token
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.schema import TEXT
 from poly_pipeline.tables.derived import LABELS
@@ -57,6 +59,18 @@ def token_labels(markets: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([*pairs, later]).drop_nulls("token_id").select(LABELS.names())
 
 
+def later_tokens(condition: str | None, tokens: list[str | None]) -> list[str | None]:
+    """Gamma's ids from the third outcome on are not the chain's. Where its first is, the others follow as that does."""
+    if (
+        len(tokens) > 2
+        and condition
+        and re.fullmatch("0x[0-9a-f]{64}", condition)
+        and tokens[0] == ctf_token(condition, 0)
+    ):
+        return [ctf_token(condition, outcome) for outcome in range(2, min(len(tokens), 256))]
+    return tokens[2:]
+
+
 def parse_gamma_time(value: object) -> datetime | None:
     try:
         moment = datetime.fromisoformat(str(value))
@@ -72,10 +86,12 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         tokens, others = others, tokens
     event = next((event for event in _array(market.get("events")) if isinstance(event, dict)), {})
     payouts = _payouts(market)
-    tags = [tag.get("slug") or tag.get("label") if isinstance(tag, dict) else tag for tag in _array(market.get("tags"))]
+    tagged = [*_array(market.get("tags")), *_array(event.get("tags"))]
+    tags = [tag.get("slug") or tag.get("label") if isinstance(tag, dict) else tag for tag in tagged]
+    condition = (_text(market.get("conditionId")) or "").lower() or None
     return {
         "market_id": _text(market["id"]),
-        "condition_id": (_text(market.get("conditionId")) or "").lower() or None,
+        "condition_id": condition,
         "question": _text(market.get("question")),
         "slug": _text(market.get("slug")),
         **_pair("answer", answers),
@@ -88,7 +104,7 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         "event_id": _text(event.get("id")),
         "event_slug": _text(event.get("slug")),
         "event_ticker": _text(event.get("ticker")),
-        "tags": _texts(tags) or None,
+        "tags": list(dict.fromkeys(_texts(tags))) or None,
         "volume": _number(market.get("volume") or market.get("volumeNum", market.get("volume"))),
         "created_at": parse_gamma_time(market.get("createdAt")),
         "updated_at": parse_gamma_time(market.get("updatedAt")),
@@ -96,8 +112,16 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         "closed_at": parse_gamma_time(market.get("closedTime")),
         "version": _text(market.get("version")) or "v1",
         "more_answers": answers[2:] or None,
-        "more_tokens": tokens[2:] or None,
+        "more_tokens": later_tokens(condition, tokens) or None,
         "looked_up": False,
+        "event_title": _text(event.get("title")),
+        "group_item_title": _text(market.get("groupItemTitle")) or None,
+        "category": _text(market.get("category") or event.get("category")),
+        "description": _text(market.get("description")),
+        "game_start_at": parse_gamma_time(market.get("gameStartTime")),
+        "neg_risk_id": (_text(market.get("negRiskMarketID")) or "").lower() or None,
+        "disputed": str(market.get("umaResolutionStatus")).lower() == "disputed",
+        **_pair("price", [_number(price) for price in _array(market.get("outcomePrices"))]),
     }
 
 

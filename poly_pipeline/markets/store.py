@@ -10,10 +10,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from poly_pipeline.markets.parsing import LABEL_INPUTS, token_labels
+from poly_pipeline.markets.parsing import LABEL_INPUTS, later_tokens, token_labels
 from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.schema import TEXTS
 from poly_pipeline.spans import HOUR, to_datetime
 from poly_pipeline.store import files
+from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, new_lineage
@@ -32,7 +34,7 @@ _COMPARED = [name for name in MARKETS.schema if name != "updated_at"]
 
 class MarketTable(StoredTable):
     """A bucket's notes: a digest of its `labels`, how often each market was `renamed`, and the number and a digest of
-    its `listed` and its `looked_up` markets."""
+    its `listed` and its `looked_up` markets. With `ask_again`, the latter lack columns that Gamma has."""
 
     def __init__(self, lake: Lake) -> None:
         super().__init__(lake, MARKETS)
@@ -45,11 +47,27 @@ class MarketTable(StoredTable):
         buckets = pl.Series("bucket", [bucket_name(market_id) for market_id in newest["market_id"]], pl.String)
         groups = newest.with_columns(buckets).partition_by("bucket", as_dict=True, include_key=False)
         with self.transaction() as transaction:
+            self.upgrade()
             stored = {bucket.name: bucket for bucket in transaction.parts()}
             empty = {name: Part(name, lineage=new_lineage()) for (name,) in groups if name not in stored}
             return sum(
                 self._upsert(transaction, (stored | empty)[name], rows, origin) for (name,), rows in groups.items()
             )
+
+    def upgrade(self) -> None:
+        """Give the buckets of format version 1 today's columns, and the true ids of their later tokens."""
+        with self.transaction() as transaction:
+            for bucket in (bucket for bucket in transaction.parts() if bucket.format < FORMAT_VERSION):
+                stored = self.rows_of(bucket)
+                many = stored.drop_nulls("more_tokens")
+                rows = many.select("condition_id", pl.concat_list("token1", "token2", "more_tokens")).iter_rows()
+                mended = many.with_columns(more_tokens=pl.Series([later_tokens(*row) for row in rows], dtype=TEXTS))
+                self._write(transaction, bucket._replace(notes={**bucket.notes, "ask_again": True}), stored, mended)
+
+    def mark_asked(self, bucket: Part) -> None:
+        with self.transaction() as transaction:
+            (current,) = (each for each in transaction.parts() if each.name == bucket.name)
+            transaction.write(current._replace(notes={**current.notes, "ask_again": False}), self.rows_of(current))
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
         """One row for each of `tokens` whose market is known. Of two markets with one token, the first has it."""
@@ -87,8 +105,11 @@ class MarketTable(StoredTable):
     def _upsert(self, transaction: Transaction, bucket: Part, incoming: pl.DataFrame, origin: Origin) -> int:
         stored = self.rows_of(bucket) if bucket.rows else MARKETS.empty()
         changed = _real_changes(stored, incoming, origin)
-        if changed.is_empty():
-            return 0
+        if changed.height:
+            self._write(transaction, bucket, stored, changed)
+        return changed.height
+
+    def _write(self, transaction: Transaction, bucket: Part, stored: pl.DataFrame, changed: pl.DataFrame) -> None:
         replaced = stored["market_id"].is_in(changed["market_id"].implode())
         rows = pl.concat([stored.filter(~replaced), changed]).sort("created_at", pl.col("market_id").str.zfill(20))
         renamed = dict(bucket.notes.get("renamed", {}))
@@ -96,6 +117,7 @@ class MarketTable(StoredTable):
             renamed[market_id] = renamed.get(market_id, 0) + 1
         listed, looked_up = (rows.filter(pl.col("looked_up") == flag) for flag in (False, True))
         notes = {
+            **bucket.notes,
             "labels": _digest(rows.select(LABEL_INPUTS)),
             "renamed": renamed,
             "listed": [listed.height, _digest(listed)],
@@ -103,7 +125,6 @@ class MarketTable(StoredTable):
         }
         transaction.write(bucket := bucket._replace(notes=notes), rows)
         self._save_keys(bucket, rows)
-        return changed.height
 
     def _keys_file(self, bucket: Part) -> Path:
         name = f"{Path(bucket.name).stem}.{bucket.notes['labels']}.{HASH_ID}"

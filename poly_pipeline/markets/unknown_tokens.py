@@ -52,7 +52,7 @@ def _note_unknown(markets: MarketTable, table: StoredTable, columns: Sequence[st
         with Progress(f"Collecting the tokens of {table.name}", "parts", len(pending)) as progress:
             for part in pending:
                 rows = table.rows_of(part, columns)[done.rows_done(part) :]
-                tokens = pl.concat([tokens, *(column.unique() for column in rows)]).unique()
+                tokens = pl.concat([tokens, *(column.unique().drop_nulls() for column in rows)]).unique()
                 read.append(part)
                 progress.advance(1)
                 if len(tokens) > _TOKENS_AT_ONCE or part is pending[-1]:

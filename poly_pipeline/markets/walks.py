@@ -18,6 +18,7 @@ from poly_pipeline.sources.failures import Denied, Refused
 from poly_pipeline.sources.gamma import Gamma, MarketPage
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import files
+from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
@@ -55,18 +56,26 @@ def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
     table = MarketTable(lake)
     with lake.lock("gamma"):
         with table.transaction() as transaction:
+            if transaction.lost() or transaction.snapshot().damaged:
+                log.warning("A file of the markets table is lost, so the markets are fetched again.")
+                files.remove(lake.state_file(State.UNKNOWN_TOKENS))
+                files.save_json(lake.state_file(State.GAMMA), {"refetching": True})
+            elif any(bucket.format < FORMAT_VERSION for bucket in transaction.parts()):
+                log.info("The markets are fetched again, for their events' titles and their categories.")
+                files.remove(lake.state_file(State.GAMMA))
             transaction.tidy()
-            if transaction.lost():
-                log.warning("A file of the markets table is gone, so the markets are fetched again.")
-                for state in (State.GAMMA, State.UNKNOWN_TOKENS):
-                    files.remove(lake.state_file(state))
-                transaction.save_index()
+            table.upgrade()
+            transaction.save_index()
         try:
             yield table
         finally:
             with table.transaction() as transaction:
                 transaction.save_index()
                 update_index(transaction)
+
+
+def is_being_refetched(lake: Lake) -> bool:
+    return bool(files.load_json(lake.state_file(State.GAMMA)).get("refetching"))
 
 
 def is_daily_refresh_due(lake: Lake) -> bool:
@@ -103,6 +112,8 @@ class Walker:
         if not self._closed_since and self._state.get("closed_since") != 0:
             self._walk(CLOSED, None)
             self._save(closed_since=0)
+        if self._state.pop("refetching", None):
+            self._save()
 
     def _save(self, **changes: Any) -> None:
         self._state |= changes

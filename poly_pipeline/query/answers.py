@@ -1,83 +1,64 @@
-"""The answers that the Reader, the commands and the explorer share, as polars frames."""
+"""Markets, fills, trades, prices and volume, as polars frames. The Reader, the commands and the explorer share them."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.resolutions import RESOLUTIONS
-from poly_pipeline.markets.parsing import token_labels
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.query.lookup import exact_markets, unknown_market, wallet_address
-from poly_pipeline.query.reading import Reading, Where
-from poly_pipeline.query.valuing import PAYOUT_INPUTS, connect_for, with_chain_payouts
-from poly_pipeline.schema import Table
-from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Moment, Span, parse_time, show_spans, show_time, to_datetime
+from poly_pipeline.query.choice import Question, choose, chosen_markets, listed
+from poly_pipeline.query.lookup import by_ids
+from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.valuing import PAYOUT_INPUTS, with_chain_payouts
+from poly_pipeline.schema import TIME, Table
+from poly_pipeline.spans import to_datetime
 from poly_pipeline.tables.candles import CANDLE_COLUMNS, CANDLES
 from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.tables.trades import TRADES
-from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
-Names = str | int | Iterable[str | int] | None
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What an answer is about. None means all."""
-
-    markets: pl.DataFrame | None = None
-    wallets: list[str] | None = None
-    window: Span = ALL_TIME
-
-    def where(self, wallet_column: str = "wallet") -> Where:
-        where: Where = {} if self.wallets is None else {wallet_column: self.wallets}
-        return where if self.markets is None else where | {"market_id": self.markets["market_id"]}
+_MOST_FILLED_ROWS = 5_000_000
 
 
-def choose(
-    reading: Reading, market: Names = None, wallet: Names = None, start: Moment | None = None, end: Moment | None = None
-) -> Choice:
-    window = Span(0 if start is None else parse_time(start), ALL_TIME.end if end is None else parse_time(end))
-    if not window.seconds:
-        raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
-    wallets = None if wallet is None else [wallet_address(name) for name in listed(wallet)]
-    chosen = None if market is None else named_markets(reading, market)
-    if chosen is not None and start is None:
-        _note_earlier_life(reading, chosen)
-    return Choice(chosen, wallets, window)
+def markets(reading: Reading, question: Question, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    names, chosen = columns_of(MARKETS, columns), chosen_markets(reading, question)
+    read = list(dict.fromkeys([*names, *PAYOUT_INPUTS]))
+    if chosen is None:
+        return with_chain_payouts(reading, reading.rows(MARKETS, columns=read)).select(names)
+    found = chosen.select("market_id").join(
+        by_ids(reading, chosen["market_id"].to_list(), read), on="market_id", maintain_order="left"
+    )
+    return with_chain_payouts(reading, found).select(names)
 
 
-def named_markets(reading: Reading, market: Names) -> pl.DataFrame:
-    found = [MARKETS.empty()]
-    for name in listed(market):
-        found.append(exact_markets(reading, name))
-        if found[-1].is_empty():
-            raise unknown_market(name)
-    return pl.concat(found).unique("market_id", maintain_order=True)
+def fills(reading: Reading, question: Question, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    choice = choose(reading, question)
+    return reading.rows(ORDER_FILLED, choice.window, choice.where(ORDER_FILLED), columns_of(ORDER_FILLED, columns))
 
 
-def markets(reading: Reading, chosen: pl.DataFrame | None, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    names = columns_of(MARKETS, columns)
-    rows = reading.rows(MARKETS, columns=list(dict.fromkeys([*names, *PAYOUT_INPUTS]))) if chosen is None else chosen
-    return with_chain_payouts(reading, rows).select(names)
+def trades(
+    reading: Reading, question: Question, columns: Sequence[str] | None = None, *, with_question: bool = False
+) -> pl.DataFrame:
+    choice, names = choose(reading, question), columns_of(TRADES, columns)
+    if not with_question:
+        return reading.rows(TRADES, choice.window, choice.where(TRADES), names)
+    rows = reading.rows(TRADES, choice.window, choice.where(TRADES), list(dict.fromkeys([*names, "market_id"])))
+    return with_market(reading, rows).select(*names, "question")
 
 
-def fills(reading: Reading, choice: Choice, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    where: Where = {} if choice.wallets is None else {"maker": choice.wallets}
-    if choice.markets is not None:
-        where["maker_asset_id", "taker_asset_id"] = token_labels(choice.markets)["token_id"]
-    return reading.rows(ORDER_FILLED, choice.window, where, columns_of(ORDER_FILLED, columns))
+def with_market(reading: Reading, rows: pl.DataFrame, columns: Sequence[str] = ("question",)) -> pl.DataFrame:
+    """`rows` with these columns of each one's market."""
+    found = by_ids(reading, rows["market_id"].drop_nulls().unique().to_list(), ["market_id", *columns])
+    return rows.join(found, on="market_id", how="left", maintain_order="left")
 
 
-def trades(reading: Reading, choice: Choice, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    return reading.rows(TRADES, choice.window, choice.where("maker"), columns_of(TRADES, columns))
-
-
-def candles(reading: Reading, choice: Choice, interval: str) -> pl.DataFrame:
-    return resampled(reading.rows(CANDLES, choice.window, choice.where()).sort("market_id", "timestamp"), interval)
+def candles(reading: Reading, question: Question, interval: str) -> pl.DataFrame:
+    choice = choose(reading, question)
+    return resampled(
+        reading.rows(CANDLES, choice.window, choice.where(CANDLES)).sort("market_id", "timestamp"), interval
+    )
 
 
 def resampled(candles: pl.DataFrame, interval: str) -> pl.DataFrame:
@@ -85,40 +66,72 @@ def resampled(candles: pl.DataFrame, interval: str) -> pl.DataFrame:
     return candles.group_by("market_id", bar, maintain_order=True).agg(CANDLE_COLUMNS)
 
 
-def volume(reading: Reading, choice: Choice) -> pl.DataFrame:
-    return reading.rows(DAILY_VOLUME, choice.window, choice.where()).sort("date", "market_id")
+def volume(reading: Reading, question: Question) -> pl.DataFrame:
+    choice = choose(reading, question)
+    return reading.rows(DAILY_VOLUME, choice.window, choice.where(DAILY_VOLUME)).sort("date", "market_id")
 
 
-def positions(reading: Reading, choice: Choice) -> pl.DataFrame:
-    if choice.window.start % DAY or choice.window.end % DAY:
-        raise PipelineError("Positions are kept by UTC day: give `start` and `end` as dates, with no time of day.")
-    with connect_for(reading, WALLET_FLOWS, reading.rows(WALLET_FLOWS, choice.window, choice.where())) as tables:
-        found: pl.DataFrame = tables.sql("FROM positions ORDER BY wallet, token_id").pl()
-    if choice.window.end < reading.coverage.folder_time[-1].end and (found["net_shares"] != 0).any():
-        reading.note(
-            f"These positions are marked at today's prices and payouts, which were not known on "
-            f"{to_datetime(choice.window.end):%Y-%m-%d}. For P&L as it stood then, use `Reader.pnl`."
+def prices(reading: Reading, question: Question, interval: str, *, fill: bool, side: int | None = None) -> pl.DataFrame:
+    """Each interval's last price, in a column for each outcome: both of one market, or one side of each of several."""
+    if question.market is None and question.event is None and question.tag is None:
+        raise PipelineError("Prices are given for a market, an event or a tag: name one.")
+    chosen, bars = (
+        markets(reading, question),
+        candles(reading, question, interval).select("market_id", "timestamp", "close"),
+    )
+    if fill and bars.height:
+        bars = _filled(reading, bars, chosen, _interval(interval), choose(reading, question).window.end)
+    is_one = chosen.height == 1 and question.event is None
+    sides = [0, 1] if is_one and side is None else [side or 0]
+    labels = chosen.select("market_id", *(_outcome_label(each, is_one).alias(str(each)) for each in sides))
+    columns = [
+        bars.join(labels, on="market_id").select(
+            "timestamp", label=str(each), price=(each - pl.col("close")).abs().round(12)
         )
-    note_doubts(reading, found)
-    return found
+        for each in sides
+    ]
+    names = [label for each in sides for label in labels[str(each)]]
+    return pl.concat(columns).pivot("label", on_columns=names, index="timestamp", values="price").sort("timestamp")
 
 
-def note_doubts(reading: Reading, positions: pl.DataFrame) -> None:
-    if unknown := positions.filter(~pl.col("fees_known")).height:
-        reading.note(
-            f"The fees of {unknown:,} positions are not known for sure: their trades were imported without fees, or "
-            "the fee refunds of that time are not held. A run from a chain source fetches the refunds."
+def _outcome_label(side: int, is_one: bool) -> pl.Expr:
+    if is_one:
+        return pl.col(f"answer{side + 1}").fill_null(f"outcome {side + 1}") + pl.when(
+            pl.col("answer1") == pl.col("answer2")
+        ).then(pl.lit(f" {side + 1}")).otherwise(pl.lit(""))
+    name = pl.coalesce("group_item_title", "question", "market_id")
+    return (
+        pl.when(name.is_duplicated() | (name == "timestamp"))
+        .then(name + " (" + pl.col("market_id") + ")")
+        .otherwise(name)
+    )
+
+
+def _filled(reading: Reading, bars: pl.DataFrame, markets: pl.DataFrame, every: str, end: int) -> pl.DataFrame:
+    """With each price carried on to the market's end, or to the end of what is held or asked for."""
+    resolutions = reading.rows(
+        RESOLUTIONS, where={"condition_id": markets["condition_id"].drop_nulls()}, is_optional=True
+    )
+    ends = markets.join(resolutions.select("condition_id", resolved_at="timestamp"), on="condition_id", how="left")
+    last = pl.lit(to_datetime(min(end, reading.coverage.held(CANDLES)[-1].end) - 1), TIME)
+    lives = (
+        bars.group_by("market_id")
+        .agg(first=pl.col("timestamp").min(), newest=pl.col("timestamp").max())
+        .join(ends, on="market_id")
+    )
+    closed = pl.when(pl.col("closed") & pl.col("closed_at").is_null() & pl.col("resolved_at").is_null()).then("newest")
+    until = pl.max_horizontal("newest", pl.min_horizontal(last, "closed_at", "resolved_at", closed))
+    steps = lives.select(
+        ((until - pl.col("first")) / (pl.col("first").dt.offset_by(every) - pl.col("first"))).sum()
+    ).item()
+    if steps > _MOST_FILLED_ROWS:
+        raise PipelineError(
+            f"Filling in would make {steps:,.0f} prices. Ask for a longer interval or a shorter window."
         )
-    for flag, count in positions["flag"].drop_nulls().value_counts(sort=True).rows():
-        reading.note(f"{count:,} positions are flagged: {flag}.")
-    if not positions["resolved"].all() and (lacking := reading.coverage.behind(RESOLUTIONS)):
-        reading.note(
-            f"The chain's resolutions are not held for {show_spans(lacking)}, so payouts are Gamma's, which can lag."
-        )
-
-
-def listed(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str) or not isinstance(names, Iterable) else [str(name) for name in names]
+    grid = lives.select("market_id", timestamp=pl.datetime_ranges("first", until, every)).explode("timestamp")
+    return grid.join(bars, on=["market_id", "timestamp"], how="left", maintain_order="left").with_columns(
+        pl.col("close").forward_fill()
+    )
 
 
 def columns_of(table: Table, columns: Sequence[str] | None) -> list[str]:
@@ -126,20 +139,6 @@ def columns_of(table: Table, columns: Sequence[str] | None) -> list[str]:
     if unknown := [name for name in chosen if name not in table.schema]:
         raise PipelineError(f"{table.name} has no column {unknown[0]!r}. It has: {', '.join(table.schema)}.")
     return chosen
-
-
-def _note_earlier_life(reading: Reading, markets: pl.DataFrame) -> None:
-    if holding := reading.coverage.folder_time:
-        # A market is listed a while before its first trade.
-        older = markets.filter(pl.col("created_at") < to_datetime(max(0, holding[0].start - HOUR))).sort("created_at")
-        if older.height:
-            market_id, created = older.select("market_id", "created_at").row(0)
-            others = f", and {older.height - 1:,} more also before it" * (older.height > 1)
-            reading.note(
-                f"These figures are partial: the folder begins at {show_time(holding[0].start)} UTC, and market "
-                f"{market_id} was created on {created:%Y-%m-%d}{others}. `poly-pipeline sync --start "
-                f"{created:%Y-%m-%d}` fetches the rest."
-            )
 
 
 def _interval(text: str) -> str:

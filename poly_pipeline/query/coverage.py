@@ -2,12 +2,16 @@
 
 import re
 import time
+from collections.abc import Iterable
 from functools import cached_property
 
-from poly_pipeline.catalog import EVENT_OF, RECIPE_OF
+from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, needs
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.markets.walks import is_being_refetched
+from poly_pipeline.query.doubts import Doubts
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Span, intersect, parse_time, show_spans, subtract, union, without
 from poly_pipeline.store.coverage import Scope, covered, held, holes, partial_seconds
@@ -15,8 +19,10 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
 from poly_pipeline.store.listing import Snapshot
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.parts import Part
+from poly_pipeline.store.parts import LOOKED_UP, Part
 from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.derived import Derived
 
 _SYNC = "Run `poly-pipeline sync`."
@@ -24,6 +30,15 @@ _SYNC = "Run `poly-pipeline sync`."
 
 def root_event(table: Table) -> Event:
     return EVENT_OF.get(table) or root_event(RECIPE_OF[table].lead)
+
+
+def faults_in(parts: Iterable[Part]) -> dict[str, tuple[int, str]]:
+    """What recipes reported: how many transactions have each fault, and one of them."""
+    found: dict[str, tuple[int, str]] = {}
+    for part in parts:
+        for fault, (count, example) in part.notes.get("faults", {}).items():
+            found[fault] = count + found.get(fault, (0, ""))[0], example
+    return found
 
 
 class Coverage:
@@ -43,17 +58,40 @@ class Coverage:
         return self.snapshot(table).parts
 
     def scope(self, event: Event, sees: frozenset[str] | None = None) -> Scope:
-        return Scope(event, sees)
+        focus = self.manifest.focus
+        members = focus.members if focus else None
+        if focus.wallets and event.fact:  # in other people's transactions, so only ever looked up
+            members = {}
+        elif focus.wallets and sees is not None:  # a subgraph gives the wallets' own rows, not whole transactions
+            members = {f"own rows of {name}": life for name, life in focus.members.items()}
+        elif event.senders and (known := self.senders_known(event.senders)):
+            members = {f"{name} {known}": life for name, life in (members or {"all": ALL_TIME}).items()}
+        elif event.senders:
+            members = {}
+        return Scope(event, sees, members)
+
+    def senders_known(self, event: Event) -> str:
+        """Changes whenever senders turn up whose logs were not asked for in time that is already held."""
+        parts = self.parts(event.table)
+        first = next((part.hours[0][0] for part in parts if part.rows), None)
+        looked_up = sum(part.rows for part in parts if part.focus == LOOKED_UP)
+        return "" if first is None else f"{first}-{len(held(parts, self.scope(event)))}-{looked_up}"
 
     @cached_property
     def folder_time(self) -> list[Span]:
         """The time that the folder is about: that of its fills."""
         return held(self.parts(ORDER_FILLED), with_tails=True)
 
+    @property
+    def has_earlier_trades(self) -> bool:
+        """Whether there was trading before the folder's start that belongs in it."""
+        first = FIRST_LEDGER_DAY if self.manifest.ledger else FIRST_FILL_DAY
+        return bool(self.folder_time and subtract(Span(first, self.folder_time[0].start), self.scope(FILLS).idle))
+
     def held(self, table: Table) -> list[Span]:
         if table in EVENT_OF and table is not ORDER_FILLED:
             return intersect(self.whole(table), [*self.folder_time, *held(self.parts(table))])
-        if table in RECIPE_OF and any(part.format == 1 and not part.source for part in self.parts(table)):
+        if table in RECIPE_OF and any(part.format == 1 and not part.is_in_row_order for part in self.parts(table)):
             return self.held(RECIPE_OF[table].lead)  # version 1 noted no range for its days
         return held(self.parts(table))
 
@@ -61,7 +99,9 @@ class Coverage:
         """The time that it holds for every contract."""
         parts, scope = self.parts(table), self.scope(root_event(table))
         spans = (
-            covered(parts, scope) if table in EVENT_OF else held(parts, scope if parts and parts[0].source else None)
+            covered(parts, scope)
+            if table in EVENT_OF
+            else held(parts, scope if parts and parts[0].is_in_row_order else None)
         )
         return without(spans, partial_seconds(parts))
 
@@ -78,9 +118,13 @@ class Coverage:
             recipe, {each: self.parts(each) for each in tables}, {each: self.whole(each) for each in tables[1:]}
         )
 
+    def doubted(self, recipe: Derived) -> set[str]:
+        return (Doubts(StoredTable(self.lake, recipe.table), recipe).files() or set()) if recipe.looks_up else set()
+
     def outdated(self, recipe: Derived, window: Span = ALL_TIME) -> list[Span]:
         """Where the table is not what its inputs, as they are now, would give."""
-        layout, spans = self.layout(recipe), []
+        layout, doubted = self.layout(recipe), self.doubted(recipe)
+        spans = [part.extent for part in self.parts(recipe.table) if part.name in doubted]
         made = {layout.key(part): part for part in self.parts(recipe.table) if part.extent.overlaps(window)}
         for file in layout.files(window):
             old = made.pop(layout.key(file), None)
@@ -101,37 +145,61 @@ class Coverage:
             self._behind[table, window] = union([*self.outdated(recipe, window), *inherited])
         return self._behind[table, window]
 
+    def ledger_whole_since(self) -> int:
+        """The ledger has no hole from then on. 0 where nothing can have happened before."""
+        whole = union([*self.held(BALANCE_CHANGES), *self.scope(FILLS).idle, Span(0, FIRST_LEDGER_DAY)])
+        newest = max((span.end for span in self.held(BALANCE_CHANGES)), default=ALL_TIME.end)
+        return next((span.start for span in whole if span.start < newest <= span.end), newest)
+
+    def why_absent(self, table: Table) -> str | None:
+        """Why the folder is not meant to have this table."""
+        if is_ledger(table) and not self.manifest.ledger:
+            return "That needs the ledger, which this folder does not keep. `poly-pipeline sync --ledger` adds it."
+        if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
+            return (
+                f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "
+                "--market MARKET -d ANOTHER_FOLDER` answers it."
+            )
+        return None
+
     def require_sound(self, table: Table, window: Span = ALL_TIME) -> None:
         for name in self.snapshot(table).damaged:
             day = re.search(r"\d{4}-\d\d-\d\d", name)
             if not day or window.overlaps(Span(start := parse_time(day[0]), start + DAY)):
                 raise DamagedFile(StoredTable(self.lake, table).path(name), "its footer cannot be read")
+        for first, second in self.snapshot(table).overlaps:
+            if second.extent.overlaps(window):
+                raise DamagedFile(StoredTable(self.lake, table).path(second.name), f"it overlaps {first.name}")
 
     def caveats(self, table: Table, window: Span = ALL_TIME) -> list[str]:
         """Why an answer from this table would not be whole. Damage is an error."""
+        if why := self.why_absent(table):
+            raise PipelineError(why)
         self.require_sound(table, window)
         if table not in EVENT_OF and table not in RECIPE_OF:
-            lost = StoredTable(self.lake, table).lost()
-            return [f"{table.name}/{part.name} is missing, so some markets are. {_SYNC}" for part in lost[:1]]
+            is_lacking = StoredTable(self.lake, table).lost() or is_being_refetched(self.lake)
+            return [f"A file of {table.name} was lost, so some markets are missing. {_SYNC}"] if is_lacking else []
         found = []
         if behind := self.behind(table, window):
             found.append(
                 f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}. {_SYNC}"
             )
-        event = root_event(table)
-        if odd := [
-            log
-            for part in self.parts(event.table)
-            for log in part.odd_logs
-            if window.start <= log["second"] < window.end
-        ]:
-            found.append(
-                f"{len(odd):,} odd logs of that time are not in {event.name}; `poly-pipeline status` names them."
-            )
+        for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
+            logs = (log for part in self.parts(event.table) for log in part.odd_logs)
+            if odd := sum(window.start <= log["second"] < window.end for log in logs):
+                found.append(
+                    f"{odd:,} odd logs of that time are not in {event.name}; `poly-pipeline status` names them."
+                )
+        if ACTIVITY in needs(table):
+            faults = faults_in(part for part in self.parts(ACTIVITY) if part.extent.overlaps(window))
+            found += [
+                f"The ledger is in doubt for {count:,} transactions ({fault}), such as {example}."
+                for fault, (count, example) in faults.items()
+            ]
         return [*self._time_not_held(window), *found]
 
     def _time_not_held(self, window: Span) -> list[str]:
-        holding, start = self.folder_time, self.manifest.start
+        holding, start, now = self.folder_time, self.manifest.start, int(time.time())
         advice = (
             f"The folder holds {show_spans(holding) or 'no fills'}. A run with POLY_START and POLY_END fetches more."
         )
@@ -146,17 +214,16 @@ class Coverage:
         lost = [part.span for part in StoredTable(self.lake, ORDER_FILLED).lost()]
         first, last = window.start or min(holding[0].start, start or holding[0].start), holding[-1].end
         # The newest rows are always a little behind the clock, which goes without saying.
-        asked_to = min(window.end, int(time.time()))
-        if window.start >= last or (window.end < ALL_TIME.end and asked_to > last + HOUR):
-            last = max(asked_to, window.start + 1)
+        if window.start >= last or (window != ALL_TIME and last < now - HOUR):
+            last = max(min(window.end, now), window.start + 1)
         inner, found = Span(first, min(window.end, last)), []
-        if lacking := union([*subtract(inner, holding), *intersect(lost, [window])]):
+        if lacking := union([*subtract(inner, [*holding, *self.scope(FILLS).idle]), *intersect(lost, [window])]):
             found.append(f"Part of that time is not held: {show_spans(lacking)}. {advice}")
         parts = self.parts(ORDER_FILLED)
         narrow = without(held(parts), without(held(parts, self.scope(FILLS)), partial_seconds(parts[1:])))
         if narrow := intersect(narrow, [window]):
             found.append(
-                f"Some fills are lacking for {show_spans(narrow)}: a subgraph or an import brought that time, without "
-                "all exchanges or with a cut second. A run from a chain source completes it."
+                f"Some fills are lacking for {show_spans(narrow)}: that time was stored without "
+                "all exchanges, with a cut second, or for a narrower focus. A run from a chain source completes it."
             )
         return found

@@ -1,6 +1,7 @@
 """Finding markets and wallets from what people type."""
 
 import re
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 import polars as pl
@@ -50,15 +51,29 @@ def exact_markets(reading: Reading, text: str) -> pl.DataFrame:
     return found
 
 
-def by_ids(reading: Reading, ids: list[str]) -> pl.DataFrame:
+def event_markets(reading: Reading, text: str) -> pl.DataFrame:
+    """The markets of the event with this id, slug or URL."""
+    key = event_in(text)
+    return reading.rows(MARKETS, where={("event_id", "event_slug"): [key, key.lower()]})
+
+
+def event_in(text: str) -> str:
+    """A market's URL names its event too."""
+    found = re.search(r"/event/([^/?#]+)", text) if is_url(text) else None
+    return unquote(found[1]) if found else last_in_path(text) if is_url(text) else text.strip()
+
+
+def by_ids(reading: Reading, ids: list[str], columns: Sequence[str] | None = None) -> pl.DataFrame:
     reading.note(*reading.coverage.caveats(MARKETS))
     names, is_wanted = set(map(bucket_name, ids)), pl.col("market_id").is_in(ids)
     buckets = [bucket for bucket in reading.coverage.parts(MARKETS) if bucket.name in names]
-    return pl.concat([MARKETS.empty(), *MarketTable(reading.lake).gather(buckets, lambda rows: rows.filter(is_wanted))])
+    chosen = columns or MARKETS.schema.names()
+    found = MarketTable(reading.lake).gather(buckets, lambda rows: rows.filter(is_wanted).select(chosen))
+    return pl.concat([MARKETS.empty().select(chosen), *found])
 
 
 def search_markets(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame, int]:
-    """As `exact_markets`, or by an event's slug or words of the question: the largest few, and how many match."""
+    """As `exact_markets`, or by an event's slug or words of the question or its event's title: the largest few, and how many match."""
     found = exact_markets(reading, text)
     if found.is_empty():
         found = reading.rows(MARKETS, where={"event_slug": [text.strip().lower()]})
@@ -66,15 +81,20 @@ def search_markets(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame
     if not count and _is_words(text):
         found, count = _with_words(reading, text.strip().lower(), most)
     if not count:
-        raise unknown_market(text)
+        raise unknown_market(reading, text)
     return found.sort("volume", "market_id", descending=True, nulls_last=True).head(most), count
 
 
-def unknown_market(text: str) -> PipelineError:
-    return PipelineError(
-        f"No market matches {text!r}. By default a folder holds the open markets and those closed since its "
-        "start; a run with POLY_MARKETS=all fetches the whole catalogue."
-    )
+def unknown_market(reading: Reading, text: str, kind: str = "market") -> PipelineError:
+    if focus := reading.coverage.manifest.focus:
+        elsewhere = " -d ANOTHER_FOLDER" * bool(focus.wallets)
+        cure = f"This folder keeps only {focus}. `poly-pipeline sync --{kind} {text}{elsewhere}` fetches it."
+    else:
+        cure = (
+            "By default a folder holds the open markets and those closed since its start; a run with POLY_MARKETS=all "
+            "fetches the whole catalogue."
+        )
+    return PipelineError(f"No {kind} matches {text!r}. {cure}")
 
 
 def _is_words(text: str) -> bool:
@@ -87,7 +107,7 @@ def _is_words(text: str) -> bool:
 def _with_words(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame, int]:
     """Only the best few of each handful of buckets are kept, so a common word takes no more memory than a rare one."""
     # The slug spells the question without its accents.
-    searched = pl.concat_str("question", "slug", separator=" ", ignore_nulls=True).str.to_lowercase()
+    searched = pl.concat_str("question", "slug", "event_title", separator=" ", ignore_nulls=True).str.to_lowercase()
     has_words = pl.all_horizontal(searched.str.contains(word, literal=True) for word in text.split())
     is_same = (pl.col("question").str.to_lowercase().str.strip_chars() == text).fill_null(False)
     best, count, same = [], 0, 0

@@ -13,8 +13,8 @@ import polars as pl
 from poly_pipeline import catalog
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.query import answers, views
-from poly_pipeline.query.answers import Names, choose
+from poly_pipeline.query import answers, holdings, pnl, views
+from poly_pipeline.query.choice import Names, Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.schema import TIME
@@ -24,11 +24,14 @@ from poly_pipeline.store.lake import Lake
 
 T = TypeVar("T")
 
+_SIDES = ("yes", "no")
+
 
 class Reader:
     """Reads a data folder, also while a run writes to it.
 
     `market` is an id, slug, condition id, token id or URL, and `wallet` an address or its URL; each may be a list.
+    `event` is an id, slug or URL, and `tag` a tag or a category.
     `start` (included) and `end` (excluded) are dates, datetimes, ISO text or Unix seconds, in UTC unless they say
     otherwise. A result over `max_bytes`, by default 40% of the free memory, is refused. An answer that is not whole
     comes with a warning that says why.
@@ -39,11 +42,11 @@ class Reader:
         self._max_bytes = max_bytes
         self._lake.require_data()
 
-    def markets(self, market: Names = None, *, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """One row per market."""
-        return self._frame(
-            lambda r: answers.markets(r, None if market is None else answers.named_markets(r, market), columns)
-        )
+    def markets(
+        self, market: Names = None, *, event: Names = None, tag: Names = None, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """One row per market. A payout is the chain's where that is held, and else Gamma's."""
+        return self._frame(answers.markets, Question(market, event=event, tag=tag), columns)
 
     def fills(
         self,
@@ -52,10 +55,12 @@ class Reader:
         wallet: Names = None,
         start: Moment | None = None,
         end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
         columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """Raw OrderFilled rows, in time order. A wallet's rows are those of which it is the maker."""
-        return self._frame(lambda r: answers.fills(r, choose(r, market, wallet, start, end), columns))
+        return self._frame(answers.fills, Question(market, wallet, start, end, event, tag), columns)
 
     def trades(
         self,
@@ -64,28 +69,120 @@ class Reader:
         wallet: Names = None,
         start: Moment | None = None,
         end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
         columns: Sequence[str] | None = None,
+        question: bool = False,
     ) -> pd.DataFrame:
-        """One row per fill, in time order. Each match is here from both sides, so do not sum all rows for volume."""
-        return self._frame(lambda r: answers.trades(r, choose(r, market, wallet, start, end), columns))
+        """One row per fill, in time order, and with `question` its market's. Each match is here from both sides."""
+        return self._frame(
+            answers.trades, Question(market, wallet, start, end, event, tag), columns, with_question=question
+        )
 
     def candles(
-        self, market: Names = None, *, interval: str = "1m", start: Moment | None = None, end: Moment | None = None
+        self,
+        market: Names = None,
+        *,
+        interval: str = "1m",
+        start: Moment | None = None,
+        end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
     ) -> pd.DataFrame:
         """Prices of the first outcome, by `interval`: whole minutes, hours, days or weeks, such as "5m" or "1d"."""
-        return self._frame(lambda r: answers.candles(r, choose(r, market, None, start, end), interval))
+        return self._frame(answers.candles, Question(market, None, start, end, event, tag), interval)
 
-    def volume(self, market: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
+    def prices(
+        self,
+        market: Names = None,
+        *,
+        event: Names = None,
+        tag: Names = None,
+        interval: str = "1h",
+        fill: bool = False,
+        side: str | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+    ) -> pd.DataFrame:
+        """Each interval's last price, by time: a column for each outcome of a market, or for each market of an event.
+
+        `side` is "yes" for each market's first outcome, or "no" for its second. `fill` carries a price on through
+        intervals with no trade, but never past the market's end.
+        """
+        if side is not None and side.lower() not in _SIDES:
+            raise PipelineError(f"`side` is 'yes' for the first outcome or 'no' for the second, not {side!r}.")
+        asked, place = (
+            Question(market, None, start, end, event, tag),
+            None if side is None else _SIDES.index(side.lower()),
+        )
+        return self._frame(answers.prices, asked, interval, fill=fill, side=place).set_index("timestamp")
+
+    def volume(
+        self,
+        market: Names = None,
+        *,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
+    ) -> pd.DataFrame:
         """One row per market and UTC day that the window touches. `taker_usd` is the headline figure."""
-        return self._frame(lambda r: answers.volume(r, choose(r, market, None, start, end)))
+        return self._frame(answers.volume, Question(market, None, start, end, event, tag))
 
     def positions(
-        self, market: Names = None, *, wallet: Names = None, start: Moment | None = None, end: Moment | None = None
+        self,
+        market: Names = None,
+        *,
+        wallet: Names = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
     ) -> pd.DataFrame:
-        """One row per wallet and token, from the trades of the whole UTC days in the window, at today's marks."""
-        positions = self._frame(lambda r: answers.positions(r, choose(r, market, wallet, start, end)))
+        """One row per wallet and token, from the whole UTC days in the window, at today's marks. See also `pnl`."""
+        positions = self._frame(pnl.positions, Question(market, wallet, start, end, event, tag))
         positions.attrs["note"] = PNL_CAVEAT
         return positions
+
+    def pnl(
+        self,
+        wallet: Names = None,
+        *,
+        market: Names = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
+    ) -> pd.DataFrame:
+        """One row per wallet and market: the change in its worth over whole UTC days, or up to now, with no look-ahead.
+
+        For named wallets it is also split into `realised_usd` and `unrealised_usd`.
+        """
+        asked = Question(market, wallet, start, end, event, tag)
+        return self._frame(lambda reading: pnl.by_market(pnl.by_token(reading, asked)))
+
+    def activity(
+        self,
+        market: Names = None,
+        *,
+        wallet: Names = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
+    ) -> pd.DataFrame:
+        """Every change of a wallet's shares or cash, in time order. It needs the ledger."""
+        return self._frame(holdings.activity, Question(market, wallet, start, end, event, tag))
+
+    def holders(
+        self, market: Names = None, *, as_of: Moment | None = None, event: Names = None, tag: Names = None
+    ) -> pd.DataFrame:
+        """Who holds shares, the largest first: now, at the end of a past day, or at a time. It needs the ledger."""
+        return self._frame(holdings.holders, Question(market, event=event, tag=tag), as_of)
+
+    def open_interest(self, market: Names = None, *, event: Names = None, tag: Names = None) -> pd.DataFrame:
+        """The collateral locked at the end of each day with a change. It needs the ledger."""
+        return self._frame(holdings.open_interest, Question(market, event=event, tag=tag))
 
     def coverage(self) -> pd.DataFrame:
         """One row for each range of time that a table holds."""
@@ -109,8 +206,8 @@ class Reader:
         self._answer(views.note_caveats)
         return views.connect(self._lake)
 
-    def _frame(self, ask: Callable[[Reading], pl.DataFrame]) -> pd.DataFrame:
-        return _to_pandas(self._answer(ask, stacklevel=4))
+    def _frame(self, ask: Callable[..., pl.DataFrame], *arguments: object, **options: object) -> pd.DataFrame:
+        return _to_pandas(self._answer(lambda reading: ask(reading, *arguments, **options), stacklevel=4))
 
     def _answer(self, ask: Callable[[Reading], T], stacklevel: int = 3) -> T:
         answer, notes = read(self._lake, ask, self._max_bytes)
@@ -122,7 +219,7 @@ class Reader:
 def _to_pandas(rows: pl.DataFrame) -> pd.DataFrame:
     """Days become UTC midnights, so that they compare with times; integers that may be null stay integers."""
     frame = rows.with_columns(pl.col(pl.Date).cast(TIME)).to_pandas()
-    nullable = [name for name in ("block_number", "log_index", "fee") if name in rows.columns]
+    nullable = [name for name in ("block_number", "log_index", "fee") if rows.schema.get(name) == pl.Int64]
     return frame.assign(
         **{name: rows[name].to_pandas(use_pyarrow_extension_array=True).astype("Int64") for name in nullable}
     )

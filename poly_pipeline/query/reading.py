@@ -1,6 +1,6 @@
 """One answer's reading of a folder: checked rows, and what they lack."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import polars as pl
@@ -42,12 +42,13 @@ class Reading:
         columns: Sequence[str] | None = None,
         *,
         is_optional: bool = False,
+        among: list[Part] | None = None,
     ) -> pl.DataFrame:
         """Notes what the table lacks, unless the answer has its own way to say so."""
         self.coverage.require_sound(table, window)
         if not is_optional:
             self.note(*self.coverage.caveats(table, window))
-        stored, parts = StoredTable(self.lake, table), self.parts(table, window, where)
+        stored, parts = StoredTable(self.lake, table), self.parts(table, window, where) if among is None else among
         chosen, filters = list(columns or table.schema), conditions(table, window, where)
         row_bytes = sum(80 if table.schema[name] == TEXT else 8 for name in chosen)
         limit = self._max_bytes or _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
@@ -65,6 +66,16 @@ class Reading:
         found = stored.gather(parts, lambda rows: rows.filter(pl.lit(True), *filters).select(chosen))
         return pl.concat([table.empty().select(chosen), *found])
 
+    def each_part(
+        self, table: Table, window: Span, where: Where | None = None, columns: Sequence[str] | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """For answers that need not hold all rows at once."""
+        stored, filters = StoredTable(self.lake, table), conditions(table, window, where)
+        for part in self.parts(table, window, where):
+            yield from stored.gather(
+                [part], lambda rows: rows.filter(pl.lit(True), *filters).select(columns or pl.all())
+            )
+
     def scan(self, table: Table) -> pl.LazyFrame:
         self.note(*self.coverage.caveats(table))
         paths = [StoredTable(self.lake, table).path(part.name) for part in self.parts(table)]
@@ -79,9 +90,11 @@ class Reading:
         parts = [
             part
             for part in self.coverage.parts(table)
-            if part.rows and (not part.end or window.overlaps(Span(part.day, part.day + DAY) & _reach(part)))
+            if part.rows and (not part.has_time or window.overlaps(Span(part.day, part.day + DAY) & _reach(part)))
         ]
         for columns, values in (where or {}).items():
+            if not len(values):
+                return []
             if set(_each(columns)) <= set(table.indexed) and len(values) <= _MOST_INDEXED_VALUES:
                 parts = may_hold(StoredTable(self.lake, table), parts, values)
         return parts
@@ -104,7 +117,7 @@ def conditions(table: Table, window: Span, where: Where | None) -> list[pl.Expr]
 
 def _reach(part: Part) -> Span:
     """A day's file answers for any part of its day."""
-    return part.extent if part.source else ALL_TIME
+    return part.extent if part.is_in_row_order else ALL_TIME
 
 
 def _each(columns: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ POSITIONS = table(
     schema.MARKET,
     schema.TOKEN,
     schema.OUTCOME,
-    ("net_shares", NUMBER, "Shares bought, less shares sold, less shares taken as fees."),
+    ("net_shares", NUMBER, "Shares bought, less those sold or taken as fees; with the ledger, the balance."),
     ("bought_usd", NUMBER, "Dollars paid for purchases."),
     ("sold_usd", NUMBER, "Dollars got from sales."),
     (
@@ -37,10 +37,32 @@ POSITIONS = table(
     ),
     ("mark", NUMBER, "The payout once the market is resolved, else its last price. Null if there is neither."),
     ("resolved", FLAG, "The mark is a payout."),
-    ("pnl_usd", NUMBER, "sold_usd - bought_usd - cash fees + net_shares * mark. Null for shares with no mark."),
+    ("pnl_usd", NUMBER, "cash_usd + net_shares * mark, less the worth of transfers. Null for shares with no mark."),
     ("oversold", FLAG, "It sold more than it bought, as after a split. The market's total P&L is right all the same."),
     ("fees_known", FLAG, "False when some trades were imported without fees, or their refunds are not held."),
     ("flag", TEXT, "Why the figures may be off, such as a combo whose payout is not known. Else null."),
+    ("cash_usd", NUMBER, "All cash that came in, less all that went out. With the ledger, splits and redemptions too."),
 )
 
-VIEWS = (TOKENS, POSITIONS)
+BALANCES = table(
+    "balances",
+    "One row per wallet and token of which it holds shares; a view of the ledger. Contracts are no holders.",
+    ("wallet", TEXT, "The wallet's address."),
+    schema.TOKEN,
+    ("shares", NUMBER, "Its shares."),
+    ("complete", FLAG, "False where the ledger began after the token did, or has a hole, so that shares may be off."),
+)
+
+OPEN_INTEREST = table(
+    "open_interest",
+    "One row per condition, or neg-risk event, and UTC day with a change; a view of the ledger.",
+    ("condition_id", TEXT, "The condition. Null for a neg-risk event."),
+    ("market_id", TEXT, "Its market, where that is known."),
+    ("event_id", TEXT, "Gamma's id of the event, where that is known."),
+    schema.UTC_DAY,
+    ("usd", NUMBER, "The collateral locked at the day's end."),
+    ("neg_risk_id", TEXT, "The neg-risk event's id on the chain."),
+    ("complete", FLAG, "False where the ledger began after the market did, or has a hole."),
+)
+
+VIEWS = (TOKENS, POSITIONS, BALANCES, OPEN_INTEREST)

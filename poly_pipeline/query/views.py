@@ -2,7 +2,9 @@
 
 import glob
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.resources import files
 
 import duckdb
@@ -11,59 +13,84 @@ import polars as pl
 from poly_pipeline import catalog
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.schema import Table
 from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 VIEW_NAMES = tuple(table.name for table in (*catalog.STORED, *VIEWS))
-_SCRIPTS = ("payouts", "positions")
-_MADE_FROM = {"positions": (WALLET_FLOWS, DAILY_CLOSE, MARKETS, RESOLUTIONS), "tokens": (MARKETS, RESOLUTIONS)}
+MEMORY_LIMIT = "600MB"
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def flows_table(coverage: Coverage) -> Table:
+    """That from which P&L comes: the ledger's, where it is kept."""
+    return BALANCE_CHANGES if coverage.manifest.ledger and coverage.parts(BALANCE_CHANGES) else WALLET_FLOWS
 
 
 def note_caveats(reading: Reading, query: str | None = None) -> None:
     """Those of the tables that `query` may read, going by its words; without one, of all that have rows."""
-    words = None if query is None else set(re.findall(r"\w+", query.lower()))
-    for view, tables in _MADE_FROM.items():
-        words = words and words | {table.name for table in tables if view in words}
+    coverage, words = reading.coverage, set(re.findall(r"\w+", (query or "").lower()))
+    made_from = {
+        "positions": (flows_table(coverage), DAILY_CLOSE, MARKETS, RESOLUTIONS),
+        "tokens": (MARKETS, RESOLUTIONS),
+        "balances": (BALANCE_CHANGES,),
+        "open_interest": (COLLATERAL_CHANGES,),
+    }
+    words.update(table.name for view, tables in made_from.items() if view in words.copy() for table in tables)
     for table in catalog.STORED:
-        if reading.coverage.snapshot(table).size if words is None else table.name in words:
-            reading.note(*reading.coverage.caveats(table))
+        if table.name in words if query else coverage.snapshot(table).size and not coverage.why_absent(table):
+            reading.note(*coverage.caveats(table))
 
 
-def connect(lake: Lake) -> duckdb.DuckDBPyConnection:
+def connect(lake: Lake) -> Connection:
     """The views glob their folders, so a connection that stays open sees new data."""
-    connection = _new_connection()
+    connection, coverage = _new_connection(), Coverage(lake)
     for table in catalog.STORED:
-        stored = StoredTable(lake, table)
-        connection.execute(f"CREATE VIEW {_view_name(table)} AS {_rows_of(stored, stored.parts())}")
-    return _with_views(connection)
+        connection.execute(f"CREATE VIEW {_view_name(table)} AS {_rows_of(coverage, table)}")
+    return _with_views(connection, coverage)
 
 
-def connect_to(rows: Mapping[Table, pl.DataFrame]) -> duckdb.DuckDBPyConnection:
+@contextmanager
+def connect_frugally(lake: Lake) -> Iterator[Connection]:
+    """What does not fit in MEMORY_LIMIT goes to the system's temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, connect(lake) as connection:
+        connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET temp_directory = {_quoted(spill)}")
+        yield connection
+
+
+def connect_to(coverage: Coverage, rows: Mapping[Table, pl.DataFrame]) -> Connection:
     """The same views over rows that have been chosen and checked. Other tables are empty."""
     connection = _new_connection()
-    for table in catalog.STORED:
-        if table in rows:
-            connection.register(_view_name(table), rows[table].to_arrow())
-        else:
-            connection.execute(f"CREATE VIEW {_view_name(table)} AS {_no_rows(table)}")
-    return _with_views(connection)
+    for table, found in rows.items():
+        connection.register(_view_name(table), table.conform(found).to_arrow())
+    connection.execute(
+        ";".join(f"CREATE VIEW {_view_name(each)} AS {_no_rows(each)}" for each in catalog.STORED if each not in rows)
+    )
+    return _with_views(connection, coverage)
 
 
-def _new_connection() -> duckdb.DuckDBPyConnection:
+def _new_connection() -> Connection:
     connection = duckdb.connect()
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
 
 
-def _with_views(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
-    for script in _SCRIPTS:
+def _with_views(connection: Connection, coverage: Coverage) -> Connection:
+    connection.execute(
+        f"CREATE MACRO _whole_since() AS to_timestamp({coverage.ledger_whole_since()});"
+        f"CREATE MACRO _keeps_only_wallets() AS {bool(coverage.manifest.focus.wallets)}"
+    )
+    flows = "flows_of_ledger" if flows_table(coverage) is BALANCE_CHANGES else "flows_of_fills"
+    for script in ("basics", "payouts", "marks", flows, "pnl", "ledger"):
         connection.execute((files(__package__) / "sql" / f"{script}.sql").read_text(encoding="utf-8"))
     return connection
 
@@ -72,14 +99,15 @@ def _view_name(table: Table) -> str:
     return "_gamma_markets" if table is MARKETS else table.name
 
 
-def _rows_of(stored: StoredTable, parts: list[Part]) -> str:
-    globs = [f"{glob.escape(stored.folder.as_posix())}/{pattern}" for pattern in stored.table.files]
+def _rows_of(coverage: Coverage, table: Table) -> str:
+    folder = glob.escape(StoredTable(coverage.lake, table).folder.as_posix())
+    globs = [f"{folder}/{pattern}" for pattern in table.files]
     if not (quoted := [_quoted(each) for each in globs if next(glob.iglob(each), None)]):  # noqa: PTH207
-        return _no_rows(stored.table)
+        return _no_rows(table)
     # An earlier format's markets lack some columns.
-    is_mixed = stored.table is MARKETS and any(part.format < FORMAT_VERSION for part in parts)
+    is_mixed = table is MARKETS and any(part.format < FORMAT_VERSION for part in coverage.parts(table))
     rows = f"FROM read_parquet([{', '.join(quoted)}], hive_partitioning = false, union_by_name = {is_mixed})"
-    return f"{_no_rows(stored.table)} UNION ALL BY NAME {rows}" if is_mixed else rows
+    return f"{_no_rows(table)} UNION ALL BY NAME {rows}" if is_mixed else rows
 
 
 def _no_rows(table: Table) -> str:

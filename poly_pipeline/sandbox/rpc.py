@@ -3,6 +3,7 @@
 from typing import Any
 
 from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.events.transfers import BATCH, SINGLE
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World
@@ -24,6 +25,7 @@ class Rpc:
         self.pruned_before = 0
         self.removed: list[ChainLog] = []  # logs that a reorganisation took back, which a node still sends
         self._world = world
+        self._blocks: dict[str, int] = {}  # of the transactions that it has shown
 
     def answer(self, request: Request) -> Response:
         is_batch = isinstance(request.body, list)
@@ -46,6 +48,16 @@ class Rpc:
             return header if block <= self._world.tip else None
         if call["method"] == "eth_getLogs":
             return self._logs(call["params"][0])
+        if call["method"] == "eth_getTransactionReceipt":
+            block = self._blocks[call["params"][0]]
+            logs = [log for log in self._world.between(block, block) if log.transaction_hash == call["params"][0]]
+            return {
+                "logs": [
+                    {key: value for key, value in self._log(log).items() if key != "blockTimestamp"} for log in logs
+                ]
+            }
+        if call["method"] == "eth_call":
+            return f"0x{self._balance(call['params'][0], self._number(call['params'][1])):064x}"
         raise _Refusal(200, -32601, "the method does not exist")
 
     def _number(self, tag: str) -> int:
@@ -65,8 +77,25 @@ class Rpc:
         found = self._world.matching(first, last, [LogFilter(wanted.get("address"), wanted["topics"])])
         if len(found) > self.most_logs:
             raise _Refusal(200, -32005, f"query returned more than {self.most_logs} results")
+        self._blocks |= {log.transaction_hash: log.block for log in found}
         taken_back = (self._log(log) | {"removed": True} for log in self.removed if first <= log.block <= last)
         return [*map(self._log, found), *taken_back]
+
+    def _balance(self, call: dict[str, str], block: int) -> int:
+        wallet, token, held = f"0x{call['data'][10:74]}", call["data"][74:], 0
+        for log in self._world.logs:
+            if (
+                log.block <= block
+                and log.address == call["to"]
+                and log.topics[0] in (SINGLE.topic, BATCH.topic)
+                and token in log.data
+            ):
+                words = [log.data[place : place + 64] for place in range(2, len(log.data), 64)]
+                count = 1 if log.topics[0] == SINGLE.topic else int(words[2], 16)
+                ids, amounts = words[:1] if len(words) == 2 else words[3 : 3 + count], words[-count:]
+                moved = sum(int(amount, 16) for each, amount in zip(ids, amounts, strict=True) if each == token)
+                held += moved * ((log.topics[3] == wallet) - (log.topics[2] == wallet))
+        return held
 
     def _log(self, log: ChainLog) -> dict[str, Any]:
         return {

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.events.decoding import RAW_LOGS, Decoded, decode
+from poly_pipeline.events.decoding import RAW_LOGS, Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.selection import LogFilter, Selection
 from poly_pipeline.sources.base import Page
@@ -72,10 +72,10 @@ class ChainSource(ABC):
         return newest.second
 
     def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
-        first, last = self.block_at(span.start), self.block_at(span.end) - 1
+        first, last = (self.block_at(span.start), self.block_at(span.end) - 1) if selection.requests else (0, -1)
         stride, waiting = self._stride(), pl.DataFrame(schema=RAW_LOGS)
         if first > last:
-            yield Page(decode(waiting, selection.events), span.end)
+            yield Page(selection.decode(waiting), span.end)
         while first <= last:
             attempt = partial(self._page, first, last, stride, span, selection, waiting)
             events, waiting, reached = self.http.retrying(attempt)
@@ -86,7 +86,7 @@ class ChainSource(ABC):
         self, first: int, last: int, stride: Stride, span: Span, selection: Selection, waiting: pl.DataFrame
     ) -> tuple[dict[Event, Decoded], pl.DataFrame, Block]:
         """The events of the seconds that are now whole, the logs of the one that may go on, and the block reached."""
-        (logs, reached), asked = self._widest_logs(first, last, stride, selection.filters())
+        (logs, reached), asked = self._widest_logs(first, last, stride, selection.requests)
         # A block that is delivered again belongs to the page before.
         logs = logs.filter((pl.col("block_number") >= first).fill_null(True))
         blocks = logs.select("block_number", "second").unique().sort("block_number")
@@ -101,11 +101,11 @@ class ChainSource(ABC):
             raise WrongShape(f"blocks {first} to {asked} were asked for, and others, or ones of another time, came")
         goes_on = (pl.col("second") == reached.second).fill_null(False) & (reached.number < last)
         both = pl.concat([waiting, logs])
-        events = decode(both.filter(~goes_on), selection.events)
+        events = selection.decode(both.filter(~goes_on))
         stride.after(reached.number - first + 1, logs.height)
         return events, both.filter(goes_on), reached
 
-    def _widest_logs(self, first: int, last: int, stride: Stride, filters: list[LogFilter]) -> tuple[Logs, int]:
+    def _widest_logs(self, first: int, last: int, stride: Stride, requests: list[list[LogFilter]]) -> tuple[Logs, int]:
         """The logs of as many blocks as the source serves, and the last block asked for.
 
         Sources say "too many" in countless ways, so any failure that is not about rate or authority may mean it.
@@ -113,7 +113,7 @@ class ChainSource(ABC):
         while True:
             blocks = min(last - first + 1, stride.blocks, self._ceiling.blocks)
             try:
-                logs = self._logs(first, first + blocks - 1, filters)
+                logs = self._logs_of_all(first, first + blocks - 1, requests)
             except (RateLimited, Unreachable, Denied, WrongShape):
                 raise
             except Refused as refusal:
@@ -128,6 +128,15 @@ class ChainSource(ABC):
             else:
                 self._ceiling.served(blocks)
                 return logs, first + blocks - 1
+
+    def _logs_of_all(self, first: int, last: int, requests: list[list[LogFilter]]) -> Logs:
+        """As far as every one of the requests gets."""
+        found = [self._logs(first, last, requests[0])]
+        for filters in requests[1:]:
+            found.append(self._logs(first, min(last, found[-1].reached.number), filters))
+        reached = found[-1].reached
+        earlier = (each.logs.filter(pl.col("block_number") <= reached.number) for each in found[:-1])
+        return Logs(pl.concat([*earlier, found[-1].logs]), reached)
 
     def block_at(self, second: int) -> int:
         """The first block at or after `second`, proved by its time and that of the block before it."""

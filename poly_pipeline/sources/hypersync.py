@@ -49,6 +49,7 @@ class HyperSyncSource(ChainSource):
                 {"address": each.addresses or [], "topics": [some or [] for some in each.topics]} for each in filters
             ],
             field_selection={"block": _BLOCK_FIELDS, "log": _LOG_FIELDS},
+            **({"join_mode": "JoinAll"} if any(each.whole_transactions for each in filters) else {}),
         )
         times, reached = _block_times(answer), quantity(answer["next_block"]) - 1
         rows = [

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import polars as pl
@@ -18,6 +19,7 @@ from poly_pipeline.sources.stride import Stride
 from poly_pipeline.sources.transport import Reply
 
 POLYGON = 137
+_BALANCE_OF = "0x00fdd58e"
 
 # Providers reuse each other's error codes, so the message decides. The order matters: a refusal for rate or age
 # often mentions a range or a limit too.
@@ -61,14 +63,19 @@ class RpcSource(ChainSource):
 
     def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
         logs = [log for wanted in filters for log in self._matching(first, last, wanted) if not log.get("removed")]
+        if any(wanted.whole_transactions for wanted in filters):
+            receipts = self._results_of(
+                "eth_getTransactionReceipt", [[each] for each in {log["transactionHash"] for log in logs}]
+            )
+            logs += [log for receipt in receipts for log in receipt["logs"]]
         blocks = [quantity(log["blockNumber"]) for log in logs]
-        stamps = {block: log.get("blockTimestamp") for block, log in zip(blocks, logs, strict=True)}
+        stamps = {block: stamp for block, log in zip(blocks, logs, strict=True) if (stamp := log.get("blockTimestamp"))}
         # Some nodes send a zero in place of a time that they do not have.
-        times = {block: second for block, stamp in stamps.items() if stamp and (second := quantity(stamp))}
+        times = {block: second for block, stamp in stamps.items() if (second := quantity(stamp))}
         lacking = sorted({*blocks, last} - times.keys())
-        while lacking:
-            times |= self.http.retrying(partial(self._some_times, lacking))
-            lacking = [block for block in lacking if block not in times]
+        times |= dict(
+            map(_header, self._results_of("eth_getBlockByNumber", [[hex(block), False] for block in lacking]))
+        )
         rows = [
             (
                 block,
@@ -95,23 +102,40 @@ class RpcSource(ChainSource):
             raise TypeError("the logs are not a list")
         return logs
 
-    def _some_times(self, blocks: list[int]) -> dict[int, int]:
-        """The times of the first few of `blocks`, in one batch if the provider takes batches."""
-        while len(asked := blocks[: self._most_calls]) > 1:
-            reply = self.http.send(body=[_request("eth_getBlockByNumber", [hex(n), False], n) for n in asked])
+    def balances(self, holdings: list[tuple[str, str, str]], second: int) -> list[int]:
+        """For each token contract, wallet and token, the shares held just before `second`."""
+        block = hex(self.block_at(second) - 1)
+        calls = [
+            [{"to": contract, "data": f"{_BALANCE_OF}{wallet[2:].zfill(64)}{int(token):064x}"}, block]
+            for contract, wallet, token in holdings
+        ]
+        return list(map(quantity, self._results_of("eth_call", calls)))
+
+    def _results_of(self, method: str, calls: list[list[Any]]) -> list[Any]:
+        results: list[Any] = []
+        while len(results) < len(calls):
+            results += self.http.retrying(partial(self._first_results, method, calls[len(results) :]))
+        return results
+
+    def _first_results(self, method: str, calls: list[list[Any]]) -> list[Any]:
+        """Those of the first few calls, in one batch if the provider takes batches."""
+        while len(asked := calls[: self._most_calls]) > 1:
+            reply = self.http.send(body=[_request(method, params, number) for number, params in enumerate(asked)])
             if reply.status == 413 or (b'"error"' in reply.body and b"batch" in reply.body.lower()):
                 self._most_calls = len(asked) // 2
                 continue
-            times = dict(_header(result) for result in self._results(reply, "eth_getBlockByNumber"))
-            if not times.keys() & asked:
-                raise Transient("the batch came back without its blocks")
-            return times
-        return {blocks[0]: self._time_of(blocks[0])}
+            # A batch's answers may come in any order, and some may not come.
+            by_id = self._results(reply, method)
+            if 0 not in by_id:
+                raise Transient("the batch came back without its first answer")
+            return [by_id[number] for number in takewhile(by_id.__contains__, range(len(asked)))]
+        return [self._call(method, *calls[0])]
 
     def _call(self, method: str, *params: Any) -> Any:
-        return self._results(self.http.send(body=_request(method, list(params), 1)), method)[0]
+        (result,) = self._results(self.http.send(body=_request(method, list(params), 1)), method).values()
+        return result
 
-    def _results(self, reply: Reply, method: str) -> list[Any]:
+    def _results(self, reply: Reply, method: str) -> dict[int, Any]:
         answers: list[Any] = []
         # Refusals come under any status, so the body is read first.
         with suppress(Transient):
@@ -124,7 +148,7 @@ class RpcSource(ChainSource):
             self.http.accepted(reply).json()
         if any(answer["result"] is None for answer in answers):
             raise Transient("it does not have that block yet")
-        return [answer["result"] for answer in answers]
+        return {answer.get("id"): answer["result"] for answer in answers}
 
     def _failure(self, error: Any, reply: Reply, method: str) -> Transient | PipelineError:
         code, message = (error.get("code"), str(error.get("message"))) if isinstance(error, dict) else (0, str(error))

@@ -104,7 +104,7 @@ class SqdSource(ChainSource):
 
 def _as_request(wanted: LogFilter) -> dict[str, Any]:
     fields = {"address": wanted.addresses, **{f"topic{place}": some for place, some in enumerate(wanted.topics)}}
-    return {name: value for name, value in fields.items() if value}
+    return {name: value for name, value in (fields | {"transactionLogs": wanted.whole_transactions}).items() if value}
 
 
 def _with_short_lines(body: bytes) -> bytes:

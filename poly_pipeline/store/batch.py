@@ -24,10 +24,11 @@ class Batch:
     partial_start: bool = False
     odd_logs: tuple[Mapping[str, Any], ...] = ()
     lineage: str | None = None
+    focus: str = ""
 
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
-        kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage)
+        kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage, part.focus)
         return Batch(part.span, table.rows_of(part), part.source, frozenset(part.contracts), *kept)
 
     @property
@@ -36,7 +37,8 @@ class Batch:
 
     def is_like(self, part: Part) -> bool:
         """Whether its rows may follow that part's in one file."""
-        return part.source == self.source and self.contracts == set(part.contracts) and not self.partial_start
+        kinds = (part.source, set(part.contracts), part.focus), (self.source, self.contracts, self.focus)
+        return kinds[0] == kinds[1] and not self.partial_start
 
     def day_of_first_row(self, default: int) -> int:
         return midnight(self._second_of(0)) if self.rows.height else default
@@ -86,6 +88,7 @@ class Batch:
             *self.span,
             source=self.source,
             contracts=sorted(self.contracts),
+            focus=self.focus,
             lineage=self.lineage or parts.new_lineage(),
             hours=parts.rows_by_hour(self.rows),
             tail_rows=self.tail_rows,

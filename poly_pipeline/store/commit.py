@@ -8,13 +8,15 @@ from pathlib import Path
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.event import Event
 from poly_pipeline.progress import Progress
-from poly_pipeline.spans import Span, subtract, union
+from poly_pipeline.schema import SECOND
+from poly_pipeline.spans import DAY, Span, subtract, union
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.coverage import Scope, held, partial_seconds
 from poly_pipeline.store.multisets import shared_columns, surplus
-from poly_pipeline.store.parts import IMPORT, Part, within
+from poly_pipeline.store.parts import IMPORT, LOOKED_UP, Part, rows_before, within
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
 # Is told of stored rows that their replacement lacks, before they go. It may refuse.
@@ -36,6 +38,20 @@ def commit_file(table: Transaction, staged: Path, part: Part) -> bool:
         return False
     table.replace([], {parts.new_name(part.start): staged})
     return True
+
+
+def add_looked_up(table: Transaction, event: Event, span: Span, rows: pl.DataFrame, source: str) -> int:
+    """Store rows that were found in `span`, in a part for each day that holds no time. Returns the rows added."""
+    added, contracts = 0, frozenset(contract.name for contract in event.contracts)
+    for day in rows.select(SECOND // DAY * DAY).to_series().unique(maintain_order=True):
+        near = [part for part in table.parts() if part.extent.overlaps(Span(day, day + DAY))]
+        for free in subtract(Span(day, day + DAY), (part.extent for part in near if part.focus != LOOKED_UP)):
+            old = [part for part in near if part.focus == LOOKED_UP and part.extent.overlaps(free)]
+            both = pl.concat([*map(table.rows_of, old), within(rows, free & span)]).unique(event.key).sort(event.key)
+            if gained := both.height - sum(part.rows for part in old):
+                rewrite(table, old, [Batch(free, both, source, contracts, focus=LOOKED_UP)])
+                added += gained
+    return added
 
 
 def rewrite(table: Transaction, old: list[Part], new: list[Batch]) -> None:
@@ -79,7 +95,7 @@ def join_small_parts(table: StoredTable, spans: list[Span]) -> None:
 def _fits(group: list[Part], part: Part) -> bool:
     first, last, rows = group[0], group[-1], sum(member.rows for member in group)
     return (
-        (last.end, last.source, last.contracts) == (part.start, part.source, part.contracts)
+        (last.end, last.source, last.contracts, last.focus) == (part.start, part.source, part.contracts, part.focus)
         and not part.partial_start
         and (part.rows == 0 or (part.day == first.day and rows < parts.FULL_ROWS))
         and rows + part.rows <= parts.MOST_ROWS
@@ -160,4 +176,9 @@ def _has_room(part: Part, batch: Batch) -> bool:
 def _grown(stored: Batch, before: Batch, new: Batch) -> Batch:
     """`before`, which was cut from `stored`, with `new` appended."""
     lost = stored.rows[before.rows.height :]
-    return replace(before.followed_by(new), lineage=stored.lineage if lost.equals(new.rows.head(lost.height)) else None)
+    # A lineage promises equal rows for every second that was whole, so a repair that adds one to those ends it.
+    is_same = (
+        lost.equals(new.rows.head(lost.height))
+        and rows_before(new.rows, stored.span.end) <= lost.height - stored.tail_rows
+    )
+    return replace(before.followed_by(new), lineage=stored.lineage if is_same else None)

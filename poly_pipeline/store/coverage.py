@@ -1,6 +1,6 @@
 """Which time parts hold, and which is a hole."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from poly_pipeline.events.event import Event
 from poly_pipeline.spans import ALL_TIME, Span, intersect, subtract, union, without
@@ -8,23 +8,32 @@ from poly_pipeline.store.parts import Part
 
 
 class Scope:
-    """What a range of an event must hold to be no hole: each of these contracts, while it was live."""
+    """What a range of an event must hold to be no hole: each of these contracts while it was live, and with a focus,
+    each member's rows during its life."""
 
-    def __init__(self, event: Event, contracts: Collection[str] | None = None) -> None:
+    def __init__(
+        self, event: Event, contracts: Collection[str] | None = None, members: Mapping[str, Span] | None = None
+    ) -> None:
         self._lives = {each.name: each.life for each in event.contracts if contracts is None or each.name in contracts}
-        self.contracts = frozenset(self._lives)
-        self.idle = subtract(ALL_TIME, event.live)  # nothing can have happened, so nothing is lacking
+        self._members, self.contracts = members, frozenset(self._lives)
+        self.focus = ",".join(sorted(members or ()))
+        # Nothing can have happened then, so nothing is lacking.
+        self.idle = subtract(ALL_TIME, event.live if members is None else intersect(event.live, members.values()))
         self._lacking: dict[tuple[str, ...], list[Span]] = {}
 
     def may_replace(self, part: Part) -> bool:
-        return self.contracts.issuperset(part.contracts)
+        return self.contracts.issuperset(part.contracts) and bool(part.focus or self._members is None)
 
     def lacking(self, part: Part) -> list[Span]:
         """When parts like this one lack something, if it may be replaced for that."""
-        kind = tuple(part.contracts)
+        kind = (part.focus, *part.contracts)
         if kind not in self._lacking:
-            absent = self.contracts.difference(kind) if self.may_replace(part) else ()
-            self._lacking[kind] = union(self._lives[name] for name in absent)
+            lives = [self._lives[name] for name in self.contracts.difference(part.contracts)]
+            if part.focus and self._members is None:
+                lives.append(ALL_TIME)
+            elif part.focus and self._members:
+                lives += [self._members[name] for name in self._members.keys() - set(part.focus.split(","))]
+            self._lacking[kind] = union(lives) if self.may_replace(part) else []
         return self._lacking[kind]
 
 

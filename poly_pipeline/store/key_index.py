@@ -50,7 +50,7 @@ def update_index(table: Transaction) -> None:
     if not table.table.indexed:
         return
     folder, parts = _folder(table), [part for part in table.parts() if part.rows]
-    wanted = {_name(part): part for part in (parts[:-1] if parts and parts[-1].end else parts)}
+    wanted = {_name(part): part for part in (parts[:-1] if parts and parts[-1].has_time else parts)}
     present = set(os.listdir(folder)) if os.path.isdir(folder) else set()  # noqa: PTH112, PTH208
     for name in present - wanted.keys():
         with suppress(OSError):

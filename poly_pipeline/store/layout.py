@@ -14,13 +14,13 @@ from poly_pipeline.tables.derived import DAY_FILES, Derived
 class Layout:
     """A file is described by the `Part` that it should be, but for its name and what only building it can tell.
 
-    `covered` is the time that each input but the first holds in full.
+    `whole` is the time that each input but the first holds in full.
     """
 
-    def __init__(self, recipe: Derived, parts: Mapping[Table, list[Part]], covered: Mapping[Table, list[Span]]) -> None:
+    def __init__(self, recipe: Derived, parts: Mapping[Table, list[Part]], whole: Mapping[Table, list[Span]]) -> None:
         self.recipe, self._leading = recipe, parts[recipe.lead]
-        self._lacking = {table: subtract(ALL_TIME, spans) for table, spans in covered.items()}
-        required = (span for table in recipe.inputs if table in covered for span in self._lacking[table])
+        self._lacking = {table: subtract(ALL_TIME, spans) for table, spans in whole.items()}
+        required = (span for table in recipe.inputs if table in whole for span in self._lacking[table])
         self._unreached = union([*subtract(ALL_TIME, held(self._leading, with_tails=True)), *required])
         self._by_day: dict[Table, dict[int, list[Part]]] = {table: defaultdict(list) for table in parts}
         for table, found in parts.items():

@@ -41,6 +41,7 @@ class Snapshot(NamedTuple):
     parts: list[Part]  # in time order
     damaged: list[str]
     strays: list[str]  # Parquet files that are not ours by their names, such as a sync client's copies
+    overlaps: list[tuple[Part, Part]]
     size: int
 
 
@@ -50,7 +51,7 @@ class Listing:
         self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
         self._lock = threading.RLock()
         self._entries: Entries = {}
-        self._snapshot = Snapshot([], [], [], 0)
+        self._snapshot = Snapshot([], [], [], [], 0)
         self._index: tuple[object, Entries] = (None, {})
         self._changed: set[str] = set()
         self._run: object = None
@@ -118,7 +119,9 @@ class Listing:
         parts = sorted((entry.part for entry in entries.values() if entry.part), key=attrgetter("start", "name"))
         damaged = sorted(name for name, entry in entries.items() if entry.part is None)
         self._entries = entries
-        self._snapshot = Snapshot(parts, damaged, strays, sum(entry.size for entry in entries.values()))
+        self._snapshot = Snapshot(
+            parts, damaged, strays, _overlaps(parts), sum(entry.size for entry in entries.values())
+        )
         self._changed.clear()
 
     def _unchanged(self) -> Entries:
@@ -148,6 +151,16 @@ class Listing:
                 continue
             found[name] = entry
         return found
+
+
+def _overlaps(parts: list[Part]) -> list[tuple[Part, Part]]:
+    found, reach, furthest = [], 0, None
+    for part in parts:
+        if furthest and part.start < reach:
+            found.append((furthest, part))
+        if (end := part.end + (part.tail_rows > 0)) > reach:
+            reach, furthest = end, part
+    return found
 
 
 @lru_cache(maxsize=128)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.focus import Focus
 from poly_pipeline.spans import Span
 from poly_pipeline.store.formats import FORMAT_VERSION, current_manifest
 
@@ -19,6 +20,8 @@ class Manifest:
     adopted: bool = False  # whatever poly_data left in the folder has been taken in
     windows: tuple[Span, ...] = ()  # one-off windows that were begun and are not yet whole
     ledger: bool = False
+    focus: Focus = Focus()  # noqa: RUF009
+    kept_from: int = 0  # POLY_KEEP has dropped what was before this
 
     def as_stored(self) -> dict[str, object]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -35,6 +38,7 @@ def read_manifest(path: Path) -> Manifest | None:
             )
         stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))
         stored["exchanges"] = tuple(stored["exchanges"])
+        stored["focus"] = Focus.of_stored(stored.get("focus", {}))
         return Manifest(**stored)
     except (FileNotFoundError, NotADirectoryError):
         return None

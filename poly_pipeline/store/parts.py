@@ -16,6 +16,7 @@ FULL_ROWS = 150_000  # a part with fewer still grows
 MOST_ROWS = 250_000
 # The two origins whose rows are not logs: an imported row has no key, and a subgraph row's key is its id.
 IMPORT, SUBGRAPH = "import", "goldsky"
+LOOKED_UP = "looked-up"  # the focus of a part that holds only some rows which the folder needed
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -32,7 +33,8 @@ class Part(NamedTuple):
     end: int = 0
     source: str = ""
     contracts: Sequence[str] = ()
-    lineage: str = ""  # stays the same while rows are only appended
+    focus: str = ""  # whose rows it holds, with commas between; empty for everyone's
+    lineage: str = ""  # stays the same while its whole seconds keep their rows, and only later ones are added
     hours: Sequence[Sequence[int]] = ()  # (first second of an hour, its rows)
     tail_rows: int = 0
     last_id: str | None = None  # a subgraph's tail is whole up to this id
@@ -61,12 +63,22 @@ class Part(NamedTuple):
         return Span(self.start, self.end + bool(self.tail_rows))
 
     @property
+    def has_time(self) -> bool:
+        """False for a bucket of markets."""
+        return self.end > 0
+
+    @property
+    def is_in_row_order(self) -> bool:
+        """True for events, and for what is derived from them part by part: rows are in time order, and only appended."""
+        return bool(self.source)
+
+    @property
     def day(self) -> int:
         return midnight(self.start)
 
     @property
     def version(self) -> str:
-        """Equal for two parts just when the rows of the shorter begin the longer."""
+        """Two parts with the same have the same rows in every second that both hold whole."""
         return self.lineage + self.edition
 
     def footer(self) -> Footer:

@@ -1,4 +1,7 @@
-"""Every file under `lake/_state/`. None is the truth: any can be deleted or zeroed, and is then made again."""
+"""Every file under `lake/_state/`. None is the truth: between runs any can be deleted or zeroed.
+
+Only just after a kill can a journal and its scratch files be the one copy of some rows, which are then fetched again.
+"""
 
 from enum import Enum
 
@@ -17,6 +20,7 @@ class State(Enum):
     KEYS = "keys/{}", "Which tokens, markets and wallets each file may hold"
     GAMMA = "gamma.json", "How far each of Gamma's listings has been walked"
     UNKNOWN_TOKENS = "unknown.tokens", "Traded tokens that Gamma does not know, and when to ask again"
+    LOOKUPS = "{}.lookups.json", "Facts that are needed from outside the folder, and how far they were searched for"
     POSTPONED = "postponed.json", "Failures that a run reports once its other steps are done"
     MANIFEST_COPY = "manifest.copy.json", "Stands in for a lost `manifest.json`"
     IMPORT = "import/{}", "An import's rows until the whole file is read"

@@ -57,7 +57,16 @@ class StoredTable:
         present = {part.name for part in parts}
         gone = [entry.part for name, entry in self._listing.indexed().items() if entry.part and name not in present]
         holding = held(parts, with_tails=True) if gone else []
-        return [part for part in gone if not part.end or without(held([part], with_tails=True), holding)]
+        return [part for part in gone if not part.has_time or without(held([part], with_tails=True), holding)]
+
+    def intruders(self) -> list[str]:
+        """Of parts that overlap, as when a replaced one comes back from a backup, those that must go."""
+        names, indexed = [], self._listing.indexed()
+        for pair in self.snapshot().overlaps:
+            unknown = [part.name for part in pair if part.name not in indexed]
+            # Unless the index tells, or one is a copy of the other, nothing shows which of the two is wrong.
+            names += unknown if len(unknown) == 1 else [part.name for part in pair[pair[0][1:] == pair[1][1:] :]]
+        return list(dict.fromkeys(names))
 
     def path(self, name: str) -> Path:
         return self.folder / name
@@ -78,7 +87,7 @@ class StoredTable:
         """A part of events as it was listed, even if it has grown since."""
         with self.scanning(part) as scan:
             rows = scan.select(columns or pl.all()).collect(engine="in-memory")
-        return rows.head(part.rows) if part.source else rows
+        return rows.head(part.rows) if part.is_in_row_order else rows
 
     def gather(self, parts: Sequence[Part], query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Iterator[pl.DataFrame]:
         """The query's result for a few parts at a time: enough to keep every core busy, and few open files."""
@@ -106,10 +115,7 @@ class Transaction(StoredTable):
     """Each change is whole or not there, also after a kill."""
 
     def write(self, part: Part, rows: pl.DataFrame) -> None:
-        self.put(part.name, encode(part, rows))
-
-    def put(self, name: str, content: bytes) -> None:
-        self.replace([], {name: content})
+        self.replace([], {part.name: encode(part, rows)})
 
     def replace(self, old: Sequence[str], new: Mapping[str, bytes | Path]) -> None:
         """Remove `old`, and then give each new content, or finished file, its name."""
@@ -146,7 +152,12 @@ class Transaction(StoredTable):
 
     def tidy(self) -> None:
         snapshot = self.snapshot()
-        for names, fault in ((snapshot.damaged, "is damaged and is made again"), (snapshot.strays, "is a stray copy")):
+        faults = {
+            "is damaged and is made again": snapshot.damaged,
+            "is a stray copy": snapshot.strays,
+            "holds time that another part holds": self.intruders(),
+        }
+        for fault, names in faults.items():
             for name in names:
                 log.warning("%s %s. It was moved to %s.", self.path(name), fault, self.set_aside(name))
 

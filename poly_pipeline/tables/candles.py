@@ -4,11 +4,13 @@ import polars as pl
 
 from poly_pipeline.schema import ANY_DAY, INTEGER, NUMBER, TEXT, TIME, exact_sum, from_raw, table, to_raw
 from poly_pipeline.tables.derived import ByDay, Derived, Inputs
+from poly_pipeline.tables.pool_trades import POOL_TRADES
 from poly_pipeline.tables.trades import TRADES
 
 CANDLES = table(
     "candles",
-    "One row per market and minute with a fill of a resting order, priced as the first outcome: a fill of the "
+    "One row per market and minute with a fill of a resting order or a pool trade, "
+    "priced as the first outcome: a fill of the "
     "second at p counts as 1 - p. Fills of zero shares, priced outside 0 to 1, or of unknown markets stay out.",
     ("market_id", TEXT, "Gamma's market id."),
     ("timestamp", TIME, "The start of the minute."),
@@ -32,8 +34,7 @@ CANDLES = table(
     indexed=("market_id",),
 )
 
-PRICE_INPUTS = ("timestamp", "market_id", "nonusdc_side", "price", "usd_amount", "token_amount", "is_taker_order")
-IS_PRICE = ~pl.col("is_taker_order") & pl.col("price").is_between(0, 1)
+PRICE_INPUTS = ("timestamp", "market_id", "nonusdc_side", "price", "usd_amount", "token_amount")
 IS_BINARY = pl.col("nonusdc_side").is_in(["token1", "token2"]).fill_null(False)
 
 _SHARES, _CASH = to_raw(pl.col("token_amount")), to_raw(pl.col("usd_amount"))
@@ -52,8 +53,18 @@ CANDLE_COLUMNS = (
 )
 
 
+def priced_trades(inputs: Inputs) -> pl.LazyFrame:
+    """Those on an exchange or with a pool that set a price, in time order."""
+    # A folder of some wallets knows no other prices than their own.
+    sets_a_price = pl.col("maker").is_in(inputs.focus.wallets) if inputs.focus.wallets else ~pl.col("is_taker_order")
+    trades = inputs[TRADES].lazy().filter(sets_a_price).select(inputs[POOL_TRADES].columns)
+    if inputs[POOL_TRADES].height:
+        trades = pl.concat([trades, inputs[POOL_TRADES].lazy()]).sort("timestamp", maintain_order=True)
+    return trades.filter(pl.col("price").is_between(0, 1))
+
+
 def _build(inputs: Inputs) -> pl.DataFrame:
-    prices = inputs[TRADES].lazy().filter(IS_PRICE, IS_BINARY)
+    prices = priced_trades(inputs).filter(IS_BINARY)
     return prices.select(
         "market_id",
         pl.col("timestamp").dt.truncate("1m"),
@@ -65,5 +76,11 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 
 
 CANDLES_RECIPE = Derived(
-    CANDLES, 2, {TRADES: PRICE_INPUTS}, _build, by_day=ByDay(("market_id", "timestamp"), CANDLE_COLUMNS)
+    CANDLES,
+    2,
+    {TRADES: (*PRICE_INPUTS, "is_taker_order")},
+    _build,
+    optional={POOL_TRADES: PRICE_INPUTS},
+    by_day=ByDay(("market_id", "timestamp"), CANDLE_COLUMNS),
+    needs_everyone=True,
 )

@@ -4,8 +4,9 @@ import polars as pl
 
 from poly_pipeline import schema
 from poly_pipeline.schema import DAY_OF_ROW, NUMBER, TEXT, table
-from poly_pipeline.tables.candles import FIRST_OUTCOME_PRICE, IS_BINARY, IS_PRICE, PRICE_INPUTS
+from poly_pipeline.tables.candles import FIRST_OUTCOME_PRICE, IS_BINARY, PRICE_INPUTS, priced_trades
 from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs
+from poly_pipeline.tables.pool_trades import POOL_TRADES
 from poly_pipeline.tables.trades import TRADES
 
 DAILY_CLOSE = table(
@@ -13,7 +14,7 @@ DAILY_CLOSE = table(
     "One row per market, or token of an unknown market, and UTC day: the day's last price, by the rules of candles. "
     "Positions are marked from it.",
     schema.MARKET,
-    ("token_id", TEXT, "Set only where the market is unknown, or the token is its third or later."),
+    ("token_id", TEXT, "Set only where the market is unknown, or has more than two outcomes."),
     schema.UTC_DAY,
     ("close", NUMBER, "The last price: of token_id where that is set, else of the market's first outcome."),
     files=DAY_FILES,
@@ -22,7 +23,7 @@ DAILY_CLOSE = table(
 
 
 def _build(inputs: Inputs) -> pl.DataFrame:
-    prices = inputs[TRADES].lazy().filter(IS_PRICE)
+    prices = priced_trades(inputs)
     token = pl.when(~IS_BINARY).then("token_id")
     return prices.select("market_id", DAY_OF_ROW, token_id=token, close=FIRST_OUTCOME_PRICE).collect()
 
@@ -30,8 +31,9 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 DAILY_CLOSE_RECIPE = Derived(
     DAILY_CLOSE,
     2,
-    {TRADES: (*PRICE_INPUTS, "token_id")},
+    {TRADES: (*PRICE_INPUTS, "token_id", "maker", "is_taker_order")},
     _build,
+    optional={POOL_TRADES: (*PRICE_INPUTS, "token_id")},
     by_day=ByDay(("market_id", "token_id", "date"), (pl.col("close").last(),)),
     asset="candles",
 )

@@ -6,6 +6,7 @@ from poly_pipeline import schema
 from poly_pipeline.schema import DAY_OF_ROW, INTEGER, NUMBER, table
 from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs, only, sums
 from poly_pipeline.tables.matches import IS_AGGRESSOR, MATCH_INPUTS, true_amounts
+from poly_pipeline.tables.pool_trades import POOL_TRADES
 from poly_pipeline.tables.trades import TRADES
 
 DAILY_VOLUME = table(
@@ -16,7 +17,7 @@ DAILY_VOLUME = table(
     ("taker_usd", NUMBER, "Cash of the aggressors' rows, less what was returned unspent: the headline volume."),
     ("maker_usd", NUMBER, "Cash of the other rows. It differs from taker_usd where pairs were minted or merged."),
     ("shares", NUMBER, "Shares of one side: the resting orders'."),
-    ("matches", INTEGER, "The number of aggressors' rows."),
+    ("matches", INTEGER, "The number of aggressors' rows. A pool trade counts as one, and on both sides."),
     files=DAY_FILES,
     indexed=("market_id",),
 )
@@ -24,18 +25,22 @@ DAILY_VOLUME = table(
 
 def _build(inputs: Inputs) -> pl.DataFrame:
     cash = pl.col("usd_amount")
-    return (
-        true_amounts(inputs[TRADES])
-        .select(
-            "market_id",
-            DAY_OF_ROW,
-            taker_usd=only(IS_AGGRESSOR, cash),
-            maker_usd=only(~IS_AGGRESSOR, cash),
-            shares=only(~IS_AGGRESSOR, pl.col("token_amount")),
-            matches=IS_AGGRESSOR.cast(INTEGER),
-        )
-        .collect(engine="in-memory")
+    on_exchanges = true_amounts(inputs[TRADES]).select(
+        "market_id",
+        DAY_OF_ROW,
+        taker_usd=only(IS_AGGRESSOR, cash),
+        maker_usd=only(~IS_AGGRESSOR, cash),
+        shares=only(~IS_AGGRESSOR, pl.col("token_amount")),
+        matches=IS_AGGRESSOR.cast(INTEGER),
     )
+    in_pools = (
+        inputs[POOL_TRADES]
+        .lazy()
+        .select(
+            "market_id", DAY_OF_ROW, taker_usd=cash, maker_usd=cash, shares="token_amount", matches=pl.lit(1, INTEGER)
+        )
+    )
+    return pl.concat([on_exchanges, in_pools]).collect(engine="in-memory")
 
 
 DAILY_VOLUME_RECIPE = Derived(
@@ -43,5 +48,7 @@ DAILY_VOLUME_RECIPE = Derived(
     2,
     {TRADES: (*MATCH_INPUTS, "market_id")},
     _build,
+    optional={POOL_TRADES: ("timestamp", "market_id", "usd_amount", "token_amount")},
+    needs_everyone=True,
     by_day=ByDay(("market_id", "date"), sums(DAILY_VOLUME)),
 )

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import polars as pl
 
+from poly_pipeline.focus import Focus
 from poly_pipeline.schema import ANY_DAY, INTEGER, NUMBER, TEXT, Table, exact_sum
 from poly_pipeline.spans import Span
 
@@ -19,6 +20,9 @@ DAY_FILES = (f"{'[0-9]' * 4}/{ANY_DAY}.parquet",)
 class Inputs(Protocol):
     """What a recipe is given: the inputs' rows of some whole seconds, in order, and what is known from elsewhere."""
 
+    @property
+    def focus(self) -> Focus: ...
+
     def __getitem__(self, table: Table) -> pl.DataFrame: ...
 
     def lacks(self, table: Table) -> list[Span]:
@@ -26,6 +30,15 @@ class Inputs(Protocol):
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
         """LABELS of those tokens whose market is known. The file is made again when another's turns up."""
+
+    def find(self, table: Table, keys: pl.Series, *, awaits: bool = True) -> pl.DataFrame:
+        """The rows, of any time, of a table named in `finds`. The file is made again when another key turns up."""
+
+    def in_focus(self, wallet: str | None, *naming_a_market: str) -> pl.Expr:
+        """Whether a row with these columns is about the folder's focus."""
+
+    def report(self, fault: str, *transactions: pl.Series) -> None:
+        """Count these transactions in the file's footer, with an example."""
 
     def count(self, what: str, rows: int) -> None:
         """Add to a figure in the file's footer."""
@@ -50,11 +63,17 @@ class Derived:
     optional: Mapping[Table, Sequence[str]] = field(default_factory=dict)  # it is made again when these arrive
     by_day: ByDay | None = None
     tokens: pl.Expr | None = None  # in its first input, those that the recipe asks about
+    finds: Mapping[Table, str] = field(default_factory=dict)  # with the column by which it does
     asset: str | None = None  # where that is not named as the table
+    needs_everyone: bool = False  # it is about whole markets, so a folder of some wallets cannot have it
 
     @property
     def name(self) -> str:
         return self.table.name
+
+    @property
+    def looks_up(self) -> bool:
+        return self.tokens is not None or bool(self.finds)
 
     @property
     def lead(self) -> Table:

@@ -45,7 +45,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     trades = matches.true_amounts(inputs[TRADES])
     trades = matches.net_fees(matches.with_refunds(trades, inputs[FEE_REFUNDS], inputs.lacks(FEE_REFUNDS)))
     shares, cash = pl.col("token_amount"), pl.col("usd_amount")
-    flows = trades.filter(~pl.col("maker").is_in(addresses(EXCHANGES))).select(
+    flows = trades.filter(~pl.col("maker").is_in(addresses(EXCHANGES)), inputs.in_focus("maker", "token_id")).select(
         "token_id",
         DAY_OF_ROW,
         *_LABEL,

@@ -57,7 +57,7 @@ def test_all_six_exchanges_are_read_and_no_other_contract(serve, source):
     stranger = EXCHANGES[0]._replace(address="0x" + "99" * 20)
     rig = serve(world_of([order(0, on=exchange) for exchange in [*EXCHANGES, stranger]]), source=source)
     # Even from a server that ignores the filter.
-    rig.world.matching = lambda first, last, *_: rig.world.between(first, last)
+    rig.world.matching = lambda first, last, filters: rig.world.between(first, last) if filters else []
     rig.run().assert_holds(rig.world.fills[:6])
     assert rig.table("order_filled")["exchange"].to_list() == [exchange.address for exchange in EXCHANGES]
 

@@ -39,9 +39,11 @@ SELECT * EXCLUDE (chain_payouts, resolved_at) REPLACE (
 
 CREATE VIEW _listed_tokens AS
 SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
-    answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at
+    answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at, len(answers) AS outcomes,
+    created_at, [price1, price2][outcome_index + 1] AS gamma_price
 FROM (
-    SELECT market_id, condition_id, resolved_at, [answer1, answer2] || coalesce(more_answers, []) AS answers,
+    SELECT market_id, condition_id, resolved_at, created_at, price1, price2,
+        [answer1, answer2] || coalesce(more_answers, []) AS answers,
         coalesce(chain_payouts, [payout1, payout2] || CASE WHEN payout1 + payout2 = 1
             THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END) AS payouts,
         unnest([alt_token1, alt_token2, token1, token2] || coalesce(more_tokens, [])) AS token_id,
@@ -49,18 +51,39 @@ FROM (
     FROM _market_payouts
 ) WHERE token_id IS NOT NULL;
 
--- Traded tokens that Gamma does not list. A Protocol V2 id still names its condition.
-CREATE VIEW _unlisted_tokens AS
-SELECT token_id, condition_id, outcome_index, payouts[outcome_index + 1] AS payout, resolved_at
-FROM (
+-- Tokens that the chain describes, whether Gamma lists them or not. A Protocol V2 id names its own condition.
+CREATE VIEW _chain_tokens AS
+SELECT * EXCLUDE (payouts), payouts[outcome_index + 1] AS payout FROM (
     SELECT token_id, _position_condition(token_id) AS condition_id,
-        ('0x' || _position_hex(token_id)[63:])::BIGINT AS outcome_index
-    FROM (SELECT DISTINCT token_id FROM daily_close WHERE market_id IS NULL)
-) LEFT JOIN _chain_payouts USING (condition_id) WHERE condition_id IS NOT NULL;
+        ('0x' || _position_hex(token_id)[63:])::BIGINT AS outcome_index, 2 AS outcomes
+    FROM (
+        SELECT token_id FROM daily_close WHERE market_id IS NULL
+        UNION SELECT leg FROM combos
+        UNION SELECT token_id FROM balance_changes WHERE condition_id[41:56] = '0000000000000000'
+    ) WHERE condition_id IS NOT NULL
+    UNION ALL SELECT token_id, condition_id, outcome_index, outcomes FROM condition_tokens
+) LEFT JOIN _chain_payouts USING (condition_id);
 
-CREATE VIEW tokens AS
+CREATE VIEW _single_tokens AS
 SELECT token_id, unnest(arg_min({
     'market_id': market_id, 'condition_id': condition_id, 'outcome_index': outcome_index, 'outcome': outcome,
-    'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END
+    'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END, 'outcomes': outcomes,
+    'created_at': created_at, 'gamma_price': gamma_price
 }, coalesce(lpad(market_id, 20, '0'), '~')))
-FROM (FROM _listed_tokens UNION ALL BY NAME FROM _unlisted_tokens) GROUP BY token_id;
+FROM (FROM _listed_tokens UNION ALL BY NAME FROM _chain_tokens) GROUP BY token_id;
+
+-- A combo logs no result. Its Yes pays the product of its legs, which one lost leg decides.
+CREATE VIEW _tokens AS
+WITH combined AS (
+    SELECT combos.condition_id, min(timestamp) AS combined_at,
+        CASE WHEN min(payout) = 0 THEN 0 WHEN count(payout) = count(*) THEN product(payout) END AS yes,
+        coalesce(min(resolved_at) FILTER (payout = 0), max(resolved_at)) AS decided_at
+    FROM combos LEFT JOIN _single_tokens ON token_id = leg GROUP BY combos.condition_id
+)
+SELECT _single_tokens.* REPLACE (
+    coalesce(abs(outcome_index - yes), payout) AS payout,
+    CASE WHEN yes IS NULL THEN resolved_at ELSE decided_at END AS resolved_at,
+    coalesce(combined_at, created_at) AS created_at
+) FROM _single_tokens LEFT JOIN combined USING (condition_id);
+
+CREATE VIEW tokens AS SELECT token_id, market_id, condition_id, outcome_index, outcome, payout, resolved_at FROM _tokens;

@@ -1,0 +1,63 @@
+"""A folder's focus: the wallets, or the markets, whose rows it keeps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from poly_pipeline.spans import ALL_TIME, Span
+
+MOST_WALLETS = 500
+_WALLET, _MARKET = "wallet:", "market:"
+
+
+class FocusMarket(NamedTuple):
+    market_id: str
+    life: Span  # when it can have rows
+    keys: tuple[str, ...] = ()  # what rows call it by: its tokens, its condition and its neg-risk event
+
+
+@dataclass(frozen=True)
+class Focus:
+    """It only ever widens. With no member it stands for everything."""
+
+    wallets: tuple[str, ...] = ()
+    markets: tuple[FocusMarket, ...] = ()
+    events: tuple[str, ...] = ()  # slugs; their markets are in `markets`, and later ones join them
+
+    def __bool__(self) -> bool:
+        return bool(self.wallets or self.markets or self.events)
+
+    def __str__(self) -> str:
+        kinds = (
+            ("wallet", self.wallets),
+            ("event", self.events),
+            ("market", [each.market_id for each in self.markets]),
+        )
+        return "; ".join(
+            f"{kind}{'s' * (len(names) > 1)} {', '.join(names[:5])}" + f" and {len(names) - 5} more" * (len(names) > 5)
+            for kind, names in kinds
+            if names
+        )
+
+    @cached_property
+    def members(self) -> dict[str, Span]:
+        """By the names that footers hold, each with the time in which a range lacks something without it."""
+        return {_WALLET + each: ALL_TIME for each in self.wallets} | {
+            _MARKET + m.market_id: m.life for m in self.markets
+        }
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [key for market in self.markets for key in market.keys]
+
+    @staticmethod
+    def of_members(names: list[str]) -> "Focus":
+        """All that a footer tells of it. The next run asks Gamma for the rest."""
+        wallets = tuple(name.removeprefix(_WALLET) for name in names if name.startswith(_WALLET))
+        markets = (name.removeprefix(_MARKET) for name in names if name.startswith(_MARKET))
+        return Focus(wallets, tuple(FocusMarket(market_id, ALL_TIME) for market_id in markets))
+
+    @staticmethod
+    def of_stored(stored: dict[str, Any]) -> "Focus":
+        markets = (FocusMarket(name, Span(*life), tuple(keys)) for name, life, keys in stored.get("markets", ()))
+        return Focus(tuple(stored.get("wallets", ())), tuple(markets), tuple(stored.get("events", ())))

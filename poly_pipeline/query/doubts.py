@@ -1,0 +1,92 @@
+"""Which files of a derived table are in doubt, because something that they looked up has turned up or changed."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.schema import TEXT
+from poly_pipeline.store import parquet
+from poly_pipeline.store.key_index import may_hold
+from poly_pipeline.store.keys import HASH_ID, keys_of
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.state import State
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.derived import Derived
+
+
+def mark_of(part: Part) -> str:
+    return f"{part.version} {part.rows}"
+
+
+class Doubts:
+    """A state file keeps the keys that each file asked about in vain, and how the tables stood that could answer."""
+
+    def __init__(self, table: StoredTable, recipe: Derived) -> None:
+        self.path = table.lake.state_file(State.AWAITED, table.name)
+        self._table, self._markets = table, MarketTable(table.lake)
+        # Taken before anything is looked up: what arrives meanwhile then counts as new on the next run.
+        self._buckets = self._markets.parts()
+        self._findable = {
+            f"{other.name}/{part.name}": (stored, column, part)
+            for other, column in recipe.finds.items()
+            for stored in [StoredTable(table.lake, other)]
+            for part in stored.parts()
+            if part.rows
+        }
+        self.seen = {
+            each.name: [each.lineage, each.notes["labels"], each.notes.get("renamed", {})] for each in self._buckets
+        }
+        self.seen |= {name: [mark_of(part)] for name, (*_, part) in self._findable.items()}
+        self.stored = self._load()
+        self._waiting = {part.name: mark_of(part) for part in table.parts() if part.notes.get("awaited")}
+        self.noted = {
+            name: mark for name, mark in self.stored.get("noted", {}).items() if self._waiting.get(name) == mark
+        }
+
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        return parquet.read_rows(self.path) if self.stored else pl.DataFrame(schema={"file": TEXT, "key": pl.UInt64})
+
+    def files(self) -> set[str] | None:
+        """None where the state file is lost, so that nothing is known."""
+        if not self.stored:
+            return None
+        changed = [each for each in self._buckets if self.stored["seen"].get(each.name) != self.seen[each.name]]
+        unnoted = self._waiting.keys() - self.noted.keys()
+        return {
+            *self.stored["doubted"],
+            *unnoted,
+            *self._answered(changed),
+            *(part.name for part in self._renamed(changed)),
+        }
+
+    def _load(self) -> dict[str, Any]:
+        with suppress(FileNotFoundError, parquet.DamagedFile):
+            parquet.check(self.path)
+            if (stored := parquet.read_footer(self.path))["hash"] == HASH_ID:
+                return stored
+        return {}
+
+    def _answered(self, changed: list[Part]) -> list[str]:
+        grown = [found for name, found in self._findable.items() if self.stored["seen"].get(name) != self.seen[name]]
+        if not (self.noted and (changed or grown)):
+            return []
+        arrived = [
+            *(pl.Series(self._markets.token_keys(bucket)) for bucket in changed),
+            *(keys_of(stored.rows_of(part, [column])[column]) for stored, column, part in grown),
+        ]
+        return self.keys.filter(pl.col("key").is_in(pl.concat(arrived).implode()))["file"].unique().to_list()
+
+    def _renamed(self, changed: list[Part]) -> list[Part]:
+        table, renamed = self._table, []
+        for bucket in changed:
+            lineage, _, counts = self.stored["seen"].get(bucket.name, (bucket.lineage, "", {}))
+            if lineage != bucket.lineage:  # it was lost and fetched again, so it no longer knows what was renamed
+                return table.parts()
+            renamed += [name for name, count in bucket.notes.get("renamed", {}).items() if counts.get(name) != count]
+        if not renamed or "market_id" not in table.table.schema:
+            return []
+        return may_hold(table, table.parts(), renamed) if "market_id" in table.table.indexed else table.parts()

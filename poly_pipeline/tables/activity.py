@@ -1,0 +1,266 @@
+"""Activity: every change of a wallet's shares or cash, once.
+
+Shares are always those of the transfers, so that they add up to the chain's balances. Fills and actions explain them,
+and bring the cash. Whatever nothing explains is a transfer.
+"""
+
+import polars as pl
+
+from poly_pipeline import schema
+from poly_pipeline.events import contracts
+from poly_pipeline.events.contracts import FEE_TAKERS, NO_WALLETS, addresses
+from poly_pipeline.events.fee_refunds import FEE_REFUNDS
+from poly_pipeline.events.neg_risk_markets import NEG_RISK_MARKETS
+from poly_pipeline.events.pools import POOLS
+from poly_pipeline.events.resolutions import RESOLUTIONS
+from poly_pipeline.events.token_ids import is_position_id, position_condition
+from poly_pipeline.events.transfers import TRANSFERS
+from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, table, to_raw
+from poly_pipeline.tables import laws, matches
+from poly_pipeline.tables.actions import ACTION_TABLES, AT, TX, every_column, raw, wallet_actions
+from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
+from poly_pipeline.tables.derived import Derived, Inputs, only
+from poly_pipeline.tables.matches import BUYS
+from poly_pipeline.tables.trades import TRADES
+
+ACTIVITY = table(
+    "activity",
+    "One row per change of one wallet's shares or cash. It names the wallet, never a contract that acted for it.",
+    schema.TIMESTAMP,
+    schema.BLOCK,
+    schema.LOG_INDEX,
+    schema.TRANSACTION,
+    ("wallet", TEXT, "The wallet's address."),
+    (
+        "kind",
+        TEXT,
+        "trade, pool trade, split, merge, redemption, conversion, transfer, refund, liquidity or migration.",
+    ),
+    ("condition_id", TEXT, "The condition. Null while that of the token is unknown."),
+    ("token_id", TEXT, "The outcome token. Null where only cash moved."),
+    ("shares", NUMBER, "The change in its shares."),
+    ("cash_usd", NUMBER, "The change in cash, fees included. An action's cash is shared out over its tokens."),
+    ("fee_usd", NUMBER, "The fee within that, one in shares at the fill's price. Negative for a refund."),
+    ("volume_usd", NUMBER, "Dollars traded: before fees on an exchange, with them in a pool."),
+    ("fee_known", FLAG, "False for a trade that was imported without its fee, or whose refund is not held."),
+    ("counterparty", TEXT, "For a transfer, the other address."),
+    indexed=("wallet", "token_id", "condition_id"),
+)
+
+UNBOOKED = "events that cannot be booked"
+
+_PLACE = ("timestamp", "block_number", "log_index", "transaction_hash")
+_EXCHANGES = addresses(contracts.EXCHANGES)
+_SHARES, _CASH = pl.col("shares"), pl.col("cash")
+_POSITION = pl.struct("tx", "wallet", "token_id").hash().alias("position")
+
+
+def _build(inputs: Inputs) -> pl.DataFrame:
+    transfers = inputs[TRANSFERS].with_columns(TX)
+    actions, pools = wallet_actions(inputs, transfers)
+    no_wallets = [*NO_WALLETS, *pools]
+    trades = _trades(inputs, transfers)
+    fills = _fills(trades)
+    claimed, loose = _claim(_legs(inputs, transfers, no_wallets), actions, no_wallets)
+    is_filled = pl.col("position").is_in(fills["position"].implode())
+    unexplained = _unexplained(loose.filter(is_filled), fills)
+    loose = loose.filter(~is_filled)
+
+    conditions = _conditions(inputs, pl.concat([each["token_id"].unique() for each in (fills, claimed, loose)]))
+    loose = loose.filter(pl.col("token_id").is_in(conditions["token_id"].implode()))
+    is_booked = pl.col("is_ours") & ~pl.col("wallet").is_in(no_wallets)
+    moved = pl.concat([unexplained, loose], how="diagonal").with_columns(kind=pl.lit("transfer"))
+    rows = pl.concat([fills, _with_cash(claimed, actions.filter(is_booked)), moved], how="diagonal")
+
+    _report(inputs, transfers, trades, actions, unexplained, loose)
+    rows = rows.lazy().filter(
+        ~pl.col("wallet").is_in(no_wallets), inputs.in_focus("wallet", "token_id", "condition_id")
+    )
+    return (
+        rows.join(conditions.lazy(), on="token_id", how="left", maintain_order="left")
+        .with_columns(pl.col("shares", "cash", "fee", "volume").fill_null(0))
+        .filter((_SHARES != 0) | (_CASH != 0))
+        .with_columns(
+            condition_id=pl.coalesce("of_token", "condition_id"),
+            shares=from_raw(_SHARES),
+            cash_usd=from_raw(_CASH),
+            fee_usd=from_raw(pl.col("fee")),
+            volume_usd=from_raw(pl.col("volume")),
+            fee_known=pl.col("fee_known").fill_null(True),
+            counterparty=pl.when(kind="transfer").then("other"),
+        )
+        .sort("timestamp", "block_number", "log_index", maintain_order=True)
+        .collect(engine="in-memory")
+    )
+
+
+def _trades(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
+    trades = inputs[TRADES]
+    if trades["transaction_hash"].has_nulls():
+        # A public archive has no hashes, but a match's last row follows its transfers.
+        hashes = transfers.select("block_number", "log_index", found="transaction_hash")
+        trades = trades.join_asof(hashes, on="log_index", by="block_number", check_sortedness=False)
+        trades = trades.with_columns(
+            transaction_hash=pl.coalesce("transaction_hash", matches.of_aggressor(pl.col("found")), "found")
+        )
+    with_refunds = matches.with_refunds(matches.true_amounts(trades), inputs[FEE_REFUNDS], inputs.lacks(FEE_REFUNDS))
+    return with_refunds.collect(engine="in-memory")
+
+
+def _fills(trades: pl.DataFrame) -> pl.DataFrame:
+    """A row for each fill, with its fee as logged, and one for each refund."""
+    shares, cash, fee, fee_shares, cash_fee = (
+        to_raw(pl.col(name)) for name in ("token_amount", "usd_amount", "fee_usd", "fee_shares", "cash_fee_usd")
+    )
+    refund, rows = pl.col("refund"), trades.lazy().with_columns(TX, wallet="maker")
+    shared = (*_PLACE, "tx", "wallet", "token_id", _POSITION)
+    as_logged = rows.select(
+        *shared,
+        "fee_known",
+        kind=pl.lit("trade"),
+        shares=pl.when(BUYS).then(shares - fee_shares).otherwise(-shares),
+        cash=pl.when(BUYS).then(-cash).otherwise(cash) - cash_fee,
+        fee=fee,
+        volume=cash,
+    )
+    refunds = rows.filter(refund > 0).select(
+        *shared,
+        kind=pl.lit("refund"),
+        shares=only(fee_shares > 0, refund),
+        cash=only(fee_shares == 0, refund),
+        fee=-(fee * refund / (fee_shares + cash_fee)).round(),
+    )
+    return pl.concat([as_logged, refunds], how="diagonal").collect(engine="in-memory")
+
+
+def _legs(inputs: Inputs, transfers: pl.DataFrame, no_wallets: list[str]) -> pl.DataFrame:
+    """Each wallet's side of each transfer."""
+    moves = transfers.lazy().filter(pl.col("amount") > 0, inputs.in_focus(None, "token_id"))
+    sides = (
+        moves.filter(~pl.col(own).is_in(no_wallets)).select(
+            *_PLACE, "tx", AT, "token_id", "operator", wallet=own, other=other, shares=sign * raw("amount")
+        )
+        for own, other, sign in (("sender", "receiver", -1), ("receiver", "sender", 1))
+    )
+    return pl.concat(sides).with_columns(_POSITION).sort("at", maintain_order=True).collect(engine="in-memory")
+
+
+def _claim(legs: pl.DataFrame, actions: pl.DataFrame, no_wallets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Shares from or to one of Polymarket's contracts belong to the wallet's next action. Returns those, and the rest."""
+    may_belong = pl.col("other").is_in(sorted({*no_wallets} - {*_EXCHANGES, *FEE_TAKERS}))
+    ends = actions.select("tx", "wallet", "at", "is_ours", action="at").sort("at")
+    near = legs.filter(may_belong).join_asof(
+        ends, on="at", by=["tx", "wallet"], strategy="forward", check_sortedness=False
+    )
+    is_claimed = pl.col("is_ours").fill_null(False)
+    return near.filter(is_claimed), pl.concat([legs.filter(~may_belong), near.filter(~is_claimed).select(legs.columns)])
+
+
+def _with_cash(legs: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
+    """An action's cash goes with the shares that went the other way, by their number; without any, in a row of its own."""
+    of_action = actions.select("wallet", "kind", "condition_id", "cash", "fee", action="at")
+    legs = legs.join(of_action, on=["action", "wallet"], maintain_order="left")
+    weight = only(_SHARES * _CASH < 0, _SHARES.abs())
+    # A redemption pays the winner alone.
+    is_winner = (pl.col("kind") == "redemption") & (weight == _CASH)
+    weight = pl.when(is_winner.any().over("action")).then(weight * is_winner).otherwise(weight)
+    share = pl.col("weight").cum_sum().over("action") / pl.col("weight").sum().over("action")
+    up_to = [(pl.col(name) * pl.col("share")).round() for name in ("cash", "fee")]
+    shared_out = (
+        legs.lazy()
+        .with_columns(weight=weight)
+        .with_columns(share=share.fill_nan(0))
+        .with_columns(each - each.shift(fill_value=0).over("action") for each in up_to)
+        .collect(engine="in-memory")
+    )
+    alone = actions.filter(~pl.col("at").is_in(shared_out.filter(pl.col("weight") > 0)["action"].implode()))
+    rows = pl.concat(
+        [shared_out, alone.sort("at").select(*_PLACE, "wallet", "kind", "condition_id", "cash", "fee")], how="diagonal"
+    )
+    return rows.with_columns(volume=only(pl.col("kind") == "pool trade", _CASH.abs()))
+
+
+def _unexplained(legs: pl.DataFrame, fills: pl.DataFrame) -> pl.DataFrame:
+    """By how much the transfers of a match differ from its fills."""
+    both = pl.concat([legs.select("position", "shares"), fills.select("position", -_SHARES)])
+    differences = both.group_by("position").agg(_SHARES.sum()).filter(_SHARES != 0)
+    first_fills = (
+        fills.drop("shares")
+        .join(differences, on="position", maintain_order="left")
+        .unique("position", keep="first", maintain_order=True)
+    )
+    return first_fills.select(*_PLACE, "wallet", "token_id", "shares", "fee_known")
+
+
+def _conditions(inputs: Inputs, tokens: pl.Series) -> pl.DataFrame:
+    """Of those tokens that are Polymarket's: by their structure, their market, or their preparation."""
+    tokens = tokens.drop_nulls().unique()
+    structured = [token for token in tokens.filter(tokens.str.len_bytes() <= 76) if is_position_id(token)]
+    own = pl.DataFrame(
+        {"token_id": structured, "condition_id": list(map(position_condition, structured))},
+        {"token_id": TEXT, "condition_id": TEXT},
+    )
+    tokens = tokens.filter(~tokens.is_in(structured))
+    listed = inputs.labels(tokens).select(own.columns)
+    prepared = inputs.find(CONDITION_TOKENS, tokens.filter(~tokens.is_in(listed["token_id"].implode())))
+    return pl.concat([own, listed, prepared.select(own.columns)]).rename({"condition_id": "of_token"})
+
+
+def _report(
+    inputs: Inputs,
+    transfers: pl.DataFrame,
+    trades: pl.DataFrame,
+    actions: pl.DataFrame,
+    unexplained: pl.DataFrame,
+    loose: pl.DataFrame,
+) -> None:
+    in_matches = pl.col("transaction_hash").is_in(trades["transaction_hash"].implode())
+    # An exchange pays its fees to whoever operates it, and that is no fill.
+    takes_from_exchange = pl.col("other").is_in(_EXCHANGES) & (_SHARES < 0)
+    between_wallets = pl.col("operator").is_in(addresses(contracts.V2_EXCHANGES))
+    busy = pl.concat([trades.select(TX), actions.select("tx")]).to_series()
+    inputs.report(
+        laws.FILLS_MATCH_TRANSFERS,
+        unexplained.filter("fee_known")["transaction_hash"],
+        loose.filter((takes_from_exchange & in_matches) | between_wallets)["transaction_hash"],
+        laws.unbalanced_matches(trades, transfers),
+        laws.shares_left_behind(transfers, busy),
+    )
+    inputs.report(laws.EQUAL_SUPPLY, laws.uneven_supply(inputs, transfers))
+    inputs.report(laws.PAYOUTS_MATCH, laws.wrong_payouts(inputs, transfers))
+    # A step that pays a module is part of a chain, whose cash only pUSD's own transfers would show.
+    is_chained = pl.col("contract").is_in(modules := addresses(contracts.MODULES)) & pl.col("wallet").is_in(
+        [*modules, contracts.ROUTER]
+    )
+    is_ownerless = pl.col("is_ours") & (pl.col("wallet").is_null() | is_chained)
+    is_from_unknown_pool = pl.col("is_ours").is_null() & pl.col("tx").is_in(loose["tx"].implode())
+    refunded = pl.concat(
+        [
+            trades.select("transaction_hash", amount=-pl.col("refund")),
+            inputs[FEE_REFUNDS].select("transaction_hash", raw("amount")),
+        ]
+    )
+    inputs.report(
+        UNBOOKED,
+        actions.filter(is_ownerless | is_from_unknown_pool)["transaction_hash"],
+        loose.filter(pl.col("other").is_in(sorted({*NO_WALLETS} - {*_EXCHANGES, *FEE_TAKERS})))["transaction_hash"],
+        refunded.filter(pl.col("amount") != 0)
+        .group_by("transaction_hash")
+        .sum()
+        .filter(pl.col("amount") != 0)["transaction_hash"],
+    )
+
+
+ACTIVITY_RECIPE = Derived(
+    ACTIVITY,
+    1,
+    {
+        **every_column(TRANSFERS),
+        TRADES: (*matches.MATCH_INPUTS, *matches.FEE_INPUTS, "log_index"),
+        **every_column(*ACTION_TABLES),
+    },
+    _build,
+    optional={FEE_REFUNDS: matches.REFUND_INPUTS},
+    tokens=pl.col("token_id"),
+    finds={POOLS: "pool", NEG_RISK_MARKETS: "neg_risk_id", CONDITION_TOKENS: "token_id", RESOLUTIONS: "condition_id"},
+)

@@ -1,0 +1,102 @@
+"""Conservation laws that hold within each transaction. A log that is missing breaks one, with no second source."""
+
+import polars as pl
+
+from poly_pipeline.events import contracts
+from poly_pipeline.events.contracts import NOBODY, addresses
+from poly_pipeline.events.merges import MERGES
+from poly_pipeline.events.redemptions import REDEMPTIONS
+from poly_pipeline.events.resolutions import RESOLUTIONS
+from poly_pipeline.events.splits import SPLITS
+from poly_pipeline.events.token_ids import ctf_token
+from poly_pipeline.events.words import ZERO_WORD
+from poly_pipeline.schema import NUMBER, TEXT, to_raw
+from poly_pipeline.tables.actions import AT, ON_CTF, TX, raw
+from poly_pipeline.tables.derived import Inputs
+from poly_pipeline.tables.matches import IS_AGGRESSOR
+
+FILLS_MATCH_TRANSFERS = "fills match their transfers"
+EQUAL_SUPPLY = "outcomes are minted and burnt in whole sets"
+PAYOUTS_MATCH = "payouts match what was burnt"
+LAWS = (FILLS_MATCH_TRANSFERS, EQUAL_SUPPLY, PAYOUTS_MATCH)
+
+_EXCHANGES = addresses(contracts.EXCHANGES)
+_PASSING_ON = [*_EXCHANGES, *contracts.AGENTS, contracts.NEG_RISK_ADAPTER.address]
+
+
+def unbalanced_matches(matches: pl.DataFrame, transfers: pl.DataFrame) -> pl.Series:
+    """Transactions in which an aggressor's shares are not the resting orders', or these have no aggressor."""
+    is_direct = ~pl.col("sender").is_in(contracts.NO_WALLETS) & ~pl.col("receiver").is_in(contracts.NO_WALLETS)
+    by_v1 = pl.col("operator").is_in(addresses([*contracts.V1_EXCHANGES, contracts.NEG_RISK_ADAPTER]))
+    # On V1 the operator could fill an order itself, which logs no aggressor.
+    operator_fills = transfers.filter(by_v1).filter(is_direct)["transaction_hash"].implode()
+    is_alone = ~IS_AGGRESSOR & ~pl.col("is_resting") & ~pl.col("transaction_hash").is_in(operator_fills)
+    is_uneven = IS_AGGRESSOR & (pl.col("resting_shares") != to_raw(pl.col("token_amount")))
+    return matches.filter(is_alone | is_uneven)["transaction_hash"]
+
+
+def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
+    """Those of the `busy` transactions after which an exchange or an adapter has other shares than before."""
+    moves = (
+        transfers.lazy()
+        .filter(pl.col(side).is_in(_PASSING_ON))
+        .select("tx", "token_id", holder=side, shares=sign * raw("amount"))
+        for side, sign in (("sender", -1), ("receiver", 1))
+    )
+    left = (
+        pl.concat(moves)
+        .group_by(pl.struct("tx", "holder", "token_id").hash().alias("key"))
+        .agg(pl.col("tx").first(), pl.col("shares").sum())
+    )
+    found = left.filter(pl.col("shares") != 0, pl.col("tx").is_in(busy.implode())).collect(engine="in-memory")
+    return transfers.join(found, on="tx", how="semi")["transaction_hash"]
+
+
+def uneven_supply(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
+    """Conditional Tokens mints and burns batches only in splits and merges, the same amount of each outcome."""
+    batches, sets = transfers.lazy().filter("is_batch", ON_CTF), raw("amount") * pl.col("partition").list.len()
+    amounts = []
+    for table, side in ((SPLITS, "sender"), (MERGES, "receiver")):
+        amounts.append(
+            batches.filter(pl.col(side) == NOBODY).select("transaction_hash", side=pl.lit(side), shares=raw("amount"))
+        )
+        amounts.append(inputs[table].lazy().filter(ON_CTF).select("transaction_hash", side=pl.lit(side), shares=-sets))
+    sums = pl.concat(amounts).group_by("transaction_hash", "side").agg(pl.col("shares").sum())
+    return sums.filter(pl.col("shares") != 0).collect(engine="in-memory")["transaction_hash"]
+
+
+def wrong_payouts(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
+    """Each burnt share pays its fraction, rounded down. Where the resolution is not held, nothing is said."""
+    is_plain = (pl.col("parent") == "0x" + ZERO_WORD) & (
+        pl.col("index_sets").list.eval(pl.element().bitwise_count_ones()).list.max() == 1
+    )
+    redemptions = (
+        inputs[REDEMPTIONS]
+        .filter(ON_CTF)
+        .select("transaction_hash", "condition_id", "collateral", TX, AT, is_plain=is_plain, paid=raw("payout"))
+    )
+    payouts = inputs.find(RESOLUTIONS, redemptions["condition_id"], awaits=False).select("condition_id", "payouts")
+    if (checked := redemptions.filter("is_plain").join(payouts, on="condition_id")).is_empty():
+        return checked["transaction_hash"]
+    fractions = pl.DataFrame(
+        [
+            (ctf_token(condition, index, collateral), fraction)
+            for condition, collateral, each in checked.select("condition_id", "collateral", "payouts")
+            .unique()
+            .iter_rows()
+            for index, fraction in enumerate(each)
+            if fraction
+        ],
+        schema={"token_id": TEXT, "fraction": NUMBER},
+        orient="row",
+    )
+    burns = transfers.filter(~pl.col("is_batch"), ON_CTF, receiver=NOBODY).join(
+        fractions, on="token_id", maintain_order="left"
+    )
+    burns = burns.select("tx", AT, due=raw("amount") * pl.col("fraction")).join_asof(
+        redemptions.select("tx", "at", redemption="at"), on="at", by="tx", strategy="forward", check_sortedness=False
+    )
+    due = burns.group_by("redemption").agg(pl.col("due").sum(), burns=pl.len())
+    compared = checked.join(due, left_on="at", right_on="redemption", how="left").fill_null(0)
+    # A fraction such as a third is no exact float, so each burn may be off by one millionth.
+    return compared.filter((pl.col("due") - pl.col("paid")).abs() > pl.col("burns"))["transaction_hash"]

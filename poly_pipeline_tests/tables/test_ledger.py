@@ -1,0 +1,258 @@
+"""The ledger on the real contracts' logs, against the chain's own balances."""
+
+import json
+import random
+import subprocess
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from poly_pipeline import PipelineError, Reader
+from poly_pipeline.engine.checks import CHECKS
+from poly_pipeline.events.contracts import NO_WALLETS
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.events.transfers import TRANSFERRED
+from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.spans import DAY, HOUR, parse_time
+from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline_tests.harness import PROJECT, Rig
+from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
+from poly_pipeline_tests.store.test_crashes import VICTIM
+from poly_pipeline_tests.store.victim import KILLED
+
+LAST_DAY = EXPECTED["days"][-1]
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """Made once, by the main job. Tests may only read it."""
+    with Sandbox(recorded_world()) as sandbox:
+        rig = Rig(sandbox, tmp_path_factory.mktemp("ledger") / "data", {"start": sandbox.world.start, "ledger": True})
+        rig.output = rig.main_job()
+        yield rig
+
+
+def assert_equals_the_chain(rig, wallets=WALLETS):
+    for day in EXPECTED["days"]:
+        until = f"FROM activity WHERE timestamp::DATE <= '{day['date']}'"
+        cash = dict(rig.sql(f"SELECT wallet, round(sum(cash_usd) * 1e6) {until} GROUP BY ALL"))
+        shares = rig.sql(
+            f"SELECT wallet, token_id, round(sum(shares) * 1e6) AS held {until} GROUP BY ALL HAVING held <> 0"
+        )
+        assert cash == {wallet: day["cash"][wallet] for wallet in wallets}
+        assert sorted(shares) == sorted((wallet, *held) for wallet in wallets for held in day["shares"][wallet].items())
+    assert sorted(rig.sql("SELECT wallet, token_id, round(shares * 1e6), complete FROM balances")) == [
+        (*row, True) for row in sorted(shares)
+    ]
+
+
+def failed_checks(rig):
+    run = rig.new_run()
+    return {check.name for check in CHECKS if check.asset in ("activity", "balances") and not check.look(run).passed}
+
+
+def test_balances_and_cash_equal_the_chains_on_every_day_and_in_every_transaction(whole):
+    assert_equals_the_chain(whole)
+    moved = defaultdict(dict)
+    for transaction, wallet, cash in whole.sql(
+        "SELECT transaction_hash, wallet, round(sum(cash_usd) * 1e6) AS cash FROM activity GROUP BY ALL HAVING cash <> 0"
+    ):
+        moved[transaction][wallet] = cash
+    assert moved == {each["hash"]: each["cash"] for each in EXPECTED["transactions"] if each["cash"]}
+    assert failed_checks(whole) == set()
+    assert "No balance is negative" in whole.cli("verify", "--offline").stdout
+
+
+def test_each_action_has_its_kind(whole):
+    kinds = dict(whole.sql("SELECT transaction_hash, list(DISTINCT kind) FROM activity GROUP BY ALL"))
+    words = {
+        "noise": [],
+        "match": ["trade", "refund"],
+        "redeem": ["redemption"],
+        "fund": ["liquidity"],
+        "withdrawal": ["liquidity"],
+        "AMM": ["pool trade"],
+    }
+    words |= {kind: [kind] for kind in ("split", "merge", "conversion", "transfer")} | {"": []}
+    for each in EXPECTED["transactions"]:
+        assert set(kinds.get(each["hash"], [])) <= set(
+            next(found for word, found in words.items() if word in each["action"])
+        ), each
+
+
+def test_open_interest_is_the_collateral_that_the_chain_holds(whole):
+    found = dict(
+        whole.sql(
+            "SELECT coalesce(condition_id, event_id), round(arg_max(usd, date) * 1e6) FROM open_interest WHERE complete GROUP BY ALL"
+        )
+    )
+    locked = {
+        each["condition_id"]: each["collateral_locked"] for each in EXPECTED["conditions"] if not each["neg_risk"]
+    }
+    assert found == locked | {each["event_id"]: each["collateral_locked"] for each in EXPECTED["neg_risk_events"]}
+    assert round(Reader(whole.folder).open_interest("800091")["usd"].iloc[-1] * 1e6) == found["80101"]
+
+
+def test_holders_now_and_on_a_past_day(whole):
+    reader, (first, *_) = Reader(whole.folder), EXPECTED["conditions"]
+    for day, as_of in (
+        (LAST_DAY, None),
+        (EXPECTED["days"][1], "2026-04-21"),
+        (EXPECTED["days"][0], "2026-04-20T23:59:59"),
+    ):
+        holders = reader.holders(first["market_id"], as_of=as_of)
+        expected = {
+            (wallet, token): shares
+            for wallet, held in day["shares"].items()
+            for token, shares in held.items()
+            if token in first["tokens"]
+        }
+        assert (
+            dict(
+                zip(
+                    zip(holders["wallet"], holders["token_id"], strict=True),
+                    (holders["shares"] * 1e6).round(),
+                    strict=True,
+                )
+            )
+            == expected
+        )
+    shown = whole.cli("market", first["market_id"], "--plot", "market.svg").stdout
+    assert f"${first['collateral_locked'] / 1e6:,.2f}" in shown
+    assert reader.holders(first["market_id"])["wallet"][0] in shown
+
+
+def test_pnl_is_cash_plus_shares_and_transfers_are_valued_and_flagged(whole):
+    positions = pl.from_pandas(Reader(whole.folder).positions())
+    for wallet in WALLETS:
+        own = positions.filter(wallet=wallet)
+        worth = LAST_DAY["cash"][wallet] / 1e6 + sum(
+            own.filter(token_id=token)["mark"].item() * shares / 1e6
+            for token, shares in LAST_DAY["shares"][wallet].items()
+        )
+        has_transfers = own["flag"].str.contains("transfers").any()
+        assert has_transfers == (wallet in EXPECTED["transferring_wallets"])
+        assert has_transfers or own["pnl_usd"].sum() == pytest.approx(worth, abs=1e-6)
+    # What one wallet gives by transfer, the other gets at the same price.
+    assert (
+        positions["pnl_usd"] - positions["cash_usd"] - positions["net_shares"] * positions["mark"].fill_null(0)
+    ).sum() == pytest.approx(0, abs=1e-6)
+
+
+def test_pool_trades_give_candles_and_volume(whole):
+    pooled = whole.table("pool_trades")
+    assert pooled.height == sum(each["action"] in ("AMM buy", "AMM sell") for each in EXPECTED["transactions"])
+    assert whole.table("daily_volume")["matches"].sum() == pooled.height + sum(
+        "match" in each["action"] for each in EXPECTED["transactions"]
+    )
+    minutes = (
+        pooled.drop_nulls("market_id")
+        .filter(pl.col("price") <= 1)
+        .select("market_id", pl.col("timestamp").dt.truncate("1m"))
+    )
+    assert minutes.height and minutes.join(whole.table("candles"), on=minutes.columns, how="anti").is_empty()
+
+
+@pytest.mark.parametrize("source", ["rpc", "hypersync"])
+def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PROJECT))
+    rig, chance = serve(recorded_world(), source=source, ledger=True, workers=2), random.Random(3)
+    rig.sandbox.rpc.most_blocks = 10**6
+    for number, end in enumerate(
+        range(rig.world.start + 5 * HOUR, rig.world.start + 4 * DAY, 5 * HOUR if source == "rpc" else 30 * HOUR)
+    ):
+        if number % 7 == 1:
+            killed = subprocess.run(
+                [*VICTIM, "run", "kill", str(chance.randrange(10, 70))], env=rig.env(end=end), capture_output=True
+            )
+            assert killed.returncode == KILLED
+        else:
+            rig.run(end=end)
+    rig.run(end=whole.cursor()["last_timestamp"] - 300)
+    for name in ("activity", "pool_trades", "condition_tokens"):
+        assert rig.table(name).equals(whole.table(name))
+    assert_equals_the_chain(rig)
+
+
+def test_it_is_off_by_default_and_fills_in_the_folders_time_when_switched_on(serve, whole):
+    rig = serve(recorded_world())
+    assert "POLY_LEDGER=true" in rig.shown()["activity"]["off"].value
+    assert not any(TRANSFERRED.logs[0].topic in json.dumps(request.body) for request in rig.asked("sqd"))
+    with pytest.raises(PipelineError, match="sync --ledger"):
+        Reader(rig.folder).holders("800000")
+    rig.run(ledger=True).run().assert_same_as(whole)
+
+
+def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incomplete(serve, whole):
+    start = parse_time("2026-04-22")
+    rig = serve(recorded_world(), ledger=True, start=start).run()
+    assert rig.table("activity").equals(whole.table("activity").filter(pl.col("timestamp").dt.epoch("s") >= start))
+    born_later = {
+        token for (token,) in whole.sql("SELECT token_id FROM condition_tokens WHERE timestamp >= '2026-04-22'")
+    }
+    assert {
+        complete == (token in born_later) for token, complete in rig.sql("SELECT token_id, complete FROM balances")
+    } == {True}
+    with pytest.warns(UserWarning, match="whole only from 2026-04-22"):
+        Reader(rig.folder).holders("800000")
+    assert "were not checked" in rig.cli("verify", "--offline").stdout
+    rig.run(start=rig.world.start).assert_same_as(whole)
+
+
+def test_the_laws_catch_every_missing_fill_and_every_missing_transfer_of_a_match(serve):
+    """Each match again for each such log, without that log, as a transaction of its own."""
+    world, by_transaction = recorded_world(), defaultdict(list)
+    for log in world.logs:
+        by_transaction[log.transaction_hash].append(log)
+    stored = {kind.topic for event in (FILLS, TRANSFERRED) for kind in event.logs}
+    matches = [by_transaction[each["hash"]] for each in EXPECTED["transactions"] if "match" in each["action"]]
+    harmed = [[log for log in logs if log is not gone] for logs in matches for gone in logs if gone.topics[0] in stored]
+    last = world.logs[-1]
+    for number, logs in enumerate(harmed, start=1):
+        place = {
+            "second": last.second + 2 * number,
+            "block": last.block + number,
+            "transaction_hash": f"0x{number:064x}",
+        }
+        world.logs += [log._replace(**place) for log in logs]
+    rig = serve(type(world)([], world.markets, logs=world.logs), ledger=True, csv=False).run()
+    faults = Counter()
+    for part in rig.stored("activity").parts():
+        faults.update({fault: count for fault, (count, _) in part.notes.get("faults", {}).items()})
+    assert faults["fills match their transfers"] == len(harmed) > 1500
+    assert "fills_match_transfers" in failed_checks(rig)
+    assert "A log is probably missing" in rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("action", "place", "check"),
+    [
+        ("split", 0, "equal_supply"),
+        ("merge", 0, "equal_supply"),
+        ("redeem", None, "payouts_match"),
+        ("transfer single", 0, "no_negative_balance"),
+    ],
+)
+def test_other_missing_logs_break_other_laws(serve, action, place, check):
+    world, topics = recorded_world(), [kind.topic for kind in TRANSFERRED.logs]
+    chosen = {each["hash"] for each in EXPECTED["transactions"] if each["action"] == action}
+    chosen = sorted(chosen)[:12] if action == "transfer single" else chosen
+    world.logs[:] = [log for log in world.logs if not (log.transaction_hash in chosen and log.topics[0] in topics)]
+    assert check in failed_checks(serve(world, ledger=True, csv=False).run())
+
+
+def test_balances_are_compared_with_a_node(serve, whole):
+    assert "of" in whole.cli("verify", "--balances").stdout
+    world = recorded_world()
+    transfer = next(each["hash"] for each in EXPECTED["transactions"] if each["action"] == "transfer single")
+    world.logs[:] = [log for log in world.logs if log.transaction_hash != transfer]
+    other_node = replace(serve(world), folder=whole.folder)
+    assert any(
+        wallet in other_node.cli("verify", "--balances", expect=1).stdout for wallet in EXPECTED["transferring_wallets"]
+    )
+
+
+def test_no_contract_is_a_holder(whole):
+    assert not set(whole.table(ACTIVITY.name)["wallet"]) & {*NO_WALLETS, *EXPECTED["contracts"]}
