@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, SecretStr, ValidationError, Validation
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.spans import parse_time
+from poly_pipeline.spans import DAY, parse_duration, parse_time
 
 PUBLIC_SUBGRAPH = (
     "https://api.goldsky.com/api/public/project_cl6mb8i9h0003e201j6li0diw/subgraphs/orderbook-subgraph/0.0.1/gn"
@@ -40,6 +40,10 @@ class Settings(BaseSettings):
     csv: bool = True
     ledger: bool | None = None
     skip: Names = ()
+    focus_wallets: Names = ()
+    focus_events: Names = ()
+    focus_markets: Names = ()
+    keep: int | None = None  # seconds
     # URLs are secrets, since providers put keys in them.
     sqd_url: SourceUrl = SecretStr("https://portal.sqd.dev/datasets/polygon-mainnet")
     goldsky_url: SourceUrl = SecretStr(PUBLIC_SUBGRAPH)
@@ -47,6 +51,7 @@ class Settings(BaseSettings):
     hypersync_url: SourceUrl = SecretStr("https://polygon.hypersync.xyz")
     gamma_url: SecretStr = SecretStr("https://gamma-api.polymarket.com")
     celery_url: SecretStr | None = None
+    notify_url: SecretStr | None = None
     sqd_token: SecretStr | None = None
     hypersync_token: SecretStr | None = Field(
         None, validation_alias=AliasChoices("poly_hypersync_token", "hypersync_api")
@@ -71,11 +76,21 @@ class Settings(BaseSettings):
             raise ValueError(f"It must be {', '.join(others)} or {last}")
         return value
 
-    @field_validator("skip", mode="before")
+    @field_validator("skip", "focus_wallets", "focus_events", "focus_markets", mode="before")
     @classmethod
     def _with_commas_between(cls, value: object) -> tuple[str, ...]:
         texts = value if isinstance(value, list | tuple | set) else [value]
         return tuple(name.strip() for text in texts for name in str(text).split(",") if name.strip())
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _duration(cls, value: str | int | None) -> int | None:
+        if value is None or str(value).strip().lower() in ("all", "everything"):
+            return None
+        seconds = value if isinstance(value, int) else parse_duration(value)
+        if seconds is None or seconds < DAY:
+            raise ValueError("It must be a day or more, such as 90d")
+        return seconds
 
     @field_validator("data_dir")
     @classmethod
@@ -97,7 +112,7 @@ class Settings(BaseSettings):
     @field_validator("*")
     @classmethod
     def _url(cls, value: Any, info: ValidationInfo) -> Any:
-        if value is None or not str(info.field_name).endswith("_url"):
+        if value is None or not str(info.field_name).endswith("_url") or info.field_name == "notify_url":
             return value
         schemes = ("redis", "rediss") if info.field_name == "celery_url" else ("http", "https")
         try:

@@ -1,5 +1,6 @@
 """`sql`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +12,7 @@ from poly_pipeline.cli.terminal import console, say, show_table, warn
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.formats import as_spreadsheet_text
 from poly_pipeline.query import views
+from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.query.reading import read
 from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.settings import load_settings
@@ -27,8 +29,10 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
     _, notes = read(lake, lambda reading: views.note_caveats(reading, query))
     warn(notes, stderr=True)
     try:
-        with views.connect_frugally(lake) as connection:
-            result: duckdb.DuckDBPyRelation | None = connection.sql(query)
+        with views.connect_frugally(Coverage(lake), keeps_rows=False) as tables:
+            if re.search(r"(?i)show|information_schema|duckdb_|pragma|sqlite_|pg_", query):
+                tables.define(" ".join(views.VIEW_NAMES))
+            result: duckdb.DuckDBPyRelation | None = tables.sql(query)
             if result is None:
                 return
             if output:

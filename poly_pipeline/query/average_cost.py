@@ -28,7 +28,7 @@ LEFT JOIN _tokens ON _tokens.token_id = moved.token_id
 Lots = dict[tuple[str, str], list[float]]  # by wallet and token: shares, and what they cost
 
 
-def open_lots(reading: Reading, choice: Choice, tables: views.Connection) -> tuple[pl.DataFrame, pl.DataFrame]:
+def open_lots(reading: Reading, choice: Choice, tables: views.Views) -> tuple[pl.DataFrame, pl.DataFrame]:
     """At the window's start and at its end."""
     history = Span(0, choice.window.end)
     if views.flows_table(reading.coverage) is BALANCE_CHANGES:
@@ -59,9 +59,9 @@ def _book(lots: Lots, wallet: str, moves: list[tuple[str, float, float]], *, car
             lot[:] = lot[0] * kept, lot[1] * kept
 
 
-def _at_prices(moves: pl.DataFrame, tables: views.Connection) -> pl.DataFrame:
+def _at_prices(moves: pl.DataFrame, tables: views.Views) -> pl.DataFrame:
     moves = moves.with_row_index("place")
-    tables.register("moved", moves.filter(kind="transfer").to_arrow())
+    tables.register("moved", moves.filter(kind="transfer"))
     priced = moves.join(tables.sql(_TRANSFER_PRICES).pl(), on="place", how="left", maintain_order="left")
     return priced.with_columns(cash_usd=pl.coalesce(-pl.col("shares") * pl.col("price"), "cash_usd"))
 

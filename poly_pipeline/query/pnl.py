@@ -72,16 +72,14 @@ def by_day(reading: Reading, question: Question) -> pl.DataFrame:
     """One wallet's P&L since the start, at each UTC day's close."""
     choice = choose(reading, question, by_day=True)
     with period(reading, choice) as (tables, _):
-        days: pl.DataFrame = tables.sql(
-            "FROM _pnl_by_day($wallet)", params={"wallet": (choice.wallets or [""])[0]}
-        ).pl()
+        days: pl.DataFrame = tables.sql("FROM _pnl_by_day($wallet)", wallet=(choice.wallets or [""])[0]).pl()
     second = pl.col("date").dt.epoch("s")
     before = pl.col("pnl_usd").filter(second < choice.window.start).last().fill_null(0)
     return days.with_columns(pl.col("pnl_usd") - before).filter(second.is_between(*choice.window, closed="left"))
 
 
 @contextmanager
-def period(reading: Reading, choice: Choice) -> Iterator[tuple[views.Connection, str]]:
+def period(reading: Reading, choice: Choice) -> Iterator[tuple[views.Views, str]]:
     """A connection, and the SQL in it for the period's rows."""
     flows, coverage = views.flows_table(reading.coverage), reading.coverage
     rows = f"_pnl(DATE '{show_day(choice.window.start)}', DATE '{show_day(choice.window.end)}')"
@@ -94,9 +92,9 @@ def period(reading: Reading, choice: Choice) -> Iterator[tuple[views.Connection,
             yield tables, rows
         return
     reading.note(*coverage.caveats(DAILY_CLOSE, history))
-    with views.connect_frugally(reading.lake) as tables:
+    with views.connect_frugally(coverage) as tables:
         if choice.markets is not None:
-            tables.register("chosen", choice.markets.select("market_id").to_arrow())
+            tables.register("chosen", choice.markets.select("market_id"))
         yield tables, rows if choice.markets is None else f"(FROM {rows} SEMI JOIN chosen USING (market_id))"
 
 

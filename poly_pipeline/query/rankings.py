@@ -31,7 +31,7 @@ WITH totals AS (
 def wallets(reading: Reading, question: Question, by: Literal["pnl", "volume"], count: int) -> pl.DataFrame:
     with pnl.period(reading, choose(reading, question, by_day=True)) as (tables, rows):
         query = _WALLETS.format(rows=rows, by={"pnl": "pnl", "volume": "volume"}[by])
-        found: pl.DataFrame = tables.sql(query, params={"contracts": NO_WALLETS, "count": count}).pl()
+        found: pl.DataFrame = tables.sql(query, contracts=NO_WALLETS, count=count).pl()
     if found["flagged"].sum():
         reading.note("`flagged` counts positions whose figures may be off. `poly-pipeline wallet` says why.")
     pnl.note_earlier_history(reading)

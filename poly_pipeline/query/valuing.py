@@ -1,6 +1,7 @@
 """Payouts and prices of some tokens: the rows that the views need for them, and no others."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 
 import polars as pl
 
@@ -34,7 +35,7 @@ def with_chain_payouts(reading: Reading, markets: pl.DataFrame) -> pl.DataFrame:
 
 def connect_for(
     reading: Reading, table: Table, flows: pl.DataFrame, more: Mapping[Table, pl.DataFrame] = {}
-) -> views.Connection:
+) -> AbstractContextManager[views.Views]:
     """The views over these rows of `table`, which name tokens, and their markets or their conditions."""
     tokens = flows["token_id"].drop_nulls().unique()
     if "market_id" in flows.columns:

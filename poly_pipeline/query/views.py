@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib.resources import files
 
 import duckdb
@@ -27,8 +28,7 @@ from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 VIEW_NAMES = tuple(table.name for table in (*catalog.STORED, *VIEWS))
 MEMORY_LIMIT = "600MB"
-
-Connection = duckdb.DuckDBPyConnection
+_REUSED = ("_chain_payouts", "_single_tokens", "_tokens", "_marks")
 
 
 def flows_table(coverage: Coverage) -> Table:
@@ -51,48 +51,75 @@ def note_caveats(reading: Reading, query: str | None = None) -> None:
             reading.note(*coverage.caveats(table))
 
 
-def connect(lake: Lake) -> Connection:
-    """The views glob their folders, so a connection that stays open sees new data."""
-    connection, coverage = _new_connection(), Coverage(lake)
-    for table in catalog.STORED:
-        connection.execute(f"CREATE VIEW {_view_name(table)} AS {_rows_of(coverage, table)}")
-    return _with_views(connection, coverage)
+class Views:
+    """A DuckDB connection that defines each table, view and macro when a query first names it.
+
+    DuckDB works a view out anew wherever it is named, so one that is used for a single answer keeps the rows of the
+    views in `_REUSED`.
+    """
+
+    def __init__(self, coverage: Coverage, rows: Mapping[Table, pl.DataFrame] | None, keeps_rows: bool) -> None:
+        self.connection, self._coverage, self._rows = duckdb.connect(), coverage, rows
+        self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        flows = "flows_of_ledger" if flows_table(coverage) is BALANCE_CHANGES else "flows_of_fills"
+        self._keeps_rows = keeps_rows
+        self._undefined_tables = {_view_name(table): table for table in catalog.STORED}
+        self._undefined = {
+            "_whole_since": f"CREATE MACRO _whole_since() AS to_timestamp({coverage.ledger_whole_since()})",
+            "_keeps_only_wallets": f"CREATE MACRO _keeps_only_wallets() AS {bool(coverage.manifest.focus.wallets)}",
+            **_statements("basics", "payouts", "marks", flows, "pnl", "ledger"),
+        }
+
+    def sql(self, query: str, **params: object) -> duckdb.DuckDBPyRelation:
+        self.define(query)
+        return self.connection.sql(query, params=params or None)
+
+    def register(self, name: str, rows: pl.DataFrame) -> None:
+        self.connection.register(name, rows.to_arrow())
+
+    def define(self, query: str) -> None:
+        for name in re.findall(r"\w+", query.lower()):
+            if statement := self._undefined.pop(name, None):
+                self.define(statement)
+                is_kept = self._keeps_rows and name in _REUSED
+                self.connection.execute(statement.replace("CREATE VIEW", "CREATE TABLE") if is_kept else statement)
+            elif table := self._undefined_tables.pop(name, None):
+                if self._rows is not None and table in self._rows:
+                    self.register(name, table.conform(self._rows[table]))
+                else:
+                    rows = _rows_of(self._coverage, table) if self._rows is None else _no_rows(table)
+                    self.connection.execute(f"CREATE VIEW {name} AS {rows}")
+
+
+def connect(lake: Lake) -> duckdb.DuckDBPyConnection:
+    """With every view. They glob their folders, so a connection that stays open sees new data."""
+    views = Views(Coverage(lake), None, keeps_rows=False)
+    views.define(" ".join(VIEW_NAMES))
+    return views.connection
 
 
 @contextmanager
-def connect_frugally(lake: Lake) -> Iterator[Connection]:
+def connect_frugally(coverage: Coverage, *, keeps_rows: bool = True) -> Iterator[Views]:
     """What does not fit in MEMORY_LIMIT goes to the system's temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, connect(lake) as connection:
+    views = Views(coverage, None, keeps_rows)
+    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, views.connection as connection:
         connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET temp_directory = {_quoted(spill)}")
-        yield connection
+        yield views
 
 
-def connect_to(coverage: Coverage, rows: Mapping[Table, pl.DataFrame]) -> Connection:
+@contextmanager
+def connect_to(coverage: Coverage, rows: Mapping[Table, pl.DataFrame]) -> Iterator[Views]:
     """The same views over rows that have been chosen and checked. Other tables are empty."""
-    connection = _new_connection()
-    for table, found in rows.items():
-        connection.register(_view_name(table), table.conform(found).to_arrow())
-    connection.execute(
-        ";".join(f"CREATE VIEW {_view_name(each)} AS {_no_rows(each)}" for each in catalog.STORED if each not in rows)
-    )
-    return _with_views(connection, coverage)
+    views = Views(coverage, rows, keeps_rows=True)
+    with views.connection:
+        yield views
 
 
-def _new_connection() -> Connection:
-    connection = duckdb.connect()
-    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return connection
-
-
-def _with_views(connection: Connection, coverage: Coverage) -> Connection:
-    connection.execute(
-        f"CREATE MACRO _whole_since() AS to_timestamp({coverage.ledger_whole_since()});"
-        f"CREATE MACRO _keeps_only_wallets() AS {bool(coverage.manifest.focus.wallets)}"
-    )
-    flows = "flows_of_ledger" if flows_table(coverage) is BALANCE_CHANGES else "flows_of_fills"
-    for script in ("basics", "payouts", "marks", flows, "pnl", "ledger"):
-        connection.execute((files(__package__) / "sql" / f"{script}.sql").read_text(encoding="utf-8"))
-    return connection
+@cache
+def _statements(*scripts: str) -> dict[str, str]:
+    text = "".join((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8") for name in scripts)
+    found = re.finditer(r"^CREATE \w+ (\w+).*?;$", re.sub(r"(?m)^ *--.*$", "", text), re.DOTALL | re.MULTILINE)
+    return {statement[1]: statement[0] for statement in found}
 
 
 def _view_name(table: Table) -> str:
