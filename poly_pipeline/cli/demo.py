@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 from poly_pipeline.cli.sync import run_sync
-from poly_pipeline.cli.terminal import dollars, say, show_table
+from poly_pipeline.cli.terminal import say, show_table
+from poly_pipeline.text import dollars
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.folder import CSV_FILES, CURSOR_FILE, refuse_mixing
 from poly_pipeline.query import views
@@ -35,8 +36,8 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
         for name in [name for name in os.environ if name.upper().startswith(("POLY_", "HYPERSYNC_API", "DAGSTER_"))]:
             del os.environ[name]
         os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
-        say("A made-up month of Polymarket, from made-up services on this machine.", "bold")
-        run_sync({"start": str(world.start)})
+        say("A made-up week of Polymarket, from made-up services on this machine.", "bold")
+        run_sync({"start": str(world.start), "ledger": True})
         _show_what_it_made(lake, folder)
         if ui_port is not None:
             _serve_ui(lake.state / "dagster_home", ui_port)

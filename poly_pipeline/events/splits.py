@@ -42,8 +42,8 @@ SPLIT = Event(
         Log((NEG_RISK_ADAPTER,), "PositionSplit(address* actor, bytes32* condition, uint256 amount)", BASIC),
         Log(
             MODULES,
-            "PositionsSplit(address* actor, bytes31* condition, address* first, address second, uint256 amount)",
-            {**BASIC, "recipient": address("first"), "second_recipient": address("second")},
+            "PositionsSplit(address* actor, bytes31* condition, address* yes_to, address no_to, uint256 amount)",
+            {**BASIC, "recipient": address("yes_to"), "second_recipient": address("no_to")},
         ),
         Log(MODULES, f"HorizontalSplit({HORIZONTAL})", HORIZONTAL_COLUMNS),
     ),

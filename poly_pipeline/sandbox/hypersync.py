@@ -29,12 +29,8 @@ class HyperSync:
         if last - first >= self.most_blocks:
             return Response(413, b"Payload Too Large")
         joins = query.get("join_mode") == "JoinAll"
-        found = world.matching(
-            first, last, [LogFilter(each.get("address"), each["topics"], joins) for each in query.get("logs", [])]
-        )
-        if len(found) > (most := self._chance.randint(self.most_logs // 2, self.most_logs)):
-            last = found[most].block
-        found = [log for log in found if log.block <= last]
+        filters = [LogFilter(each.get("address"), each["topics"], joins) for each in query.get("logs", [])]
+        found, last = world.page(first, last, filters, self._chance.randint(self.most_logs // 2, self.most_logs))
         blocks = range(first, last + 1) if query.get("include_all_blocks") else sorted({log.block for log in found})
         logs = [{name: log[name] for name in fields["log"]} for log in map(_log, found)]
         headers = [{"number": block, "timestamp": hex(world.time_of(block))} for block in blocks]

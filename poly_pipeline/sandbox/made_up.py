@@ -1,168 +1,45 @@
-"""A seeded, made-up Polymarket: prices that wander and settle, and matches logged as the exchanges log them."""
+"""A seeded, made-up Polymarket."""
 
-import json
-import math
 import random
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import accumulate, count
-from statistics import NormalDist
+from itertools import count
 
-from poly_pipeline.events.contracts import EXCHANGES, V1, V1_EXCHANGES, Contract
-from poly_pipeline.sandbox.world import USUAL_BLOCK_TIME, Fill, Market, World
-from poly_pipeline.spans import DAY, to_datetime
-
-QUESTIONS = [
-    'Will "Café Münchhausen" gross between $40M and $50M on its opening weekend?',
-    "Will the Harbour City Otters win the final?",
-    "Will the central bank of Ruritania cut its rate?",
-    "Will it snow in São Vicente before the new moon?",
-    "Will the Zenda bridge open on time?",
-    "Will Examplecoin trade above $100?",
-    "Will the mayor of Grand Fenwick be re-elected?",
-    "Will the Kestrel probe land safely?",
-    "Will the Elbonian marathon record fall?",
-    "Will Freedonia hold an early election?",
-    "Will the Lilliput ferry strike end this month?",
-    "Will the Orsinia choir top the charts?",
-    "Will the river at Strelsau flood?",
-    "Will Acme ship its rocket skates?",
-    "Will the chess crown change hands?",
-    "Will the Atlantis dig find a harbour wall?",
-]
-_STEPS = 2_000
-
-
-@dataclass
-class _Question:
-    """Its price is the chance that a random walk ends above zero, so it wanders, and is drawn to 0 or 1 at the end."""
-
-    number: int
-    text: str
-    exchange: Contract
-    tokens: tuple[int, int]
-    condition: str
-    opens: int
-    closes: int
-    walk: list[float]
-    shares_traded: int = 0
-
-    def price(self, second: int) -> float:
-        step = min((second - self.opens) * _STEPS // (self.closes - self.opens), _STEPS - 1)
-        return NormalDist().cdf(self.walk[step] / math.sqrt(_STEPS - step))
-
-    def as_market(self, now: int) -> Market:
-        closed, is_v2 = self.closes <= now, self.exchange.name == "v3"
-        price = float(self.walk[-1] > 0) if closed else round(self.price(now), 3)
-        slug = re.sub(r"[^a-z0-9]+", "-", self.text.lower().translate(str.maketrans("éüã", "eua"))).strip("-")
-        tokens = list(map(str, self.tokens))
-        market = {
-            "id": str(self.number),
-            "question": self.text,
-            "slug": slug,
-            "conditionId": self.condition,
-            "outcomes": '["Yes", "No"]',
-            "outcomePrices": json.dumps([f"{price:g}", f"{1 - price:g}"]),
-            "closed": closed,
-            "volume": str(self.shares_traded / 1e6),
-            "negRisk": "neg_risk" in self.exchange.name,
-            "version": "v2" if is_v2 else "v1",
-            "createdAt": f"{to_datetime(self.opens):%Y-%m-%dT%H:%M:%SZ}",
-            "updatedAt": f"{to_datetime(min(now, self.closes)):%Y-%m-%dT%H:%M:%SZ}",
-            "endDate": f"{to_datetime(self.closes):%Y-%m-%dT%H:%M:%SZ}",
-            "events": [{"id": str(self.number + 9000), "slug": f"{slug}-event", "ticker": f"{slug}-event"}],
-            **({"positionIds": tokens} if is_v2 else {"clobTokenIds": json.dumps(tokens)}),
-        }
-        if closed:
-            market["closedTime"] = f"{to_datetime(self.closes):%Y-%m-%d %H:%M:%S}+00"
-            market["resolutionStatus" if is_v2 else "umaResolutionStatus"] = "resolved"
-        return market
-
-
-class _Trading:
-    def __init__(self, seed: int, start: int, end: int, markets: int, on: list[Contract]) -> None:
-        self._chance = random.Random(seed)
-        self._start, self._first_block = start, 50_000_000
-        self._wallets = [self._hex(20) for _ in range(60)]
-        self._held: dict[tuple[str, int], int] = defaultdict(int)
-        self._next_log: dict[int, int] = defaultdict(int)
-        self.questions = [self._question(index, start, end, on[index % len(on)]) for index in range(markets)]
-
-    def match(self, second: int) -> list[Fill]:
-        """One aggressor against a few resting orders, each a swap, a mint or a merge."""
-        chance, block = self._chance, self._first_block + (second - self._start) // USUAL_BLOCK_TIME
-        second = self._start + (block - self._first_block) * USUAL_BLOCK_TIME
-        live = [question for question in self.questions if question.opens <= second < question.closes]
-        question = chance.choices(live, [1 / (1 + question.number % 100) for question in live])[0]
-        exchange, transaction = question.exchange, self._hex(32)
-        is_v1, side = exchange.name in V1, chance.randrange(2)
-        token, other, aggressor = question.tokens[side], question.tokens[1 - side], self._wallet()
-        sizes = [
-            round(chance.lognormvariate(3.5, 1.1) * 100 + 100) * 10_000 for _ in range(chance.choice([1, 1, 1, 2, 3]))
-        ]
-        buys = self._held[aggressor, token] < sum(sizes) or chance.random() < 0.3
-
-        def order(wallet: str, taker: str, asset: int, buying: bool, shares: int, cash: int, fee: int = 0) -> Fill:
-            self._held[wallet, asset] += shares - fee * is_v1 if buying else -shares
-            self._next_log[block] += 2
-            gives, gets = ((0, cash), (asset, shares)) if buying else ((asset, shares), (0, cash))
-            place = (second, block, self._next_log[block], exchange.address, transaction, self._hex(32))
-            return Fill(*place, wallet, taker, gives[0], gets[0], gives[1], gets[1], fee, is_v1)
-
-        fills, total_cash = [], 0
-        fair = abs(side - question.price(second))
-        for depth, shares in enumerate(sizes):
-            cents = min(99, max(1, round(100 * fair + (depth + 0.5) * (1 if buys else -1))))
-            cash, maker = shares * cents // 100, self._wallet()
-            total_cash += cash
-            # A resting order sells only what its owner holds; else it buys, which mints a pair against a buyer.
-            can_sell = self._held[maker, token if buys else other] >= shares
-            if can_sell == buys:
-                fills.append(order(maker, aggressor, token, not buys, shares, cash))
-            else:
-                fills.append(order(maker, aggressor, other, buys, shares, shares - cash))
-        question.shares_traded += sum(sizes)
-        fee = (sum(sizes) if buys and is_v1 else total_cash) // 200 * (question.number % 2)
-        return [*fills, order(aggressor, exchange.address, token, buys, sum(sizes), total_cash, fee)]
-
-    def matches_from(self, second: int) -> Iterator[Fill]:
-        for moment in count(second, 4):
-            yield from self.match(moment)
-
-    def _question(self, index: int, start: int, end: int, exchange: Contract) -> _Question:
-        chance, length = self._chance, end - start
-        text = QUESTIONS[index % len(QUESTIONS)]
-        text = text if index < len(QUESTIONS) else f"{text[:-1]} in round {index // len(QUESTIONS) + 1}?"
-        closes = start + int(length * chance.uniform(0.7, 0.95)) if index % 3 == 0 else end + max(length, 30 * DAY)
-        if exchange.name == "v3":
-            first = 1 << 248 | chance.getrandbits(144) << 104
-            tokens = (first, first + 1)
-        else:
-            tokens = (chance.getrandbits(256), chance.getrandbits(256))
-        walk = list(accumulate((chance.gauss(0, 1) for _ in range(_STEPS - 1)), initial=chance.gauss(0, 12)))
-        return _Question(500_000 + index, text, exchange, tokens, self._hex(32), start - 60, closes, walk)
-
-    def _wallet(self) -> str:
-        return self._wallets[int(len(self._wallets) * self._chance.random() ** 2)]
-
-    def _hex(self, size: int) -> str:
-        return "0x" + self._chance.randbytes(size).hex()
+from poly_pipeline.events.contracts import EXCHANGES, V1_EXCHANGES
+from poly_pipeline.sandbox.abi import ChainLog
+from poly_pipeline.sandbox.crowd import Crowd
+from poly_pipeline.sandbox.trading import Trading
+from poly_pipeline.sandbox.world import Fill, World
+from poly_pipeline.spans import DAY
 
 
 def made_up_world(
-    seed: int, start: int, end: int, matches: int, *, markets: int = 12, v1_only: bool = False, growing: bool = False
+    seed: int,
+    start: int,
+    end: int,
+    matches: int,
+    *,
+    markets: int = 12,
+    v1_only: bool = False,
+    growing: bool = False,
+    ledger: bool = False,
 ) -> World:
-    """`matches` at random times from `start` to `end`, on the exchanges that were live at `start`."""
+    """`matches` at random times from `start` to `end`, on the exchanges that had opened by `start`.
+
+    With `ledger` it is a whole chain from `start` on, with an election beside the `markets`: see `Crowd`.
+    """
     on = [each for each in (V1_EXCHANGES if v1_only else EXCHANGES) if each.life.start <= start]
-    trading, chance = _Trading(seed, start, end, max(markets, 2), on), random.Random(seed + 1)
+    trading, chance = (Crowd if ledger else Trading)(seed, start, end, max(markets, 2), on), random.Random(seed + 1)
     seconds = sorted([start, *(chance.randrange(start, end) for _ in range(matches - 1))])
-    fills = [fill for second in seconds for fill in trading.match(second)]
-    listed = [question.as_market(end) for question in trading.questions]
-    return World(fills, listed, future=trading.matches_from(end) if growing else None)
+    act = trading.act if isinstance(trading, Crowd) else trading.match
+    logs = [log for second in seconds for log in act(second)]
+    logs += trading.resolve_until(end) if isinstance(trading, Crowd) else []
+    return World(
+        [log for log in logs if isinstance(log, Fill)],
+        trading.listed(end),
+        future=(log for second in count(end, 4) for log in act(second)) if growing else None,
+        logs=[log for log in logs if isinstance(log, ChainLog)],
+    )
 
 
 def demo_world(now: int, *, growing: bool) -> World:
     end = now - 600
-    return made_up_world(7, end - 30 * DAY, end, 12_000, markets=16, growing=growing)
+    return made_up_world(7, end - 7 * DAY, end, 4_200, markets=16, growing=growing, ledger=True)

@@ -74,7 +74,7 @@ class Rpc:
             raise _Refusal(200, -32000, "invalid block range params")
         if last - first + 1 > self.most_blocks:
             raise _Refusal(*self.range_refusal)
-        found = self._world.matching(first, last, [LogFilter(wanted.get("address"), wanted["topics"])])
+        found, _ = self._world.page(first, last, [LogFilter(wanted.get("address"), wanted["topics"])], self.most_logs)
         if len(found) > self.most_logs:
             raise _Refusal(200, -32005, f"query returned more than {self.most_logs} results")
         self._blocks |= {log.transaction_hash: log.block for log in found}

@@ -47,10 +47,9 @@ class Sqd:
         first, last = query["fromBlock"], min(query["toBlock"], self._world.head)
         if first > last:
             return Response(204)
-        found = self._world.matching(first, last, list(map(_filter, wanted)))
-        if len(found) > (most := self._chance.randint(self.most_logs // 2, self.most_logs)):
-            last = found[most].block
-        logs = {block: list(some) for block, some in groupby(found, key=lambda log: log.block) if block <= last}
+        most = self._chance.randint(self.most_logs // 2, self.most_logs)
+        found, last = self._world.page(first, last, list(map(_filter, wanted)), most)
+        logs = {block: list(some) for block, some in groupby(found, key=lambda log: log.block)}
         lines = (self._line(block, logs.get(block), fields) for block in sorted({first, last, *logs}))
         return Response(200, "".join(lines).encode(), {"Content-Type": "application/jsonl"}, gzip=True)
 

@@ -1,10 +1,12 @@
 """The chain and the markets that the sandbox's services describe."""
 
+import heapq
 import threading
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby, islice, takewhile
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -115,20 +117,23 @@ class World:
         """The first block at or after `second`, made yet or not."""
         return bisect_left(range(2**40), second, key=self.time_of)
 
-    def between(self, first: int, last: int) -> list[ChainLog]:
-        logs = [*(fill.as_log() for fill in _in_blocks(self.fills, first, last)), *_in_blocks(self.logs, first, last)]
-        return sorted(logs, key=lambda log: (log.block, log.log_index))
+    def between(self, first: int, last: int) -> Iterator[ChainLog]:
+        fills = map(Fill.as_log, _in_blocks(self.fills, first, last))
+        return heapq.merge(fills, _in_blocks(self.logs, first, last), key=attrgetter("block", "log_index"))
 
-    def matching(self, first: int, last: int, filters: list[LogFilter]) -> list[ChainLog]:
-        logs = self.between(first, last) if filters else []
-        whole = {
-            log.transaction_hash
-            for wanted in filters
-            if wanted.whole_transactions
-            for log in logs
-            if _fits(log, wanted)
-        }
-        return [log for log in logs if log.transaction_hash in whole or any(_fits(log, wanted) for wanted in filters)]
+    def matching(self, first: int, last: int, filters: list[LogFilter]) -> Iterator[ChainLog]:
+        tests = [(_test(wanted), wanted.whole_transactions) for wanted in filters]
+        for _, in_block in groupby(self.between(first, last) if filters else (), key=attrgetter("block")):
+            logs = list(in_block)
+            whole = {log.transaction_hash for fits, joins in tests if joins for log in logs if fits(log)}
+            yield from (log for log in logs if log.transaction_hash in whole or any(fits(log) for fits, _ in tests))
+
+    def page(self, first: int, last: int, filters: list[LogFilter], most: int) -> tuple[list[ChainLog], int]:
+        """The matching logs, cut after the block that brings them over `most`, and the last block searched."""
+        logs = self.matching(first, last, filters)
+        found = list(islice(logs, most + 1))
+        last = found[most].block if len(found) > most else last
+        return [*found, *takewhile(lambda log: log.block <= last, logs)], last
 
 
 def _in_blocks(found: list[T], first: int, last: int) -> list[T]:
@@ -137,8 +142,10 @@ def _in_blocks(found: list[T], first: int, last: int) -> list[T]:
     ]
 
 
-def _fits(log: ChainLog, wanted: LogFilter) -> bool:
-    if wanted.addresses and log.address not in wanted.addresses:
-        return False
-    topics = [*log.topics, None, None, None, None]
-    return all(not some or topic in some for some, topic in zip(wanted.topics, topics, strict=False))
+def _test(wanted: LogFilter) -> Callable[[ChainLog], bool]:
+    emitters = set(wanted.addresses or ())
+    topics = [(place, set(some)) for place, some in enumerate(wanted.topics) if some]
+    return lambda log: (
+        (not emitters or log.address in emitters)
+        and all(place < len(log.topics) and log.topics[place] in some for place, some in topics)
+    )

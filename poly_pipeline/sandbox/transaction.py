@@ -1,0 +1,194 @@
+"""One made-up transaction: the logs that Polymarket's contracts write for each step, in their order."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from poly_pipeline.events import contracts
+from poly_pipeline.events.conditions import PREPARATION
+from poly_pipeline.events.contracts import NOBODY, PUSD_ADAPTERS
+from poly_pipeline.events.conversions import CONVERTED
+from poly_pipeline.events.event import Log
+from poly_pipeline.events.merges import MERGED
+from poly_pipeline.events.neg_risk_markets import NEG_RISK_PREPARED
+from poly_pipeline.events.redemptions import REDEEMED
+from poly_pipeline.events.resolutions import RESOLVED
+from poly_pipeline.events.splits import SPLIT
+from poly_pipeline.events.token_ids import collateral_of, ctf_token, position_condition
+from poly_pipeline.events.transfers import BATCH, SINGLE
+from poly_pipeline.events.words import keccak256
+from poly_pipeline.sandbox.abi import ChainLog, encode
+from poly_pipeline.sandbox.world import Fill
+
+CTF, ADAPTER, MODULE = contracts.CTF.address, contracts.NEG_RISK_ADAPTER.address, contracts.MODULES[0].address
+_BOTH = [1, 2]
+
+
+@dataclass(frozen=True)
+class Condition:
+    id: str
+    tokens: tuple[int, int]
+    oracle: str | None = None  # None on Protocol V2
+    question: int = 0
+
+    @classmethod
+    def on_ctf(cls, oracle: str, question: int) -> "Condition":
+        named = "0x" + keccak256(bytes.fromhex(f"{oracle[2:]}{question:064x}{2:064x}")).hex()
+        yes, no = (int(ctf_token(named, outcome, collateral_of(oracle))) for outcome in range(2))
+        return cls(named, (yes, no), oracle, question)
+
+    @classmethod
+    def in_module(cls, yes: int) -> "Condition":
+        return cls(position_condition(str(yes)), (yes, yes + 1))
+
+    @property
+    def is_neg_risk(self) -> bool:
+        return self.oracle == ADAPTER
+
+    @property
+    def neg_risk_id(self) -> int:
+        return self.question >> 8 << 8
+
+
+class Transaction:
+    def __init__(self, second: int, block: int, first_index: int, transaction_hash: str) -> None:
+        self.logs: list[Fill | ChainLog] = []
+        self._place, self._first_index, self._hash = (second, block), first_index, transaction_hash
+
+    def log(self, kind: Log, contract: str, *values: Any) -> None:
+        index = self._first_index + len(self.logs)
+        self.logs.append(ChainLog(*self._place, index, self._hash, contract, *encode(kind, *values)))
+
+    def prepare(self, condition: Condition) -> None:
+        if condition.is_neg_risk and condition.question == condition.neg_risk_id:
+            self.log(NEG_RISK_PREPARED.logs[0], ADAPTER, condition.neg_risk_id, NOBODY, 0, [])
+        if condition.oracle:
+            self.log(PREPARATION, CTF, condition.id, condition.oracle, condition.question, 2)
+        if condition.is_neg_risk:
+            place = condition.question - condition.neg_risk_id
+            self.log(NEG_RISK_PREPARED.logs[1], ADAPTER, condition.neg_risk_id, condition.question, place, [])
+
+    def resolve(self, condition: Condition, winner: int) -> None:
+        if condition.oracle:
+            named = (condition.id, condition.oracle, condition.question)
+            self.log(RESOLVED.logs[0], CTF, *named, 2, [1 - winner, winner])
+        else:
+            self.log(RESOLVED.logs[1], MODULE, condition.id, [(1 - winner) * 10**6, winner * 10**6])
+
+    def transfer(
+        self, condition: Condition, operator: str, sender: str, receiver: str, token: int, shares: int
+    ) -> None:
+        contract = CTF if condition.oracle else contracts.POSITION_MANAGER.address
+        self.log(SINGLE, contract, operator, sender, receiver, token, shares)
+
+    def split(self, condition: Condition, actor: str, amount: int) -> None:
+        if not condition.oracle:
+            for token in condition.tokens:
+                self.transfer(condition, MODULE, NOBODY, actor, token, amount)
+            self.log(SPLIT.logs[2], MODULE, actor, condition.id, actor, actor, amount)
+        elif condition.is_neg_risk and actor != ADAPTER:
+            self.split(condition, ADAPTER, amount)
+            self._move_sets(condition, ADAPTER, actor, amount)
+            self.log(SPLIT.logs[1], ADAPTER, actor, condition.id, amount)
+        else:
+            self._move_sets(condition, NOBODY, actor, amount)
+            self.log(SPLIT.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, amount)
+
+    def merge(self, condition: Condition, actor: str, amount: int) -> None:
+        if not condition.oracle:
+            for token in condition.tokens:
+                self.transfer(condition, actor, actor, MODULE, token, amount)
+                self.transfer(condition, MODULE, MODULE, NOBODY, token, amount)
+            self.log(MERGED.logs[2], MODULE, actor, condition.id, actor, amount)
+        elif condition.is_neg_risk and actor != ADAPTER:
+            self._move_sets(condition, actor, ADAPTER, amount)
+            self.merge(condition, ADAPTER, amount)
+            self.log(MERGED.logs[1], ADAPTER, actor, condition.id, amount)
+        else:
+            self._move_sets(condition, actor, NOBODY, amount)
+            self.log(MERGED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, amount)
+
+    def redeem(self, condition: Condition, actor: str, held: list[int], winner: int) -> None:
+        burnt = [(token, shares) for token, shares in zip(condition.tokens, held, strict=True) if shares]
+        if not condition.oracle:
+            for token, shares in burnt:
+                self.transfer(condition, actor, actor, MODULE, token, shares)
+                self.transfer(condition, MODULE, MODULE, NOBODY, token, shares)
+                payout = shares * (token == condition.tokens[winner])
+                self.log(REDEEMED.logs[2], MODULE, actor, token, actor, shares, payout)
+        elif condition.is_neg_risk and actor != ADAPTER:
+            self.log(BATCH, CTF, ADAPTER, actor, ADAPTER, list(condition.tokens), held)
+            self.redeem(condition, ADAPTER, held, winner)
+            self.log(REDEEMED.logs[1], ADAPTER, actor, condition.id, held, held[winner])
+        else:
+            for token, shares in burnt:
+                self.transfer(condition, actor, actor, NOBODY, token, shares)
+            self.log(
+                REDEEMED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, held[winner]
+            )
+
+    def convert(self, given: list[Condition], others: list[Condition], wallet: str, amount: int) -> None:
+        """No of each given question becomes Yes of all the others."""
+        for condition in others:
+            self.split(condition, ADAPTER, amount)
+        for sender, receiver, tokens in (
+            (wallet, contracts.CONVERTED_NO, [each.tokens[1] for each in given]),
+            (ADAPTER, contracts.CONVERTED_NO, [each.tokens[1] for each in others]),
+            (ADAPTER, wallet, [each.tokens[0] for each in others]),
+        ):
+            self.log(BATCH, CTF, ADAPTER, sender, receiver, tokens, [amount] * len(tokens))
+        places = sum(1 << each.question - each.neg_risk_id for each in given)
+        self.log(CONVERTED.logs[0], ADAPTER, wallet, given[0].neg_risk_id, places, amount)
+
+    def match(self, condition: Condition, fills: list[Fill]) -> None:
+        """V1 passes all shares through the exchange. Later exchanges do that only to mint or merge."""
+        *resting, last = fills
+        exchange, (token, total, buys) = last.exchange, _terms(last)
+        is_direct = not last.is_v1 and all(_terms(fill)[2] != buys for fill in resting)
+
+        def send(sender: str, receiver: str, asset: int, shares: int) -> None:
+            self.transfer(condition, exchange, sender, receiver, asset, shares)
+
+        if not buys and not is_direct:
+            send(last.maker, exchange, token, total)
+        for fill in resting:
+            (asset, shares, maker_buys), other = _terms(fill), last.maker if is_direct else exchange
+            if buys and maker_buys:
+                self._split_for_exchange(condition, last, shares)
+            send(*((other, fill.maker) if maker_buys else (fill.maker, other)), asset, shares)
+            if not buys and not maker_buys:
+                self._merge_for_exchange(condition, last, shares)
+            self._add(fill)
+        if buys and not is_direct:
+            send(exchange, last.maker, token, total - (fee := last.fee * last.is_v1))
+            if fee:
+                send(exchange, contracts.FEE_MODULES[condition.is_neg_risk].address, token, fee)
+        self._add(last)
+
+    def _split_for_exchange(self, condition: Condition, fill: Fill, amount: int) -> None:
+        self.split(condition, actor := _actor(condition, fill), amount)
+        if actor != fill.exchange:
+            self._move_sets(condition, actor, fill.exchange, amount)
+
+    def _merge_for_exchange(self, condition: Condition, fill: Fill, amount: int) -> None:
+        if (actor := _actor(condition, fill)) != fill.exchange:
+            self._move_sets(condition, fill.exchange, actor, amount)
+        self.merge(condition, actor, amount)
+
+    def _move_sets(self, condition: Condition, sender: str, receiver: str, amount: int) -> None:
+        operator = receiver if sender == NOBODY else sender
+        self.log(BATCH, CTF, operator, sender, receiver, list(condition.tokens), [amount, amount])
+
+    def _add(self, fill: Fill) -> None:
+        self.logs.append(replace(fill, log_index=self._first_index + len(self.logs), transaction_hash=self._hash))
+
+
+def _terms(fill: Fill) -> tuple[int, int, bool]:
+    """Its token, its shares, and whether it buys them."""
+    if fill.maker_asset_id:
+        return fill.maker_asset_id, fill.maker_amount, False
+    return fill.taker_asset_id, fill.taker_amount, True
+
+
+def _actor(condition: Condition, fill: Fill) -> str:
+    """A V2 exchange reaches Conditional Tokens through an adapter."""
+    return PUSD_ADAPTERS[condition.is_neg_risk] if condition.oracle and not fill.is_v1 else fill.exchange
