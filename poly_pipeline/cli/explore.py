@@ -1,0 +1,30 @@
+"""`explore`."""
+
+import socket
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from poly_pipeline.cli.terminal import say
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.settings import load_settings
+from poly_pipeline.store.lake import Lake
+
+
+def run_explore(data_dir: Path | None, port: int) -> None:
+    if missing := [name for name in ("streamlit", "plotly") if find_spec(name) is None]:
+        raise PipelineError(
+            f'The explorer needs {" and ".join(missing)}. In the project\'s folder, `pip install -e ".[explore]"` adds '
+            "what it needs, and so does `make explore`."
+        )
+    lake = Lake(load_settings(data_dir=data_dir).data_dir)
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError):
+        raise PipelineError(f"Port {port} is taken or not allowed. Choose another with --port.") from None
+    with listener, suppress(KeyboardInterrupt):
+        from poly_pipeline.explorer.server import serve
+
+        say(f"Exploring {lake.root} at http://127.0.0.1:{listener.getsockname()[1]}", "bold")
+        say("Only this machine can open it. Ctrl-C ends it.")
+        serve(lake, listener)

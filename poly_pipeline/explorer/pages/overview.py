@@ -1,0 +1,51 @@
+"""The folder at a glance."""
+
+from typing import Literal
+
+import polars as pl
+import streamlit as st
+
+from poly_pipeline.explorer import table, trading
+from poly_pipeline.explorer.coverage_calendar import day_states, draw_calendar
+from poly_pipeline.explorer.filters import filtered, recent_start
+from poly_pipeline.explorer.markup import show_figures, show_message, show_title, wallet_link
+from poly_pipeline.explorer.visit import Visit, explaining, section
+from poly_pipeline.query import answers, rankings
+from poly_pipeline.query.choice import Question
+from poly_pipeline.query.reading import Reading
+from poly_pipeline.spans import show_spans
+
+_LISTED = 10
+
+
+def show(visit: Visit) -> None:
+    held, focus = visit.ask(lambda reading: (reading.coverage.folder_time, reading.coverage.manifest.focus))
+    show_title("Overview", visit.made_up, show_spans(held), *map(wallet_link, focus.wallets))
+    question = filtered(Question(), visit.ask(recent_start))
+    with explaining():
+        _show_trading(visit, question)
+    with section("Coverage"):
+        st.html(draw_calendar(visit.ask(day_states)))
+        show_message("`poly-pipeline sync` brings the folder up to date, and `--start` fetches earlier days.")
+
+
+def _show_trading(visit: Visit, question: Question) -> None:
+    volume = visit.ask(answers.volume, question)
+    show_figures(
+        trading.volume_figures(volume) | {"Markets traded": f"{volume['market_id'].drop_nulls().n_unique():,}"}
+    )
+    trading.show_volume(volume)
+    prices = table.price("Last price", "last_price"), table.MOVE
+    with section("Top markets"):
+        top = visit.ask(_top_markets, question, "volume")
+        table.show_table("top-markets", top, table.MARKET, table.money("Volume", "volume_usd"), *prices, table.EVENT)
+    with section("Movers"):
+        movers = visit.ask(_top_markets, question, "move")
+        table.show_table(
+            "movers", movers, table.MARKET, table.price("First price", "first_price"), *prices, table.EVENT
+        )
+    trading.show_largest_trades(visit, question, table.MARKET)
+
+
+def _top_markets(reading: Reading, question: Question, by: Literal["volume", "move"]) -> pl.DataFrame:
+    return answers.with_market(reading, rankings.markets(reading, question, by, _LISTED), table.EVENT_COLUMNS)
