@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(FITS) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: run demo demo-ui ui test test-live lint bench dictionary
+.PHONY: run demo demo-ui explore ui test test-live lint bench dictionary
 
 run: .venv/.installed
 	$(BIN)/dagster asset materialize --select '*' -m poly_pipeline.definitions
@@ -14,6 +14,9 @@ demo: .venv/.installed
 
 demo-ui: .venv/.installed
 	$(BIN)/poly-pipeline demo --ui
+
+explore: .venv/.installed-explore demo
+	$(BIN)/poly-pipeline explore -d demo-data
 
 ui: .venv/.installed .dagster_home/dagster.yaml
 	@echo "Dagster warns that ./dagster.yaml is not used. That is harmless: it uses the copy in .dagster_home/."
@@ -47,6 +50,10 @@ $(BIN)/pip:
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv; this takes a few minutes the first time."
 	$(BIN)/pip install --quiet -e '.[test]'
+	touch $@
+
+.venv/.installed-explore: .venv/.installed
+	$(BIN)/pip install --quiet -e '.[explore]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip

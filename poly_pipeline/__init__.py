@@ -1,4 +1,4 @@
-"""Polymarket's trade history on your own disk. The public API is `Reader` and `PipelineError`."""
+"""Polymarket's trade history on your own disk. The public API is `sync`, `Reader` and `PipelineError`."""
 
 from typing import TYPE_CHECKING
 
@@ -6,14 +6,19 @@ from poly_pipeline.errors import PipelineError
 
 if TYPE_CHECKING:
     from poly_pipeline.query.reader import Reader
+    from poly_pipeline.syncing import sync
 
-__all__ = ["PipelineError", "Reader"]
+__all__ = ["PipelineError", "Reader", "sync"]
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that the command line does not pay for DuckDB and pandas.
+    # Loaded on first use, so that the command line does not pay for DuckDB, pandas and Dagster.
     if name == "Reader":
         from poly_pipeline.query.reader import Reader
 
         return Reader
+    if name == "sync":
+        from poly_pipeline.syncing import sync
+
+        return sync
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

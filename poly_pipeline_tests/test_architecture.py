@@ -8,7 +8,18 @@ import pytest
 from poly_pipeline_tests.harness import PROJECT
 
 PACKAGE = PROJECT / "poly_pipeline"
-GROUND = {"errors", "spans", "progress", "read_ahead", "settings", "schema", "discovery", "focus"}
+GROUND = {
+    "errors",
+    "spans",
+    "progress",
+    "read_ahead",
+    "settings",
+    "schema",
+    "discovery",
+    "focus",
+    "text",
+    "progress_bars",
+}
 # Each may import those before it.
 LAYERS = ["events", "tables", "store", "sources", "markets", "catalog", "poly_data", "query", "engine"]
 MAY_IMPORT = {
@@ -17,7 +28,9 @@ MAY_IMPORT = {
     "sandbox": {"events", "markets"},
     "defs": {*LAYERS, "dagster"},
     "definitions": {"defs", "dagster"},
-    "cli": {*LAYERS, "sandbox", "definitions", "dagster"},
+    "syncing": {"defs", "definitions", "dagster"},
+    "explorer": set(LAYERS),
+    "cli": {*LAYERS, "sandbox", "syncing", "explorer"},
 }
 
 

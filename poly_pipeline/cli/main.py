@@ -3,31 +3,18 @@
 import os
 import re
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from poly_pipeline.cli import questions
+from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, window_options
 from poly_pipeline.errors import PipelineError, explain
-from poly_pipeline.settings import source_names
+from poly_pipeline.settings import load_settings, source_names
+from poly_pipeline.spans import parse_duration
 
 _SOURCES = click.Choice(source_names(), case_sensitive=False)
-_TIME = "a UTC date, an ISO time, Unix seconds, or 30d or 6h ago"
-
-data_dir_option: Callable[[Callable[..., None]], Callable[..., None]] = click.option(
-    "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), help="The data folder.  [POLY_DATA_DIR]"
-)
-
-
-def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
-    if path and not path.parent.is_dir():
-        raise click.BadParameter(f"There is no folder {path.parent}.")
-    return path
-
-
-output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_in_a_folder)
 
 
 class _Commands(click.Group):
@@ -58,7 +45,7 @@ def main() -> None:
     """
 
 
-@main.command()
+@main.command(epilog=example("demo"))
 @click.option("--ui", is_flag=True, help="Then open Dagster's UI, on a chain that keeps growing.")
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port.")
 @click.option(
@@ -71,36 +58,60 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
     run_demo(data_dir, port if ui else None)
 
 
-@main.command()
+@main.command(epilog=example("sync --wallet @Theo4 -d theo", "sync --start 30d", "sync --follow --keep 90d"))
 @click.option("--source", type=_SOURCES, help="Where fills come from.  [POLY_SOURCE]")
-@click.option("--start", help=f"Included: {_TIME}, or `all`.  [POLY_START]")
-@click.option("--end", help=f"Excluded: {_TIME}.  [POLY_END]")
+@click.option("--start", help=f"Included: {TIME}, or `all`.  [POLY_START]")
+@click.option("--end", help=f"Excluded: {TIME}.  [POLY_END]")
 @click.option("--end-ts", type=click.IntRange(0), help="Unix seconds, included, as in poly_data.")
 @click.option("--workers", type=int, help="Segments fetched at once.  [POLY_WORKERS]")
 @click.option("--ledger/--no-ledger", default=None, help="Also keep every movement of shares and cash.  [POLY_LEDGER]")
+@focus_options
+@click.option("--keep", help="Drop whole days older than this, such as 90d.  [POLY_KEEP]")
+@click.option("--dry-run", is_flag=True, help="Say what a run would fetch, and store nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB.")
+@click.option("--follow", is_flag=True, help="Never end: stay seconds behind the chain, without Dagster.")
 @data_dir_option
-def sync(end_ts: int | None, **options: Any) -> None:
+def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: Any) -> None:
     """Fetch what is missing, and bring every table up to date."""
     if end_ts is not None:
         if options["end"] is not None:
             raise click.UsageError("Give --end or --end-ts, not both.")
         options["end"] = str(end_ts + 1)
+    settings = load_settings(**options)
+    if dry_run or (sys.stdin.isatty() and sys.stdout.isatty() and not yes):
+        from poly_pipeline.cli.dry_run import confirm_a_large_fetch, show_forecast
+
+        if dry_run:
+            return show_forecast(settings)
+        confirm_a_large_fetch(settings)
+    if follow:
+        from poly_pipeline.cli.follow import run_follow
+
+        return run_follow(settings)
     from poly_pipeline.cli.sync import run_sync
 
-    run_sync(options)
+    return run_sync(options)
 
 
-@main.command()
+@main.command(epilog=example("status --check --max-lag 15m"))
 @click.option("--json", "as_json", is_flag=True, help="For programs.")
+@click.option("--check", is_flag=True, help="For cron and health checks: exit 1 on a hole, damage or a lag.")
+@click.option("--max-lag", default="1h", show_default=True, help="How far behind the clock --check lets the folder be.")
 @data_dir_option
-def status(as_json: bool, data_dir: Path | None) -> None:
+def status(as_json: bool, check: bool, max_lag: str, data_dir: Path | None) -> None:
     """Show what the folder holds. Needs no network."""
-    from poly_pipeline.cli.status import show_status
+    from poly_pipeline.cli.status import check_status, show_status
 
+    if (seconds := parse_duration(max_lag)) is None:
+        raise click.UsageError("--max-lag is a length of time, such as 15m, 6h or 2d.")
+    if check and as_json:
+        raise click.UsageError("Give --check or --json, not both.")
+    if check:
+        sys.exit(0 if check_status(data_dir, seconds) else 1)
     show_status(data_dir, as_json)
 
 
-@main.command()
+@main.command(epilog=example("doctor --source rpc"))
 @click.option("--source", type=_SOURCES, help="The source to try.  [POLY_SOURCE]")
 @data_dir_option
 def doctor(source: str | None, data_dir: Path | None) -> None:
@@ -110,19 +121,25 @@ def doctor(source: str | None, data_dir: Path | None) -> None:
     sys.exit(0 if run_doctor(source, data_dir) else 1)
 
 
-@main.command("import")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@main.command("import", epilog=example("import orderFilled.csv.xz", "import archive/ --start 2024-10-01"))
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
 @click.option("--skip-bad-lines", is_flag=True, help="Leave out lines that cannot be read, and save them in backup/.")
+@window_options
+@focus_options
 @data_dir_option
-def import_(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
-    """Take in an orderFilled.csv (plain, .xz, .gz or .zst) or a tar archive of a poly_data folder. Needs no network."""
+def import_(file: Path, skip_bad_lines: bool, start: str | None, end: str | None, **options: Any) -> None:
+    """Take in fills from files.
+
+    FILE is an orderFilled.csv (plain, .xz, .gz or .zst), a tar archive of a poly_data folder, a Parquet file or folder
+    of a public archive, or another data folder.
+    """
     from poly_pipeline.cli.importing import run_import
 
-    run_import(file, skip_bad_lines, data_dir)
+    run_import(file, skip_bad_lines, load_settings(**options), start, end)
 
 
-@main.command()
-@click.option("--start", help=f"Check this whole window, not a sample. Included: {_TIME}, or `all`.")
+@main.command(epilog=example("verify --start 7d --against rpc"))
+@click.option("--start", help=f"Check this whole window, not a sample. Included: {TIME}, or `all`.")
 @click.option("--end", help="Excluded.")
 @click.option("--against", type=_SOURCES, help="The source to compare with.  [POLY_SOURCE]")
 @click.option("--hours", type=click.IntRange(1), default=24, show_default=True, help="The size of the sample.")
@@ -148,41 +165,5 @@ def verify(offline: bool, balances: bool, against: str | None, force: bool, hour
     sys.exit(0 if agrees else 1)
 
 
-@main.command()
-@click.argument("query")
-@output_option("--output", "-o", help="Write to this .csv or .parquet file.")
-@data_dir_option
-def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
-    """Query the tables with DuckDB, in UTC.
-
-    Every table is a view, and so are tokens and positions; `SHOW TABLES` lists them.
-    Prints a table on a terminal, and CSV in a pipe.
-    """
-    from poly_pipeline.cli.sql import run_sql
-
-    run_sql(query, output, data_dir)
-
-
-@main.command()
-@click.argument("text", nargs=-1, required=True)
-@output_option("--plot", help="Draw price and volume into this .png, .svg or .pdf file.")
-@click.option("--start", help=f"Included: {_TIME}.")
-@click.option("--end", help="Excluded.")
-@data_dir_option
-def market(text: tuple[str, ...], plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:
-    """Show a market, by id, slug, condition id, token id, Polymarket URL or words of its question."""
-    from poly_pipeline.cli.market import show_market
-
-    show_market(" ".join(text), plot, start, end, data_dir)
-
-
-@main.command()
-@click.argument("address")
-@output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
-@click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Positions to list, largest first.")
-@data_dir_option
-def wallet(address: str, plot: Path | None, top: int, data_dir: Path | None) -> None:
-    """Show a wallet's positions and trading P&L."""
-    from poly_pipeline.cli.wallet import show_wallet
-
-    show_wallet(address, plot, top, data_dir)
+for command in questions.COMMANDS:
+    main.add_command(command)

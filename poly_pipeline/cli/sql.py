@@ -45,7 +45,7 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
         raise PipelineError(f"{error}\nThe views are {', '.join(views.VIEW_NAMES)}.") from None
     except duckdb.Error as error:
         raise PipelineError(str(error)) from None
-    if "positions" in query.lower():
+    if "positions" in query.lower() and not lake.manifest().ledger:
         console(stderr=True).print(PNL_CAVEAT, soft_wrap=True)
 
 

@@ -1,16 +1,15 @@
 """Printing for people: messages, tables and progress bars. Outside text is never read as markup."""
 
 import io
-import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from poly_pipeline.progress import Snapshot
+from poly_pipeline.progress_bars import showing_progress as showing_progress
+from poly_pipeline.text import printable
 
 _COLUMN_GAP = 3
 
@@ -20,11 +19,6 @@ def console(*, stderr: bool = False) -> Console:
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="replace")  # a Windows pipe cannot carry every question
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 200)
-
-
-def printable(value: object) -> str:
-    """Without control characters, with which a market's question could steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in ("" if value is None else str(value)))
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -68,54 +62,3 @@ def _show_pairs(pairs: Sequence[tuple[str, object]]) -> None:
     width = max(len(name) for name, _ in pairs)
     for name, value in pairs:
         say(f"{name:<{width}}  {value}")
-
-
-def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"{'-' if round(amount, 2) < 0 else ''}${abs(amount):,.2f}"
-
-
-@contextmanager
-def showing_progress() -> Iterator[None]:
-    """Shows the pipeline's log on stderr: with bars on a terminal, and a line now and then elsewhere."""
-    screen = console(stderr=True)
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(bar_width=20),
-        progress.TextColumn("{task.fields[detail]}", markup=False),
-    )
-    ours = logging.getLogger("poly_pipeline")
-    with progress.Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bars:
-        handler, level = _ProgressHandler(bars), ours.level
-        ours.addHandler(handler)
-        ours.setLevel(logging.DEBUG)
-        try:
-            yield
-        finally:
-            ours.removeHandler(handler)
-            ours.setLevel(level)
-
-
-class _ProgressHandler(logging.Handler):
-    def __init__(self, bars: progress.Progress) -> None:
-        super().__init__()
-        self._bars = bars
-        self._tasks: dict[str, progress.TaskID] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        snapshot: Snapshot | None = getattr(record, "progress", None)
-        if snapshot and self._bars.console.is_terminal:
-            self._draw(snapshot)
-        elif record.levelno >= logging.INFO:
-            is_warning = record.levelno >= logging.WARNING
-            text = "Warning: " * is_warning + printable(record.getMessage())
-            self._bars.console.print(text, style="yellow" if is_warning else None, soft_wrap=True)
-
-    def _draw(self, snapshot: Snapshot) -> None:
-        if snapshot.finished:
-            if snapshot.task in self._tasks:
-                self._bars.remove_task(self._tasks.pop(snapshot.task))
-            return
-        if snapshot.task not in self._tasks:
-            self._tasks[snapshot.task] = self._bars.add_task(snapshot.task, total=None, detail="")
-        task = self._tasks[snapshot.task]
-        self._bars.update(task, completed=snapshot.done, total=snapshot.total, detail=snapshot.detail)

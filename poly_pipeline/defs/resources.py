@@ -3,14 +3,29 @@
 So setting one field in the Launchpad cannot reset another, and no URL or token is ever part of a run's stored config.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from poly_pipeline.engine.run import Run
-from poly_pipeline.settings import load_settings
+from poly_pipeline.settings import Settings, load_settings
 from poly_pipeline.sources.goldsky import GoldskySource
+
+_GIVEN: ContextVar[Settings | None] = ContextVar("given settings", default=None)
+
+
+@contextmanager
+def given_settings(settings: Settings) -> Iterator[None]:
+    """For a job that runs in this process. They go round its config, which Dagster stores, since they hold secrets."""
+    token = _GIVEN.set(settings)
+    try:
+        yield
+    finally:
+        _GIVEN.reset(token)
 
 
 class GoldskyResource(dg.ConfigurableResource[Any]):
@@ -40,6 +55,10 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     csv: bool | None = Field(default=None, description="POLY_CSV: keep the poly_data CSV files.")
     ledger: bool | None = Field(default=None, description="POLY_LEDGER: also keep every movement of shares and cash.")
     skip: str | None = Field(default=None, description="POLY_SKIP: tables to leave out, with commas between.")
+    focus_wallets: str | None = Field(default=None, description="POLY_FOCUS_WALLETS: keep only these wallets.")
+    focus_events: str | None = Field(default=None, description="POLY_FOCUS_EVENTS: keep only these events.")
+    focus_markets: str | None = Field(default=None, description="POLY_FOCUS_MARKETS: keep only these markets.")
+    keep: str | None = Field(default=None, description="POLY_KEEP: drop whole days older than this, such as `90d`.")
     data_dir: str | None = Field(default=None, description="POLY_DATA_DIR: where everything is written.")
     _opened: Run | None = PrivateAttr(None)
 
@@ -50,6 +69,8 @@ class PipelineResource(dg.ConfigurableResource[Any]):
         return self._opened
 
     def open(self) -> Run:
+        if given := _GIVEN.get():
+            return Run(given)
         typed = {name: getattr(self, name) for name in type(self).model_fields if name != "goldsky"}
         overrides = {name: value for name, value in typed.items() if value != ""}
         settings = load_settings(**overrides)

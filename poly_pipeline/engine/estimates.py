@@ -2,10 +2,12 @@
 
 import logging
 import shutil
+import time
+from typing import NamedTuple
 
 from poly_pipeline.engine.plan import Hole
 from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.segments import Segment
+from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.spans import total_seconds
 
@@ -13,18 +15,34 @@ log = logging.getLogger(__name__)
 
 # Bytes a fill in all tables together, and in the two event CSV files; see docs/performance.md.
 LAKE_BYTES, CSV_BYTES = 190, 495
+OTHER_LOG_BYTES = 90
 SAMPLES = 8
 
 
-def sample_rows(run: Run, holes: list[Hole]) -> float:
+class Size(NamedTuple):
+    rows: float
+    disk: float  # bytes
+    seconds: float
+
+
+def sample(run: Run, holes: list[Hole]) -> Size:
     """From one reply at each of a few times, spread evenly."""
-    seconds, rows = total_seconds(hole.span for hole in holes), 0.0
+    length, rows, disk, seconds = total_seconds(hole.span for hole in holes), 0.0, 0.0, 0.0
+    fill_bytes, least_pause = LAKE_BYTES + CSV_BYTES * run.settings.csv, 1 / (run.source.http.requests_a_second or 1e9)
     for hole in holes:
-        for span in hole.span.split(max(1, SAMPLES * hole.span.seconds // seconds)):
-            segment = Segment(later := span._replace(start=span.start + span.seconds // 2), hole.events)
-            segment.take(next(run.source.pages(later, run.selection(hole.events))))
-            rows += segment.density * span.seconds
-    return rows
+        for span in hole.span.split(max(1, SAMPLES * hole.span.seconds // length)):
+            later, began = span._replace(start=span.start + span.seconds // 2), time.monotonic()
+            page = next(run.source.pages(later, run.selection(hole.events)))
+            replies = span.seconds / max(1, page.end - later.start)
+            rows += replies * page.rows
+            for event, found in page.events.items():
+                disk += replies * found.rows.height * (fill_bytes if event is FILLS else OTHER_LOG_BYTES)
+            seconds += replies * max((time.monotonic() - began) / run.settings.workers, least_pause)
+    return Size(rows, disk, seconds)
+
+
+def sample_rows(run: Run, holes: list[Hole]) -> float:
+    return sample(run, holes).rows
 
 
 def announce_size(run: Run, rows: float, rows_left: float) -> bool:

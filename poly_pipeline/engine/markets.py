@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
+from poly_pipeline.engine.focusing import refresh_focus
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import refuse_unusable_folder, settle_start, take_over
 from poly_pipeline.events.combos import COMBOS
@@ -14,7 +15,7 @@ from poly_pipeline.markets.lookups import look_up, store_answers
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
-from poly_pipeline.markets.walks import Walker, asking_gamma
+from poly_pipeline.markets.walks import Walker, asking_gamma, note_refreshed
 from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store.key_index import may_hold
@@ -35,7 +36,9 @@ def prepare(run: Run) -> int:
 
 
 def walk_listings(run: Run, closed_since: int, *, quickly: bool, caught_up: bool = False) -> int:
-    """Returns how many markets are new or changed, as the others here do."""
+    """Returns how many markets are new or changed, as the others here do. A focus needs no listing."""
+    if run.focus:
+        return 0 if quickly else _refresh_the_focus(run)
     with _asking(run) as table:
         walker = Walker(run.gamma, table, closed_since)
         walker.catch_up() if quickly else walker.complete(caught_up=caught_up)
@@ -54,9 +57,7 @@ def look_up_tokens(run: Run) -> int:
 def refresh_unresolved(run: Run) -> int:
     """Ask again about traded markets that are unresolved."""
     with _asking(run) as table:
-        volume = StoredTable(run.lake, DAILY_VOLUME)
-        found = table.gather(table.parts(), lambda markets: markets.filter(~pl.col("resolved")).select("market_id"))
-        unresolved = pl.concat([pl.Series("market_id", [], TEXT), *(each.to_series() for each in found)])
+        volume, unresolved = StoredTable(run.lake, DAILY_VOLUME), _unresolved(table)
         is_unresolved = pl.col("market_id").is_in(unresolved.implode())
         days = volume.parts() if len(unresolved) > 1_000 else may_hold(volume, volume.parts(), unresolved)
         found = volume.gather(days, lambda rows: rows.select("market_id").filter(is_unresolved).unique())
@@ -75,6 +76,21 @@ def complete_upgraded(run: Run) -> int:
             changed += store_answers(table, "Completing markets", ids, lambda some: look_up(run.gamma, "id", some))
             table.mark_asked(bucket)
         return changed
+
+
+def _refresh_the_focus(run: Run) -> int:
+    """A wallet's open positions are marked at the prices that this brings."""
+    changed = refresh_focus(run) if run.focus.markets else 0
+    with _asking(run) as table:
+        ids = _unresolved(table).to_list() if run.focus.wallets and not run.found_no_markets else []
+        changed += store_answers(table, "Asking about open markets", ids, lambda some: look_up(run.gamma, "id", some))
+        note_refreshed(run.lake)
+    return changed
+
+
+def _unresolved(table: MarketTable) -> pl.Series:
+    found = table.gather(table.parts(), lambda markets: markets.filter(~pl.col("resolved")).select("market_id"))
+    return pl.concat([pl.Series("market_id", [], TEXT), *(each.to_series() for each in found)])
 
 
 @contextmanager

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from poly_pipeline.catalog import EVENTS
+from poly_pipeline.engine.focusing import refresh_focus
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import refuse_unusable_folder, settle_start, wanted_span
+from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, write_cursor
@@ -23,12 +26,15 @@ from poly_pipeline.spans import (
     subtract,
     total_seconds,
     union,
+    without,
 )
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)
+
+_GAMMA_TIMEOUT = 10
 
 
 class Hole(NamedTuple):
@@ -58,6 +64,7 @@ def plan_fills(run: Run) -> Plan:
     # The head comes first: a source that is down must not leave a start behind that the next one inherits.
     head, settings = run.head(), run.settings
     settle_start(run)
+    _look_for_new_members(run)
     wanted = wanted_span(run)
     keep_rows_of_lost_parts(run.lake)
     planned = _plan(run, [wanted], [FILLS], _other_events(run))
@@ -104,6 +111,22 @@ def plan_by_senders(run: Run, wanted: list[Span]) -> Iterator[Plan]:
     for event in run.events():
         if event.senders:
             yield _plan(run, wanted, [event], [])
+
+
+def all_holes(run: Run) -> list[Hole]:
+    """Of all the steps that fetch. Stores nothing."""
+    wanted = wanted_span(run)
+    later = without(intersect(time_of_other_events(run), [Span(0, run.head())]), [wanted])
+    return _shared(run, later, _other_events(run), []) + _shared(run, [wanted], [FILLS, *_other_events(run)], [])
+
+
+def _look_for_new_members(run: Run) -> None:
+    """A later step asks again and reports a failure, so that fills need not wait for Gamma."""
+    if not all(market.keys for market in run.focus.markets):  # footers tell only the ids
+        refresh_focus(run)
+    elif run.focus.markets:
+        with suppress(PipelineError), run.gamma.http.hurried(_GAMMA_TIMEOUT, 0, "fills are waiting"):
+            refresh_focus(run)
 
 
 def _other_events(run: Run) -> list[Event]:

@@ -4,6 +4,8 @@ import logging
 import time
 from dataclasses import replace
 
+from poly_pipeline.engine.focusing import settle_focus
+from poly_pipeline.engine.keep import first_kept, refuse_with_ledger
 from poly_pipeline.engine.run import Run
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
@@ -21,6 +23,7 @@ _GET_MORE = "For more history, set POLY_START to an earlier date, or to `all`."
 def refuse_unusable_folder(run: Run) -> None:
     """Comes before the network, which can take minutes to fail."""
     refuse_v2_folder(run.lake)
+    refuse_with_ledger(run)
     run.lake.root.mkdir(parents=True, exist_ok=True)
     run.lake.try_writing()
 
@@ -28,6 +31,7 @@ def refuse_unusable_folder(run: Run) -> None:
 def take_over(run: Run) -> None:
     """Make the folder ours, and store the settings that it remembers."""
     adopt(run.lake, run.settings.made_up, believe_cursor=run.settings.start is None)
+    settle_focus(run)
     run.lake.change_manifest(lambda manifest: replace(manifest, ledger=run.keeps_ledger))
 
 
@@ -54,7 +58,9 @@ def settle_start(run: Run) -> int:
 def wanted_span(run: Run) -> Span:
     """Stores nothing."""
     asked, end, head = _asked_start(run), run.settings.end, run.head()
-    return Span(_start(run)[0] if asked is None else asked, head if end is None else min(head, end))
+    return Span(
+        max(first_kept(run), _start(run)[0] if asked is None else asked), head if end is None else min(head, end)
+    )
 
 
 def _start(run: Run) -> tuple[int, str | None]:
@@ -64,6 +70,8 @@ def _start(run: Run) -> tuple[int, str | None]:
         return stored, None
     if asked is not None:
         return asked, "as POLY_START says."
+    if run.focus:
+        return _beginning(run), "the beginning, so that it has the whole history of its focus."
     if run.sees is not None:
         return _beginning(run), "the beginning, as poly_data does. POLY_START sets a later start."
     end = run.head() if settings.end is None else min(run.head(), settings.end)
@@ -74,11 +82,11 @@ def _start(run: Run) -> tuple[int, str | None]:
 def _asked_start(run: Run) -> int | None:
     start = run.settings.start
     if start == "all":
-        return _beginning(run)
+        start = _beginning(run)
     # Once stored, such a start would make every later run succeed and fetch nothing.
     if start is not None and start > time.time() and start > run.head():
         raise PipelineError(f"The start, {show_time(start)} UTC, lies in the future. Give an earlier one.")
-    return start
+    return None if start is None else max(start, first_kept(run))
 
 
 def _beginning(run: Run) -> int:

@@ -103,6 +103,8 @@ class Verifier:
                 if self._repairs and found:
                     self._repair(event, batch, found)
                     left = self._differences(event, batch)
+                if self._repairs and not left:
+                    self._bring_hashes(event, batch)
                 self._record(event, batch.span, [each.span for each in left])
                 with self._counting:
                     self._result.checked = union([*self._result.checked, batch.span])
@@ -139,6 +141,16 @@ class Verifier:
             except WouldDropRows as refusal:
                 self._result.refusals.append(str(refusal))
         join_small_parts(StoredTable(self._run.lake, event.table), [batch.span])
+
+    def _bring_hashes(self, event: Event, batch: Batch) -> None:
+        """An archive's rows can agree with the source's, and still lack their transactions' hashes."""
+        table = StoredTable(self._run.lake, event.table)
+        with table.transaction() as settled:
+            imported = [part for part in settled.parts() if part.source == IMPORT and part.span.overlaps(batch.span)]
+            lacking = [part.span for part in imported if settled.rows_of(part)["transaction_hash"].has_nulls()]
+        for span in intersect(lacking, [batch.span]):
+            store(self._run, event, batch.cut(span), repair=True)
+            join_small_parts(table, [span])
 
     @again_if_replaced
     def _differences(self, event: Event, fetched: Batch) -> list[Difference]:
@@ -195,7 +207,9 @@ def _by_hour(
 ) -> list[Difference]:
     wrong = pl.concat([missing.with_columns(lacks=True), extra.with_columns(lacks=False)])
     hours = wrong.group_by(SECOND // HOUR * HOUR).agg(
-        pl.col("lacks").sum(), (~pl.col("lacks")).sum().alias("extra"), pl.col("transaction_hash").first()
+        pl.col("lacks").sum(),
+        (~pl.col("lacks")).sum().alias("extra"),
+        pl.coalesce("transaction_hash", pl.format("in block {}", "block_number")).first(),
     )
     found = [
         Difference(span & Span(hour, hour + HOUR), event.name, lacks, extras, is_held, example)

@@ -68,7 +68,8 @@ def choose(reading: Reading, question: Question, *, by_day: bool = False) -> Cho
     window = Span(_time(question.start, 0, by_day), _time(question.end, ALL_TIME.end, by_day))
     if not window.seconds:
         raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
-    wallets = None if question.wallet is None else [wallet_address(name) for name in listed(question.wallet)]
+    focus = reading.coverage.manifest.focus
+    wallets = None if question.wallet is None else [wallet_address(name, focus) for name in listed(question.wallet)]
     choice = Choice(chosen_markets(reading, question), wallets, window)
     _keep_to_the_focus(reading, choice, question)
     if choice.markets is not None and question.start is None:

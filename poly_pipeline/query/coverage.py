@@ -13,7 +13,19 @@ from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.markets.walks import is_being_refetched
 from poly_pipeline.query.doubts import Doubts
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Span, intersect, parse_time, show_spans, subtract, union, without
+from poly_pipeline.spans import (
+    ALL_TIME,
+    DAY,
+    HOUR,
+    Span,
+    intersect,
+    parse_time,
+    show_spans,
+    show_time,
+    subtract,
+    union,
+    without,
+)
 from poly_pipeline.store.coverage import Scope, covered, held, holes, partial_seconds
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
@@ -219,6 +231,8 @@ class Coverage:
         inner, found = Span(first, min(window.end, last)), []
         if lacking := union([*subtract(inner, [*holding, *self.scope(FILLS).idle]), *intersect(lost, [window])]):
             found.append(f"Part of that time is not held: {show_spans(lacking)}. {advice}")
+        if window.start < (kept_from := self.manifest.kept_from):
+            found.append(f"The folder begins at {show_time(kept_from)} UTC: POLY_KEEP drops what is older.")
         parts = self.parts(ORDER_FILLED)
         narrow = without(held(parts), without(held(parts, self.scope(FILLS)), partial_seconds(parts[1:])))
         if narrow := intersect(narrow, [window]):

@@ -2,45 +2,33 @@
 
 import re
 from collections.abc import Sequence
-from urllib.parse import unquote, urlsplit
 
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.focus import Focus
+from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in, no_wallet, profile_in
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable, bucket_name
 from poly_pipeline.query.reading import Reading
 
 _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
-_SHORTEST_TOKEN_ID = 20
 
 
-def wallet_address(text: str) -> str:
-    """From an address in any letter case, or a profile's URL with one in it."""
-    name = str(text).strip().lower()
-    found = re.search(r"0x[0-9a-f]{40}(?![0-9a-f])", name) if is_url(name) else re.fullmatch(r"0x[0-9a-f]{40}", name)
-    if not found:
-        raise PipelineError(
-            f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them."
-        )
-    return found[0]
-
-
-def is_url(text: str) -> bool:
-    return "polymarket.com" in text.lower() or "://" in text
-
-
-def last_in_path(url: str) -> str:
-    return unquote(urlsplit(url.strip()).path.rstrip("/").rpartition("/")[2])
+def wallet_address(text: str, focus: Focus) -> str:
+    """From an address, a profile's URL with one in it, or a name that the folder was synced by."""
+    if not (address := address_in(str(text)) or dict(focus.names).get(profile_in(str(text)) or "")):
+        raise no_wallet(text)
+    return address
 
 
 def exact_markets(reading: Reading, text: str) -> pl.DataFrame:
     """The markets with this id, slug, condition id, token id or URL. An event's URL stands for all its markets."""
-    key = last_in_path(text) if is_url(text) else text.strip()
+    key = key_in(text)
     if re.fullmatch("0[xX][0-9a-fA-F]+", key):
         return reading.rows(MARKETS, where={"condition_id": [key.lower()]})
     found = by_ids(reading, [key])
-    if found.is_empty() and key.isdigit() and len(key) >= _SHORTEST_TOKEN_ID:
+    if found.is_empty() and key.isdigit() and len(key) >= SHORTEST_TOKEN_ID:
         found = reading.rows(MARKETS, where={_TOKEN_COLUMNS: [key]})
         if found.is_empty():  # a third or later outcome's
             found = by_ids(
@@ -57,12 +45,6 @@ def event_markets(reading: Reading, text: str) -> pl.DataFrame:
     return reading.rows(MARKETS, where={("event_id", "event_slug"): [key, key.lower()]})
 
 
-def event_in(text: str) -> str:
-    """A market's URL names its event too."""
-    found = re.search(r"/event/([^/?#]+)", text) if is_url(text) else None
-    return unquote(found[1]) if found else last_in_path(text) if is_url(text) else text.strip()
-
-
 def by_ids(reading: Reading, ids: list[str], columns: Sequence[str] | None = None) -> pl.DataFrame:
     reading.note(*reading.coverage.caveats(MARKETS))
     names, is_wanted = set(map(bucket_name, ids)), pl.col("market_id").is_in(ids)
@@ -73,7 +55,7 @@ def by_ids(reading: Reading, ids: list[str], columns: Sequence[str] | None = Non
 
 
 def search_markets(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame, int]:
-    """As `exact_markets`, or by an event's slug or words of the question or its event's title: the largest few, and how many match."""
+    """The largest few, and how many match: as `exact_markets`, or by an event's slug, or by words."""
     found = exact_markets(reading, text)
     if found.is_empty():
         found = reading.rows(MARKETS, where={"event_slug": [text.strip().lower()]})

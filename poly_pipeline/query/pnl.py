@@ -17,7 +17,7 @@ from poly_pipeline.spans import Span, show_day, show_spans, show_time
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 
 _MOST_MARKETS_IN_MEMORY = 2_000
-_POSITION = pl.coalesce("market_id", "condition_id", "token_id").alias("position")
+POSITION = pl.coalesce("market_id", "condition_id", "token_id").alias("position")
 
 
 def positions(reading: Reading, question: Question) -> pl.DataFrame:
@@ -55,7 +55,7 @@ def by_market(tokens: pl.DataFrame) -> pl.DataFrame:
     splits = [name for name in ("realised_usd", "unrealised_usd") if name in tokens.columns]
     amounts = (pl.when(~pl.col(name).has_nulls()).then(pl.col(name).sum()) for name in ("pnl_usd", *splits))
     flags = pl.col("flag").drop_nulls().str.split("; ").explode().unique(maintain_order=True).str.join("; ")
-    rows = tokens.group_by("wallet", _POSITION, maintain_order=True).agg(
+    rows = tokens.group_by("wallet", POSITION, maintain_order=True).agg(
         pl.col("market_id", "condition_id").first(),
         *amounts,
         (exact_sum("bought_usd") + exact_sum("sold_usd")).round(6).alias("volume_usd"),
@@ -120,8 +120,8 @@ def note_earlier_history(reading: Reading) -> None:
     coverage = reading.coverage
     if coverage.has_earlier_trades and not coverage.manifest.focus.markets:
         reading.note(
-            f"The folder begins at {show_time(coverage.folder_time[0].start)} UTC. What a wallet held before then is not "
-            "counted; `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER` fetches its whole history."
+            f"The folder begins at {show_time(coverage.folder_time[0].start)} UTC. What a wallet held before then is "
+            "not counted; `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER` fetches its whole history."
         )
 
 

@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import pandas as pd
@@ -21,6 +21,9 @@ from poly_pipeline.schema import TIME
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import Moment, to_datetime
 from poly_pipeline.store.lake import Lake
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 
@@ -183,6 +186,36 @@ class Reader:
     def open_interest(self, market: Names = None, *, event: Names = None, tag: Names = None) -> pd.DataFrame:
         """The collateral locked at the end of each day with a change. It needs the ledger."""
         return self._frame(holdings.open_interest, Question(market, event=event, tag=tag))
+
+    def plot(
+        self,
+        market: Names = None,
+        *,
+        event: Names = None,
+        wallet: Names = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
+    ) -> "Figure":
+        """A wallet's P&L, an event's prices, or a market's price and volume. A notebook shows it inline."""
+        from poly_pipeline.query import plots
+
+        return self._answer(lambda reading: plots.draw(reading, Question(market, wallet, start, end, event)))
+
+    def follow(
+        self,
+        market: Names = None,
+        *,
+        wallet: Names = None,
+        event: Names = None,
+        tag: Names = None,
+        min_usd: float = 0,
+        start: Moment | None = None,
+        after: str | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """Each new trade once, without end, as runs store them. `after` resumes from a trade's `position`."""
+        from poly_pipeline.query.following import follow
+
+        return follow(self._lake, Question(market, wallet, start, None, event, tag), min_usd, after, warnings.warn)
 
     def coverage(self) -> pd.DataFrame:
         """One row for each range of time that a table holds."""

@@ -28,10 +28,15 @@ class Gamma:
         self.fails_on: set[str] = set()  # a lookup that names one of these gets HTTP 500
         self.junk: list[Any] = []  # sent on every page, among the markets
         self.goes_in_circles = False
+        self.profiles: list[dict[str, str]] = []
         self._world = world
         self._cache: dict[str, tuple[float, Response]] = {}
 
     def answer(self, request: Request) -> Response:
+        if request.route == "/public-search":
+            return self._search(request.query["q"][0].lower())
+        if request.route.startswith("/events/"):
+            return self._event("slug" if "/slug/" in request.route else "id", request.route.rpartition("/")[2])
         if request.route != "/markets/keyset":
             return as_json({"error": "not found"}, 404)
         if len(request.target) > LONGEST_URL:
@@ -39,6 +44,18 @@ class Gamma:
         now = time.monotonic()
         self._cache = {target: kept for target, kept in self._cache.copy().items() if now - kept[0] < CACHE_SECONDS}
         return self._cache.setdefault(request.target, (now, self._page(request.query)))[1]
+
+    def _search(self, text: str) -> Response:
+        """It is fuzzy, and a list with nothing in it is null."""
+        found = [each for each in self.profiles if text[:4] in each["name"].lower()]
+        return as_json({"events": None, "tags": None, "profiles": found or None})
+
+    def _event(self, field: str, value: str) -> Response:
+        found = [each for each in self._world.markets if (each.get("events") or [{}])[0].get(field) == value]
+        if not found:
+            return as_json({"type": "not found error", "error": f"{field} not found"}, 404)
+        nested = [{name: each[name] for name in each if name not in ("events", "tags")} for each in found]
+        return as_json({"tags": found[0].get("tags"), **found[0]["events"][0], "markets": nested})
 
     def _page(self, query: dict[str, list[str]]) -> Response:
         def one(name: str, default: str) -> str:

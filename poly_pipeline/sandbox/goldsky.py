@@ -20,7 +20,7 @@ SCHEMA = build_schema(
     scalar Bytes
     enum OrderDirection {{ asc desc }}
     enum OrderFilledEvent_orderBy {{ id timestamp }}
-    input OrderFilledEvent_filter {{ {_FILTERS} or: [OrderFilledEvent_filter] }}
+    input OrderFilledEvent_filter {{ {_FILTERS} maker_in: [String!] or: [OrderFilledEvent_filter] }}
     type OrderFilledEvent {{
         id: ID!  transactionHash: Bytes!  timestamp: BigInt!  orderHash: Bytes!  maker: String!  taker: String!
         makerAssetId: String!  takerAssetId: String!  makerAmountFilled: BigInt!  takerAmountFilled: BigInt!
@@ -64,6 +64,8 @@ class Goldsky:
         if "or" in where:
             raise GraphQLError("Query timed out")
         fills = self._in_seconds(where)
+        if "maker_in" in where:
+            fills = [fill for fill in fills if fill.maker in where["maker_in"]]
         if arguments.get("orderBy", "id") == "id":
             fills = sorted(fills, key=lambda fill: fill.subgraph_id)
         id_tests = [(test, where[f"id{suffix}"]) for suffix, test in _COMPARISONS.items() if f"id{suffix}" in where]

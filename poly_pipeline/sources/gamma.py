@@ -1,9 +1,10 @@
-"""Gamma's keyset listing of markets."""
+"""Gamma: its keyset listing of markets, its events and its profiles."""
 
 import uuid
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.settings import Settings
@@ -31,6 +32,21 @@ class Gamma:
 
     def matching(self, parameter: str, values: list[str], *, closed: bool) -> Iterator[MarketPage]:
         return self._pages({"closed": str(closed).lower(), parameter: values}, None, is_lookup=True)
+
+    def event(self, slug_or_id: str) -> dict[str, Any] | None:
+        def ask() -> dict[str, Any] | None:
+            route = f"/events/{'slug/' * (not slug_or_id.isdigit())}{quote(slug_or_id, safe='')}"
+            reply = self.http.send(route, params={"_": uuid.uuid4().hex})
+            return None if reply.status in (404, 422) else dict(self.http.accepted(reply).json())
+
+        return self.http.retrying(ask)
+
+    def profiles(self, name: str) -> list[dict[str, Any]]:
+        def ask() -> list[dict[str, Any]]:
+            reply = self.http.send("/public-search", params={"q": name, "search_profiles": "true"})
+            return [each for each in self.http.accepted(reply).json().get("profiles") or () if isinstance(each, dict)]
+
+        return self.http.retrying(ask)
 
     def _pages(self, filters: dict[str, Any], cursor: str | None, *, is_lookup: bool = False) -> Iterator[MarketPage]:
         # A parameter never seen before gets past the CDN's cache. That is undocumented, so walks also overlap.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import polars as pl
@@ -33,16 +33,8 @@ _TEXT_FIELDS = {
 _NUMBER_FIELDS = {"maker_amount": "makerAmountFilled", "taker_amount": "takerAmountFilled", "fee": "fee"}
 _FIELDS = ("id", "timestamp", *_TEXT_FIELDS.values(), *_NUMBER_FIELDS.values())
 _META = "_meta { block { number timestamp } hasIndexingErrors }"
-_LATER = f"""later: orderFilledEvents(first: $first, orderBy: timestamp, orderDirection: asc,
-    where: {{timestamp_gt: $second, timestamp_lt: $end}}) {{ {" ".join(_FIELDS)} }}"""
-_REST = f"""rest: orderFilledEvents(first: $first, orderBy: id, orderDirection: asc,
-    where: {{timestamp: $second, id_gt: $id}}) {{ {" ".join(_FIELDS)} }}"""
-_ARGUMENTS = "$first: Int!, $second: BigInt!, $end: BigInt!"
 
 HEAD = gql(f"{{ {_META} newest: orderFilledEvents(first: 1, orderBy: timestamp, orderDirection: desc) {{timestamp}} }}")
-PAGE = gql(f"query Page({_ARGUMENTS}) {{ {_LATER} {_META} }}")
-# Finishing a cut second and going on share one request, so the cut costs none of its own.
-STICKY_PAGE = gql(f"query StickyPage({_ARGUMENTS}, $id: ID!) {{ {_REST} {_LATER} {_META} }}")
 
 _PERMANENT = (
     *("has no field", "cannot query field", "unknown argument", "unknown type", "invalid value", "must be between"),
@@ -73,6 +65,20 @@ def turn_page(
     return rest + later, Position(end, None)
 
 
+@cache
+def page_query(*, is_sticky: bool, by_maker: bool) -> GraphQLRequest:
+    """Finishing a cut second and going on share one request, so the cut costs none of its own."""
+    fields, makers = " ".join(_FIELDS), ", maker_in: $makers" * by_maker
+    later = f"""later: orderFilledEvents(first: $first, orderBy: timestamp, orderDirection: asc,
+    where: {{timestamp_gt: $second, timestamp_lt: $end{makers}}}) {{ {fields} }}"""
+    rest = f"""rest: orderFilledEvents(first: $first, orderBy: id, orderDirection: asc,
+    where: {{timestamp: $second, id_gt: $id{makers}}}) {{ {fields} }}"""
+    arguments = "$first: Int!, $second: BigInt!, $end: BigInt!" + ", $makers: [String!]!" * by_maker
+    if is_sticky:
+        return gql(f"query StickyPage({arguments}, $id: ID!) {{ {rest} {later} {_META} }}")
+    return gql(f"query Page({arguments}) {{ {later} {_META} }}")
+
+
 class GoldskySource:
     name: ClassVar[str] = "goldsky"
     sees: ClassVar[frozenset[str] | None] = V1
@@ -88,7 +94,7 @@ class GoldskySource:
     def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         position = Position(span.start, after_id)
         while position.second < span.end:
-            page = self.http.retrying(partial(self._page, position, span.end))
+            page = self.http.retrying(partial(self._page, position, span.end, selection))
             position = Position(page.end, page.last_id)
             yield page
 
@@ -99,19 +105,20 @@ class GoldskySource:
         indexed = data["_meta"]["block"]["timestamp"]
         return int(indexed if indexed is not None else data["newest"][0]["timestamp"])
 
-    def _page(self, position: Position, end: int) -> Page:
+    def _page(self, position: Position, end: int, selection: Selection) -> Page:
         second, last_id = position
-        variables = {"first": self._size, "end": str(end)}
-        if last_id is None:
-            data = self._query(PAGE, {**variables, "second": str(second - 1)})
-        else:
-            data = self._query(STICKY_PAGE, {**variables, "second": str(second), "id": last_id})
+        variables: dict[str, Any] = {"first": self._size, "end": str(end)}
+        variables |= {"second": str(second - 1)} if last_id is None else {"second": str(second), "id": last_id}
+        if makers := list(selection.focus.wallets):
+            variables["makers"] = makers
+        data = self._query(page_query(is_sticky=last_id is not None, by_maker=bool(makers)), variables)
         events, reached = turn_page(position, data["rest"] if last_id else [], data["later"], self._size, end)
         if self._lags(data["_meta"]["block"], min(reached.second, end - 1)):
             raise Transient("the replica that answered has not indexed this far")
         if reached == position:
             raise WrongShape("the page does not move on")
-        return Page({FILLS: _decoded(events, position, end)}, *reached)
+        found = {FILLS: _decoded(events, position, end)}
+        return Page(selection.kept(found) if selection.focus else found, *reached)
 
     def _lags(self, indexed: dict[str, Any], second: int) -> bool:
         if indexed["timestamp"] is not None:

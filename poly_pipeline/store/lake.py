@@ -123,3 +123,14 @@ class Lake:
                 files.move(self.state / former, self.state / name)
         for path in (self.state / name for name in RETIRED_STATE_FILES):
             shutil.rmtree(path) if path.is_dir() else files.remove(path)
+
+
+class ImaginedLake(Lake):
+    """The folder as it would be with another manifest. For reading only."""
+
+    def __init__(self, root: Path, manifest: Manifest) -> None:
+        super().__init__(root)
+        self._imagined = manifest
+
+    def manifest(self) -> Manifest:
+        return self._imagined

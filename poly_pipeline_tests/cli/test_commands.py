@@ -135,7 +135,8 @@ def test_wallet_shows_pnl_with_its_limits(rig):
     buyer, seller = rig.cli("wallet", T.upper()).stdout, rig.cli("wallet", M).stdout
     assert "$70.00, of which $70.00" in buyer
     assert PNL_CAVEAT in buyer
-    assert ("sold more than" in buyer, "sold more than" in seller) == (False, True)
+    assert "100%: 1 of 1" in buyer
+    assert "0%: 0 of 1" in seller
     assert "no trades" in rig.cli("wallet", "0x" + "00" * 20, expect=1).output
 
 

@@ -13,7 +13,9 @@ from poly_pipeline import Reader
 from poly_pipeline.engine import building
 from poly_pipeline.events.contracts import EXCHANGES, addresses
 from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.query.history import pnl_by_day
+from poly_pipeline.query import pnl
+from poly_pipeline.query.choice import Question
+from poly_pipeline.query.reading import Reading
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import parquet, parts
@@ -207,5 +209,5 @@ def test_a_new_minute_reads_only_the_part_that_grew(serve, monkeypatch):
 def test_pnl_over_time_follows_the_marks_and_ends_at_the_positions_total(read):
     orders = [*swap(0), order(DAY, OTHER, usd=90), order(2 * DAY, OTHER, usd=20)]
     reader = read(orders, [market(1, **resolved(at=V1_ERA + 3 * DAY))])
-    assert pnl_by_day(reader.connect(), T)["pnl_usd"].to_list() == pytest.approx([0, 30, -40, 40])
+    assert pnl.by_day(Reading(reader._lake), Question(wallet=T))["pnl_usd"].to_list() == pytest.approx([0, 30, -40, 40])
     assert reader.positions(wallet=T)["pnl_usd"].sum() == 40

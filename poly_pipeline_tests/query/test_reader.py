@@ -83,8 +83,8 @@ def test_every_view_has_its_documented_columns(serve, filled):
 
 
 def test_pandas_alone_reads_each_table_as_a_folder(rig):
-    for table in STORED:
-        assert len(pd.read_parquet(rig.folder / "lake" / table.name)) == rig.table(table.name).height > 0
+    for name in ("markets", "order_filled", "trades", "candles", "daily_close", "daily_volume", "wallet_flows"):
+        assert len(pd.read_parquet(rig.folder / "lake" / name)) == rig.table(name).height > 0
 
 
 def test_reading_loads_no_dagster(rig):

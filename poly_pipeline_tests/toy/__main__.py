@@ -1,4 +1,4 @@
-"""Runs a module as if the toy's two files lay in the package: `python -m poly_pipeline_tests.toy MODULE ARGUMENT...`."""
+"""Runs a module as if the toy lay in the package: `python -m poly_pipeline_tests.toy MODULE ARGUMENT...`."""
 
 import runpy
 import sys

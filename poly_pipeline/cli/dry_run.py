@@ -1,0 +1,56 @@
+"""`sync --dry-run`, and the question before a very large fetch."""
+
+import shutil
+
+import click
+
+from poly_pipeline.cli.terminal import say, show_facts, showing_progress
+from poly_pipeline.engine.dry_run import DryRun, dry_run
+from poly_pipeline.engine.estimates import Size
+from poly_pipeline.poly_data.adoption import awaits_adoption
+from poly_pipeline.progress import show_bytes
+from poly_pipeline.settings import Settings
+from poly_pipeline.spans import DAY, show_duration, show_spans, total_seconds
+
+ASK_ABOVE = 20e9
+_SURELY_SMALL = 2 * DAY  # the busiest days, with the ledger and the CSV files, take under a quarter of that each
+
+
+def show_forecast(settings: Settings) -> None:
+    with showing_progress():
+        planned = dry_run(settings)
+        size = planned.size() if planned.holes else None
+    if size:
+        _show(planned, size)
+    else:
+        say("Nothing to fetch: the folder holds all that is asked for.")
+
+
+def confirm_a_large_fetch(settings: Settings) -> None:
+    with showing_progress():
+        planned = dry_run(settings)
+        if planned.run.focus.wallets or total_seconds(planned.missing) < _SURELY_SMALL:
+            return
+        size = planned.size()
+    if size.disk > ASK_ABOVE:
+        _show(planned, size)
+        say("--wallet, --event or a later --start would fetch less. --yes skips this question.")
+        click.confirm("Fetch it?", abort=True)
+
+
+def _show(planned: DryRun, size: Size) -> None:
+    run, spans = planned.run, planned.missing
+    free = shutil.disk_usage(next(each for each in (run.lake.root, *run.lake.root.parents) if each.exists())).free
+    show_facts(
+        {
+            "focus": run.focus or "none: all markets and wallets",
+            "time span": f"{show_duration(total_seconds(spans))}: {show_spans(spans)}",
+            "tables": ", ".join(dict.fromkeys(name for hole in planned.holes for name in hole.tables)),
+            "rows": f"about {size.rows:,.0f}",
+            "disk": f"about {show_bytes(size.disk)}, and {show_bytes(free)} is free",
+            "takes": f"about {size.seconds / 3600:,.1f} hours ({show_duration(size.seconds)}) from {run.source.name}",
+        }
+    )
+    say("These are estimates from a few replies, and can be off by a factor of several. Nothing was stored.")
+    if awaits_adoption(run.lake):
+        say("A run first takes in the poly_data files that are here, and then fetches only what follows them.")

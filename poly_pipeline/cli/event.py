@@ -1,0 +1,14 @@
+"""`event`."""
+
+from pathlib import Path
+
+from poly_pipeline.cli.answering import lake_at, save_plot, show_answer
+from poly_pipeline.query import summaries
+from poly_pipeline.query.choice import Question
+
+
+def show_event(name: str, plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:
+    question = Question(event=name, start=start, end=end)
+    show_answer(data_dir, lambda reading: summaries.outcomes(reading, question))
+    if plot:
+        save_plot(lake_at(data_dir), question, plot, stderr=True)

@@ -1,0 +1,54 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
+
+import click
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+TIME = "a UTC date, an ISO time, Unix seconds, or 30d or 6h ago"
+
+
+def example(*commands: str) -> str:
+    """For a command's epilog. Click does not rewrap a paragraph that begins with \\b."""
+    return "\n".join(["\b", "Example:", *(f"  poly-pipeline {command}" for command in commands)])
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"There is no folder {path.parent}.")
+    return path
+
+
+def repeatable(flag: str, name: str, help_text: str) -> Decorator:
+    """None where it is not given, so that a setting can stand."""
+    return click.option(
+        flag, name, multiple=True, metavar="TEXT", help=help_text, callback=lambda _, __, names: names or None
+    )
+
+
+data_dir_option: Decorator = click.option(
+    "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), help="The data folder.  [POLY_DATA_DIR]"
+)
+output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_in_a_folder)
+csv_option: Decorator = click.option("--csv", "as_csv", is_flag=True, help="Print only the listing, as CSV.")
+window_options = _together(click.option("--start", help=f"Included: {TIME}."), click.option("--end", help="Excluded."))
+day_options = _together(
+    click.option("--start", help="Included: a UTC date, or 30d ago."), click.option("--end", help="Excluded.")
+)
+market_options = _together(
+    repeatable("--market", "market", "Only this market: an id, slug or URL. Repeatable."),
+    repeatable("--event", "event", "Only this event's markets. Repeatable."),
+    repeatable("--tag", "tag", "Only markets with this tag or category. Repeatable."),
+)
+focus_options = _together(
+    repeatable("--wallet", "focus_wallets", "Keep only this address, profile URL or @name.  [POLY_FOCUS_WALLETS]"),
+    repeatable("--event", "focus_events", "Keep only this event: a URL, slug or id.  [POLY_FOCUS_EVENTS]"),
+    repeatable("--market", "focus_markets", "Keep only this market. All three are repeatable.  [POLY_FOCUS_MARKETS]"),
+)

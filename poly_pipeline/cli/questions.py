@@ -1,0 +1,151 @@
+"""The options of the commands that answer questions. Each imports what it needs when it runs."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from poly_pipeline.cli import options
+from poly_pipeline.cli.options import data_dir_option, example, output_option
+
+_count_option = click.option("--count", "-n", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+
+
+@click.command(epilog=example("wallet 0x56687bf447db6ffa42ffe2204a05edaa20f55839 --start 30d --by event"))
+@click.argument("address")
+@options.day_options
+@click.option("--open", "only_open", is_flag=True, help="Only markets in which it still holds unresolved shares.")
+@click.option("--by", type=click.Choice(["market", "event", "tag"]), help="Sum up. By default, each outcome has a row.")
+@output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
+@click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Rows to list, largest first.")
+@options.csv_option
+@data_dir_option
+def wallet(**given: Any) -> None:
+    """Show a wallet's positions and P&L, by address or profile URL."""
+    from poly_pipeline.cli.wallet import show_wallet
+
+    show_wallet(**given)
+
+
+@click.command(epilog=example("event presidential-election-winner-2024 --plot election.png"))
+@click.argument("name")
+@output_option("--plot", help="Draw the outcomes' prices into this .png, .svg or .pdf file.")
+@options.window_options
+@data_dir_option
+def event(**given: Any) -> None:
+    """List an event's outcomes with their prices and volume, by id, slug or URL. CSV in a pipe."""
+    from poly_pipeline.cli.event import show_event
+
+    show_event(**given)
+
+
+@click.command(epilog=example("market fed cut december", "market 253591 --plot market.png"))
+@click.argument("text", nargs=-1, required=True)
+@output_option("--plot", help="Draw price, volume and open interest into this .png, .svg or .pdf file.")
+@options.window_options
+@options.csv_option
+@data_dir_option
+def market(text: tuple[str, ...], **given: Any) -> None:
+    """Show a market, by id, slug, condition id, token id, Polymarket URL or words of its question.
+
+    With --csv it prints the market's daily prices and volume, or the markets that match.
+    """
+    from poly_pipeline.cli.market import show_market
+
+    show_market(" ".join(text), **given)
+
+
+@click.group(epilog=example("top wallets --start 30d --tag politics"))
+def top() -> None:
+    """Rank wallets, markets or trades. A table on a terminal, and CSV in a pipe."""
+
+
+@top.command(epilog=example("top wallets --start 2026-01-01 --end 2026-02-01 --tag politics"))
+@click.option("--by", type=click.Choice(["pnl", "volume"]), default="pnl", show_default=True)
+@options.day_options
+@options.market_options
+@_count_option
+@data_dir_option
+def wallets(by: Literal["pnl", "volume"], count: int, data_dir: Path | None, **asked: Any) -> None:
+    """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
+    from poly_pipeline.cli.answering import show_answer
+    from poly_pipeline.query import rankings
+    from poly_pipeline.query.choice import Question
+
+    show_answer(data_dir, lambda reading: rankings.wallets(reading, Question(**asked), by, count))
+
+
+@top.command(epilog=example("top markets --start 7d --by move"))
+@click.option("--by", type=click.Choice(["volume", "move"]), default="volume", show_default=True)
+@options.day_options
+@options.market_options
+@_count_option
+@data_dir_option
+def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **asked: Any) -> None:
+    """The busiest markets, or those whose price moved most."""
+    from poly_pipeline.cli.answering import show_answer
+    from poly_pipeline.query import rankings
+    from poly_pipeline.query.choice import Question
+
+    show_answer(data_dir, lambda reading: rankings.markets(reading, Question(**asked), by, count))
+
+
+@top.command(epilog=example("top trades --start 6h"))
+@options.window_options
+@options.market_options
+@_count_option
+@data_dir_option
+def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
+    """The largest trades, each from its taker's side."""
+    from poly_pipeline.cli.answering import show_answer
+    from poly_pipeline.query import rankings
+    from poly_pipeline.query.choice import Question
+
+    show_answer(data_dir, lambda reading: rankings.trades(reading, Question(**asked), count))
+
+
+@click.command(epilog=example("watch --tag politics --min-usd 10000"))
+@options.repeatable("--wallet", "wallet", "Only this wallet's trades. Repeatable.")
+@options.market_options
+@click.option("--min-usd", type=click.FloatRange(0), default=0, help="Only trades of this many dollars or more.")
+@click.option("--start", help=f"Begin here, not at the newest trade: {options.TIME}.")
+@click.option("--after", "position", help="Resume after the trade with this position.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+@click.option("--notify", is_flag=True, help="Also send the trades to POLY_NOTIFY_URL.")
+@data_dir_option
+def watch(
+    min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None, **asked: Any
+) -> None:
+    """Print each new trade once, as `sync --follow` or the sensor stores it."""
+    from poly_pipeline.cli.watch import run_watch
+    from poly_pipeline.query.choice import Question
+
+    run_watch(Question(**asked), min_usd, position, as_json, notify, data_dir)
+
+
+@click.command(epilog=example("explore -d demo-data"))
+@click.option("--port", type=click.IntRange(1, 65535), default=8501, show_default=True)
+@data_dir_option
+def explore(data_dir: Path | None, port: int) -> None:
+    """Serve a read-only page about the folder, to this machine alone. Needs the extra `explore`."""
+    from poly_pipeline.cli.explore import run_explore
+
+    run_explore(data_dir, port)
+
+
+@click.command(epilog=example('sql "SELECT date, sum(taker_usd) FROM daily_volume GROUP BY 1 ORDER BY 1"'))
+@click.argument("query")
+@output_option("--output", "-o", help="Write to this .csv or .parquet file.")
+@data_dir_option
+def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
+    """Query the tables with DuckDB, in UTC.
+
+    Every table is a view, and so are tokens, positions, balances and open_interest; `SHOW TABLES` lists them.
+    Prints a table on a terminal, and CSV in a pipe.
+    """
+    from poly_pipeline.cli.sql import run_sql
+
+    run_sql(query, output, data_dir)
+
+
+COMMANDS = (wallet, event, market, top, watch, explore, sql)

@@ -1,0 +1,33 @@
+"""What a run would fetch. Nothing is stored."""
+
+from typing import NamedTuple
+
+from poly_pipeline.engine.estimates import Size, sample
+from poly_pipeline.engine.focusing import asked_focus, with_focus
+from poly_pipeline.engine.plan import Hole, all_holes
+from poly_pipeline.engine.run import Run
+from poly_pipeline.poly_data.folder import refuse_v2_folder
+from poly_pipeline.settings import Settings
+from poly_pipeline.spans import Span, union
+from poly_pipeline.store.lake import ImaginedLake
+
+
+class DryRun(NamedTuple):
+    run: Run
+    holes: list[Hole]
+
+    @property
+    def missing(self) -> list[Span]:
+        return union(hole.span for hole in self.holes)
+
+    def size(self) -> Size:
+        return sample(self.run, self.holes)
+
+
+def dry_run(settings: Settings) -> DryRun:
+    run = Run(settings)
+    refuse_v2_folder(run.lake)
+    added, _ = asked_focus(run)
+    if added:
+        run.lake = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
+    return DryRun(run, all_holes(run))

@@ -1,0 +1,58 @@
+"""The pipeline's log, as bars and lines."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+from poly_pipeline.progress import Snapshot
+from poly_pipeline.text import printable
+
+
+@contextmanager
+def showing_progress(*, quietly: bool = False) -> Iterator[None]:
+    """On stderr: with bars on a terminal or in a notebook, and a line now and then elsewhere, unless `quietly`."""
+    screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=20),
+        progress.TextColumn("{task.fields[detail]}", markup=False),
+    )
+    ours, has_bars = logging.getLogger("poly_pipeline"), screen.is_terminal or screen.is_jupyter
+    with progress.Progress(*columns, console=screen, transient=True, disable=not has_bars) as bars:
+        handler, level = _ProgressHandler(bars, logging.WARNING if quietly else logging.INFO), ours.level
+        ours.addHandler(handler)
+        ours.setLevel(logging.DEBUG)
+        try:
+            yield
+        finally:
+            ours.removeHandler(handler)
+            ours.setLevel(level)
+
+
+class _ProgressHandler(logging.Handler):
+    def __init__(self, bars: progress.Progress, least_level: int) -> None:
+        super().__init__()
+        self._bars, self._least_level = bars, least_level
+        self._tasks: dict[str, progress.TaskID] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        snapshot: Snapshot | None = getattr(record, "progress", None)
+        if snapshot and not self._bars.disable:
+            self._draw(snapshot)
+        elif record.levelno >= self._least_level:
+            is_warning = record.levelno >= logging.WARNING
+            text = "Warning: " * is_warning + printable(record.getMessage())
+            self._bars.console.print(text, style="yellow" if is_warning else None, soft_wrap=True)
+
+    def _draw(self, snapshot: Snapshot) -> None:
+        if snapshot.finished:
+            if snapshot.task in self._tasks:
+                self._bars.remove_task(self._tasks.pop(snapshot.task))
+            return
+        if snapshot.task not in self._tasks:
+            self._tasks[snapshot.task] = self._bars.add_task(snapshot.task, total=None, detail="")
+        task = self._tasks[snapshot.task]
+        self._bars.update(task, completed=snapshot.done, total=snapshot.total, detail=snapshot.detail)

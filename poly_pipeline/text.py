@@ -1,0 +1,10 @@
+"""Values as people read them."""
+
+
+def printable(value: object) -> str:
+    """Without control characters, with which a market's question could steer the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in ("" if value is None else str(value)))
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{'-' if round(amount, 2) < 0 else ''}${abs(amount):,.2f}"
