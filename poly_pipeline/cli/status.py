@@ -4,8 +4,10 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from poly_pipeline import catalog
 from poly_pipeline.cli.terminal import say, show_facts, show_table
-from poly_pipeline.engine.status import HeldRange, Status, read_status
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.status import HeldRange, Status, faults_of, read_status
 from poly_pipeline.events.contracts import EXCHANGES, V1, names
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.settings import load_settings
@@ -41,6 +43,8 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
         "unlabelled trades": f"{status.unlabelled_trades:,}",
         "disk": ", ".join(f"{name} {show_bytes(size)}" for name, size in status.disk_bytes.items()),
     }
+    if status.kept_from:
+        facts["dropped"] = f"what was before {show_time(status.kept_from)} UTC (POLY_KEEP)"
     if status.damaged_files:
         facts["damaged"] = f"{', '.join(status.damaged_files)}. Run `poly-pipeline verify --offline`."
     if status.stray_files:
@@ -49,6 +53,20 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
         named = (f"{log['table']} in {log['transaction_hash']}" for log in status.odd_logs[:_ODD_LOGS_SHOWN])
         facts["odd logs"] = f"{len(status.odd_logs):,} kept aside, whole in --json: {', '.join(named)}"
     show_facts(facts)
+
+
+def check_status(data_dir: Path | None, max_lag: int) -> bool:
+    """For cron and health checks. It asks no service."""
+    settings = load_settings(data_dir=data_dir)
+    run = Run(settings)
+    status = read_status(run.lake, run.sees)
+    kept = [table.name for table in catalog.STORED if not run.why_off(table)]
+    faults = [run.lake.no_data_message()] if status.start is None else faults_of(status, kept, max_lag, settings.end)
+    for fault in faults:
+        say(fault)
+    if not faults:
+        say(f"{status.data_dir} has no hole, and its newest fills are {show_duration(status.lag_seconds or 0)} old.")
+    return not faults
 
 
 def _table_rows(status: Status) -> list[tuple[str, ...]]:

@@ -7,6 +7,7 @@ import dagster as dg
 
 from poly_pipeline.defs.naming import JOB, Naming
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
+from poly_pipeline.engine.notify import Alarm, stall
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import wanted_span
 from poly_pipeline.engine.steps import ASSETS, has_work
@@ -44,11 +45,15 @@ def build_sensor(job: Any, naming: Naming) -> dg.SensorDefinition:
     def new_fills(context: dg.SensorEvaluationContext) -> Answer:
         try:
             run = context.resources.pipeline.open()
-            origin = context.code_location_origin
+            origin, alarm = context.code_location_origin, Alarm(run.settings)
             ours = OurRuns(context.instance, run, naming, origin.location_name if origin else None)
             try:
                 ours.prune()
-                reason = ours.reason_to_wait() or _reason_to_skip(ours, run)
+                reason = ours.reason_to_wait() or _reason_to_skip(ours, run, alarm)
+            except (PipelineError, OSError) as error:
+                # A tick tries once, so it is given as long as a run would go on trying.
+                alarm.report(explain(error), grace=run.settings.retry_for)
+                raise
             finally:
                 context.update_cursor(_cursor_json(run.lake))
         except (PipelineError, OSError) as error:
@@ -84,8 +89,10 @@ def _answer(run: Run, reason_to_skip: str | None, run_config: dict[str, Any]) ->
     return dg.SkipReason(reason_to_skip) if reason_to_skip else dg.RunRequest(run_config=run_config, tags=tags)
 
 
-def _reason_to_skip(ours: OurRuns, run: Run) -> str | None:
+def _reason_to_skip(ours: OurRuns, run: Run, alarm: Alarm) -> str | None:
     failures, until, cause = ours.backoff()
+    if failures:
+        alarm.report(f"A run failed: {cause}")
     if until > time.time():
         return (
             f"Backing off after {failures} failed run{'s' * (failures > 1)}, until {show_time(int(until))} UTC. "
@@ -95,6 +102,8 @@ def _reason_to_skip(ours: OurRuns, run: Run) -> str | None:
     with run.source.http.hurried(_TICK_TIMEOUT, 0, "a tick waits no longer"):
         run.head()
     wanted = wanted_span(run)
+    if not failures:
+        alarm.report(stall(run.settings, run.head()))
     if failures or awaits_adoption(run.lake) or has_work(run, wanted):
         return None
     return f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held."

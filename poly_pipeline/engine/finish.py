@@ -70,7 +70,8 @@ def _say_what_the_csv_files_lack(run: Run) -> None:
             show_spans(narrower),
             narrower[0].start,
         )
-    if apart := [span for span in held(parts) if not span.overlaps(described.span)]:
+    kept_from = coverage.manifest.kept_from
+    if apart := [span for span in held(parts) if not span.overlaps(described.span) and span.end > kept_from]:
         log.warning(
             "%s is in the lake alone. The CSV files and the cursor describe %s, and take in another range once the "
             "time between the two is fetched.",

@@ -16,7 +16,7 @@ from poly_pipeline.poly_data.cursor import Cursor, csv_range
 from poly_pipeline.poly_data.folder import CSV_FILES
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import Span, total_seconds, union
+from poly_pipeline.spans import END_OF_TIME, Span, intersect, show_duration, show_spans, show_time, total_seconds, union
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
@@ -59,6 +59,8 @@ class Status:
     tables: dict[str, TableStatus]
     stray_files: list[str]
     odd_logs: list[Mapping[str, Any]]
+    kept_from: int | None
+    unfinished_windows: list[Span]
 
 
 def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
@@ -69,7 +71,7 @@ def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
     snapshots = {table.name: coverage.snapshot(table) for table in tables}
     holding, described, verified = held(fills), csv_range(manifest, fills), StoredTable(lake, ORDER_FILLED).verified()
     first = min([span.start for span in holding[:1]] + ([] if manifest.start is None else [manifest.start]), default=0)
-    watched = union([Span(first, holding[-1].end if holding else 0), *manifest.windows])
+    watched = union([Span(max(first, manifest.kept_from), holding[-1].end if holding else 0), *manifest.windows])
     return Status(
         data_dir=str(lake.root),
         made_up=manifest.made_up,
@@ -93,7 +95,31 @@ def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
         odd_logs=[
             {"table": name, **log} for name, each in snapshots.items() for part in each.parts for log in part.odd_logs
         ],
+        kept_from=manifest.kept_from or None,
+        unfinished_windows=list(manifest.windows),
     )
+
+
+def faults_of(status: Status, tables: list[str], max_lag: int, end: int | None) -> list[str]:
+    """Why the folder is not healthy. A table may trail the fills by `max_lag`, since an update may be under way."""
+    due = min(int(time.time()) - max_lag, end or END_OF_TIME)
+    newest = max((held.end for held in status.ranges), default=None)
+    # What lies between a one-off window and the start was never asked for.
+    holes = intersect(status.holes, [Span(status.start or 0, END_OF_TIME), *status.unfinished_windows])
+    faults = [f"Not held: {show_spans(holes)}. Run `poly-pipeline sync`."] if holes else []
+    if newest is None:
+        faults.append("No fills are held. Run `poly-pipeline sync`.")
+    elif newest < due:
+        faults.append(
+            f"The fills end at {show_time(newest)} UTC, {show_duration(status.lag_seconds or 0)} ago, and the limit is "
+            f"{show_duration(max_lag)}. See whether `poly-pipeline sync --follow`, the sensor or cron still runs."
+        )
+    for name, table in status.tables.items():
+        if name in tables and (late := intersect(table.behind, [Span(0, due)])):
+            faults.append(f"{name} is behind the fills for {show_spans(late, 2)}. Run `poly-pipeline sync`.")
+    if status.damaged_files:
+        faults.append(f"Damaged: {', '.join(status.damaged_files)}. Run `poly-pipeline verify --offline`.")
+    return faults
 
 
 def table_status(coverage: Coverage, table: Table) -> TableStatus:

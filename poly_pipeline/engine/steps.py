@@ -13,8 +13,10 @@ from poly_pipeline.engine.derive import derive
 from poly_pipeline.engine.facts import look_up_facts
 from poly_pipeline.engine.fetch import Fetched, fetch
 from poly_pipeline.engine.finish import finish, tidy_up
+from poly_pipeline.engine.keep import drop_old_days, refuse_with_ledger
 from poly_pipeline.engine.plan import Plan, plan_by_senders, plan_fills, plan_other_events, time_of_other_events
 from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.start import refuse_unusable_folder, settle_start
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
@@ -104,6 +106,17 @@ def _fetch(name: str, run: Run) -> Added:
     step = next(step for step in STEPS if step.name == name)
     planned = step.plan(run) if step.plan else Plan([], (), [])
     return finish_fetch(run, step, planned, [fetch(run, planned.holes)])
+
+
+def _plan_fills(run: Run) -> Plan:
+    """Old days go before new ones come, so that a full disk gets room."""
+    if run.settings.keep is not None or run.lake.manifest().kept_from:
+        refuse_with_ledger(run)
+        refuse_unusable_folder(run)
+        run.head()
+        settle_start(run)
+        drop_old_days(run)
+    return plan_fills(run)
 
 
 def _plan_other_events(run: Run) -> Plan:
@@ -240,7 +253,7 @@ EVENTS_STEP = _fetch_step(
     "chain_events", [e for e in catalog.EVENTS if e is not FILLS], (FILLS.name,), _plan_other_events
 )
 STEPS = (
-    _fetch_step(FILLS.name, [FILLS], (), plan_fills),
+    _fetch_step(FILLS.name, [FILLS], (), _plan_fills),
     Step("markets", (Asset("markets", MARKETS),), _markets),
     Step(
         "missing_markets", (Asset("missing_markets", MARKETS, ("markets", FILLS.name), _LOOKED_UP),), _missing_markets

@@ -1,6 +1,7 @@
 """The only code that changes an event's table."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -11,10 +12,11 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.progress import Progress
 from poly_pipeline.schema import SECOND
-from poly_pipeline.spans import DAY, Span, subtract, union
+from poly_pipeline.spans import DAY, Span, intersect, subtract, union, without
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.coverage import Scope, held, partial_seconds
+from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.multisets import shared_columns, surplus
 from poly_pipeline.store.parts import IMPORT, LOOKED_UP, Part, rows_before, within
 from poly_pipeline.store.table import StoredTable, Transaction, encode
@@ -68,6 +70,31 @@ def rewrite(table: Transaction, old: list[Part], new: list[Batch]) -> None:
             part = replace(batch, lineage=None if shrank else batch.lineage).as_part()
         contents[part.name] = encode(part, batch.rows)
     table.replace([] if grows else [part.name for part in old], contents)
+
+
+def drop_outside(table: StoredTable, kept: list[Span], is_event: bool) -> int:
+    """Remove the parts that begin outside `kept`, whose spans begin at midnights. Returns the rows dropped."""
+
+    def is_dropped(part: Part) -> bool:
+        return part.has_time and not any(span.start <= part.start < span.end for span in kept)
+
+    if not any(map(is_dropped, table.parts())):
+        return 0
+    with table.transaction() as transaction:
+        dropped = list(filter(is_dropped, transaction.parts()))
+        for part in dropped:
+            # Where its range runs on over empty days that are kept, those stay held.
+            if is_event and (rests := intersect([part.span], kept)):
+                rewrite(transaction, [part], list(map(Batch.load(table, part).cut, rests)))
+            else:
+                transaction.replace([part.name], {})
+            with suppress(OSError):  # unless it was the last of its day
+                table.path(part.name).parent.rmdir()
+        for span in without((part.extent for part in dropped), kept):
+            transaction.forget_verified(span)
+        transaction.save_index()
+        update_index(transaction)
+    return sum(part.rows for part in dropped)
 
 
 def join_small_parts(table: StoredTable, spans: list[Span]) -> None:

@@ -1,0 +1,79 @@
+"""`sync --follow`."""
+
+import _thread
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from poly_pipeline.cli.terminal import say, showing_progress
+from poly_pipeline.engine.follow import Follower
+from poly_pipeline.settings import Settings
+from poly_pipeline.sources.failures import Stopped
+from poly_pipeline.spans import HOUR, show_duration, show_time
+
+SAY_EVERY = 600
+GRACE = 5.0  # for the update under way, after a signal
+_LONG_UPDATE = 10.0
+
+
+def run_follow(settings: Settings) -> None:
+    follower, hush = Follower(settings), _Hush()
+    said_at, was_well = 0.0, False
+    with suppress(KeyboardInterrupt, Stopped), _until_signalled(follower.interrupt) as goes_on, showing_progress():
+        logging.getLogger("poly_pipeline").handlers[-1].addFilter(hush)
+        while goes_on():
+            hush.until = time.monotonic() + _LONG_UPDATE * (follower.reached is not None)
+            pause, now = follower.update(), time.monotonic()
+            if follower.reached and not follower.trouble and (not was_well or now - said_at > SAY_EVERY):
+                lag, said_at = show_duration(max(0, time.time() - follower.reached)), now
+                say(f"Following: {settings.data_dir} reaches {show_time(follower.reached)} UTC, {lag} ago.")
+            was_well = not follower.trouble
+            while goes_on() and (left := now + pause - time.monotonic()) > 0:
+                time.sleep(min(left, 0.1))
+    say("Stopped. The next run goes on from here.")
+
+
+class _Hush(logging.Filter):
+    """An update tells of its progress only once it is taking long, and a warning comes once an hour."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.until, self._hour, self._warned = 0.0, 0.0, set[str]()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return time.monotonic() >= self.until
+        if (hour := time.monotonic() // HOUR) != self._hour:
+            self._hour, self._warned = hour, set()
+        is_new = record.getMessage() not in self._warned
+        self._warned.add(record.getMessage())
+        return is_new
+
+
+@contextmanager
+def _until_signalled(end_waits: Callable[[], None]) -> Iterator[Callable[[], bool]]:
+    """After SIGTERM or Ctrl-C the work is interrupted in GRACE seconds, or at a second signal."""
+    signals: list[int] = []
+
+    def interrupt() -> None:
+        _thread.interrupt_main(signal.SIGTERM)
+        end_waits()
+
+    timer = threading.Timer(GRACE, interrupt)
+
+    def on_signal(number: int, _: object) -> None:
+        signals.append(number)
+        if len(signals) > 1:
+            raise KeyboardInterrupt
+        timer.start()
+
+    usual = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield lambda: not signals
+    finally:
+        timer.cancel()
+        for number, handler in usual.items():
+            signal.signal(number, handler)

@@ -1,0 +1,69 @@
+"""`watch`."""
+
+import json
+import signal
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from poly_pipeline.cli.terminal import warn
+from poly_pipeline.engine.notify import Channel
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.query.choice import Question
+from poly_pipeline.query.following import follow_in_batches
+from poly_pipeline.settings import load_settings
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.text import dollars, printable
+
+LINES_IN_A_MESSAGE = 8  # chat services cut a message at about 2,000 characters
+
+
+def run_watch(
+    question: Question, min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None
+) -> None:
+    settings = load_settings(data_dir=data_dir)
+    if notify and settings.notify_url is None:
+        raise PipelineError("--notify needs POLY_NOTIFY_URL, such as ntfys://ntfy.sh/TOPIC.")
+    channel = Channel(settings.notify_url) if notify and settings.notify_url else None
+    batches = follow_in_batches(Lake(settings.data_dir), question, min_usd, position, _tell)
+    _tell(f"Watching {settings.data_dir}. New trades land while `poly-pipeline sync --follow` or the sensor runs.")
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            for batch in batches:
+                for trade in batch.iter_rows(named=True):
+                    position = trade["position"]
+                    print(json.dumps(trade, default=datetime.isoformat) if as_json else _line(trade), flush=True)
+                if channel:
+                    _send(channel, batch)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    if position:
+        _tell(f"Stopped at position {position}.")
+
+
+def _tell(note: str) -> None:
+    warn([note], stderr=True)
+
+
+def _line(trade: dict[str, Any]) -> str:
+    price = "no price" if trade["price"] is None else f"{trade['price']:.3f}"
+    what = trade["question"] or f"unknown market, token {trade['token_id']}"
+    return printable(
+        f"{trade['timestamp']:%Y-%m-%d %H:%M:%S}  {dollars(trade['usd_amount']):>12}  {trade['maker']}  "
+        f"{'taker' if trade['is_taker_order'] else 'maker'}  {trade['maker_direction']:<4} "
+        f"{trade['token_amount']:,.2f} {trade['outcome'] or 'shares'} at {price}  {what}"
+    )
+
+
+def _send(channel: Channel, batch: pl.DataFrame) -> None:
+    """One message for what landed together, since services limit how many they take."""
+    largest = batch.sort("usd_amount", descending=True, maintain_order=True).head(LINES_IN_A_MESSAGE)
+    lines = [_line(trade) for trade in largest.iter_rows(named=True)]
+    if more := batch.height - largest.height:
+        lines.append(f"and {more:,} more, none of them larger")
+    if not channel.send(f"poly-pipeline: {batch.height:,} new trade{'s' * (batch.height > 1)}", "\n".join(lines)):
+        _tell(f"The trades up to position {batch['position'][-1]} were not sent. Check POLY_NOTIFY_URL.")

@@ -1,0 +1,126 @@
+import os
+import signal
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+
+from poly_pipeline.engine import follow
+from poly_pipeline.engine.follow import Follower
+from poly_pipeline.sandbox.wire import Response
+from poly_pipeline.spans import HOUR
+from poly_pipeline_tests.always_on.conftest import SECRET
+from poly_pipeline_tests.builders import V1_ERA, busy_world, swap, world_of
+from poly_pipeline_tests.harness import COMMAND, wait_for
+
+NEVER = 10**10
+
+
+def follower_of(rig, **settings):
+    return Follower(rig.new_run(**{"stuck_after": NEVER} | settings).settings)
+
+
+def down(service):
+    return lambda request, answer: Response(503) if request.service == service else answer(request)
+
+
+def test_small_updates_through_an_outage_leave_what_one_run_leaves(serve, inbox):
+    rig = serve(busy_world(matches=60), notify_url=inbox.url)
+    last, healthy, follower = rig.world.head, rig.sandbox.intercept, follower_of(rig)
+    rig.world.head = rig.world.block_at(V1_ERA + HOUR)
+    assert follower.update() == 1
+
+    rig.sandbox.intercept = down("sqd")
+    assert [follower.update() for _ in range(7)] == [2, 4, 8, 16, 32, 60, 60]
+    follower_of(rig).update()  # as after a restart
+    assert inbox.news == ["stopped"]
+    assert "HTTP 503" in inbox.messages[0]["message"]
+
+    rig.sandbox.intercept, listings = healthy, len(rig.asked("gamma"))
+    for rig.world.head in (last - 600, last - 300, last, last):
+        assert follower.update() == 1
+    assert inbox.news == ["stopped", "recovered"]
+    assert len(rig.asked("gamma")) == listings
+    rig.assert_same_as(rig.beside("at once").run())
+
+
+def test_trades_go_on_while_gamma_is_down_and_the_trouble_lasts_until_it_is_back(serve, inbox, monkeypatch):
+    rig = serve(world_of([*swap(0), *swap(HOUR)]), notify_url=inbox.url)
+    last, healthy, follower = rig.world.head, rig.sandbox.intercept, follower_of(rig)
+    rig.world.head, rig.sandbox.intercept = rig.world.block_at(V1_ERA + 600), down("gamma")
+    assert follower.update() == 1
+    rig.world.head, asked = last, len(rig.asked("gamma"))
+    follower.update()
+    assert rig.table("trades")["market_id"].to_list() == [None] * 4
+    assert (inbox.news, len(rig.asked("gamma"))) == (["stopped"], asked)
+
+    rig.sandbox.intercept, later = healthy, time.monotonic() + follow.GAMMA_PAUSE
+    monkeypatch.setattr(follow, "time", type("Clock", (), {"monotonic": lambda: later}))
+    follower.update()
+    assert rig.table("trades")["market_id"].to_list() == ["1"] * 4
+    assert inbox.news == ["stopped", "recovered"]
+
+
+def test_a_source_with_nothing_new_is_a_stall_and_a_message_that_fails_is_sent_again(serve, inbox, caplog):
+    now = int(time.time())
+    rig = serve(world_of([replace(fill, second=now - HOUR) for fill in swap(0)]), notify_url=inbox.url)
+    follower, inbox.status = follower_of(rig, stuck_after=900), 500
+    follower.update()
+    assert "could not be sent" in caplog.text
+    inbox.status = 200
+    follower.update()
+    follower.update()
+    assert ["has stalled" in message["message"] for message in inbox.messages] == [True]
+    rig.world.head = rig.world.block_at(now - 10)
+    follower.update()
+    assert inbox.news == ["stopped", "recovered"]
+    assert SECRET not in caplog.text + str(inbox.messages)
+    assert not [path for path in rig.folder.rglob("*.json") if SECRET in path.read_text()]
+
+
+def test_a_blocking_check_that_fails_is_a_trouble(serve):
+    rig = serve(world_of(swap(0))).run()
+    rig.rewrite("trades", lambda rows: rows[1:])
+    (follower := follower_of(rig)).update()
+    assert "trades_equal_fills" in follower.trouble
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"end": V1_ERA + 5}, "takes no end"),
+        ({"keep": "1d", "ledger": True}, "cannot be used with the ledger"),
+        ({"notify_url": f"nowhere://{SECRET}"}, "POLY_NOTIFY_URL is wrong"),
+    ],
+)
+def test_what_waiting_cannot_mend_is_refused_at_once(serve, settings, said):
+    output = serve(world_of(swap(0))).cli("sync", "--follow", expect=1, **settings).output
+    assert said in output
+    assert SECRET not in output
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM to handle")
+@pytest.mark.parametrize("is_waiting", [False, True])
+def test_sigterm_ends_it_cleanly_and_dagster_is_never_loaded(serve, tmp_path, is_waiting):
+    rig = serve(world_of([*swap(0), *swap(HOUR)]), stuck_after=NEVER, retry_for=600)
+    last, rig.world.head = rig.world.head, rig.world.block_at(V1_ERA + 600)
+    with (said := tmp_path / "said").open("w") as log:
+        env = rig.env() | {"PYTHONPROFILEIMPORTTIME": "1"}
+        process = subprocess.Popen([*COMMAND, "sync", "--follow"], env=env, stdout=log, stderr=log)
+    try:
+        wait_for(lambda: "Following" in said.read_text() or process.poll() is not None, "the first update")
+        if is_waiting:
+            rig.sandbox.intercept = lambda *_: Response(429, headers={"Retry-After": "300"})
+            wait_for(lambda: "Trying again" in said.read_text(), "the outage")
+        else:
+            rig.world.head = last
+            wait_for(lambda: sum(part.rows for part in rig.stored("trades").parts()) == 4, "the new trades")
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(100) == 0
+    finally:
+        process.kill()
+    assert said.read_text().endswith("Stopped. The next run goes on from here.\n")
+    assert "Traceback" not in said.read_text()
+    assert " dagster" not in said.read_text()
+    rig.assert_holds(rig.world.fills[: 2 if is_waiting else 4])
