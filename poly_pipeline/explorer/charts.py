@@ -22,7 +22,7 @@ _DOLLARS = {"tickformat": "$,~f", "hoverformat": "$,.2f", "rangemode": "tozero"}
 def show_prices(prices: pl.DataFrame) -> None:
     """`prices` has a column of times, and then one for each outcome."""
     times, *outcomes = prices.iter_columns()
-    _show("price", times, [_line(times, each, each.name) for each in outcomes], _PRICE, 340, has_legend=True)
+    _show("price", times, [_line(times, each, each.name) for each in outcomes], _PRICE, 360, has_legend=True)
 
 
 def show_curve(name: str, days: pl.Series, amounts: pl.Series) -> None:
@@ -57,7 +57,7 @@ def _show(
         "colorway": _COLOURS,
         "hovermode": "x unified",
         "showlegend": has_legend,
-        "legend": {"orientation": "h", "y": -0.14, "yanchor": "top"},
+        "legend": {"orientation": "h", "y": -0.2, "yanchor": "top"},
         "xaxis": days,
         "yaxis": axis,
     }

@@ -6,14 +6,14 @@ from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.explorer.markup import Html
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.views import flows_table
-from poly_pipeline.spans import DAY, Span, intersect, midnight, show_day, subtract
+from poly_pipeline.spans import DAY, Span, intersect, parse_time, show_day, subtract
 from poly_pipeline.tables.candles import CANDLES
 
 _MEANINGS = {"whole": "held", "partial": "partly held", "behind": "held, tables behind", "missing": "not held"}
 
 
 def day_states(reading: Reading) -> dict[str, str]:
-    """For each day from the folder's first to its last."""
+    """For each day from the first of the folder's first month to its last day."""
     coverage = reading.coverage
     if not (held := coverage.folder_time):
         return {}
@@ -28,7 +28,8 @@ def day_states(reading: Reading) -> dict[str, str]:
             return "whole"
         return "partial" if intersect(held, [day]) else "missing"
 
-    return {show_day(day): state(Span(day, day + DAY)) for day in range(midnight(held[0].start), held[-1].end, DAY)}
+    first = parse_time(f"{show_day(held[0].start)[:7]}-01")
+    return {show_day(day): state(Span(day, day + DAY)) for day in range(first, held[-1].end, DAY)}
 
 
 def draw_calendar(states: dict[str, str]) -> Html:
@@ -42,5 +43,4 @@ def draw_calendar(states: dict[str, str]) -> Html:
 
 
 def _cell(day: str, state: str) -> str:
-    number = int(day[8:])
-    return f'<i class="{state}" style="grid-column: {number + 1}" title="{day}: {_MEANINGS[state]}">{number}</i>'
+    return f'<i class="{state}" title="{day}: {_MEANINGS[state]}">{int(day[8:])}</i>'

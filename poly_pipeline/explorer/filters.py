@@ -16,7 +16,7 @@ _FILLS_AT_FIRST_SIGHT = 20_000_000
 def filtered(question: Question, start: date | None = None, *, with_tag: bool = True) -> Question:
     with st.container(horizontal=True, key="filters"):
         first, end = _day("From", "start", start), _day("Before", "end", None)
-        tag = st.text_input("Tag", key="tag", placeholder="any", bind="query-params", width=150) if with_tag else ""
+        tag = st.text_input("Tag", key="tag", placeholder="any", bind="query-params", width=170) if with_tag else ""
     return replace(question, start=first, end=end, tag=tag.strip() or None)
 
 
@@ -31,4 +31,4 @@ def recent_start(reading: Reading) -> date | None:
 
 def _day(label: str, key: str, default: date | None) -> date | None:
     first, last = to_datetime(0).date(), to_datetime(END_OF_TIME).date()
-    return st.date_input(label, default, first, last, key, format="YYYY-MM-DD", bind="query-params", width=150)
+    return st.date_input(label, default, first, last, key, format="YYYY-MM-DD", bind="query-params", width=170)

@@ -40,7 +40,3 @@ def show_message(text: str, kind: str = "aside") -> None:
     """`kind` is a class in style.css. Messages put commands between backticks."""
     body = re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
     st.html(f'<p class="{kind}">{body}</p>')
-
-
-def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"{'-' * (round(amount, 2) < 0)}${abs(amount):,.2f}"

@@ -1,7 +1,6 @@
 """Serving the pages to this machine alone."""
 
 import socket
-from urllib.parse import urlsplit
 
 import streamlit as st
 import uvicorn
@@ -54,5 +53,5 @@ def only_for_this_machine(app: ASGIApp) -> ASGIApp:
 
 
 def _is_our_own(headers: Headers) -> bool:
-    site = f"http://{headers.get('host')}"
-    return urlsplit(site).hostname in ("127.0.0.1", "localhost") and headers.get("origin", site) == site
+    host = headers.get("host", "")
+    return host.partition(":")[0] in ("127.0.0.1", "localhost") and headers.get("origin") in (None, f"http://{host}")

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import polars as pl
 import streamlit as st
 
-from poly_pipeline.explorer.markup import Html, as_html, dollars, link, show_message, wallet_link
-from poly_pipeline.poly_data.formats import as_spreadsheet_text
+from poly_pipeline.explorer.markup import Html, as_html, link, show_message, wallet_link
+from poly_pipeline.query.spreadsheets import as_csv
+from poly_pipeline.query.summaries import state
+from poly_pipeline.text import dollars
 
 _MOST_SHOWN = 100
 
@@ -53,7 +55,10 @@ def _market(row: Row) -> object:
 
 
 def _event(row: Row) -> object:
-    return row["event_id"] and link(row["event_title"] or row["event_slug"] or "event", "event", id=row["event_id"])
+    title = row["event_title"] or row["event_slug"]
+    return row["event_id"] and link(
+        "Its event" if title in (None, row["question"]) else title, "event", id=row["event_id"]
+    )
 
 
 MARKET = Column("Market", _market, "words")
@@ -61,7 +66,11 @@ EVENT = Column("Event", _event, "words")
 WALLET = Column("Wallet", lambda row: wallet_link(row["wallet"]))
 TIME = Column("Time", lambda row: f"{row['timestamp']:%Y-%m-%d %H:%M}")
 OUTCOME = text("Outcome", "outcome")
+STATE = Column("State", state)
 MOVE = gain("Move", "move", "{:+.3f}".format)
+SHORT_MARKET = Column(
+    "Market", lambda row: _market(row | {"question": row["group_item_title"] or row["question"]}), "name"
+)
 EVENT_COLUMNS = ("event_id", "event_slug", "event_title")
 
 
@@ -74,7 +83,9 @@ def show_table(name: str, rows: pl.DataFrame, *columns: Column) -> None:
         "<tr>" + "".join(f'<td class="{each.style}">{as_html(each.cell(row))}</td>' for each in columns) + "</tr>"
         for row in rows.head(_MOST_SHOWN).to_dicts()
     )
-    st.html(f'<div class="rows" tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+    st.html(
+        f'<div class="rows {name}" tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    )
     if rows.height > _MOST_SHOWN:
         show_message(f"These are the first {_MOST_SHOWN} of {rows.height:,} rows. The CSV file has them all.")
     offer_download(name, rows)
@@ -90,7 +101,3 @@ def offer_download(name: str, rows: pl.DataFrame) -> None:
         on_click="ignore",
         type="tertiary",
     )
-
-
-def as_csv(rows: pl.DataFrame) -> str:
-    return rows.with_columns(as_spreadsheet_text(pl.col(pl.String))).write_csv()

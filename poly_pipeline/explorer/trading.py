@@ -6,15 +6,16 @@ import polars as pl
 import streamlit as st
 
 from poly_pipeline.explorer import charts, table
-from poly_pipeline.explorer.markup import dollars, show_message
+from poly_pipeline.explorer.markup import show_message
 from poly_pipeline.explorer.visit import Visit, section
 from poly_pipeline.query import answers, holdings, rankings
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import exact_sum
 from poly_pipeline.spans import DAY, HOUR, parse_time, to_datetime
+from poly_pipeline.text import dollars
 
-LARGEST_TRADES = 25
+_LARGEST_TRADES = 25
 _MOST_POINTS = 800
 _INTERVALS = {"1m": 60, "5m": 300, "15m": 900, "1h": HOUR, "4h": 4 * HOUR, "1d": DAY}
 
@@ -37,6 +38,7 @@ def show_prices(visit: Visit, question: Question, volume: pl.DataFrame) -> None:
         prices = visit.ask(answers.prices, question, interval, fill=True, side=0)
         charts.show_prices(prices)
         show_message(f"The last price of each {interval}, carried on while nothing trades.")
+        table.offer_download("prices", prices.unpivot(index="timestamp", variable_name="outcome", value_name="price"))
 
 
 def show_market_sections(visit: Visit, question: Question, volume: pl.DataFrame, *naming: table.Column) -> None:
@@ -56,16 +58,21 @@ def show_largest_trades(visit: Visit, question: Question, *naming: table.Column)
     with section("Largest trades"):
         table.show_table(
             "largest-trades",
-            visit.ask(rankings.trades, question, LARGEST_TRADES),
-            *(*naming, table.money("Amount", "usd_amount"), table.WALLET, table.text("Side", "side")),
-            *(table.OUTCOME, table.price("Price", "price"), table.TIME),
+            visit.ask(_largest_trades, question),
+            *(*naming, table.WALLET, table.money("Amount", "usd_amount"), table.price("Price", "price")),
+            *(table.text("Side", "side"), table.OUTCOME, table.TIME),
         )
+
+
+def _largest_trades(reading: Reading, question: Question) -> pl.DataFrame:
+    return answers.with_market(reading, rankings.trades(reading, question, _LARGEST_TRADES), ["group_item_title"])
 
 
 def _holders(reading: Reading, question: Question) -> pl.DataFrame:
     """At the period's end. A plain date would stand for the end of that day."""
     as_of = None if question.end is None else to_datetime(parse_time(question.end))
-    return answers.with_market(reading, holdings.holders(reading, replace(question, start=None, end=None), as_of))
+    found = holdings.holders(reading, replace(question, start=None, end=None), as_of)
+    return answers.with_market(reading, found, ["question", "group_item_title"])
 
 
 def _show_open_interest(visit: Visit, question: Question) -> None:

@@ -20,7 +20,8 @@ class Visit:
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
         self._noted: set[str] = set()
-        self.made_up = "Made-up data" if lake.manifest().made_up else None
+        self.manifest = lake.manifest()
+        self.made_up = "Made-up data" if self.manifest.made_up else None
 
     def ask(self, answer: Callable[Concatenate[Reading, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
         """A note is shown once, above the first answer that it is about."""

@@ -8,7 +8,6 @@ from poly_pipeline.explorer import table, trading
 from poly_pipeline.explorer.charts import MOST_LINES
 from poly_pipeline.explorer.filters import filtered
 from poly_pipeline.explorer.markup import link, show_figures, show_message, show_title
-from poly_pipeline.explorer.pages.market import state_of
 from poly_pipeline.explorer.visit import Visit, named, section
 from poly_pipeline.query import answers, rankings
 from poly_pipeline.query.choice import Question
@@ -37,7 +36,7 @@ def show(visit: Visit) -> None:
         table.show_table(
             "outcomes",
             outcomes,
-            *(table.MARKET, table.price("Last price", "last_price"), table.money("Volume", "volume_usd")),
-            *(table.MOVE, table.Column("State", state_of)),
+            *(table.SHORT_MARKET, table.price("Last price", "last_price"), table.money("Volume", "volume_usd")),
+            *(table.MOVE, table.STATE),
         )
-    trading.show_market_sections(visit, question, volume, table.MARKET)
+    trading.show_market_sections(visit, question, volume, table.SHORT_MARKET)

@@ -6,7 +6,7 @@ from poly_pipeline.explorer import table, trading
 from poly_pipeline.explorer.filters import filtered
 from poly_pipeline.explorer.markup import as_html, link, show_figures, show_title
 from poly_pipeline.explorer.visit import Visit, explaining, named, section
-from poly_pipeline.query import answers, rankings
+from poly_pipeline.query import answers, rankings, summaries
 from poly_pipeline.query.choice import Question
 
 
@@ -14,7 +14,11 @@ def show(visit: Visit) -> None:
     market = visit.ask(answers.markets, Question(market=named("market"))).row(0, named=True)
     tags = (link(f"#{tag}", "", tag=tag) for tag in market["tags"] or ())
     show_title(
-        market["question"] or market["market_id"], visit.made_up, state_of(market), table.EVENT.cell(market), *tags
+        market["question"] or market["market_id"],
+        visit.made_up,
+        summaries.state(market),
+        table.EVENT.cell(market),
+        *tags,
     )
     question = filtered(Question(market=market["market_id"]), with_tag=False)
     with explaining():
@@ -26,10 +30,3 @@ def show(visit: Visit) -> None:
     if market["description"]:
         with section("Rules"):
             st.html(f'<p class="rules">{as_html(market["description"])}</p>')
-
-
-def state_of(market: table.Row) -> str:
-    if market["resolved"]:
-        payouts = ((market[f"answer{side}"], market[f"payout{side}"]) for side in (1, 2))
-        return "resolved: " + ", ".join(f"{answer} pays {payout:g}" for answer, payout in payouts if payout)
-    return "disputed" if market["disputed"] else "closed, not resolved" if market["closed"] else "open"

@@ -1,5 +1,6 @@
 """The folder at a glance."""
 
+import time
 from typing import Literal
 
 import polars as pl
@@ -13,20 +14,22 @@ from poly_pipeline.explorer.visit import Visit, explaining, section
 from poly_pipeline.query import answers, rankings
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.spans import show_spans
+from poly_pipeline.spans import DAY, show_duration, show_spans
 
 _LISTED = 10
 
 
 def show(visit: Visit) -> None:
-    held, focus = visit.ask(lambda reading: (reading.coverage.folder_time, reading.coverage.manifest.focus))
-    show_title("Overview", visit.made_up, show_spans(held), *map(wallet_link, focus.wallets))
+    held = visit.ask(lambda reading: reading.coverage.folder_time)
+    show_title("Overview", visit.made_up, show_spans(held), *map(wallet_link, visit.manifest.focus.wallets))
+    if held and not visit.made_up and (lag := time.time() - held[-1].end) > DAY:
+        show_message(f"The folder ends {show_duration(lag)} ago. `poly-pipeline sync` fetches what came since.", "note")
     question = filtered(Question(), visit.ask(recent_start))
     with explaining():
         _show_trading(visit, question)
     with section("Coverage"):
         st.html(draw_calendar(visit.ask(day_states)))
-        show_message("`poly-pipeline sync` brings the folder up to date, and `--start` fetches earlier days.")
+        show_message("`poly-pipeline sync --start DAY` fetches what is lacking from that day on.")
 
 
 def _show_trading(visit: Visit, question: Question) -> None:

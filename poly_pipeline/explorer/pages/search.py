@@ -8,7 +8,6 @@ import streamlit as st
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.explorer import table
 from poly_pipeline.explorer.markup import link, show_message, show_title
-from poly_pipeline.explorer.pages.market import state_of
 from poly_pipeline.explorer.visit import Visit, parameter
 from poly_pipeline.query.lookup import search_markets, wallet_address
 from poly_pipeline.query.reading import Reading
@@ -23,7 +22,7 @@ def show(visit: Visit) -> None:
         show_message("Type words of a question or an event, an id, a slug, a Polymarket URL or a wallet's address.")
         return
     with suppress(PipelineError):
-        address = wallet_address(text)
+        address = wallet_address(text, visit.manifest.focus)
         st.html(f'<p class="words">Wallet {link(address, "wallet", id=address)}</p>')
         return
     found, count = visit.ask(_search, text)
@@ -32,7 +31,7 @@ def show(visit: Visit) -> None:
     table.show_table(
         "search",
         found.select(pl.exclude(pl.List(pl.String))),
-        *(table.MARKET, table.EVENT, table.Column("State", state_of)),
+        *(table.MARKET, table.EVENT, table.STATE),
         table.number("Lifetime shares", "volume", ",.0f"),
     )
 

@@ -6,13 +6,14 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.explorer import charts, table
 from poly_pipeline.explorer.filters import filtered
-from poly_pipeline.explorer.markup import dollars, show_figures, show_message, show_title
+from poly_pipeline.explorer.markup import show_figures, show_message, show_title
 from poly_pipeline.explorer.visit import Visit, named, section
-from poly_pipeline.query import answers, holdings, pnl
+from poly_pipeline.query import answers, holdings, pnl, summaries
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.view_schemas import PNL_CAVEAT
+from poly_pipeline.text import dollars
 
 _TOTALS = {
     "P&L": "pnl_usd",
@@ -24,40 +25,46 @@ _TOTALS = {
 
 
 def show(visit: Visit) -> None:
-    address = wallet_address(named("wallet"))
+    address = wallet_address(named("wallet"), visit.manifest.focus)
     show_title("Wallet", visit.made_up, address)
     if address in NO_WALLETS:
         raise PipelineError("That is one of Polymarket's own contracts, not a wallet.")
     question = filtered(Question(wallet=address))
-    tokens = visit.ask(lambda reading: answers.with_market(reading, pnl.by_token(reading, question)))
+    tokens = visit.ask(pnl.by_token, question)
     if tokens.is_empty():
         raise PipelineError(
             f"It has no position in what the folder holds for this choice. `poly-pipeline sync --wallet {address} -d "
             "ANOTHER_FOLDER` fetches its whole history. Polymarket trades through a proxy wallet, whose address is "
             "the one on the user's profile."
         )
-    markets = pnl.by_market(tokens)
-    show_figures({title: dollars(float(markets[name].sum())) for title, name in _TOTALS.items()})
-    keeps_ledger = visit.ask(lambda reading: reading.coverage.manifest.ledger)
-    if not keeps_ledger:
+    _show_totals(tokens)
+    if not visit.manifest.ledger:
         show_message(f"{PNL_CAVEAT} `poly-pipeline sync --ledger` adds them.", "note")
     with section("Profit and loss"):
         days = visit.ask(pnl.by_day, question)
         charts.show_curve("Profit", days["date"], days["pnl_usd"])
         table.offer_download("pnl-by-day", days)
     with section("Positions"):
-        _show_positions(tokens)
+        _show_positions(visit.ask(summaries.wallet_rows, tokens, None))
     with section("Activity"):
-        (_show_activity if keeps_ledger else _show_trades)(visit, question)
+        (_show_activity if visit.manifest.ledger else _show_trades)(visit, question)
 
 
-def _show_positions(tokens: pl.DataFrame) -> None:
+def _show_totals(tokens: pl.DataFrame) -> None:
+    won, ended = summaries.win_rate(tokens)
+    amounts = tokens.with_columns(volume_usd=pl.col("bought_usd") + pl.col("sold_usd"))
+    totals = {title: dollars(float(amounts[name].sum())) for title, name in _TOTALS.items()}
+    show_figures(totals | {"Markets won": f"{won:,} of {ended:,}" if ended else "none ended"})
+
+
+def _show_positions(positions: pl.DataFrame) -> None:
     table.show_table(
         "positions",
-        tokens.sort(pl.col("pnl_usd").abs(), "token_id", descending=True, nulls_last=True),
-        *(table.MARKET, table.OUTCOME, table.gain("P&L", "pnl_usd"), table.number("Shares", "net_shares")),
-        *(table.price("Mark", "mark"), table.money("Bought", "bought_usd"), table.money("Sold", "sold_usd")),
-        table.Column("Note", lambda row: "; ".join(filter(None, ["resolved" * row["resolved"], row["flag"]]))),
+        positions,
+        *(table.MARKET, table.gain("P&L", "pnl_usd"), table.OUTCOME, table.number("Shares", "net_shares")),
+        *(table.price("Entry", "entry_price"), table.price("Mark", "mark")),
+        *(table.money("Bought", "bought_usd"), table.money("Sold", "sold_usd")),
+        table.Column("Note", lambda row: "; ".join(filter(None, ["resolved" * row["resolved"], row["flag"]])), "name"),
     )
 
 
