@@ -53,7 +53,7 @@ def by_token(reading: Reading, question: Question) -> pl.DataFrame:
 def by_market(tokens: pl.DataFrame) -> pl.DataFrame:
     """A market's outcomes together. Tokens of an unknown market go by their condition, or else stand alone."""
     splits = [name for name in ("realised_usd", "unrealised_usd") if name in tokens.columns]
-    amounts = (pl.when(~pl.col(name).has_nulls()).then(pl.col(name).sum()) for name in ("pnl_usd", *splits))
+    amounts = (pl.when(~pl.col(name).has_nulls()).then(pl.col(name).sum().round(9)) for name in ("pnl_usd", *splits))
     flags = pl.col("flag").drop_nulls().str.split("; ").explode().unique(maintain_order=True).str.join("; ")
     rows = tokens.group_by("wallet", POSITION, maintain_order=True).agg(
         pl.col("market_id", "condition_id").first(),
@@ -65,7 +65,7 @@ def by_market(tokens: pl.DataFrame) -> pl.DataFrame:
         pl.col("fees_known").all(),
         flags.replace("", None),
     )
-    return rows.drop("position")
+    return rows.sort("wallet", "position").drop("position")
 
 
 def by_day(reading: Reading, question: Question) -> pl.DataFrame:
@@ -133,6 +133,6 @@ def _with_unrealised(tokens: pl.DataFrame, first: pl.DataFrame, last: pl.DataFra
         return joined.select((pl.col("lot") * pl.col(mark) - pl.col("cost")).fill_null(0) * ~is_settled).to_series()
 
     change = gain(last, "mark", pl.col("resolved")) - gain(first, "first_mark", pl.col("was_resolved"))
-    return tokens.with_columns(unrealised_usd=change).with_columns(
-        realised_usd=pl.col("pnl_usd") - pl.col("unrealised_usd")
+    return tokens.with_columns(unrealised_usd=change.round(9)).with_columns(
+        realised_usd=(pl.col("pnl_usd") - pl.col("unrealised_usd")).round(9)
     )

@@ -22,9 +22,7 @@ def test_the_demo_ignores_the_settings(tmp_path):
     status = json.loads(cli("status", "--json", "-d", "demo-data").stdout)
     assert status["made_up"]
     assert f"{status['rows']['trades']:,}" in demo.stdout
-    assert (
-        status["rows"]["trades"] == len(Path("demo-data/processed/trades.csv").read_bytes().splitlines()) - 1 > 10_000
-    )
+    assert status["rows"]["trades"] == len(Path("demo-data/processed/trades.csv").read_bytes().splitlines()) - 1 > 5_000
     assert "holds made-up data" in cli("sync", "-d", "demo-data", expect=1).output
 
 

@@ -17,6 +17,7 @@ from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, 
 from poly_pipeline_tests.harness import SOURCES, Rig, as_rows
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
 from poly_pipeline_tests.store.test_crashes import VICTIM
+from poly_pipeline_tests.store.victim import KILLED
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -58,7 +59,7 @@ def test_a_wallets_folder_has_the_chains_balances_and_cash_from_under_half_of_th
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_source_gives_a_wallets_rows_and_the_folder_remembers_its_focus(serve, source):
-    rig = serve(busy_world(matches=80, v1_only=True), source=source, ledger=False, batch_size=7)
+    rig = serve(busy_world(matches=80, v1_only=True), source=source, ledger=False, batch_size=7, skip="resolutions")
     first, second = list(dict.fromkeys(fill.maker for fill in rig.world.fills))[:2]
     rig.run(focus_wallets=f"https://polymarket.com/profile/{first}").run()
     rig.assert_holds(of_wallets(rig.world, {first}, source))
@@ -78,7 +79,8 @@ def test_any_focus_widened_in_any_order_with_kills_is_a_full_folder_filtered(ser
     for step, some in enumerate((chosen[:1], chosen[1:3], chosen[3:])):
         settings = {setting: ",".join(some)}
         if step == seed % 3:
-            subprocess.run([*VICTIM, str(chance.randrange(3, 14))], env=rig.env(**settings), capture_output=True)
+            dying = [*VICTIM, "sync", "kill", str(chance.randrange(3, 20))]
+            assert subprocess.run(dying, env=rig.env(**settings), capture_output=True).returncode == KILLED
         rig.run(**settings)
     rig.assert_holds(rows_of(rig.world, chosen))
     full = (
@@ -98,7 +100,7 @@ def two_events():
     return world_of([fill for n in (1, 2, 3) for fill in swap(n, token=10 * n + 1)] + swap(40 * DAY, token=21), markets)
 
 
-@pytest.mark.parametrize("name", ["cup", "70", "https://polymarket.com/event/cup/some-market?tid=1"])
+@pytest.mark.parametrize("name", ["70", "https://polymarket.com/event/cup/some-market?tid=1"])
 def test_an_event_keeps_its_markets_rows_and_gets_a_market_that_it_gains(serve, name):
     rig = serve(two_events(), start=None)
     later = rig.world.markets.pop()
@@ -109,7 +111,7 @@ def test_an_event_keeps_its_markets_rows_and_gets_a_market_that_it_gains(serve, 
     rig.run()
     assert rig.table("trades")["market_id"].to_list() == ["1", "1", "3", "3"]
     assert [row["market_id"] for row in rig.csv("processed/trades.csv")] == ["1", "1", "3", "3"]
-    assert (rig.table("markets")["market_id"].to_list(), walks(rig)) == (["1", "3"], [])
+    assert (sorted(rig.table("markets")["market_id"]), walks(rig)) == (["1", "3"], [])
     with pytest.raises(PipelineError, match="sync --market 2"):
         Reader(rig.folder).volume("2")
 

@@ -70,7 +70,7 @@ def test_a_changed_fee_is_a_difference_and_a_subgraph_may_not_repair_the_chains_
     assert list(report(output).values()) == [(1, 1)]
     assert "fewer exchanges" in output
     assert rig.contents() == before
-    rig.cli("verify", "--repair")
+    rig.cli("verify", "--repair", "--force")
     rig.assert_same_as(rig.beside("fresh").run(end=V2_ERA + 1800))
 
 

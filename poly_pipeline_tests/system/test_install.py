@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import sysconfig
 
 import pytest
 
@@ -24,13 +23,11 @@ def test_the_main_job_runs_from_an_installed_package(serve, tmp_path, origin):
         run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, PROJECT)
         (package,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(*pip, "--python", python, "install", "--no-deps", package)
-    # The dependencies are borrowed, to save minutes. A path in a .pth file does not bring the editable checkout along.
-    (site,) = venv.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run(*pip, "--python", python, "install", "--no-compile", package)
 
     assert str(venv) in run(python, "-c", "import poly_pipeline; print(poly_pipeline.__file__)")
     rig = serve(busy_world())
     run(python, *MAIN_JOB[1:], env=rig.env())
     rig.assert_holds(rig.world.fills)
     assert "all 6" in run(venv / "bin" / "poly-pipeline", "status", env=rig.env())
+    assert "pnl_usd" in run(venv / "bin" / "poly-pipeline", "top", "wallets", env=rig.env())
