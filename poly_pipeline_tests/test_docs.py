@@ -20,7 +20,7 @@ from poly_pipeline.engine.checks import CHECKS
 from poly_pipeline.query.dictionary import data_dictionary
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import made_up_world
-from poly_pipeline.spans import DAY
+from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store.state import State
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import PROJECT, cli
@@ -80,7 +80,7 @@ def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
 
 
 def test_a_jupyter_kernel_runs_a_sync_a_query_and_a_plot(serve, tmp_path):
-    rig = serve(busy_world(matches=100, markets=2, ledger=True))
+    rig = serve(busy_world(start=int(time.time()) - 3 * HOUR, matches=100, markets=2, ledger=True))
     (example,) = (code for code in blocks("docs/questions.md", "python") if "poly_pipeline.sync" in code)
     example = example.replace("presidential-election-winner-2024", ELECTION["slug"])
     query = f"prices = lake.prices(event={ELECTION['slug']!r}); print(len(prices.columns), len(lake.fills()))"
