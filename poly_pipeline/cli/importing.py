@@ -1,47 +1,129 @@
 """`import`."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from poly_pipeline import catalog
 from poly_pipeline.cli.terminal import say, showing_progress
+from poly_pipeline.engine.focusing import settle_focus
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import derive_all
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.poly_data.adoption import PolyDataArchive, adopt
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.poly_data.adoption import PolyDataArchive, adopt, import_market_files
+from poly_pipeline.poly_data.archives import archive_files, import_archive
 from poly_pipeline.poly_data.csv_input import CsvFile, tar_members
 from poly_pipeline.poly_data.cursor import write_cursor
-from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_mixing
+from poly_pipeline.poly_data.focus_file import take_on
+from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_v2_folder
 from poly_pipeline.poly_data.formats import FILL_HEADER
-from poly_pipeline.poly_data.importing import import_fills
-from poly_pipeline.settings import load_settings
-from poly_pipeline.spans import show_time
+from poly_pipeline.poly_data.importing import Imported, Tolerance, import_fills
+from poly_pipeline.poly_data.intake import Intake
+from poly_pipeline.poly_data.other_folder import import_folder
+from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.settings import Settings
+from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.store.lake import Lake
 
 
-def run_import(file: Path, skip_bad_lines: bool, data_dir: Path | None) -> None:
-    settings = load_settings(data_dir=data_dir)
-    lake = Lake(settings.data_dir, for_one_run=True)
-    refuse_mixing(lake, settings.made_up)
-    # A file of another kind is refused before the folder is touched.
-    archive = None if (members := tar_members(file)) is None else PolyDataArchive(file, members)
+def run_import(file: Path, skip_bad_lines: bool, settings: Settings, start: str | None, end: str | None) -> None:
+    first = 0 if start is None or start.strip().lower() == "all" else parse_time(start)
+    window = Span(first, ALL_TIME.end if end is None else parse_time(end))
+    if not window.seconds:
+        raise PipelineError(f"The start must lie before the end, and they are {window}.")
+    # What cannot be read at all is refused before the folder is touched.
+    if file.is_dir() and Lake(file).exists():
+        _from_data_folder(Lake(file), settings, window)
+    elif not (file / FILLS_FILE).is_file() and (archive := archive_files(file)):
+        run = Run(settings)
+        with showing_progress():
+            _prepare(run, "any" if skip_bad_lines else "torn_end")
+            imported = import_archive(Intake(run.lake, window), archive, file)
+        _report(run.lake, file, window, imported, " for the archive's exchanges, unverified")
+        say("The archives have no transaction hashes. `poly-pipeline verify --repair --start all` fetches them.")
+        _say_what_follows(run.lake, imported)
+    else:
+        _from_csv_files(file, skip_bad_lines, Run(settings), window)
+
+
+def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Imported | None:
+    """Returns what the folder's own orderFilled.csv brought, if it was read just now."""
+    adopted = adopt(run.lake, run.settings.made_up, tolerate, believe_cursor=False)
+    settle_focus(run, elsewhere)
+    return adopted
+
+
+def _from_csv_files(path: Path, skip_bad_lines: bool, run: Run, window: Span) -> None:
+    lake, archive, file = run.lake, None, path / FILLS_FILE if path.is_dir() else path
+    if not file.is_file():
+        refuse_v2_folder(Lake(path))
+        raise PipelineError(
+            f"{path} holds no Parquet file and no {FILLS_FILE.as_posix()}, and is no data folder of ours. Name a file."
+        )
+    if (members := tar_members(file)) is not None:
+        archive = PolyDataArchive(file, members)
     fills = archive.fills if archive else CsvFile(file, FILL_HEADER)
     is_own_file = (lake.root / FILLS_FILE).exists() and file.samefile(lake.root / FILLS_FILE)
+    at_the_end: Tolerance = "any" if skip_bad_lines else "torn_end"
     with showing_progress():
-        imported = adopt(lake, settings.made_up, "any" if skip_bad_lines else "torn_end", believe_cursor=False)
+        imported = _prepare(run, at_the_end)
         if imported is None or not is_own_file:
-            imported = import_fills(lake, fills, "any" if skip_bad_lines else "none")
+            imported = import_fills(lake, fills, "any" if skip_bad_lines else "none", window, archive and archive.focus)
         if archive:
-            archive.import_markets(lake, "any" if skip_bad_lines else "torn_end")
-        write_cursor(lake)
-    if imported.span is None:
-        raise PipelineError(f"{file} has a header and no rows, so nothing was imported.")
-    left_alone = imported.rows - imported.added
-    say(f"Read {imported.rows:,} rows and added {imported.added:,}.")
-    if left_alone:
-        say(f"The other {left_alone:,} lie in time that the lake already held, which was left alone.")
-    say(f"{imported.span} now counts as held for the V1 exchanges, unverified: `poly-pipeline verify` checks it.")
+            archive.import_markets(lake, at_the_end)
+        elif path.is_dir() and not is_own_file:
+            import_market_files(lake, path, at_the_end)
+    _report(lake, path, window, imported, " for the V1 exchanges, unverified")
     say("The file's first and last seconds may be cut, so a run fetches them again whole.")
+    _say_what_follows(lake, imported)
+
+
+def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
+    source.require_data()
+    theirs, lake = source.manifest(), Lake(settings.data_dir)
+    if lake.root.exists() and source.root.samefile(lake.root):
+        raise PipelineError(f"{source.root} cannot be imported into itself. Name another folder with -d.")
+    # A new folder becomes like the one that it is made from.
+    keeps_ledger = (
+        (theirs.ledger or None) if settings.ledger is None and lake.manifest().start is None else settings.ledger
+    )
+    run = Run(settings.model_copy(update={"made_up": theirs.made_up, "ledger": keeps_ledger}))
+    with showing_progress():
+        _prepare(run, "torn_end", source)
+        take_on(run.lake, theirs.focus, str(source.root))
+        run.lake.change_manifest(lambda manifest: replace(manifest, ledger=run.keeps_ledger))
+        events = [event for event in catalog.EVENTS if event is FILLS or not run.why_off(event.table)]
+        intake = Intake(run.lake, window)
+        imported = import_folder(intake, source, events, lambda folder, event: Coverage(folder).scope(event))
+        if imported.spans:
+            derive_all(run)
+    _report(run.lake, source.root, window, imported, "")
+    say("Other events and markets came too, and the tables are made. `poly-pipeline sync` carries on from there.")
+
+
+def _report(lake: Lake, origin: Path, window: Span, imported: Imported, how: str) -> None:
+    write_cursor(lake)
+    focus = lake.manifest().focus
+    if not imported.spans:
+        limits = [f"from {window}"] * (window != ALL_TIME) + [f"in the time of {focus}"] * bool(focus.markets)
+        raise PipelineError(f"{origin} has no rows{''.join(f' {each}' for each in limits)}, so nothing was imported.")
+    say(f"Read {imported.rows:,} rows and added {imported.added:,}.")
+    if (left := imported.rows - imported.added) > 0:
+        outside = " or outside what was asked for" * bool(focus or window != ALL_TIME)
+        say(f"The other {left:,} lie in time that the lake already held, which was left alone{outside}.")
+    if focus:
+        say(f"The folder keeps only {focus}.")
+    say(
+        f"{show_spans(imported.spans)} now counts as held{how}"
+        + (": `poly-pipeline verify` checks it." if how else ".")
+    )
+
+
+def _say_what_follows(lake: Lake, imported: Imported) -> None:
     start = lake.manifest().start
-    if start is not None and imported.span.end < start:
+    if start is not None and imported.spans[-1].end < start:
         say(
             f"The folder starts later, at {show_time(start)} UTC. To fill the time between, run with "
-            f"POLY_START={imported.span.start}."
+            f"POLY_START={imported.spans[0].start}."
         )
     say("`poly-pipeline sync` carries on from there, and makes the trades and the CSV files.")

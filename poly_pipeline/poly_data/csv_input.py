@@ -152,6 +152,13 @@ def tar_members(path: Path) -> list[str] | None:
     return names
 
 
+def read_member(path: Path, member: str) -> bytes:
+    """A small file in a tar archive."""
+    with _unpacking(path) as (_, stream), tarfile.open(fileobj=stream, mode="r|") as archive:
+        file = archive.extractfile(next(each for each in archive if each.name == member))
+        return file.read(2**26) if file else b""
+
+
 @contextmanager
 def _unpacking(path: Path) -> Iterator[tuple[Any, Any]]:
     """The file as it is stored, and its content."""

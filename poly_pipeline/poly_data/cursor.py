@@ -4,8 +4,9 @@ import json
 from typing import NamedTuple
 
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.poly_data.folder import CURSOR_FILE
-from poly_pipeline.spans import END_OF_TIME, Span
+from poly_pipeline.poly_data.focus_file import OWN_ROWS, write_focus_file
+from poly_pipeline.poly_data.folder import CURSOR_FILE, FOCUS_FILE
+from poly_pipeline.spans import END_OF_TIME, Span, intersect, union
 from poly_pipeline.store import files
 from poly_pipeline.store.coverage import Scope, held, partial_seconds
 from poly_pipeline.store.lake import Lake
@@ -38,10 +39,22 @@ def csv_range(manifest: Manifest, parts: list[Part]) -> CsvRange | None:
     """None until the folder has a start."""
     if (first := manifest.csv_start) is None:
         return None
-    scope = Scope(FILLS, manifest.exchanges)
-    start, end = next((span for span in held(parts, scope) if span.start <= first <= span.end), (first, first))
+    scope = Scope(FILLS, manifest.exchanges, manifest.focus.members if manifest.focus else None)
+    if manifest.focus.wallets:
+        parts = [part._replace(focus=part.focus.replace(OWN_ROWS, "")) for part in parts]
+    holding = held(parts, scope)
+    whole = next((span for span in union([*holding, *scope.idle]) if span.start <= first <= span.end), Span(0, 0))
+    # Idle time joins ranges, but the cursor does not run ahead into it.
+    edges = [first, *(edge for span in intersect(holding, [whole]) for edge in span)]
+    start, end = min(edges), max(edges)
     for second, _ in partial_seconds(parts):
         start, end = (max(start, second), end) if second <= first else (start, min(end, second))
+    # The CSV files take a part whole, and a member's life can begin or end inside one.
+    for part in parts if manifest.focus else ():
+        start = part.end if part.start < start < part.end else start
+        end = part.start if part.start < end < part.end else end
+    if start > end:
+        start = end = first
     tails = (part for part in reversed(parts) if part.last_id and part.end == end)
     last_id = next((part.last_id for part in tails if end in _seconds_held(part, scope)), None)
     return CsvRange(Span(start, end), last_id or (manifest.after_id if end == manifest.start else None))
@@ -56,6 +69,8 @@ def write_cursor(lake: Lake) -> Cursor | None:
     with StoredTable(lake, ORDER_FILLED).transaction() as fills:
         if (described := csv_range(lake.manifest(), fills.parts())) is None:
             return None
+        if not (lake.root / FOCUS_FILE).exists():
+            write_focus_file(lake, lake.manifest().focus)
         files.save_json(lake.root / CURSOR_FILE, described.cursor._asdict())
     return described.cursor
 

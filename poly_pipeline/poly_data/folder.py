@@ -8,6 +8,7 @@ from poly_pipeline.store.lake import Lake
 
 CURSOR_FILE = Path("goldsky", "cursor_state.json")
 FILLS_FILE = Path("goldsky", "orderFilled.csv")
+FOCUS_FILE = Path("goldsky", "focus.json")
 TRADES_FILE = Path("processed", "trades.csv")
 MARKETS_FILE = Path("markets.csv")
 MISSING_MARKETS_FILE = Path("missing_markets.csv")

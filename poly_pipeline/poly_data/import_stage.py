@@ -17,45 +17,64 @@ import polars as pl
 
 from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.poly_data.dropped_rows import backing_up
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
-from poly_pipeline.schema import SECOND, during
+from poly_pipeline.poly_data.intake import Intake, place
+from poly_pipeline.poly_data.sorting import Census, cut_at, sort_at
+from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import DAY, Span, midnight, without
 from poly_pipeline.store import files, parquet, parts
 from poly_pipeline.store.batch import Batch
-from poly_pipeline.store.commit import commit, commit_file, rewrite
-from poly_pipeline.store.coverage import Scope, held
-from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.commit import commit_file, rewrite
+from poly_pipeline.store.coverage import held
 from poly_pipeline.store.multisets import surplus
 from poly_pipeline.store.parts import IMPORT, Part, rows_before, within
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
+_STATE_FILE = "state.json"
+
+
+def stage_name(*sources: Path) -> str:
+    """Changes with the files."""
+    return _digest([(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in sources])
+
 
 @contextmanager
-def staging(lake: Lake, source: Path) -> Iterator["ImportStage"]:
-    """Keeps out other imports, and goes on where one of the same file was stopped."""
-    status = source.stat()
-    identity = f"{source.resolve()} {status.st_size} {status.st_mtime_ns}".encode(errors="replace")
-    folder = lake.state_file(State.IMPORT, hashlib.sha256(identity).hexdigest()[:16])
+def stage_folder(intake: Intake, source: object) -> Iterator[Path]:
+    """Keeps out other imports. The folder is still there if the same import was stopped."""
+    lake = intake.lake
+    folder = lake.state_file(State.IMPORT, _digest([source, intake.window, intake.focus, intake.keeps_ledger]))
     lake.migrate()
     with lake.lock("import"):
         for abandoned in folder.parent.glob("*/"):
             if abandoned != folder and abandoned.is_dir():
                 shutil.rmtree(abandoned)
+        yield folder
+        files.remove(folder / _STATE_FILE)
+        if folder.exists():
+            shutil.rmtree(folder)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:16]
+
+
+@contextmanager
+def staging(intake: Intake, source: Path) -> Iterator["ImportStage"]:
+    with stage_folder(intake, stage_name(source)) as folder:
         try:
-            stage = ImportStage(lake, folder)
+            stage = ImportStage(intake, folder)
         except (FileNotFoundError, parquet.DamagedFile):
             shutil.rmtree(folder)
-            stage = ImportStage(lake, folder)
+            stage = ImportStage(intake, folder)
         yield stage
 
 
 class ImportStage:
-    def __init__(self, lake: Lake, folder: Path) -> None:
+    def __init__(self, intake: Intake, folder: Path) -> None:
         """Raises where a staged file has been lost or damaged."""
-        self._fills, self.folder = StoredTable(lake, ORDER_FILLED), folder
-        self._state_file = folder / "state.json"
+        self._intake, self._fills, self.folder = intake, StoredTable(intake.lake, ORDER_FILLED), folder
+        self._state_file = folder / _STATE_FILE
         state = files.load_json(self._state_file)
         self.runs = [Part.of(name, footer) for name, footer in state.get("runs", [])]
         self.notes: dict[str, Any] = state.get("notes", {})
@@ -64,7 +83,7 @@ class ImportStage:
         # The newest second waits for the next block, which may go on in it.
         self._waiting = parquet.read_rows(self._waiting_file()) if state else ORDER_FILLED.empty()
         holding = held(self._fills.parts(), with_tails=True)
-        for run in self.runs:
+        for run in (run for cluster in self._clusters()[self._published :] for run in cluster):
             if (folder / run.name).exists() or without([run.span], holding):
                 parquet.check(folder / run.name)
 
@@ -89,38 +108,41 @@ class ImportStage:
         files.write_durably(self._waiting_file(), parquet.encode(self._waiting, {}))
         self._save_state()
         outdated.unlink(missing_ok=True)
+        # A slice keeps the text of all the rows that it was cut from, and so of every earlier block.
+        self._waiting = parquet.read_rows(self._waiting_file())
 
     def span(self) -> Span:
         """From the first row's second to the last row's. Neither need be whole."""
         return Span(min(run.start for run in self.runs), self.notes["last_second"])
 
-    def publish(self) -> Iterator[tuple[int, int]]:
-        """Move the rows into the lake's gaps, yielding the rows dealt with and the rows added at each step."""
+    def publish(self, label: str) -> Iterator[tuple[int, int]]:
+        """Move the rows into the lake's gaps, yielding the rows dealt with and the rows added at each step.
+
+        `label` says whose rows the file holds, as a footer would.
+        """
         clusters = self._clusters()
         ends = [cluster[0].start for cluster in clusters[1:]] + [self.span().end]
         for index in range(self._published, len(clusters)):
             cluster, span = clusters[index], Span(clusters[index][0].start, ends[index])
             run, staged = cluster[0], self.folder / cluster[0].name
             fits = len(cluster) == 1 and run.span == span and run.partial_start == (index == 0)
+            fits = fits and not self._intake.focus and self._intake.wanted([run.extent]) == [run.extent]
             with self._fills.transaction() as fills:
                 is_placed = fits and (not staged.exists() or commit_file(fills, staged, run))
-            added = run.rows if is_placed else sum(map(self._commit, self._merged(cluster, span)))
+            added = run.rows * is_placed
             if not is_placed:
+                for batch in self._merged(cluster, span):
+                    added += sum(map(self._commit, self._intake.fills(replace(batch, focus=label))))
                 self._published = index + 1
                 self._save_state()
                 for run in cluster:
                     (self.folder / run.name).unlink()
             yield sum(run.rows for run in cluster), added
 
-    def discard(self) -> None:
-        files.remove(self._state_file)
-        if self.folder.exists():
-            shutil.rmtree(self.folder)
-
     def _commit(self, batch: Batch) -> int:
         with self._fills.transaction() as fills:
             before = sum(part.rows for part in fills.parts())
-            commit(fills, _sharing_cut_seconds(fills, batch), Scope(FILLS, V1), backing_up(fills))
+            place(fills, FILLS, _sharing_cut_seconds(fills, batch))
             return sum(part.rows for part in fills.parts()) - before
 
     def _write_run(self, batch: Batch) -> None:
@@ -144,21 +166,16 @@ class ImportStage:
 
     def _merged(self, cluster: list[Part], span: Span) -> Iterator[Batch]:
         """The cluster's rows in time order, then file order, a part's worth at a time."""
-        counts = pl.concat(self._scan(run).group_by(SECOND).len().collect() for run in cluster)
-        counts = counts.group_by("timestamp").sum().sort("timestamp")
-        starts = counts.filter(((pl.col("len").cum_sum() - 1) // parts.FULL_ROWS).is_first_distinct())["timestamp"]
-        edges = [span.start, *(start for start in starts[1:] if start < span.end), span.end]
-        in_file_order, first = sorted(cluster, key=lambda run: run.name), self.span().start
-        for start, end in pairwise(edges):
-            reach = Span(start, end + (end == span.end))
-            found = [
-                self._scan(run).filter(during(reach)).collect() for run in in_file_order if run.span.overlaps(reach)
-            ]
-            rows = pl.concat(found).sort("timestamp", maintain_order=True)
+        if not self._intake.wanted([Span(span.start, span.end + 1)]):
+            return
+        census, paths = Census(), sorted(self.folder / run.name for run in cluster)
+        for path in paths:
+            census.add(parquet.read_rows(path, ["timestamp"]).select(SECOND).to_series())
+        starts = [span.start, *(start for start in census.starts()[1:] if start < span.end)]
+        runs, first = map(parquet.read_rows, paths), self.span().start
+        pieces = cut_at(runs, starts) if census.is_sorted else sort_at(runs, starts, self.folder / "sort")
+        for (start, end), rows in zip(pairwise([*starts, span.end]), pieces, strict=True):
             yield Batch(Span(start, end), rows, IMPORT, V1, partial_start=start == first)
-
-    def _scan(self, run: Part) -> pl.LazyFrame:
-        return pl.scan_parquet(self.folder / run.name, glob=False)
 
     def _save_state(self) -> None:
         runs = [(run.name, run.footer()) for run in self.runs]
@@ -175,6 +192,8 @@ def _sharing_cut_seconds(fills: Transaction, batch: Batch) -> Batch:
     for second in dict.fromkeys(cut):
         moment = Span(second, second + 1)
         for part in [part for part in fills.parts() if part.source == IMPORT and part.extent.overlaps(moment)]:
+            if part.focus != batch.focus:
+                continue
             stored = Batch.load(fills, part)
             ours, theirs = within(batch.rows, moment), within(stored.rows, moment)
             extra = surplus(ours, theirs, FILL_COLUMNS)

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Literal
 
 import polars as pl
@@ -12,12 +11,14 @@ from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.poly_data.csv_input import BadLine, Block, CsvFile
+from poly_pipeline.poly_data.focus_file import FileFocus, focus_beside, take_on
 from poly_pipeline.poly_data.import_stage import ImportStage, staging
+from poly_pipeline.poly_data.intake import Intake
 from poly_pipeline.poly_data.rows import fills_of, markets_of
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import CASH
-from poly_pipeline.spans import DAY, HOUR, Span, parse_time, show_spans
+from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Span, parse_time, show_spans, without
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
@@ -36,32 +37,40 @@ Tolerance = Literal["none", "torn_end", "any"]
 
 @dataclass(frozen=True)
 class Imported:
-    span: Span | None  # None for a file with no rows
-    rows: int = 0
+    spans: list[Span]  # the time that was taken; a file that lies within one second has an empty span
+    rows: int = 0  # read
     added: int = 0
 
 
-def import_fills(lake: Lake, file: CsvFile, tolerate: Tolerance = "none") -> Imported:
-    """Nothing reaches the lake until the whole file has been read: a later row may belong to any earlier second."""
-    with staging(lake, file.path) as stage:
+def import_fills(
+    lake: Lake, file: CsvFile, tolerate: Tolerance = "none", window: Span = ALL_TIME, of: FileFocus | None = None
+) -> Imported:
+    """Nothing reaches the lake until the whole file has been read: a later row may belong to any earlier second.
+
+    `of` says whose rows the file holds. By default the focus file beside it does.
+    """
+    of = of or focus_beside(file.path)
+    take_on(lake, of.focus, file.title)
+    intake, spans, added = Intake(lake, window), [], 0
+    with staging(intake, file.path) as stage:
         if not stage.notes.get("read"):
             _read(file, stage, tolerate)
-        if not stage.runs:
-            _keep_bad_lines(lake, file, _bad_lines(stage))
-            stage.discard()
-            return Imported(None)
-        span, rows, added = stage.span(), sum(run.rows for run in stage.runs), 0
-        begin_at(lake, span.start, V1, file.name)
-        with Progress("Placing rows", "rows", rows) as progress:
-            for done, new in stage.publish():
-                added += new
-                progress.advance(done)
-        with StoredTable(lake, ORDER_FILLED).transaction() as fills:
-            fills.save_index()
+        rows = sum(run.rows for run in stage.runs)
+        if stage.runs:
+            start, end = stage.span()
+            spans = [span & Span(start, end) for span in intake.wanted([Span(start, end + 1)], of.label)]
+        if spans:
+            begin_at(lake, spans[0].start, V1, file.name)
+            with Progress("Placing rows", "rows", rows) as progress:
+                for done, new in stage.publish(of.label):
+                    added += new
+                    progress.advance(done)
+            with StoredTable(lake, ORDER_FILLED).transaction() as fills:
+                fills.save_index()
+        if spans and not of.focus:
+            _warn_if_filtered(file.name, stage.runs, len(stage.notes["tokens"]))
         _keep_bad_lines(lake, file, _bad_lines(stage))
-        _warn_if_filtered(file.name, stage.runs, len(stage.notes["tokens"]))
-        stage.discard()
-    return Imported(span, rows, added)
+    return Imported(spans, rows, added)
 
 
 def begin_at(lake: Lake, second: int, exchanges: frozenset[str], origin: str) -> None:
@@ -153,16 +162,30 @@ def _read(file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
     stage.save()
 
 
+def warn_of_silences(name: str, hours: list[int], days: list[Span]) -> None:
+    """`hours` are those with a row, in `days` that are to count as whole."""
+    if silences := _silences(hours, days):
+        _warn_of(name, [f"it has long silences ({show_spans(silences, 3)})"])
+
+
 def _warn_if_filtered(name: str, runs: list[Part], tokens: int) -> None:
     hours = sorted({hour for run in runs for hour, _ in run.hours})
-    gaps = (Span(earlier + HOUR, later) for earlier, later in pairwise(hours))
-    silences = [gap for gap in gaps if gap.seconds >= (3 * HOUR if gap.start >= _BUSY_SINCE else 3 * DAY)]
+    silences = _silences(hours, [Span(hours[0], hours[-1])])
     signs = [f"it holds only {tokens} tokens"] if tokens <= FEW_TOKENS else []
     signs += [f"it has long silences ({show_spans(silences, 3)})"] if silences else []
     if signs:
-        log.warning(
-            "%s looks filtered: %s. Its range counts as held all the same, so rows that it lacks are not fetched. "
-            "`poly-pipeline verify --repair`, with --start and --end, fetches them.",
-            name,
-            " and ".join(signs),
-        )
+        _warn_of(name, signs)
+
+
+def _silences(hours: list[int], spans: list[Span]) -> list[Span]:
+    gaps = without(spans, (Span(hour, hour + HOUR) for hour in hours))
+    return [gap for gap in gaps if gap.seconds >= (3 * HOUR if gap.start >= _BUSY_SINCE else 3 * DAY)]
+
+
+def _warn_of(name: str, signs: list[str]) -> None:
+    log.warning(
+        "%s looks filtered: %s. Its range counts as held all the same, so rows that it lacks are not fetched. "
+        "`poly-pipeline verify --repair`, with --start and --end, fetches them.",
+        name,
+        " and ".join(signs),
+    )

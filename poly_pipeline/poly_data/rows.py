@@ -32,6 +32,7 @@ def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
         bad = sorted([*bad, *(_bad_fill(row) for row in faults.drop_nulls("fault").iter_rows(named=True))])
         rows = faults.filter(pl.col("fault").is_null())
     fills = rows.rename(FILL_HEADER).with_columns(as_time(pl.col("timestamp").cast(INTEGER)))
+    fills = fills.with_columns(pl.col("transaction_hash").replace("", None))
     return ORDER_FILLED.conform(fills).with_columns(rows["line"]), bad
 
 
@@ -98,6 +99,7 @@ def _fill_rules() -> dict[str, pl.Expr]:
         )
     for name, digits in _HEX_DIGITS.items():
         rules[name] = pl.col(name).str.contains("^0x[0-9a-f]*$") & (pl.col(name).str.len_bytes() == 2 + digits)
+    rules["transactionHash"] |= pl.col("transactionHash") == ""  # a public archive has none
     return {name: rules[name].fill_null(False) for name in (*_TOKENS, *_NUMBERS, *_HEX_DIGITS)}
 
 
