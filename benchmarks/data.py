@@ -1,36 +1,37 @@
 """Seeded data shaped like the real thing: random hashes, 70 fills a block, a few hot markets and wallets among many."""
 
 import hashlib
-from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from poly_pipeline.polymarket import exchanges
-from poly_pipeline.polymarket.schemas import MARKETS, ORDER_FILLED, as_time
-from poly_pipeline.store.market_table import MarketTable
 
-from poly_pipeline.spans import Span, parse_time
-from poly_pipeline.store.commit import Chunk, commit
-from poly_pipeline.store.lake import Lake, Manifest
+from poly_pipeline.events.contracts import V2_EXCHANGES, addresses
+from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.events.token_ids import ctf_token
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.schema import as_time
+from poly_pipeline.spans import parse_time
 
-DAY_ONE = parse_time("2026-10-01")
-FILLS_A_BLOCK = 70
+DAY_ONE, FIRST_BLOCK = parse_time("2026-10-01"), 140_000_000
+FILLS_A_BLOCK, BLOCKS_A_DAY = 70, 57_600
 WALLETS, TRADED_MARKETS, NEWEST_MARKET = 300_000, 40_000, 5_000_000
-BLOCKS_AT_ONCE = 2_800
+# The last wallet and the last market trade only in these three days, once a block.
+RARE_BLOCKS = (FIRST_BLOCK - 10 * BLOCKS_A_DAY, FIRST_BLOCK - 7 * BLOCKS_A_DAY)
+
+_GENESIS = DAY_ONE - FIRST_BLOCK * 3 // 2
 
 
 def time_of(block: int) -> int:
     """A block every 1.5 s makes 4 million fills a day."""
-    return DAY_ONE + block * 3 // 2
+    return _GENESIS + block * 3 // 2
 
 
 def block_at(second: int) -> int:
-    return max(0, -(-(second - DAY_ONE) * 2 // 3))
+    return max(0, -(-(second - _GENESIS) * 2 // 3))
 
 
-def _hashes(chance: np.random.Generator, count: int, size: int) -> pl.Series:
+def hashes(chance: np.random.Generator, count: int, size: int) -> pl.Series:
     text = chance.bytes(count * size).hex().encode()
     return "0x" + pl.Series(np.frombuffer(text, f"S{2 * size}")).cast(pl.String)
 
@@ -41,8 +42,8 @@ def _hot_ranks(chance: np.random.Generator, count: int, among: int) -> np.ndarra
 
 
 @cache
-def _wallets() -> pl.Series:
-    return _hashes(np.random.default_rng(1), WALLETS, 20)
+def wallets() -> pl.Series:
+    return hashes(np.random.default_rng(1), WALLETS, 20)
 
 
 @cache
@@ -52,23 +53,38 @@ def traded_markets() -> np.ndarray:
     return NEWEST_MARKET - 1 - np.random.default_rng(3).permutation(ages)[:TRADED_MARKETS]
 
 
+def condition_of(market: int) -> str:
+    return "0x" + hashlib.sha256(b"%d" % market).hexdigest()
+
+
 def token_of(market: int, side: int) -> str:
+    """Only a traded market's ids follow from its condition, which takes far longer to work out."""
+    if market in _traded():
+        return ctf_token(condition_of(market), side)
     return str(int.from_bytes(hashlib.sha256(b"%d %d" % (market, side)).digest()))
 
 
 @cache
-def _tokens() -> pl.Series:
-    return pl.Series([token_of(market, side) for market in traded_markets() for side in (0, 1)])
+def _traded() -> frozenset[int]:
+    return frozenset(traded_markets().tolist())
+
+
+@cache
+def tokens() -> pl.Series:
+    return pl.Series([token_of(market, side) for market in traded_markets().tolist() for side in (0, 1)])
 
 
 def fills(first_block: int, blocks: int, *, every: int = 1) -> pl.DataFrame:
     """Matches of 2.5 rows on average: resting orders, then the aggressor's. `every` spreads the blocks out."""
-    chance, count = np.random.default_rng([4, first_block + 10**9]), blocks * FILLS_A_BLOCK
+    chance, count = np.random.default_rng([4, first_block]), blocks * FILLS_A_BLOCK
     place = np.arange(count) % FILLS_A_BLOCK
     is_aggressor = np.isin(place % 5, (1, 4))
     match = np.cumsum(is_aggressor) - is_aggressor
     matches = int(match[-1]) + 1
-    rank = _hot_ranks(chance, matches, TRADED_MARKETS)[match]
+    block = first_block + np.arange(count) // FILLS_A_BLOCK * every
+    is_rare = (place < 2) & (RARE_BLOCKS[0] <= block) & (block < RARE_BLOCKS[1])
+    rank = np.where(is_rare, TRADED_MARKETS - 1, _hot_ranks(chance, matches, TRADED_MARKETS)[match])
+    aggressor = np.where(is_rare, WALLETS - 1, _hot_ranks(chance, matches, WALLETS)[match])
     side, buys = chance.integers(0, 2, matches)[match], (chance.random(matches) < 0.7)[match]
     mints = ~is_aggressor & (chance.random(count) < 0.5)
     cents = np.clip(rank * 37 % 100 + chance.integers(-2, 3, count), 1, 99)
@@ -76,17 +92,16 @@ def fills(first_block: int, blocks: int, *, every: int = 1) -> pl.DataFrame:
     shares = np.where(chance.random(count) < 0.5, 10_000, 1) * chance.lognormal(3, 1.5, count)
     shares = np.where(shares > 10_000, shares.astype(np.int64) * 100, (shares * 1e6).astype(np.int64))
     cash = shares * np.where(side == 0, cents, 100 - cents) // 100
-    block = first_block + np.arange(count) // FILLS_A_BLOCK * every
     rows = pl.DataFrame(
         {
             "block_number": block,
             "log_index": place * 7 + chance.integers(0, 7, count),
-            "exchange": pl.Series(exchanges.addresses()[2:4]).gather(rank % 2),
-            "transaction_hash": _hashes(chance, matches, 32).gather(match),
-            "order_hash": _hashes(chance, count, 32),
-            "resting": _wallets().gather(_hot_ranks(chance, count, WALLETS)),
-            "aggressor": _wallets().gather(_hot_ranks(chance, matches, WALLETS)[match]),
-            "token": _tokens().gather(2 * rank + side),
+            "exchange": pl.Series(addresses(V2_EXCHANGES[:2])).gather(rank % 2),
+            "transaction_hash": hashes(chance, matches, 32).gather(match),
+            "order_hash": hashes(chance, count, 32),
+            "resting": wallets().gather(_hot_ranks(chance, count, WALLETS)),
+            "aggressor": wallets().gather(aggressor),
+            "token": tokens().gather(2 * rank + side),
             "is_aggressor": is_aggressor,
             "buys": buys ^ (~is_aggressor & ~mints),
             "cash": cash,
@@ -97,7 +112,7 @@ def fills(first_block: int, blocks: int, *, every: int = 1) -> pl.DataFrame:
     buying, nothing = pl.when("buys"), pl.lit("0")
     return ORDER_FILLED.conform(
         rows.with_columns(
-            timestamp=as_time(DAY_ONE + pl.col("block_number") * 3 // 2),
+            timestamp=as_time(_GENESIS + pl.col("block_number") * 3 // 2),
             maker=pl.when("is_aggressor").then("aggressor").otherwise("resting"),
             taker=pl.when("is_aggressor").then("exchange").otherwise("aggressor"),
             maker_asset_id=buying.then(nothing).otherwise("token"),
@@ -109,23 +124,14 @@ def fills(first_block: int, blocks: int, *, every: int = 1) -> pl.DataFrame:
     )
 
 
-def chunks(rows: int, *, every: int = 1) -> Iterator[Chunk]:
-    """That many fills from block 0 on, a part's worth at a time."""
-    blocks = rows // FILLS_A_BLOCK
-    for first in range(0, blocks, BLOCKS_AT_ONCE):
-        count = min(BLOCKS_AT_ONCE, blocks - first)
-        span = Span(time_of(first * every), time_of((first + count) * every))
-        yield Chunk(span, fills(first * every, count, every=every), "sqd", exchanges.every_exchange())
-
-
 def markets(ids: np.ndarray) -> pl.DataFrame:
     chance, number = np.random.default_rng([5, int(ids[0])]), pl.col("number")
     rows = pl.DataFrame(
         {
             "number": ids,
-            "condition_id": _hashes(chance, len(ids), 32),
-            "token1": [token_of(market, 0) for market in ids],
-            "token2": [token_of(market, 1) for market in ids],
+            "condition_id": [condition_of(market) for market in ids.tolist()],
+            "token1": [token_of(market, 0) for market in ids.tolist()],
+            "token2": [token_of(market, 1) for market in ids.tolist()],
             "volume": chance.lognormal(6, 2, len(ids)).round(6),
         }
     )
@@ -134,28 +140,11 @@ def markets(ids: np.ndarray) -> pl.DataFrame:
             market_id=number,
             question=pl.format("Will the home side win game {} of the season by more than two points?", number),
             slug=pl.format("will-the-home-side-win-game-{}-by-more-than-two", number),
-            event_ticker=pl.format("game-{}", number // 8),
+            event_id=number // 8,
+            **dict.fromkeys(("event_slug", "event_ticker"), pl.format("game-{}", number // 8)),
             answer1=pl.lit("Yes"),
             answer2=pl.lit("No"),
             **dict.fromkeys(("neg_risk", "closed", "resolved", "looked_up"), False),
             created_at=as_time(DAY_ONE - 10 * (NEWEST_MARKET - number)),
         )
     )
-
-
-def new_lake(folder: Path, start: int = DAY_ONE, *, whole_catalogue: bool = False) -> Lake:
-    """A folder that knows the traded markets, or all five million."""
-    lake = Lake(folder)
-    with lake.committing():
-        lake.save_manifest(Manifest(False, start, None, start, tuple(sorted(exchanges.every_exchange())), True))
-    batches = np.arange(NEWEST_MARKET).reshape(50, -1) if whole_catalogue else [np.sort(traded_markets())]
-    for ids in batches:
-        MarketTable(lake).upsert(markets(ids), "listed")
-    return lake
-
-
-def store(lake: Lake, rows: int, *, every: int = 1) -> int:
-    """Returns the first block that is not stored."""
-    for chunk in chunks(rows, every=every):
-        commit(lake, chunk)
-    return block_at(chunk.span.end)

@@ -1,4 +1,4 @@
-"""What is timed in a process of its own: `python -m benchmarks.jobs NAME ARGUMENT...` prints the seconds it took."""
+"""What is timed in a process of its own: `python -m benchmarks.jobs NAME ARGUMENT...` ends with the time it took."""
 
 import sys
 import time
@@ -6,15 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
-from poly_pipeline.polymarket.aggregates import AGGREGATES
-from poly_pipeline.sync import fetch
-from poly_pipeline.sync.daily import sync_daily
-from poly_pipeline.sync.markets import sync_markets
-from poly_pipeline.sync.missing_markets import sync_missing_markets
-from poly_pipeline.sync.pipeline import Pipeline
-from poly_pipeline.sync.plan import plan
-from poly_pipeline.sync.trades import sync_trades
 
+from poly_pipeline.cli.main import main
+from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import run_steps
+from poly_pipeline.query.reader import Reader
 from poly_pipeline.settings import load_settings
 
 _IDS_AS_TEXT = dict.fromkeys(("makerAssetId", "takerAssetId"), pl.String)
@@ -49,35 +45,43 @@ def baseline_trades(folder: str) -> None:
 
 
 def bare_copy(source: str, target: str) -> None:
-    pl.scan_csv(source, schema_overrides=_IDS_AS_TEXT).sink_parquet(target)
+    is_csv = source.endswith(".csv")
+    (pl.scan_csv(source, schema_overrides=_IDS_AS_TEXT) if is_csv else pl.scan_parquet(source)).sink_parquet(target)
 
 
-def order_filled() -> None:
-    pipeline = Pipeline(load_settings())
-    planned = plan(pipeline)
-    fetch.finish(pipeline, planned, fetch.fetch(pipeline, planned.missing).failures)
+def steps(*assets: str) -> None:
+    """The main job without Dagster: these assets, or all."""
+    run = Run(load_settings())
+    run.assets = assets or None
+    run_steps(run)
 
 
-def trades() -> None:
-    sync_trades(Pipeline(load_settings()).lake, csv=True)
+def command(*arguments: str) -> None:
+    main(list(arguments), standalone_mode=False)
 
 
-def all_steps() -> None:
-    """The main job's work without Dagster."""
-    pipeline = Pipeline(load_settings())
-    sync_markets(pipeline)
-    order_filled()
-    sync_missing_markets(pipeline)
-    trades()
-    for aggregate in AGGREGATES.values():
-        sync_daily(pipeline.lake, aggregate.table)
+def wallet(address: str) -> None:
+    print(len(Reader().trades(wallet=address)), len(Reader().pnl(address)))
+
+
+def market(market_id: str) -> None:
+    print(len(Reader().trades(market_id)), len(Reader().candles(market_id, interval="1h")))
+
+
+def trades_of(market_id: str, start: str, end: str) -> None:
+    print(len(Reader().trades(market_id, start=start, end=end)))
+
+
+def full_scan(folder: str) -> None:
+    for path in Path(folder).glob("*/*.parquet"):
+        pl.read_parquet(path).to_pandas()
 
 
 JOBS: dict[str, Callable[..., None]] = {
-    job.__name__: job for job in (baseline_trades, bare_copy, order_filled, trades, all_steps)
+    job.__name__: job for job in (baseline_trades, bare_copy, steps, command, wallet, market, trades_of, full_scan)
 }
 
 if __name__ == "__main__":
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     JOBS[sys.argv[1]](*sys.argv[2:])
-    print(time.perf_counter() - began)
+    print(time.perf_counter() - began, time.process_time() - used)

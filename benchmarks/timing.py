@@ -5,61 +5,84 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
-_SERVICES = ("GOLDSKY", "SQD", "RPC", "HYPERSYNC", "GAMMA")
+CHECKOUT = Path(__file__).parent.parent
 
 
-class Run(NamedTuple):
-    seconds: float
-    peak_bytes: int
+class Timing(NamedTuple):
+    elapsed: float
+    processor: float
+    peak_bytes: int = 0
     output: str = ""
 
 
-def typical(runs: Iterable[Run]) -> Run:
-    """The median time, and the highest peak."""
-    done = list(runs)
-    return Run(median(run.seconds for run in done), max(run.peak_bytes for run in done))
+def typical(timings: Iterable[Timing]) -> Timing:
+    """The median times, the highest peak and the last output."""
+    elapsed, processor, peaks, outputs = zip(*timings, strict=True)
+    return Timing(median(elapsed), median(processor), max(peaks), outputs[-1])
 
 
-def run_module(*arguments: object, folder: Path, env: dict[str, str] | None = None) -> Run:
-    """In the data folder's parent, where there is no .env, and with no way to a real service."""
-    ours = {f"POLY_{service}_URL": "http://127.0.0.1:9" for service in _SERVICES} | (env or {})
-    ours |= {"POLY_DATA_DIR": str(folder), "PYTHONPATH": str(Path(__file__).parent.parent)}
+@contextmanager
+def started(
+    *arguments: object,
+    folder: Path,
+    env: dict[str, str],
+    code: Path = CHECKOUT,
+    python: str = sys.executable,
+    **pipes: Any,
+) -> Iterator[psutil.Popen]:
+    """Python, in the data folder's parent, where there is no .env. `env` must lead every service to loopback."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("POLY_", "DAGSTER_"))}
-    with tempfile.TemporaryFile() as output:
-        began, peak = time.perf_counter(), 0
-        process = psutil.Popen(
-            [sys.executable, "-m", *map(str, arguments)],
-            env={**inherited, **ours, "DAGSTER_DISABLE_TELEMETRY": "1"},
-            cwd=folder.parent,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-        )
-        while process.poll() is None:
+    ours = {"POLY_DATA_DIR": str(folder), "PYTHONPATH": str(code), "DAGSTER_DISABLE_TELEMETRY": "1"}
+    with psutil.Popen(
+        [python, *map(str, arguments)], env=inherited | env | ours, cwd=folder.parent, **pipes
+    ) as process:
+        try:
+            yield process
+        finally:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-        seconds = time.perf_counter() - began
+                process.terminate()
+
+
+def timed(*arguments: object, **where: Any) -> Timing:
+    with tempfile.TemporaryFile() as output:
+        began, peak, processor = time.perf_counter(), 0, 0.0
+        with started(*arguments, stdout=output, stderr=subprocess.STDOUT, **where) as process:
+            while process.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    peak, processor = max(peak, process.memory_info().rss), sum(process.cpu_times()[:2])
+                time.sleep(0.02)
+        elapsed = time.perf_counter() - began
         output.seek(0)
         text = output.read().decode(errors="replace")
     if process.returncode:
         raise SystemExit(f"{' '.join(map(str, arguments))} failed:\n{text[-4000:]}")
-    return Run(seconds, peak, text)
+    return Timing(elapsed, processor, peak, text)
 
 
-def main_job(folder: Path, env: dict[str, str], select: str = "*") -> Run:
-    command = ("dagster", "asset", "materialize", "--select", select, "-m", "poly_pipeline.definitions")
-    return run_module(*command, folder=folder, env=env)
+def self_timed(*arguments: object, **where: Any) -> Timing:
+    """For a program whose last line gives its own two times, without its imports."""
+    timing = timed(*arguments, **where)
+    output, _, last = timing.output.rstrip().rpartition("\n")
+    return Timing(*map(float, last.split()), timing.peak_bytes, output)
 
 
-def job(*arguments: object, folder: Path, env: dict[str, str] | None = None) -> Run:
-    """One of `benchmarks.jobs`, timed from after its imports."""
-    run = run_module("benchmarks.jobs", *arguments, folder=folder, env=env)
-    return run._replace(seconds=float(run.output.split()[-1]))
+def job(*arguments: object, **where: Any) -> Timing:
+    return self_timed("-m", "benchmarks.jobs", *arguments, **where)
+
+
+def cli(*arguments: object, **where: Any) -> Timing:
+    return timed("-m", "poly_pipeline.cli", *arguments, **where)
+
+
+def main_job(select: str = "*", **where: Any) -> Timing:
+    return timed(
+        "-m", "dagster", "asset", "materialize", "--select", select, "-m", "poly_pipeline.definitions", **where
+    )

@@ -1,0 +1,156 @@
+"""From a source's replies to tables."""
+
+import gzip
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from benchmarks import data, replies
+from benchmarks.bench import Bench, Figure, expect, memory
+from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of
+from benchmarks.logs import logs_of
+from benchmarks.server import Services, serving
+from benchmarks.timing import Timing, job, self_timed
+from poly_pipeline.events.order_filled import V2_FILL
+from poly_pipeline.spans import to_datetime
+
+_CRYO = """
+import sys, time, cryo
+url, blocks, topic, signature, folder = sys.argv[1:]
+began, used = time.perf_counter(), time.process_time()
+cryo.freeze("logs", rpc=url, blocks=[blocks], topic0=[topic], event_signature=signature, output_dir=folder,
+            inner_request_size=100, no_verbose=True, no_report=True)
+print(time.perf_counter() - began, time.process_time() - used)
+"""
+
+
+def _floor(prepared: replies.Prepared) -> Timing:
+    began, used = time.perf_counter(), time.thread_time()
+    for first in range(0, len(prepared.texts), 280):
+        for line in gzip.decompress(replies.gzipped(prepared.texts[first : first + 280])).splitlines():
+            json.loads(line)
+    return Timing(time.perf_counter() - began, time.thread_time() - used)
+
+
+def _to_trades(bench: Bench, services: Services, rows: int, *assets: str, ledger: bool = False) -> Timing:
+    folder = new_folder(bench.scratch / "data", ledger=ledger)
+    timing = job("steps", *assets, folder=folder, env=services.env())
+    expect_rows(folder, "trades", rows)
+    return timing
+
+
+def sqd(bench: Bench) -> Iterator[Figure]:
+    prepared, folder = replies.busy_chain("sqd", bench.blocks(1_000_000)), bench.scratch / "data"
+    rows = sum(prepared.counts)
+    with serving(prepared) as services:
+        fetch = partial(_to_trades, bench, services, rows, "order_filled", "trades")
+        ours, floor = bench.by_turns(fetch, partial(_floor, prepared))
+        requests = services.take_counts()["with logs"] / bench.repeats
+        rest = job("steps", folder=folder, env=services.env())
+    detail = f"; {rows / bench.seconds(ours):,.0f} rows/s; the other assets add {bench.seconds(rest):.1f} s"
+    yield bench.ratio(f"SQD to trades and both CSV files, {rows:,} fills / floor", ours, floor, 2.2, detail)
+    detail = f"{requests:.0f} for {rows:,}, where a reply may hold {replies.MOST_LOGS:,}"
+    yield Figure("SQD requests that return fills, for a million", requests * 1e6 / rows, detail, 20)
+    in_csv = bytes_of(list(folder.glob("*/*.csv"))) / rows
+    detail = f"all tables but markets {bytes_of(parts_of(folder)) / rows:.0f}; both event CSV files {in_csv:.0f}"
+    size = bytes_of(parts_of(folder, "order_filled")) / rows
+    yield Figure("order_filled on disk, bytes a row", size, detail, 110, None, rest.peak_bytes)
+
+
+def ledger(bench: Bench) -> Iterator[Figure]:
+    blocks, folder = bench.blocks(500_000), bench.scratch / "data"
+    prepared, rows = replies.busy_chain("sqd", blocks, ledger=True), blocks * data.FILLS_A_BLOCK
+    with serving(prepared) as services:
+        ours, floor = bench.by_turns(partial(_to_trades, bench, services, rows, ledger=True), partial(_floor, prepared))
+        size, booked = bytes_of(parts_of(folder)), rows_of(folder, "activity")
+        expect("fills that activity has no room for", max(0, rows - booked), 0)
+        # The decoder drops the logs that a run without the ledger did not ask for.
+        _to_trades(bench, services, rows)
+    detail = f"; {sum(prepared.counts) / rows - 1:.1f} more logs a fill; {booked:,} rows of activity"
+    yield bench.ratio(f"Every table with the ledger, {rows:,} fills / floor", ours, floor, 3, detail)
+    yield memory("That run", ours, 1.5)
+    yield Figure("The ledger on disk, more bytes a fill", (size - bytes_of(parts_of(folder))) / rows, "", 250)
+
+
+def _fills_alone(bench: Bench, services: Services, rows: int, **settings: object) -> Timing:
+    shutil.rmtree(folder := bench.scratch / "data", ignore_errors=True)
+    timing = job("steps", "order_filled", folder=folder, env=services.env(start=data.DAY_ONE, **settings))
+    expect_rows(folder, "order_filled", rows)
+    return timing
+
+
+def _cryo(bench: Bench, services: Services, prepared: replies.Prepared) -> Timing:
+    shutil.rmtree(folder := bench.scratch / "cryo", ignore_errors=True)
+    asked = (f"{services.url}/rpc", f"{data.FIRST_BLOCK}:{prepared.head}", V2_FILL.topic)
+    signature = V2_FILL.signature.replace("*", " indexed")
+    timing = self_timed("-c", _CRYO, *asked, signature, folder, folder=folder, env=services.env(), python=bench.cryo)
+    expect("rows that cryo decoded", pl.read_parquet(folder, columns=["event__maker"]).height, sum(prepared.counts))
+    return timing
+
+
+def decoding(bench: Bench) -> Iterator[Figure]:
+    """Always in processor time."""
+    for source, title in (("rpc", "JSON-RPC"), ("hypersync", "HyperSync")):
+        prepared = replies.busy_chain(source, bench.blocks(1_000_000))
+        rows, has_peer = sum(prepared.counts), source == "rpc" and bench.cryo
+        with serving(prepared) as services:
+            fetch = partial(_fills_alone, bench, services, rows, source=source, csv=False)
+            ours, *peer = bench.by_turns(fetch, *[partial(_cryo, bench, services, prepared)] * bool(has_peer))
+        name = f"{title} replies to order_filled, {rows:,} fills, processor µs a row"
+        yield Figure(name, ours.processor / rows * 1e6, peak_bytes=ours.peak_bytes)
+        if peer:
+            detail = f"cryo takes {peer[0].processor / rows * 1e6:.1f} µs a row"
+            yield Figure("The same / cryo", ours.processor / peer[0].processor, detail, 0.5)
+        elif source == "rpc":
+            yield Figure("The same / cryo", None, "it needs --cryo", 0.5)
+
+
+def subgraph(bench: Bench) -> Iterator[Figure]:
+    """Always in elapsed time, since workers share the waiting."""
+    events = bench.scaled(400_000)
+    for uneven, activity in ((False, "even activity"), (True, "9/10 of them in 1/10 of the time")):
+        with serving(replies.subgraph(events, uneven=uneven)) as services:
+            one = _fills_alone(bench, services, events, source="goldsky", workers=1)
+            requests = services.take_counts()["goldsky"]
+            five = _fills_alone(bench, services, events, source="goldsky", workers=5)
+        if not uneven:
+            yield Figure("Subgraph requests for 1,000 events, with 1 worker", requests * 1_000 / events, "", 1.1)
+        name, detail = (
+            f"Speed-up from 5 workers, {events:,} events, {activity}",
+            f"{five.elapsed:.1f} s against {one.elapsed:.1f} s",
+        )
+        yield Figure(name, one.elapsed / five.elapsed, detail, None, 4, five.peak_bytes)
+
+
+def one_wallet(bench: Bench) -> Iterator[Figure]:
+    """A smaller scale shortens the wallet's life, and not the chain's."""
+    matches, wallet, folder = bench.scaled(10_000), data.wallets()[-1], bench.scratch / "data"
+    every = 4 * 365 * data.BLOCKS_A_DAY // 10_000
+    fills = data.fills(data.FIRST_BLOCK - matches * every, matches, every=every)
+    is_aggressor = pl.int_range(pl.len()) % 2 == 1
+    fills = fills.filter(pl.int_range(pl.len()) % data.FILLS_A_BLOCK < 2).with_columns(
+        maker=pl.when(is_aggressor).then(pl.lit(wallet)).otherwise("maker"),
+        taker=pl.when(is_aggressor).then("taker").otherwise(pl.lit(wallet)),
+    )
+    prepared = replies.chain("sqd", [logs_of(fills, ledger=True)], data.FIRST_BLOCK)
+    created = to_datetime(data.time_of(prepared.blocks[0])).isoformat()
+    traded = np.repeat(data.traded_markets(), 2)[
+        data.tokens().is_in(pl.concat([fills["maker_asset_id"], fills["taker_asset_id"]]).implode())
+    ]
+    for market in traded.tolist():
+        prepared.markets |= {data.token_of(market, side): replies.gamma_market(market, created) for side in (0, 1)}
+    with serving(prepared) as services:
+        timing = job("steps", folder=folder, env=services.env(focus_wallets=wallet))
+        counts = services.take_counts()
+    own = pl.scan_parquet(parts_of(folder, "trades")).filter(maker=wallet).select(pl.len()).collect().item()
+    expect("trades of the wallet", own, matches)
+    name, days = f"One wallet with {matches:,} fills", matches * every // data.BLOCKS_A_DAY
+    detail = f"in {days:,} days; {counts['gamma']} more to Gamma; {bench.seconds(timing):.0f} s"
+    yield Figure(f"{name}, requests to SQD", counts["sqd"], detail, 500, None, timing.peak_bytes)
+    sizes = [-(-path.stat().st_size // 4096) * 4096 for path in folder.rglob("*")]
+    yield Figure(f"{name}, MB on disk", sum(sizes) / 1e6, f"{len(sizes):,} files and folders, in blocks of 4 kB", 150)

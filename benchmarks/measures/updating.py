@@ -1,0 +1,145 @@
+"""A new minute of the chain, on folders of different sizes."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks import data, replies
+from benchmarks.bench import Bench, Figure, expect, memory
+from benchmarks.folders import expect_rows, new_folder, parts_of, rows_of, store, store_thin_parts
+from benchmarks.server import Services, serving
+from benchmarks.timing import Timing, cli, job, main_job, started
+from poly_pipeline.spans import DAY, Span
+
+MINUTE_BLOCKS = 40
+MINUTE_FILLS = MINUTE_BLOCKS * data.FILLS_A_BLOCK
+UP_TO_TRADES = ("order_filled", "markets", "missing_markets", "trades")
+_LONGEST_WAIT = 300
+
+all_steps = partial(job, "steps")
+
+
+@dataclass
+class Growing:
+    """A folder, and a chain whose head stands at its end."""
+
+    services: Services
+    head: int
+    where: dict[str, Any]
+
+    def advance(self) -> None:
+        self.head += MINUTE_BLOCKS
+        self.services.move_head(self.head)
+
+    def minute(self, update: Callable[..., Timing] = all_steps) -> Timing:
+        before = rows_of(self.where["folder"], "trades")
+        self.advance()
+        timing = update(**self.where)
+        expect_rows(self.where["folder"], "trades", before + MINUTE_FILLS)
+        return timing
+
+
+@contextmanager
+def growing(folder: Path, head: int, minutes: int, *, ledger: bool = False) -> Iterator[Growing]:
+    with serving(replies.busy_chain("sqd", minutes * MINUTE_BLOCKS, head, ledger=ledger)) as services:
+        services.move_head(head)
+        where = {"folder": folder, "env": services.env()}
+        job("steps", **where)
+        yield Growing(services, head, where)
+
+
+def _on_two_histories(bench: Bench, day_fills: int, *, ledger: bool) -> Figure:
+    """Both end in the same day, nearly whole: only what lies before it differs."""
+    blocks = bench.blocks(day_fills)
+    every = (data.BLOCKS_A_DAY - 2_000) // blocks // 2 * 2
+
+    def folder_of(days: int) -> tuple[Path, int]:
+        first = data.FIRST_BLOCK - (days - 1) * blocks * every
+        folder = new_folder(bench.scratch / f"{days}-days", data.time_of(first), ledger=ledger)
+        return folder, store(folder, first, days * blocks, every=every)
+
+    with (
+        growing(*folder_of(10), bench.repeats, ledger=ledger) as long,
+        growing(*folder_of(1), bench.repeats, ledger=ledger) as short,
+    ):
+        timings = bench.by_turns(long.minute, short.minute)
+    name = f"A new minute{' with the ledger' * ledger} on {10 * blocks * data.FILLS_A_BLOCK:,} fills / on a tenth"
+    return bench.ratio(name, *timings, 1.2)
+
+
+def history(bench: Bench) -> Iterator[Figure]:
+    yield _on_two_histories(bench, 500_000, ledger=False)
+
+
+def ledger_history(bench: Bench) -> Iterator[Figure]:
+    yield _on_two_histories(bench, 200_000, ledger=True)
+
+
+def busy_day(bench: Bench) -> Iterator[Figure]:
+    days, markets, blocks = bench.scaled(1_500), bench.scaled(data.NEWEST_MARKET), bench.blocks(3_800_000)
+    past = Span(data.DAY_ONE - days * DAY, data.DAY_ONE)
+    folder = new_folder(bench.scratch / "data", past.start, markets=markets)
+    store_thin_parts(folder, past, 8 * days)
+    with growing(folder, store(folder, data.FIRST_BLOCK, blocks), 4 * bench.repeats + 1) as chain:
+
+        def up_to_trades() -> Timing:
+            timing = chain.minute(partial(job, "steps", *UP_TO_TRADES))
+            job("steps", **chain.where)
+            return timing
+
+        quick, whole, dagster = bench.by_turns(up_to_trades, chain.minute, partial(chain.minute, main_job))
+        name = f"A new minute on a day of {blocks * data.FILLS_A_BLOCK:,} fills"
+        yield Figure(
+            f"{name}, seconds up to trades", bench.seconds(quick), f"{markets:,} markets, {days:,} old days", 1.5
+        )
+        detail = f"the whole Dagster process takes {bench.seconds(dagster):.1f} s"
+        yield Figure("The same, seconds for all tables", bench.seconds(whole), detail, 3, None, dagster.peak_bytes)
+        (status,) = bench.by_turns(partial(cli, "status", **chain.where))
+        yield Figure("status on that folder, seconds", bench.seconds(status), f"{len(parts_of(folder)):,} parts", 2)
+        yield _hungriest_query(chain.where)
+        yield _delay_to_watch(bench, chain)
+
+
+def _hungriest_query(where: dict[str, Any]) -> Figure:
+    market = data.traded_markets()[0]
+    commands = {
+        "market": ("market", market),
+        "market by words": ("market", f"game {market} of the season"),
+        "event": ("event", f"game-{market // 8}"),
+        "wallet": ("wallet", data.wallets()[0]),
+        **{f"top {kind}": ("top", kind) for kind in ("wallets", "markets", "trades")},
+        "sql": ("sql", "SELECT count(*), sum(bought_usd) FROM positions"),
+    }
+    timings = {name: cli(*command, **where) for name, command in commands.items()}
+    detail = ", ".join(f"{name} {timing.peak_bytes / 1e9:.2f}" for name, timing in timings.items())
+    return memory("Query commands on that folder", max(timings.values(), key=lambda each: each.peak_bytes), 1, detail)
+
+
+def _delay_to_watch(bench: Bench, chain: Growing) -> Figure:
+    """Always in elapsed time. It ends with the minute's last trade."""
+    command, delays = partial(started, "-m", "poly_pipeline.cli", stderr=subprocess.DEVNULL, **chain.where), []
+    with (
+        ThreadPoolExecutor(1) as reading,
+        command("sync", "--follow", stdout=subprocess.DEVNULL),
+        command("watch", "--json", "--start", data.time_of(chain.head), stdout=subprocess.PIPE) as watch,
+    ):
+        for _ in range(bench.repeats + 1):
+            chain.advance()
+            began = time.perf_counter()
+            lines = reading.submit(lambda: sum(bool(watch.stdout.readline()) for _ in range(MINUTE_FILLS)))
+            expect("lines from watch", lines.result(_LONGEST_WAIT), MINUTE_FILLS)
+            delays.append(time.perf_counter() - began)
+    # The first includes the start of both processes.
+    return Figure(
+        "From a final block to watch on that folder, seconds",
+        median(delays[1:]),
+        f"at worst {max(delays[1:]):.1f} s",
+        5,
+    )
