@@ -12,14 +12,16 @@ import psutil
 
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
-from poly_pipeline.text import dollars
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.folder import CSV_FILES, CURSOR_FILE, refuse_mixing
 from poly_pipeline.query import views
+from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import demo_world
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
+from poly_pipeline.text import dollars
 
 _BUSIEST = """
 SELECT market_id, question, sum(taker_usd) FROM daily_volume JOIN markets USING (market_id)
@@ -33,6 +35,7 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
     world = demo_world(int(time.time()), growing=ui_port is not None)
     # Inside its own folder there is no .env to find, for us or for Dagster.
     with Sandbox(world) as sandbox, chdir(lake.state):
+        sandbox.sqd.most_logs = 50_000
         for name in [name for name in os.environ if name.upper().startswith(("POLY_", "HYPERSYNC_API", "DAGSTER_"))]:
             del os.environ[name]
         os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
@@ -60,8 +63,8 @@ def _fresh_lake(folder: Path) -> Lake:
 
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
-    with views.connect(lake) as connection:
-        busiest, (wallet,) = connection.sql(_BUSIEST).fetchall(), connection.sql(_BEST_WALLET).fetchall()[0]
+    with views.connect_frugally(Coverage(lake)) as tables:
+        busiest, (wallet,) = tables.sql(_BUSIEST).fetchall(), tables.sql(_BEST_WALLET).fetchall()[0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])
@@ -72,6 +75,8 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
     for words in (
         "status",
         f"market {busiest[0][0]} --plot market.png",
+        f"event {ELECTION['slug']}",
+        "top wallets",
         f"wallet {wallet}",
         'sql "FROM daily_volume LIMIT 5"',
     ):

@@ -1,13 +1,14 @@
 """Looking up what the folder's rows refer to, and what lies outside its time or in other people's transactions.
 
-That is a pool's creation, a condition's preparation and resolution, a neg-risk event's fee, and a combo's legs. A lookup
-is a sparse search of the chain, so only what Gamma cannot tell is looked up.
+That is a pool's creation, a condition's preparation and resolution, a neg-risk event's fee, and a combo's legs. A
+lookup is a sparse search of the chain, so only what Gamma cannot tell is looked up.
 """
 
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import polars as pl
 
@@ -30,8 +31,8 @@ from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import related_conditions
 from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.store import MarketTable
-from poly_pipeline.schema import TEXT, Table
-from poly_pipeline.spans import HOUR, Span, intersect, show_time, without
+from poly_pipeline.schema import SECOND, TEXT, Table
+from poly_pipeline.spans import HOUR, Span, intersect, show_time, union, without
 from poly_pipeline.store import files
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.commit import add_looked_up
@@ -46,8 +47,9 @@ log = logging.getLogger(__name__)
 MOST_PAGES = 300  # of one event's lookups in a run; a later run goes on with them
 FEW_PAGES = 30  # after a lookup that took more, the next waits an hour
 _EVERY_KEY = "*"
+_HOUR_OF_ROW = SECOND // HOUR * HOUR
 
-Touched = Callable[[Table, str], set[str]]
+Touched = Callable[[Table, str | pl.Expr], set[Any]]  # the values in the rows that are new since the last lookup
 
 
 def look_up_facts(run: Run) -> None:
@@ -79,7 +81,7 @@ class _Lookups:
     def update(self, needed: Callable[[Run, Touched], set[str]]) -> None:
         done = dict(self._state.get("done", {}))
 
-        def touched(table: Table, column: str) -> set[str]:
+        def touched(table: Table, column: str | pl.Expr) -> set[Any]:
             stored = StoredTable(self._run.lake, table)
             parts = Checklist(stored.parts(), self._state.get("done", {}).get(table.name, {}))
             found = stored.gather(pending := parts.pending(), lambda rows: rows.select(column).drop_nulls().unique())
@@ -117,8 +119,8 @@ class _Lookups:
                     self._searched_to |= dict.fromkeys(some, page.end)
                     if (pages := pages + 1) >= MOST_PAGES:
                         log.warning(
-                            "The search for older %s has reached %s UTC, and goes on in an hour. Until it ends, answers "
-                            "say what could not be booked. SQD and HyperSync search far faster than a JSON-RPC node.",
+                            "The search for older %s has reached %s UTC, and goes on in an hour. Until it ends, "
+                            "answers say what could not be booked. SQD and HyperSync search far faster than a node.",
                             self._event.name,
                             show_time(page.end),
                         )
@@ -139,16 +141,15 @@ class _Lookups:
 
 
 def _pools(run: Run, touched: Touched) -> set[str]:
-    """Other protocols' pools log the same events, but hold no shares here."""
-    if not (emitters := touched(POOL_SWAPS, "contract") | touched(POOL_FUNDING, "contract")):
-        return emitters
-    splits = StoredTable(run.lake, SPLITS), StoredTable(run.lake, MERGES)
-    actors = (
-        each
-        for stored in splits
-        for each in stored.gather(stored.parts()[-200:], lambda rows: rows.select("actor").unique())
+    """Other protocols' pools log the same events, but send no shares here."""
+    emitters = touched(POOL_SWAPS, "contract") | touched(POOL_FUNDING, "contract")
+    hours = touched(POOL_SWAPS, _HOUR_OF_ROW) | touched(POOL_FUNDING, _HOUR_OF_ROW)
+    transfers, busy = StoredTable(run.lake, TRANSFERS), union((hour, hour + HOUR) for hour in hours)
+    beside = [part for part in transfers.parts() if part.rows and intersect([part.span], busy)]
+    senders = transfers.gather(
+        beside, lambda rows: rows.select("sender").filter(pl.col("sender").is_in(emitters)).unique()
     )
-    return emitters & {actor for each in actors for actor in each.to_series()}
+    return {sender for found in senders for sender in found.to_series()}
 
 
 def _combos(run: Run, touched: Touched) -> set[str]:

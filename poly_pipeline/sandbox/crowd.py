@@ -25,7 +25,7 @@ CANDIDATES = [
     *("Ada Quill", "Boris Tarn", "Carmen Oduya", "Dmitri Vale", "Elif Marsh"),
     *("Farid Lunde", "Greta Solano", "Hugo Pike", "Imara Voss", "Jonas Reed"),
 ]
-SKILLED = slice(8, 11)  # of the wallets, which are in order of how much they trade
+SKILLED = slice(3, 6)  # of the wallets, which are in order of how much they trade
 
 Logs = list[Fill | ChainLog]
 
@@ -154,7 +154,8 @@ class Crowd(Trading):
     def _tip(self, wallet: str, question: Question, second: int) -> int | None:
         if wallet not in self._wallets[SKILLED] or self._chance.random() < 0.2:
             return None
-        return int(question.price(max(self._end, second + DAY)) < question.price(second))
+        later = self._end if second < self._end else second + DAY
+        return int(question.price(later) < question.price(second))
 
     def _settle_on(self, question: Question, condition: Condition) -> None:
         question.condition, question.tokens = condition.id, condition.tokens

@@ -42,4 +42,4 @@ def made_up_world(
 
 def demo_world(now: int, *, growing: bool) -> World:
     end = now - 600
-    return made_up_world(7, end - 7 * DAY, end, 4_200, markets=16, growing=growing, ledger=True)
+    return made_up_world(7, end - 7 * DAY, end, 2_400, markets=16, growing=growing, ledger=True)

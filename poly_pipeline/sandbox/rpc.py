@@ -95,7 +95,7 @@ class Rpc:
                 ids, amounts = words[:1] if len(words) == 2 else words[3 : 3 + count], words[-count:]
                 moved = sum(int(amount, 16) for each, amount in zip(ids, amounts, strict=True) if each == token)
                 held += moved * ((log.topics[3] == wallet) - (log.topics[2] == wallet))
-        return held
+        return max(held, 0)  # a test may have taken a transfer away
 
     def _log(self, log: ChainLog) -> dict[str, Any]:
         return {

@@ -29,6 +29,9 @@ ACTION_TABLES = (*COLLATERAL_TABLES, *POOL_TABLES, MIGRATIONS)
 AT = (pl.col("block_number") * 2**24 + pl.col("log_index")).alias("at")
 TX = pl.col("transaction_hash").hash().alias("tx")
 ON_CTF = pl.col("contract") == CTF.address
+QUESTIONS_CONVERTED = pl.sum_horizontal(
+    pl.col("index_set").str.slice(2 + 8 * n, 8).str.to_integer(base=16).bitwise_count_ones() for n in range(8)
+).clip(1)
 
 _PLACE = ("timestamp", "block_number", "log_index", "transaction_hash", "contract")
 _ACTOR = pl.col("actor")
@@ -58,9 +61,6 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
     is_plain = ~ON_CTF | (NEG_RISK_ADAPTER.address != _ACTOR)
     # A module's split does not name its payer, so it is booked only where one wallet got both outcomes.
     has_one_owner = (pl.col("second_recipient") == pl.col("recipient")).fill_null(True)
-    questions = pl.sum_horizontal(
-        pl.col("index_set").str.slice(2 + 8 * n, 8).str.to_integer(base=16).bitwise_count_ones() for n in range(8)
-    ).clip(1)
     found = [
         _actions(
             inputs[SPLITS].lazy().filter(is_plain),
@@ -81,7 +81,7 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
             inputs[CONVERSIONS].lazy(),
             "conversion",
             _FOR_WHOM,
-            (questions - 1) * raw("amount"),
+            (QUESTIONS_CONVERTED - 1) * raw("amount"),
             converted=raw("amount"),
         ),
         _actions(inputs[COMPRESSIONS].lazy(), "conversion", _FOR_WHOM, raw("cash")),
@@ -92,6 +92,8 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
 def wallet_actions(inputs: Inputs, transfers: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """All kinds, each with the wallet that it was for, or null where nothing shows that. Also the pools seen."""
     in_pools, pools = _pool_actions(inputs)
+    # A pool is no wallet, even if its own log is missing.
+    pools = sorted({*pools, *inputs.find(POOLS, transfers["operator"], awaits=False)["pool"]})
     migrations = _actions(inputs[MIGRATIONS].lazy(), "migration", pl.col("wallet"), pl.lit(0.0)).collect()
     actions = collateral_actions(inputs, transfers)
     # The redeemer's own log names the wallet.

@@ -10,9 +10,12 @@ from poly_pipeline import schema
 from poly_pipeline.events import contracts
 from poly_pipeline.events.contracts import FEE_TAKERS, NO_WALLETS, addresses
 from poly_pipeline.events.fee_refunds import FEE_REFUNDS
+from poly_pipeline.events.merges import MERGES
 from poly_pipeline.events.neg_risk_markets import NEG_RISK_MARKETS
 from poly_pipeline.events.pools import POOLS
+from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLUTIONS
+from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import is_position_id, position_condition
 from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, table, to_raw
@@ -72,7 +75,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     moved = pl.concat([unexplained, loose], how="diagonal").with_columns(kind=pl.lit("transfer"))
     rows = pl.concat([fills, _with_cash(claimed, actions.filter(is_booked)), moved], how="diagonal")
 
-    _report(inputs, transfers, trades, actions, unexplained, loose)
+    _report(inputs, transfers, trades, actions, unexplained, loose, pools)
     rows = rows.lazy().filter(
         ~pl.col("wallet").is_in(no_wallets), inputs.in_focus("wallet", "token_id", "condition_id")
     )
@@ -146,7 +149,7 @@ def _legs(inputs: Inputs, transfers: pl.DataFrame, no_wallets: list[str]) -> pl.
 
 
 def _claim(legs: pl.DataFrame, actions: pl.DataFrame, no_wallets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Shares from or to one of Polymarket's contracts belong to the wallet's next action. Returns those, and the rest."""
+    """Shares from or to one of Polymarket's contracts belong to the wallet's next action. Those, and the rest."""
     may_belong = pl.col("other").is_in(sorted({*no_wallets} - {*_EXCHANGES, *FEE_TAKERS}))
     ends = actions.select("tx", "wallet", "at", "is_ours", action="at").sort("at")
     near = legs.filter(may_belong).join_asof(
@@ -157,7 +160,7 @@ def _claim(legs: pl.DataFrame, actions: pl.DataFrame, no_wallets: list[str]) -> 
 
 
 def _with_cash(legs: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
-    """An action's cash goes with the shares that went the other way, by their number; without any, in a row of its own."""
+    """An action's cash goes with the shares that went the other way, by their number, or else in a row of its own."""
     of_action = actions.select("wallet", "kind", "condition_id", "cash", "fee", action="at")
     legs = legs.join(of_action, on=["action", "wallet"], maintain_order="left")
     weight = only(_SHARES * _CASH < 0, _SHARES.abs())
@@ -213,6 +216,7 @@ def _report(
     actions: pl.DataFrame,
     unexplained: pl.DataFrame,
     loose: pl.DataFrame,
+    pools: list[str],
 ) -> None:
     in_matches = pl.col("transaction_hash").is_in(trades["transaction_hash"].implode())
     # An exchange pays its fees to whoever operates it, and that is no fill.
@@ -225,9 +229,19 @@ def _report(
         loose.filter((takes_from_exchange & in_matches) | between_wallets)["transaction_hash"],
         laws.unbalanced_matches(trades, transfers),
         laws.shares_left_behind(transfers, busy),
+        laws.unmatched_pool_steps(inputs, transfers, pools),
     )
-    inputs.report(laws.EQUAL_SUPPLY, laws.uneven_supply(inputs, transfers))
-    inputs.report(laws.PAYOUTS_MATCH, laws.wrong_payouts(inputs, transfers))
+    inputs.report(
+        laws.EQUAL_SUPPLY,
+        laws.uneven_supply(inputs, transfers),
+        laws.unburnt_by_conversions(inputs, transfers),
+        *(laws.unrepeated_by_adapter(inputs, each, "amount") for each in (SPLITS, MERGES)),
+    )
+    inputs.report(
+        laws.PAYOUTS_MATCH,
+        laws.wrong_payouts(inputs, transfers),
+        laws.unrepeated_by_adapter(inputs, REDEMPTIONS, "payout"),
+    )
     # A step that pays a module is part of a chain, whose cash only pUSD's own transfers would show.
     is_chained = pl.col("contract").is_in(modules := addresses(contracts.MODULES)) & pl.col("wallet").is_in(
         [*modules, contracts.ROUTER]

@@ -53,11 +53,11 @@ CANDLE_COLUMNS = (
 )
 
 
-def priced_trades(inputs: Inputs) -> pl.LazyFrame:
+def priced_trades(inputs: Inputs, also: pl.Expr | bool = False) -> pl.LazyFrame:
     """Those on an exchange or with a pool that set a price, in time order."""
     # A folder of some wallets knows no other prices than their own.
     sets_a_price = pl.col("maker").is_in(inputs.focus.wallets) if inputs.focus.wallets else ~pl.col("is_taker_order")
-    trades = inputs[TRADES].lazy().filter(sets_a_price).select(inputs[POOL_TRADES].columns)
+    trades = inputs[TRADES].lazy().filter(sets_a_price | also).select(inputs[POOL_TRADES].columns)
     if inputs[POOL_TRADES].height:
         trades = pl.concat([trades, inputs[POOL_TRADES].lazy()]).sort("timestamp", maintain_order=True)
     return trades.filter(pl.col("price").is_between(0, 1))

@@ -3,6 +3,7 @@
 import polars as pl
 
 from poly_pipeline import schema
+from poly_pipeline.events.contracts import EXCHANGES
 from poly_pipeline.schema import DAY_OF_ROW, NUMBER, TEXT, table
 from poly_pipeline.tables.candles import FIRST_OUTCOME_PRICE, IS_BINARY, PRICE_INPUTS, priced_trades
 from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs
@@ -21,17 +22,21 @@ DAILY_CLOSE = table(
     indexed=("market_id", "token_id"),
 )
 
+_V3 = next(each.address for each in EXCHANGES if each.name == "v3")
+
 
 def _build(inputs: Inputs) -> pl.DataFrame:
-    prices = priced_trades(inputs)
+    # A combo is bought by a mint against its other side, and no market links the two.
+    is_minted = (pl.col("taker") == _V3) & (pl.col("token_id") != pl.col("token_id").shift())
+    prices = priced_trades(inputs, also=is_minted & ~IS_BINARY)
     token = pl.when(~IS_BINARY).then("token_id")
     return prices.select("market_id", DAY_OF_ROW, token_id=token, close=FIRST_OUTCOME_PRICE).collect()
 
 
 DAILY_CLOSE_RECIPE = Derived(
     DAILY_CLOSE,
-    2,
-    {TRADES: (*PRICE_INPUTS, "token_id", "maker", "is_taker_order")},
+    3,
+    {TRADES: (*PRICE_INPUTS, "token_id", "maker", "taker", "is_taker_order")},
     _build,
     optional={POOL_TRADES: (*PRICE_INPUTS, "token_id")},
     by_day=ByDay(("market_id", "token_id", "date"), (pl.col("close").last(),)),

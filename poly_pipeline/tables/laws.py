@@ -4,14 +4,17 @@ import polars as pl
 
 from poly_pipeline.events import contracts
 from poly_pipeline.events.contracts import NOBODY, addresses
+from poly_pipeline.events.conversions import CONVERSIONS
 from poly_pipeline.events.merges import MERGES
+from poly_pipeline.events.pool_funding import POOL_FUNDING
+from poly_pipeline.events.pool_swaps import POOL_SWAPS
 from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import ctf_token
 from poly_pipeline.events.words import ZERO_WORD
-from poly_pipeline.schema import NUMBER, TEXT, to_raw
-from poly_pipeline.tables.actions import AT, ON_CTF, TX, raw
+from poly_pipeline.schema import NUMBER, TEXT, Table, to_raw
+from poly_pipeline.tables.actions import AT, ON_CTF, QUESTIONS_CONVERTED, TX, raw
 from poly_pipeline.tables.derived import Inputs
 from poly_pipeline.tables.matches import IS_AGGRESSOR
 
@@ -21,7 +24,8 @@ PAYOUTS_MATCH = "payouts match what was burnt"
 LAWS = (FILLS_MATCH_TRANSFERS, EQUAL_SUPPLY, PAYOUTS_MATCH)
 
 _EXCHANGES = addresses(contracts.EXCHANGES)
-_PASSING_ON = [*_EXCHANGES, *contracts.AGENTS, contracts.NEG_RISK_ADAPTER.address]
+_ADAPTER = contracts.NEG_RISK_ADAPTER.address
+_PASSING_ON = [*_EXCHANGES, *contracts.AGENTS, _ADAPTER]
 
 
 def unbalanced_matches(matches: pl.DataFrame, transfers: pl.DataFrame) -> pl.Series:
@@ -50,6 +54,35 @@ def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
     )
     found = left.filter(pl.col("shares") != 0, pl.col("tx").is_in(busy.implode())).collect(engine="in-memory")
     return transfers.join(found, on="tx", how="semi")["transaction_hash"]
+
+
+def unmatched_pool_steps(inputs: Inputs, transfers: pl.DataFrame, pools: list[str]) -> pl.Series:
+    """A pool makes one transfer with the wallet for each purchase, sale, funding and defunding."""
+    moves = transfers.lazy().filter(
+        pl.col("operator").is_in(pools), pl.col("sender") != NOBODY, pl.col("receiver") != NOBODY
+    )
+    steps = (inputs[table].lazy().filter(pl.col("contract").is_in(pools)) for table in (POOL_SWAPS, POOL_FUNDING))
+    one = pl.lit(1.0)
+    return _unequal(
+        [_amounts(moves.filter(pl.col("item").fill_null(0) == 0), -one), *(_amounts(s, one) for s in steps)]
+    )
+
+
+def unrepeated_by_adapter(inputs: Inputs, table: Table, amount: str) -> pl.Series:
+    """The neg-risk adapter logs again what it does on Conditional Tokens, but for the splits of a conversion."""
+    rows = inputs[table].lazy()
+    if table is SPLITS:
+        rows = rows.join(inputs[CONVERSIONS].lazy(), on="transaction_hash", how="anti")
+    done, repeated = rows.filter(ON_CTF, actor=_ADAPTER), rows.filter(contract=_ADAPTER)
+    return _unequal([_amounts(done, raw(amount)), _amounts(repeated, -raw(amount))])
+
+
+def unburnt_by_conversions(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
+    """The No shares of each converted question go to the address that keeps them for good."""
+    conversions = inputs[CONVERSIONS].lazy().filter(contract=_ADAPTER)
+    given = transfers.lazy().filter(pl.col("sender") != _ADAPTER, receiver=contracts.CONVERTED_NO)
+    given = given.join(conversions, on="transaction_hash", how="semi")
+    return _unequal([_amounts(given, raw("amount")), _amounts(conversions, -raw("amount") * QUESTIONS_CONVERTED)])
 
 
 def uneven_supply(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
@@ -100,3 +133,13 @@ def wrong_payouts(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
     compared = checked.join(due, left_on="at", right_on="redemption", how="left").fill_null(0)
     # A fraction such as a third is no exact float, so each burn may be off by one millionth.
     return compared.filter((pl.col("due") - pl.col("paid")).abs() > pl.col("burns"))["transaction_hash"]
+
+
+def _amounts(rows: pl.LazyFrame, amount: pl.Expr) -> pl.LazyFrame:
+    return rows.select("transaction_hash", amount=amount)
+
+
+def _unequal(amounts: list[pl.LazyFrame]) -> pl.Series:
+    """The transactions in which these do not cancel out."""
+    sums = pl.concat(amounts).group_by("transaction_hash").sum()
+    return sums.filter(pl.col("amount") != 0).collect(engine="in-memory")["transaction_hash"]

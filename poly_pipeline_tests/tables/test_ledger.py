@@ -3,21 +3,25 @@
 import json
 import random
 import subprocess
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
 import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.catalog import EVENTS
 from poly_pipeline.engine.checks import CHECKS
-from poly_pipeline.events.contracts import NO_WALLETS
-from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.engine.inputs import RecipeInputs
+from poly_pipeline.events.contracts import NO_WALLETS, NOBODY
+from poly_pipeline.events.event import KEY
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.world import World
 from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline.tables.activity import ACTIVITY
-from poly_pipeline_tests.harness import PROJECT, Rig
+from poly_pipeline.tables.laws import FILLS_MATCH_TRANSFERS
+from poly_pipeline_tests.harness import CHAIN_SOURCES, PROJECT, Rig
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
 from poly_pipeline_tests.store.test_crashes import VICTIM
 from poly_pipeline_tests.store.victim import KILLED
@@ -57,7 +61,7 @@ def test_balances_and_cash_equal_the_chains_on_every_day_and_in_every_transactio
     assert_equals_the_chain(whole)
     moved = defaultdict(dict)
     for transaction, wallet, cash in whole.sql(
-        "SELECT transaction_hash, wallet, round(sum(cash_usd) * 1e6) AS cash FROM activity GROUP BY ALL HAVING cash <> 0"
+        "SELECT transaction_hash, wallet, round(sum(cash_usd) * 1e6) AS n FROM activity GROUP BY ALL HAVING n <> 0"
     ):
         moved[transaction][wallet] = cash
     assert moved == {each["hash"]: each["cash"] for each in EXPECTED["transactions"] if each["cash"]}
@@ -85,7 +89,8 @@ def test_each_action_has_its_kind(whole):
 def test_open_interest_is_the_collateral_that_the_chain_holds(whole):
     found = dict(
         whole.sql(
-            "SELECT coalesce(condition_id, event_id), round(arg_max(usd, date) * 1e6) FROM open_interest WHERE complete GROUP BY ALL"
+            "SELECT coalesce(condition_id, event_id), round(arg_max(usd, date) * 1e6) "
+            "FROM open_interest WHERE complete GROUP BY ALL"
         )
     )
     locked = {
@@ -155,13 +160,13 @@ def test_pool_trades_give_candles_and_volume(whole):
     assert minutes.height and minutes.join(whole.table("candles"), on=minutes.columns, how="anti").is_empty()
 
 
-@pytest.mark.parametrize("source", ["rpc", "hypersync"])
+@pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PROJECT))
     rig, chance = serve(recorded_world(), source=source, ledger=True, workers=2), random.Random(3)
     rig.sandbox.rpc.most_blocks = 10**6
     for number, end in enumerate(
-        range(rig.world.start + 5 * HOUR, rig.world.start + 4 * DAY, 5 * HOUR if source == "rpc" else 30 * HOUR)
+        range(rig.world.start + 5 * HOUR, rig.world.start + 4 * DAY, 5 * HOUR if source == "sqd" else 30 * HOUR)
     ):
         if number % 7 == 1:
             killed = subprocess.run(
@@ -201,41 +206,73 @@ def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incompl
     rig.run(start=rig.world.start).assert_same_as(whole)
 
 
-def test_the_laws_catch_every_missing_fill_and_every_missing_transfer_of_a_match(serve):
-    """Each match again for each such log, without that log, as a transaction of its own."""
-    world, by_transaction = recorded_world(), defaultdict(list)
+def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(serve, monkeypatch):
+    """Each transaction again for each of its stored logs, without that log, as a transaction of its own."""
+    world, by_transaction, reported = recorded_world(), defaultdict(list), defaultdict(set)
+    tables = {
+        (each.address or None, kind.topic): event.name
+        for event in EVENTS
+        for kind in event.logs
+        for each in kind.contracts
+        if not event.fact
+    }
     for log in world.logs:
-        by_transaction[log.transaction_hash].append(log)
-    stored = {kind.topic for event in (FILLS, TRANSFERRED) for kind in event.logs}
-    matches = [by_transaction[each["hash"]] for each in EXPECTED["transactions"] if "match" in each["action"]]
-    harmed = [[log for log in logs if log is not gone] for logs in matches for gone in logs if gone.topics[0] in stored]
-    last = world.logs[-1]
-    for number, logs in enumerate(harmed, start=1):
-        place = {
-            "second": last.second + 2 * number,
-            "block": last.block + number,
-            "transaction_hash": f"0x{number:064x}",
-        }
-        world.logs += [log._replace(**place) for log in logs]
-    rig = serve(type(world)([], world.markets, logs=world.logs), ledger=True, csv=False).run()
-    faults = Counter()
-    for part in rig.stored("activity").parts():
-        faults.update({fault: count for fault, (count, _) in part.notes.get("faults", {}).items()})
-    assert faults["fills match their transfers"] == len(harmed) > 1500
+        if table := tables.get((log.address, log.topics[0])) or tables.get((None, log.topics[0])):
+            by_transaction[log.transaction_hash].append((table, log))
+    last, harmed, places = world.logs[-1], {}, {}
+    for each in (each for each in EXPECTED["transactions"] if "noise" not in each["action"]):
+        action = "match" if "match" in each["action"] else each["action"].split(",")[0]
+        # Other transfers of cash are not stored, or repeat a pool's own log.
+        logs = [pair for pair in by_transaction[each["hash"]] if pair[0] != "pool_payouts" or "withdrawal" in action]
+        for table, gone in logs:
+            number = len(harmed) + 1
+            harmed[transaction := f"0x{number:064x}"] = action, table
+            places[transaction] = gone.block, gone.log_index
+            place = {"second": last.second + 2 * number, "block": last.block + number, "transaction_hash": transaction}
+            world.logs += [log._replace(**place) for _, log in logs if log is not gone]
+
+    def report(inputs, fault, *transactions, report=RecipeInputs.report):
+        reported[fault].update(*transactions)
+        report(inputs, fault, *transactions)
+
+    monkeypatch.setattr(RecipeInputs, "report", report)
+    rig = serve(World([], world.markets, logs=world.logs), ledger=True, csv=False).run()
+    of_matches = {key for key, kind in harmed.items() if kind in (("match", "order_filled"), ("match", "transfers"))}
+    assert len(of_matches) > 1000
+    assert of_matches <= reported[FILLS_MATCH_TRANSFERS]
+    caught = set().union(*reported.values())
+    assert caught <= harmed.keys()
+    losers = [token for (token,) in rig.sql("SELECT token_id FROM tokens WHERE payout = 0")]
+    is_gift = ~pl.any_horizontal(
+        pl.col("operator", "sender", "receiver").is_in([*NO_WALLETS, *rig.table("pools")["pool"]])
+    )
+    is_worthless = (pl.col("receiver") == NOBODY) & ~pl.col("is_batch") & pl.col("token_id").is_in(losers)
+    cannot_show = {
+        "fee_refunds": pl.col("asset_id") == "0",
+        "pool_payouts": pl.lit(True),
+        "redemptions": pl.col("payout") == 0,
+        "transfers": is_gift | is_worthless | pl.col("item").is_null(),
+    }
+    excused = {key for table, test in cannot_show.items() for key in rig.table(table).filter(test).select(KEY).rows()}
+    assert [(harmed[key], places[key]) for key in harmed.keys() - caught if places[key] not in excused] == []
     assert "fills_match_transfers" in failed_checks(rig)
     assert "A log is probably missing" in rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
 
 
+def test_a_folder_whose_only_step_in_a_pool_is_a_defunding_looks_that_pool_up(serve):
+    world, actions = recorded_world(), {each["hash"]: each for each in EXPECTED["transactions"]}
+    last = [log for log in world.logs if actions.get(log.transaction_hash, {}).get("action") == "AMM defund"][-1]
+    rig = serve(world, ledger=True, csv=False, start=last.second, end=last.second + 1).run()
+    booked = rig.table("activity").filter(transaction_hash=last.transaction_hash)
+    assert set(booked["kind"]) == {"liquidity"}
+    assert round(booked["cash_usd"].sum() * 1e6) == sum(actions[last.transaction_hash]["cash"].values())
+
+
 @pytest.mark.parametrize(
-    ("action", "place", "check"),
-    [
-        ("split", 0, "equal_supply"),
-        ("merge", 0, "equal_supply"),
-        ("redeem", None, "payouts_match"),
-        ("transfer single", 0, "no_negative_balance"),
-    ],
+    ("action", "check"),
+    [("split", "equal_supply"), ("redeem", "payouts_match"), ("transfer single", "no_negative_balance")],
 )
-def test_other_missing_logs_break_other_laws(serve, action, place, check):
+def test_other_missing_logs_break_other_laws(serve, action, check):
     world, topics = recorded_world(), [kind.topic for kind in TRANSFERRED.logs]
     chosen = {each["hash"] for each in EXPECTED["transactions"] if each["action"] == action}
     chosen = sorted(chosen)[:12] if action == "transfer single" else chosen
@@ -244,14 +281,25 @@ def test_other_missing_logs_break_other_laws(serve, action, place, check):
 
 
 def test_balances_are_compared_with_a_node(serve, whole):
-    assert "of" in whole.cli("verify", "--balances").stdout
+    ((sampled,),) = whole.sql(
+        "SELECT count(DISTINCT (wallet, token_id)) FROM balance_changes WHERE token_id IS NOT NULL"
+    )
+    assert f"{sampled} of {sampled} sampled" in whole.cli("verify", "--balances").stdout
     world = recorded_world()
     transfer = next(each["hash"] for each in EXPECTED["transactions"] if each["action"] == "transfer single")
     world.logs[:] = [log for log in world.logs if log.transaction_hash != transfer]
     other_node = replace(serve(world), folder=whole.folder)
-    assert any(
-        wallet in other_node.cli("verify", "--balances", expect=1).stdout for wallet in EXPECTED["transferring_wallets"]
-    )
+    shown = other_node.cli("verify", "--balances", expect=1).stdout
+    assert any(wallet in shown for wallet in EXPECTED["transferring_wallets"])
+
+
+def test_fills_from_an_archive_without_hashes_give_the_same_activity(serve, whole):
+    rig = serve(recorded_world(), ledger=True, csv=False).fetch()
+    for index in range(len(rig.stored("order_filled").parts())):
+        rig.rewrite("order_filled", lambda rows: rows.with_columns(transaction_hash=pl.lit(None, pl.String)), index)
+    assert rig.run().table("trades")["transaction_hash"].is_null().all()
+    assert rig.table("activity").equals(whole.table("activity"))
+    assert failed_checks(rig) == set()
 
 
 def test_no_contract_is_a_holder(whole):
