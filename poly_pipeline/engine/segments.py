@@ -83,18 +83,18 @@ class Segment:
                     self._waiting[FILLS] = [Decoded(fills.rows_of(part).tail(part.tail_rows))]
 
     def take(self, page: Page) -> int:
-        """Returns the number of rows that lie before the segment's end, as that is now."""
-        taken, began = 0, self.position
+        """Returns how many rows lie before the segment's end, as that is now: only fills, if it has those."""
+        taken, began, counted = 0, self.position, [FILLS] if FILLS in page.events else list(page.events)
         for event, found in page.events.items():
             rows = found.rows[: rows_before(found.rows, self.end)]
             self._waiting[event].append(found._replace(rows=rows))
-            taken += rows.height
+            taken += rows.height if event in counted else 0
             # A subgraph's page skips any silence before its first event, which says nothing about what follows.
             if page.last_id and rows.height:
                 began = rows["timestamp"].to_physical()[0] // 1_000_000
         self.waiting_since = self.waiting_since or time.monotonic()
         self.pace = max(1, page.end - began)
-        self.density = page.rows / self.pace
+        self.density = sum(page.events[event].rows.height for event in counted) / self.pace
         self.position, self.last_id = (page.end, page.last_id) if page.end < self.end else (self.end, None)
         return taken
 

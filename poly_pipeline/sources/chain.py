@@ -179,3 +179,14 @@ class ChainSource(ABC):
 def quantity(value: int | str) -> int:
     """A number that may come as hex text."""
     return int(value, 0) if isinstance(value, str) else int(value)
+
+
+def quantities(column: str) -> pl.Expr:
+    """The same for a column, into which JSON's numbers were read as text."""
+    text = pl.col(column).str
+    return text.strip_prefix("0x").str.to_integer(base=pl.when(text.starts_with("0x")).then(16).otherwise(10))
+
+
+def items(lists: pl.Series) -> pl.DataFrame:
+    """The objects in a column of JSON lists, as rows."""
+    return lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()

@@ -9,13 +9,19 @@ from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN
-from poly_pipeline.sources.chain import Block, ChainSource, Logs, quantity
-from poly_pipeline.sources.failures import Transient
+from poly_pipeline.sources.chain import Block, ChainSource, Logs, items, quantities, quantity
+from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.transport import Reply
 
 _TOPICS = ["topic0", "topic1", "topic2", "topic3"]
 _BLOCK_FIELDS = ["number", "timestamp"]
 _LOG_FIELDS = ["block_number", "log_index", "transaction_hash", "address", "data", *_TOPICS]
+_BATCH = {
+    name: pl.List(pl.Struct(dict.fromkeys(fields, pl.String)))
+    for name, fields in (("blocks", _BLOCK_FIELDS), ("logs", _LOG_FIELDS))
+}
+_ANSWER = {"data": pl.List(pl.Struct(_BATCH)), "next_block": pl.String}
 
 
 class HyperSyncSource(ChainSource):
@@ -34,15 +40,15 @@ class HyperSyncSource(ChainSource):
         return super().head() + 1 - REORG_MARGIN
 
     def _newest(self) -> Block:
-        number = quantity(self._ask("/height")["height"])
+        number = quantity(self._json(self.http.send("/height"))["height"])
         return Block(number, self._time_of(number))
 
     def _time_of(self, number: int) -> int:
-        answer = self._query(number, number, include_all_blocks=True, field_selection={"block": _BLOCK_FIELDS})
-        return _block_times(answer)[number]
+        _, times, _ = self._query(number, number, include_all_blocks=True, field_selection={"block": _BLOCK_FIELDS})
+        return times[number]
 
     def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
-        answer = self._query(
+        logs, times, reached = self._query(
             first,
             last,
             logs=[
@@ -51,39 +57,28 @@ class HyperSyncSource(ChainSource):
             field_selection={"block": _BLOCK_FIELDS, "log": _LOG_FIELDS},
             **({"join_mode": "JoinAll"} if any(each.whole_transactions for each in filters) else {}),
         )
-        times, reached = _block_times(answer), quantity(answer["next_block"]) - 1
-        rows = [
-            (
-                block := quantity(log["block_number"]),
-                times[block],
-                quantity(log["log_index"]),
-                log["transaction_hash"],
-                log["address"],
-                [log.get(topic) for topic in _TOPICS],
-                log["data"],
-            )
-            for batch in answer["data"]
-            for log in batch.get("logs") or []
-        ]
+        logs = logs.with_columns(quantities("block_number"), quantities("log_index"), topics=pl.concat_list(_TOPICS))
+        logs = logs.with_columns(second=pl.col("block_number").replace_strict(times, return_dtype=pl.Int64))
         end = Block(reached, times[reached]) if reached in times else self._block(reached)
-        return Logs(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), end)
+        return Logs(logs.select(RAW_LOGS.names()), end)
 
-    def _query(self, first: int, last: int, **selection: Any) -> Any:
-        answer = self._ask("/query", {"from_block": first, "to_block": last + 1, **selection})
-        if quantity(answer["next_block"]) <= first:
+    def _query(self, first: int, last: int, **selection: Any) -> tuple[pl.DataFrame, dict[int, int], int]:
+        """The logs, their blocks' times, and the last block covered."""
+        reply = self.http.send("/query", body={"from_block": first, "to_block": last + 1, **selection})
+        if (answer := reply.columns(_ANSWER)) is None or answer["data"].has_nulls():
+            self._json(reply)
+            raise WrongShape("its data is not a list of batches")
+        if (reached := quantity(answer["next_block"][0]) - 1) < first:
             raise Transient(f"it does not have block {first} yet")
-        return answer
+        batches = items(answer["data"])
+        times = {quantity(number): quantity(second) for number, second in items(batches["blocks"]).iter_rows()}
+        return items(batches["logs"]), times, reached
 
-    def _ask(self, route: str, body: Any = None) -> Any:
-        answer = self.http.accepted(self.http.send(route, body=body)).json()
+    def _json(self, reply: Reply) -> Any:
+        answer = self.http.accepted(reply).json()
         if answer.get("error"):
             raise Transient(str(answer["error"]))
         return answer
-
-
-def _block_times(answer: Any) -> dict[int, int]:
-    blocks = (block for batch in answer["data"] for block in batch.get("blocks") or [])
-    return {quantity(block["number"]): quantity(block["timestamp"]) for block in blocks}
 
 
 SOURCE = HyperSyncSource

@@ -1,5 +1,6 @@
 """Any Polygon node, over JSON-RPC."""
 
+import json
 import re
 from contextlib import suppress
 from functools import partial
@@ -12,7 +13,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings
-from poly_pipeline.sources.chain import Block, ChainSource, Logs, TooWide, quantity
+from poly_pipeline.sources.chain import Block, ChainSource, Logs, TooWide, items, quantities, quantity
 from poly_pipeline.sources.failures import Denied, RateLimited, Transient, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.stride import Stride
@@ -20,6 +21,8 @@ from poly_pipeline.sources.transport import Reply
 
 POLYGON = 137
 _BALANCE_OF = "0x00fdd58e"
+_TEXTS = ("blockNumber", "blockTimestamp", "logIndex", "transactionHash", "address", "data")
+_LOG = {**dict.fromkeys(_TEXTS, pl.String()), "topics": pl.List(pl.String), "removed": pl.Boolean()}
 
 # Providers reuse each other's error codes, so the message decides. The order matters: a refusal for rate or age
 # often mentions a range or a limit too.
@@ -62,45 +65,43 @@ class RpcSource(ChainSource):
         return block.second
 
     def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
-        logs = [log for wanted in filters for log in self._matching(first, last, wanted) if not log.get("removed")]
-        if any(wanted.whole_transactions for wanted in filters):
-            receipts = self._results_of(
-                "eth_getTransactionReceipt", [[each] for each in {log["transactionHash"] for log in logs}]
-            )
-            logs += [log for receipt in receipts for log in receipt["logs"]]
-        blocks = [quantity(log["blockNumber"]) for log in logs]
-        stamps = {block: stamp for block, log in zip(blocks, logs, strict=True) if (stamp := log.get("blockTimestamp"))}
+        logs = pl.concat([self._matching(first, last, wanted) for wanted in filters]).remove(pl.col("removed"))
+        if any(wanted.whole_transactions for wanted in filters) and logs.height:
+            hashes = [[each] for each in logs["transactionHash"].unique()]
+            others = [
+                log for receipt in self._results_of("eth_getTransactionReceipt", hashes) for log in receipt["logs"]
+            ]
+            logs = pl.concat([logs, pl.read_json(json.dumps(others).encode(), schema=_LOG)])
+        logs = logs.with_columns(
+            block_number=quantities("blockNumber"),
+            second=quantities("blockTimestamp"),
+            log_index=quantities("logIndex"),
+            transaction_hash="transactionHash",
+        )
         # Some nodes send a zero in place of a time that they do not have.
-        times = {block: second for block, stamp in stamps.items() if (second := quantity(stamp))}
-        lacking = sorted({*blocks, last} - times.keys())
+        stamps = logs.select("block_number", "second").unique()
+        times = dict(stamps.filter(pl.col("second") > 0).iter_rows())
+        lacking = sorted({*stamps["block_number"], last} - times.keys())
         times |= dict(
             map(_header, self._results_of("eth_getBlockByNumber", [[hex(block), False] for block in lacking]))
         )
-        rows = [
-            (
-                block,
-                times[block],
-                quantity(log["logIndex"]),
-                log["transactionHash"],
-                log["address"],
-                log["topics"],
-                log["data"],
-            )
-            for block, log in zip(blocks, logs, strict=True)
-        ]
-        return Logs(pl.DataFrame(rows, schema=RAW_LOGS, orient="row"), Block(last, times[last]))
+        logs = logs.with_columns(second=pl.col("block_number").replace_strict(times, return_dtype=pl.Int64))
+        return Logs(logs.select(RAW_LOGS.names()), Block(last, times[last]))
 
-    def _matching(self, first: int, last: int, wanted: LogFilter) -> list[Any]:
-        query = {"topics": wanted.topics, "fromBlock": hex(first), "toBlock": hex(last)}
+    def _matching(self, first: int, last: int, wanted: LogFilter) -> pl.DataFrame:
+        query: dict[str, Any] = {"topics": wanted.topics, "fromBlock": hex(first), "toBlock": hex(last)}
+        query |= {"address": wanted.addresses} if wanted.addresses else {}
+        reply = self.http.send(body=_request("eth_getLogs", [query], 1))
+        answer = reply.columns({"result": pl.List(pl.Struct(_LOG))})
+        if answer is not None and not answer["result"].has_nulls():
+            return items(answer["result"])
         try:
-            logs = self._call("eth_getLogs", query | ({"address": wanted.addresses} if wanted.addresses else {}))
+            self._results(reply, "eth_getLogs")
         except TooWide as refusal:
             # dRPC names a limit that is not its own.
             refusal.most = refusal.most if refusal.most and refusal.most <= last - first else None
             raise
-        if not isinstance(logs, list):
-            raise TypeError("the logs are not a list")
-        return logs
+        raise WrongShape("the result is not a list of logs")
 
     def balances(self, holdings: list[tuple[str, str, str]], second: int) -> list[int]:
         """For each token contract, wallet and token, the shares held just before `second`."""

@@ -13,10 +13,11 @@ from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import Block, ChainSource, Logs
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.stride import Stride
 from poly_pipeline.sources.transport import Reply
 
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
-ENOUGH_BYTES = 24 * 2**20
+ENOUGH_BYTES = 64 * 2**20
 
 # Arrow's reader takes less than half the time of any other, but refuses a line of 1 MB, which a busy block is.
 LONGEST_LINE = 900_000
@@ -42,6 +43,10 @@ class SqdSource(ChainSource):
     def __init__(self, settings: Settings) -> None:
         token = settings.sqd_token.get_secret_value() if settings.sqd_token else None
         super().__init__(Http(self.name, "SQD Portal", settings, (20, 10), token))
+
+    def _stride(self) -> Stride:
+        """The rate limit sets a backfill's pace, so this asks for a little more than a reply is said to hold."""
+        return Stride(blocks=1_000, rows=70_000, growth=8)
 
     def _hint(self, second: int, highest: int) -> list[Block]:
         """The route can name a far later block, or none, so it only says where to look first."""

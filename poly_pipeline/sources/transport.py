@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+import polars as pl
 import requests
 import urllib3
 
@@ -35,6 +36,15 @@ class Reply:
             return json.loads(self.body)
         except ValueError:
             raise self.unreadable() from None
+
+    def columns(self, schema: dict[str, Any]) -> pl.DataFrame | None:
+        """A good reply as one row, with no Python object for what is in it. None for any other: `json` tells why."""
+        # An error is an object or a text, and neither can be read as a flag.
+        with suppress(pl.exceptions.PolarsError):
+            found = pl.read_json(self.body, schema=schema | {"error": pl.Boolean}) if self.status == 200 else None
+            if found is not None and found.height == 1 and not found["error"][0]:
+                return found
+        return None
 
     def unreadable(self) -> Transient:
         if self.body[:1000].lstrip()[:1] in (b"", b"{", b"["):

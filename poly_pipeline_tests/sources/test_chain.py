@@ -69,14 +69,15 @@ def test_an_sqd_reply_that_lacks_its_first_block_is_not_believed(serve):
         ),
         (5, (413, -32615, "eth_getLogs is limited to a 5 range, upgrade from discover plan"), 1),
         (50, (200, -32602, "range 99 exceeds limit of 50"), 1),
-        (30, (200, -32701, "exceed maximum block range"), 2),
-        (60, (200, -32012, "too wide"), 1),
+        (30, (200, -32701, "exceed maximum block range"), 4),
+        (60, (200, -32012, "too wide"), 2),
     ],
 )
 def test_rpc_learns_the_range_from_refusals(serve, limit, refusal, refusals):
     rig = serve(busy_world(hours=0.2), source="rpc", workers=1)
     rig.sandbox.rpc.most_blocks, rig.sandbox.rpc.range_refusal = limit, refusal
     assert rig.fetch().fills() == as_rows(rig.world.fills)
+    # A limit that the node does not name is tried again, ever more rarely.
     assert sum(width > limit for width in widths(rig)) == refusals
     assert widths(rig)[-2] > limit / 2
 

@@ -1,7 +1,9 @@
 """What a source says is checked, and what it refuses is asked for in another way."""
 
 import gzip
+import json
 import logging
+import socket
 import tracemalloc
 from dataclasses import replace
 
@@ -129,9 +131,9 @@ def test_logs_outside_what_was_asked_for_are_not_believed(serve, source, fault):
     read, wrong = run.source._logs, {"a later block": last.block, "out of order": second.block + 15}.get(fault)
 
     def misread(*asked):
-        logs, reached = read(*asked)
+        found = read(*asked)
         column, value = ("block_number", wrong) if wrong else ("second", first.second - 50)
-        return logs.with_columns(logs[column].scatter(0, value)), reached
+        return found._replace(logs=found.logs.with_columns(found.logs[column].scatter(0, value)))
 
     run.source._logs, run.assets = misread, ["order_filled"]
     with pytest.raises(PipelineError, match="were asked for, and others"):
@@ -153,15 +155,42 @@ def test_a_subgraph_with_indexing_errors_is_not_believed(serve):
 
 
 def test_a_dead_proxy_is_named(serve, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", "http://me:s3cr3t@127.0.0.1:9")
-    monkeypatch.setenv("NO_PROXY", "")
-    for name in ("http_proxy", "no_proxy"):
-        monkeypatch.setenv(name, "http://me:s3cr3t@127.0.0.1:9" if name == "http_proxy" else "")
-    rig = serve(busy_world())
-    for command in ("sync", "doctor"):
-        output = rig.cli(command, expect=1).output
-        assert "proxy at 127.0.0.1:9, which HTTP_PROXY" in output
-        assert "s3cr3t" not in output
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{deaf.getsockname()[1]}"
+        for name, value in (("http_proxy", f"http://me:s3cr3t@{place}"), ("no_proxy", "")):
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        rig = serve(busy_world())
+        for command in ("sync", "doctor"):
+            output = rig.cli(command, expect=1).output
+            assert f"proxy at {place}, which HTTP_PROXY" in output
+            assert "s3cr3t" not in output
+
+
+@pytest.mark.parametrize("source", ["rpc", "hypersync"])
+@pytest.mark.parametrize("fault", ["no list", "null", "an object", "a null log", "a list beside an error", "cut short"])
+def test_a_reply_that_is_not_a_whole_list_of_logs_is_no_empty_range(serve, source, fault):
+    rig, key = serve(world_of(swap(0)), source=source, workers=1), {"rpc": "result", "hypersync": "data"}[source]
+
+    def spoil(request, answer):
+        reply = answer(request)
+        if not asks_for_logs(request):
+            return reply
+        rest = {name: value for name, value in json.loads(reply.body).items() if name != key}
+        spoilt = {
+            "no list": {},
+            "null": {key: None},
+            "an object": {key: {}},
+            "a null log": {key: [None] if source == "rpc" else [{"logs": [None]}]},
+            "a list beside an error": {key: [], "error": {"message": "out of breath"}},
+        }
+        return as_json(rest | spoilt[fault]) if fault in spoilt else replace(reply, body=reply.body[:-2])
+
+    rig.sandbox.intercept = spoil
+    with pytest.raises(PipelineError, match="Still missing"):
+        rig.fetch()
+    assert not rig.fills()
 
 
 def test_a_web_page_that_forbids_is_called_a_block(serve):
