@@ -45,7 +45,7 @@ def fills_of(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         rows = rows.with_columns(pl.col(*layout.texts).str.to_lowercase())
         for cause, ok in rules.items():
             if (bad := rows.filter(~ok)).height:
-                shown = bad.select(name for name in layout.columns[2:] if name in cause).row(0, named=True)
+                shown = {name: bad[name][0] for name in layout.columns[2:] if name in cause.split()}
                 found = ", ".join(f"{name} is {str(value)[:90]}" for name, value in shown.items())
                 raise BadRow(f"in the row with id {str(bad['id'][0])[:40]}, {cause}" + f" ({found})" * bool(found))
     if rows.height >= 20 and rows.select(pl.col("token_amount").median() >= 1e6).item():
