@@ -5,6 +5,7 @@ import random
 import subprocess
 from collections import defaultdict
 from dataclasses import replace
+from itertools import groupby
 
 import polars as pl
 import pytest
@@ -39,12 +40,11 @@ def whole(tmp_path_factory):
 
 
 def assert_equals_the_chain(rig, wallets=WALLETS):
+    activity = rig.table("activity").with_columns((pl.col("cash_usd", "shares") * 1e6).round())
     for day in EXPECTED["days"]:
-        until = f"FROM activity WHERE timestamp::DATE <= '{day['date']}'"
-        cash = dict(rig.sql(f"SELECT wallet, round(sum(cash_usd) * 1e6) {until} GROUP BY ALL"))
-        shares = rig.sql(
-            f"SELECT wallet, token_id, round(sum(shares) * 1e6) AS held {until} GROUP BY ALL HAVING held <> 0"
-        )
+        until = activity.filter(pl.col("timestamp").dt.epoch("s") < parse_time(day["date"]) + DAY)
+        cash = dict(until.group_by("wallet").agg(pl.sum("cash_usd")).rows())
+        shares = until.group_by("wallet", "token_id").agg(pl.sum("shares")).filter(pl.col("shares") != 0).rows()
         assert cash == {wallet: day["cash"][wallet] for wallet in wallets}
         assert sorted(shares) == sorted((wallet, *held) for wallet in wallets for held in day["shares"][wallet].items())
     assert sorted(rig.sql("SELECT wallet, token_id, round(shares * 1e6), complete FROM balances")) == [
@@ -249,11 +249,15 @@ def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(s
     is_worthless = (pl.col("receiver") == NOBODY) & ~pl.col("is_batch") & pl.col("token_id").is_in(losers)
     cannot_show = {
         "fee_refunds": pl.col("asset_id") == "0",
-        "pool_payouts": pl.lit(True),
+        "pool_payouts": pl.col("amount") > 0,
         "redemptions": pl.col("payout") == 0,
-        "transfers": is_gift | is_worthless | pl.col("item").is_null(),
+        "transfers": is_gift | is_worthless | (pl.col("amount").fill_null(0) == 0),
     }
-    excused = {key for table, test in cannot_show.items() for key in rig.table(table).filter(test).select(KEY).rows()}
+    excused = {
+        key
+        for table, test in cannot_show.items()
+        for key in rig.table(table).filter(test.all().over(KEY)).select(KEY).rows()
+    }
     assert [(harmed[key], places[key]) for key in harmed.keys() - caught if places[key] not in excused] == []
     assert "fills_match_transfers" in failed_checks(rig)
     assert "A log is probably missing" in rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
@@ -300,6 +304,38 @@ def test_fills_from_an_archive_without_hashes_give_the_same_activity(serve, whol
     assert rig.run().table("trades")["transaction_hash"].is_null().all()
     assert rig.table("activity").equals(whole.table("activity"))
     assert failed_checks(rig) == set()
+
+
+def test_many_actions_in_one_transaction_go_to_their_own_wallets(serve):
+    """As a relayer sends them: each run of splits, merges, conversions and redemptions becomes one."""
+    world, actions = recorded_world(), {each["hash"]: each["action"] for each in EXPECTED["transactions"]}
+    logs, joined = [], 0
+
+    def joins(log):
+        action = actions.get(log.transaction_hash, "").removeprefix("neg-risk ")
+        return action.startswith(("split", "merge", "conversion", "redeem")), log.second // DAY
+
+    for (is_joined, _), group in groupby(world.logs, joins):
+        first, *_ = some = list(group)
+        place = {"second": first.second, "block": first.block, "transaction_hash": first.transaction_hash}
+        logs += (
+            [log._replace(**place, log_index=first.log_index + n) for n, log in enumerate(some)] if is_joined else some
+        )
+        joined += is_joined and len({log.transaction_hash for log in some}) > 1
+    rig = serve(World([], world.markets, logs=logs), ledger=True, csv=False).run()
+    assert joined > 10
+    assert_equals_the_chain(rig)
+    assert failed_checks(rig) == set()
+
+
+def test_after_a_hole_nothing_older_is_complete(serve):
+    rig = serve(recorded_world(), ledger=True, csv=False).run(end="2026-04-21")
+    assert rig.sql("SELECT DISTINCT complete FROM balances UNION SELECT complete FROM open_interest") == [(True,)]
+    rig.run(start="2026-04-22", end="2026-04-23")
+    with pytest.warns(UserWarning, match="whole only from 2026-04-22"):
+        assert not Reader(rig.folder).holders("800000")["complete"].any()
+    with pytest.warns(UserWarning, match="whole only from 2026-04-22"):
+        assert not Reader(rig.folder).open_interest("800000")["complete"].any()
 
 
 def test_no_contract_is_a_holder(whole):

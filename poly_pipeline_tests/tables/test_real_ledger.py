@@ -14,6 +14,7 @@ from poly_pipeline.events.fee_refunds import REFUNDS
 from poly_pipeline.events.pool_payouts import PAYMENT
 from poly_pipeline.events.pools import CREATION
 from poly_pipeline.events.token_ids import ctf_token
+from poly_pipeline.markets.parsing import parse_markets, token_labels
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.spans import parse_time
@@ -167,4 +168,5 @@ def test_token_ids_follow_from_conditions(real):
     for each in load(real, "token_id_vectors.json"):
         tokens = [ctf_token(each["condition"], outcome, each["collateral"]) for outcome in range(len(each["tokens"]))]
         assert tokens == each["tokens"]
-        assert tokens[:2] == each["gamma_tokens"][:2]
+        listed = parse_markets([market(1, each["gamma_tokens"], conditionId=each["condition"])])
+        assert token_labels(listed)["token_id"].to_list() == tokens
