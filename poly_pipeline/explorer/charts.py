@@ -40,7 +40,9 @@ def as_label(text: str) -> str:
 
 def _line(times: pl.Series, values: pl.Series, name: str) -> go.Scatter:
     mode = "lines+markers" if values.count() <= _MOST_DOTS else "lines"
-    return go.Scatter(x=times.to_list(), y=values.to_list(), name=as_label(name), mode=mode, line={"width": 1.8})
+    return go.Scatter(
+        x=times.to_list(), y=values.to_list(), name=as_label(name), mode=mode, line_width=1.8, cliponaxis=False
+    )
 
 
 def _show(
@@ -53,7 +55,7 @@ def _show(
     days = {"tickformat": "%b %-d", "tickvals": times.to_list()} if times.dtype == pl.Date and len(times) < 8 else {}
     layout = {
         "height": height,
-        "margin": {"l": 0, "r": 0, "t": 24, "b": 0},
+        "margin": {"l": 0, "r": 6, "t": 24, "b": 0},
         "colorway": _COLOURS,
         "hovermode": "x unified",
         "showlegend": has_legend,

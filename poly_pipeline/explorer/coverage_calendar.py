@@ -8,6 +8,8 @@ from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.views import flows_table
 from poly_pipeline.spans import DAY, Span, intersect, parse_time, show_day, subtract
 from poly_pipeline.tables.candles import CANDLES
+from poly_pipeline.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 
 _MEANINGS = {"whole": "held", "partial": "partly held", "behind": "held, tables behind", "missing": "not held"}
 
@@ -18,7 +20,8 @@ def day_states(reading: Reading) -> dict[str, str]:
     if not (held := coverage.folder_time):
         return {}
     whole = [*coverage.whole(ORDER_FILLED), *coverage.scope(FILLS).idle]
-    tables = [table for table in (CANDLES, flows_table(coverage)) if not coverage.why_absent(table)]
+    shown = (CANDLES, DAILY_CLOSE, DAILY_VOLUME, flows_table(coverage))
+    tables = [table for table in shown if not coverage.why_absent(table)]
     behind = [span for table in tables for span in coverage.behind(table)]
 
     def state(day: Span) -> str:

@@ -56,13 +56,12 @@ def _market(row: Row) -> object:
 
 def _event(row: Row) -> object:
     title = row["event_title"] or row["event_slug"]
-    return row["event_id"] and link(
-        "Its event" if title in (None, row["question"]) else title, "event", id=row["event_id"]
-    )
+    is_telling = row["event_id"] and title not in (None, row["question"])  # a lone market's event only repeats it
+    return link(title, "event", id=row["event_id"]) if is_telling else None
 
 
 MARKET = Column("Market", _market, "words")
-EVENT = Column("Event", _event, "words")
+EVENT = Column("Event", _event, "name")
 WALLET = Column("Wallet", lambda row: wallet_link(row["wallet"]))
 TIME = Column("Time", lambda row: f"{row['timestamp']:%Y-%m-%d %H:%M}")
 OUTCOME = text("Outcome", "outcome")
@@ -83,9 +82,8 @@ def show_table(name: str, rows: pl.DataFrame, *columns: Column) -> None:
         "<tr>" + "".join(f'<td class="{each.style}">{as_html(each.cell(row))}</td>' for each in columns) + "</tr>"
         for row in rows.head(_MOST_SHOWN).to_dicts()
     )
-    st.html(
-        f'<div class="rows {name}" tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    )
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    st.html(f'<div class="rows {name}" tabindex="0">{table}</div>')
     if rows.height > _MOST_SHOWN:
         show_message(f"These are the first {_MOST_SHOWN} of {rows.height:,} rows. The CSV file has them all.")
     offer_download(name, rows)

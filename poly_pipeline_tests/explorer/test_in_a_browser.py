@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from contextlib import contextmanager
-from dataclasses import replace
 
 import pytest
 
@@ -178,13 +177,15 @@ def test_a_folder_says_what_it_lacks_and_which_command_gets_it(serve):
         rig.run()
         assert "poly-pipeline sync --ledger adds it" in messages(opened(page, f"/market?id={market}"))
         assert column(page, "largest-trades", "Amount")
+        assert "poly-pipeline sync --ledger adds them" in messages(opened(page, f"/wallet?id={wallet}"))
+        assert len(downloaded(page, "trades")) == sum(fill.maker == wallet for fill in rig.world.fills)
         assert "No market matches '<b>'" in messages(opened(page, "/market?id=<b>"))
         assert "names no event" in messages(opened(page, "/event"))
         assert "outside the ranges held" in messages(opened(page, "/?start=2025-01-01&end=2025-01-02"))
 
-    focused = replace(rig, folder=rig.folder.with_name("focused")).run(focus_wallets=wallet)
+    focused = rig.beside("focused").run(focus_wallets=wallet)
     with exploring(focused) as page:
         assert "poly-pipeline sync --market" in messages(opened(page, "/"))
         page.locator(".details a").first.click()
         assert f"{figures(shown(page, 'Wallet'))['P&L']}, of which" in focused.cli("wallet", wallet).stdout
-        assert column(page, "trades", "Amount")
+        assert "trade" in column(page, "activity", "Kind")

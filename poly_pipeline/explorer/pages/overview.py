@@ -38,15 +38,15 @@ def _show_trading(visit: Visit, question: Question) -> None:
         trading.volume_figures(volume) | {"Markets traded": f"{volume['market_id'].drop_nulls().n_unique():,}"}
     )
     trading.show_volume(volume)
-    prices = table.price("Last price", "last_price"), table.MOVE
+    first, last = table.price("First price", "first_price"), table.price("Last price", "last_price")
     with section("Top markets"):
         top = visit.ask(_top_markets, question, "volume")
-        table.show_table("top-markets", top, table.MARKET, table.money("Volume", "volume_usd"), *prices, table.EVENT)
+        table.show_table(
+            "top-markets", top, table.MARKET, table.money("Volume", "volume_usd"), last, table.MOVE, table.EVENT
+        )
     with section("Movers"):
         movers = visit.ask(_top_markets, question, "move")
-        table.show_table(
-            "movers", movers, table.MARKET, table.price("First price", "first_price"), *prices, table.EVENT
-        )
+        table.show_table("movers", movers, table.MARKET, table.MOVE, first, last, table.EVENT)
     trading.show_largest_trades(visit, question, table.MARKET)
 
 

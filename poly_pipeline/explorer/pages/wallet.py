@@ -75,8 +75,8 @@ def _show_activity(visit: Visit, question: Question) -> None:
     table.show_table(
         "activity",
         visit.ask(activity).reverse(),
-        *(table.TIME, table.text("Kind", "kind"), table.MARKET, table.OUTCOME),
-        *(table.number("Shares", "shares", "+,.2f"), table.money("Cash", "cash_usd")),
+        *(table.MARKET, table.text("Kind", "kind"), table.OUTCOME),
+        *(table.number("Shares", "shares", "+,.2f"), table.money("Cash", "cash_usd"), table.TIME),
     )
 
 
@@ -84,6 +84,7 @@ def _show_trades(visit: Visit, question: Question) -> None:
     table.show_table(
         "trades",
         visit.ask(answers.trades, question, with_question=True).reverse(),
-        *(table.TIME, table.text("Side", "maker_direction"), table.MARKET, table.OUTCOME),
+        *(table.MARKET, table.text("Side", "maker_direction"), table.OUTCOME),
         *(table.number("Shares", "token_amount"), table.price("Price", "price"), table.money("Amount", "usd_amount")),
+        table.TIME,
     )
