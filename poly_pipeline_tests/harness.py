@@ -23,6 +23,7 @@ from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
 from poly_pipeline.query import views
+from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.schema import SECOND
 from poly_pipeline.settings import load_settings
@@ -117,8 +118,8 @@ class Rig:
         return json.loads(self.cli("status", "--json").stdout)
 
     def sql(self, query):
-        with views.connect(self.lake) as connection:
-            return connection.sql(query).fetchall()
+        with views.connect_frugally(Coverage(self.lake)) as tables:
+            return tables.sql(query).fetchall()
 
     def main_job(self, *arguments, expect=0, **settings):
         done = subprocess.run([*MAIN_JOB, *arguments], env=self.env(**settings), capture_output=True, text=True)

@@ -46,11 +46,13 @@ def _show(planned: DryRun, size: Size) -> None:
             "focus": run.focus or "none: all markets and wallets",
             "time span": f"{show_duration(total_seconds(spans))}: {show_spans(spans)}",
             "tables": ", ".join(dict.fromkeys(name for hole in planned.holes for name in hole.tables)),
-            "rows": f"about {size.rows:,.0f}",
-            "disk": f"about {show_bytes(size.disk)}, and {show_bytes(free)} is free",
+            "rows": f"about {size.rows:,.0f}" if size.rows else "unknown",
+            "disk": f"{f'about {show_bytes(size.disk)}' if size.rows else 'unknown'}, and {show_bytes(free)} is free",
             "takes": f"about {size.seconds / 3600:,.1f} hours ({show_duration(size.seconds)}) from {run.source.name}",
         }
     )
+    if not size.rows:
+        say("The sampled replies held no rows, so the size is not known. A few wallets usually take megabytes.")
     say("These are estimates from a few replies, and can be off by a factor of several. Nothing was stored.")
     if awaits_adoption(run.lake):
         say("A run first takes in the poly_data files that are here, and then fetches only what follows them.")

@@ -17,7 +17,7 @@ from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.progress import Progress
 from poly_pipeline.schema import during
-from poly_pipeline.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, total_seconds, union
+from poly_pipeline.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, subtract, total_seconds, union
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part
@@ -150,7 +150,8 @@ def freshness(run: Run) -> Finding:
     if not (holding := held(run.coverage().parts(ORDER_FILLED))):
         return Finding(False, "Nothing is held yet.")
     end = run.settings.end
-    lag = max(0, int(min(time.time(), end or time.time())) - holding[-1].end)
+    since = Span(holding[-1].end, max(holding[-1].end, int(min(time.time(), end or time.time()))))
+    lag = total_seconds(subtract(since, run.scope(FILLS).idle))
     message = f"The data is {show_duration(lag)} behind {'the clock' if end is None else 'POLY_END'}."
     cure = " The source may have stopped following the chain: try another POLY_SOURCE."
     return Finding(lag <= MOST_LAG, message + cure * (lag > MOST_LAG), {"lag seconds": lag})
@@ -158,6 +159,8 @@ def freshness(run: Run) -> Finding:
 
 def exchanges_active(run: Run) -> Finding:
     """The alarm for the next migration: a pipeline that watches retired exchanges succeeds, with no rows."""
+    if run.focus:
+        return Finding(True, "The folder has a focus, which may well be quiet.")
     parts = run.coverage().parts(ORDER_FILLED)
     if not (holding := held(parts)):
         return Finding(True, "Nothing is held yet.")

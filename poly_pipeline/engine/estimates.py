@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 # Bytes a fill in all tables together, and in the two event CSV files; see docs/performance.md.
 LAKE_BYTES, CSV_BYTES = 190, 495
-OTHER_LOG_BYTES = 90
+LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 90  # of the ledger
 SAMPLES = 8
 
 
@@ -42,17 +42,20 @@ def sample(run: Run, holes: list[Hole]) -> Size:
 
 
 def sample_rows(run: Run, holes: list[Hole]) -> float:
-    return sample(run, holes).rows
+    """Fills alone."""
+    fills = [Hole(hole.span, (FILLS.name,)) for hole in holes if FILLS.name in hole.tables]
+    return sample(run, fills).rows
 
 
 def announce_size(run: Run, rows: float, rows_left: float) -> bool:
     """Say what a fetch is expected to bring. Returns whether the disk can hold it."""
-    row_bytes = LAKE_BYTES + CSV_BYTES * run.settings.csv
+    lake_bytes = LAKE_BYTES + LOGS_A_FILL * OTHER_LOG_BYTES * run.keeps_ledger
+    row_bytes = lake_bytes + CSV_BYTES * run.settings.csv
     log.info("Going by the replies so far, expect about %s rows and %s.", f"{rows:,.0f}", show_bytes(rows * row_bytes))
     free = shutil.disk_usage(run.lake.root).free
     if rows_left * row_bytes <= free:
         return True
-    without_csv = f"POLY_CSV=false would need {show_bytes(rows_left * LAKE_BYTES)}. " if run.settings.csv else ""
+    without_csv = f"POLY_CSV=false would need {show_bytes(rows_left * lake_bytes)}. " if run.settings.csv else ""
     log.warning(
         "The disk cannot hold this fetch: it needs about %s, and %s is free. %sA later POLY_START, or a POLY_DATA_DIR "
         "on a larger disk, also helps.",

@@ -71,7 +71,7 @@ def _start(run: Run) -> tuple[int, str | None]:
     if asked is not None:
         return asked, "as POLY_START says."
     if run.focus:
-        return _beginning(run), "the beginning, so that it has the whole history of its focus."
+        return _beginning(run), "the beginning. Only the time in which its focus can have rows is read."
     if run.sees is not None:
         return _beginning(run), "the beginning, as poly_data does. POLY_START sets a later start."
     end = run.head() if settings.end is None else min(run.head(), settings.end)

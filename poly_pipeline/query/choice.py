@@ -70,6 +70,8 @@ def choose(reading: Reading, question: Question, *, by_day: bool = False) -> Cho
         raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
     focus = reading.coverage.manifest.focus
     wallets = None if question.wallet is None else [wallet_address(name, focus) for name in listed(question.wallet)]
+    if wallets is None and by_day and focus.wallets:  # of their counterparties it has only a few rows
+        wallets = list(focus.wallets)
     choice = Choice(chosen_markets(reading, question), wallets, window)
     _keep_to_the_focus(reading, choice, question)
     if choice.markets is not None and question.start is None:
@@ -145,11 +147,12 @@ def _keep_to_the_focus(reading: Reading, choice: Choice, question: Question) -> 
         return
     keeps = f"This folder keeps only {focus}"
     if focus.wallets and (others := [each for each in choice.wallets or () if each not in focus.wallets]):
-        raise PipelineError(f"{keeps}. `poly-pipeline sync --wallet {others[0]}` adds that one.")
-    if focus.wallets and choice.wallets is None:
-        reading.note(f"{keeps}, so these are only their rows, and those of the matches that they took part in.")
+        raise PipelineError(f"{keeps}. {reading.coverage.sync_with(f'--wallet {others[0]}')} adds that one.")
+    if focus.wallets and question.wallet is None:
+        beside = ", and those of the matches that they took part in" * (choice.wallets is None)
+        reading.note(f"{keeps}, so these are only their rows{beside}.")
     if focus.markets and choice.markets is not None and question.tag is None:
         if others := sorted(set(choice.markets["market_id"]) - {each.market_id for each in focus.markets}):
-            raise PipelineError(f"{keeps}. `poly-pipeline sync --market {others[0]}` adds that one.")
+            raise PipelineError(f"{keeps}. {reading.coverage.sync_with(f'--market {others[0]}')} adds that one.")
     elif focus.markets:
         reading.note(f"{keeps}, so these figures are of those markets alone.")

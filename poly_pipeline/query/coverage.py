@@ -163,10 +163,14 @@ class Coverage:
         newest = max((span.end for span in self.held(BALANCE_CHANGES)), default=ALL_TIME.end)
         return next((span.start for span in whole if span.start < newest <= span.end), newest)
 
+    def sync_with(self, flags: str) -> str:
+        """The command, for this very folder."""
+        return f'`poly-pipeline sync {flags} -d "{self.lake.root}"`'
+
     def why_absent(self, table: Table) -> str | None:
         """Why the folder is not meant to have this table."""
         if is_ledger(table) and not self.manifest.ledger:
-            return "That needs the ledger, which this folder does not keep. `poly-pipeline sync --ledger` adds it."
+            return f"That needs the ledger, which this folder does not keep. {self.sync_with('--ledger')} adds it."
         if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
             return (
                 f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "

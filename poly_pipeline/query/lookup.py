@@ -69,8 +69,11 @@ def search_markets(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame
 
 def unknown_market(reading: Reading, text: str, kind: str = "market") -> PipelineError:
     if focus := reading.coverage.manifest.focus:
-        elsewhere = " -d ANOTHER_FOLDER" * bool(focus.wallets)
-        cure = f"This folder keeps only {focus}. `poly-pipeline sync --{kind} {text}{elsewhere}` fetches it."
+        flags = f"--{kind} {'URL' if kind == 'market' and _is_words(text) else text}"
+        command = (
+            f"`poly-pipeline sync {flags} -d ANOTHER_FOLDER`" if focus.wallets else reading.coverage.sync_with(flags)
+        )
+        cure = f"This folder keeps only {focus}. {command} fetches it."
     else:
         cure = (
             "By default a folder holds the open markets and those closed since its start; a run with POLY_MARKETS=all "

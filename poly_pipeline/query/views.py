@@ -46,6 +46,8 @@ def note_caveats(reading: Reading, query: str | None = None) -> None:
         "open_interest": (COLLATERAL_CHANGES,),
     }
     words.update(table.name for view, tables in made_from.items() if view in words.copy() for table in tables)
+    if focus := coverage.manifest.focus:
+        reading.note(f"This folder keeps only {focus}, so no sum is that of all Polymarket.")
     for table in catalog.STORED:
         if table.name in words if query else coverage.snapshot(table).size and not coverage.why_absent(table):
             reading.note(*coverage.caveats(table))
@@ -134,6 +136,8 @@ def _rows_of(coverage: Coverage, table: Table) -> str:
     # An earlier format's markets lack some columns.
     is_mixed = table is MARKETS and any(part.format < FORMAT_VERSION for part in coverage.parts(table))
     rows = f"FROM read_parquet([{', '.join(quoted)}], hive_partitioning = false, union_by_name = {is_mixed})"
+    if (wallets := coverage.manifest.focus.wallets) and table in (WALLET_FLOWS, BALANCE_CHANGES):
+        rows += f" WHERE wallet IN ({', '.join(map(_quoted, wallets))})"  # of the others it has only a few rows
     return f"{_no_rows(table)} UNION ALL BY NAME {rows}" if is_mixed else rows
 
 

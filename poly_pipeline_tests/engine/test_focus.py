@@ -4,7 +4,6 @@ import random
 import shutil
 import subprocess
 
-import polars as pl
 import pytest
 
 import poly_pipeline
@@ -46,10 +45,9 @@ def recording():
 def test_a_wallets_folder_has_the_chains_balances_and_cash_from_under_half_of_the_logs(recording, tmp_path, wallet):
     rig, last = Rig(recording, tmp_path / "data", {"focus_wallets": wallet}), EXPECTED["days"][-1]
     added = rig.steps()
-    activity = rig.table("activity").filter(wallet=wallet)
-    shares = activity.drop_nulls("token_id").group_by("token_id").agg((pl.col("shares") * 1e6).round().sum())
-    assert dict(shares.filter(pl.col("shares") != 0).rows()) == last["shares"][wallet]
-    assert round(activity["cash_usd"].sum() * 1e6) == last["cash"][wallet]
+    balances = rig.sql("SELECT wallet, token_id, round(shares * 1e6), complete FROM balances")
+    assert sorted(balances) == sorted((wallet, *held, True) for held in last["shares"][wallet].items())
+    assert round(rig.table("activity").filter(wallet=wallet)["cash_usd"].sum() * 1e6) == last["cash"][wallet]
     logs = {
         row for event in rig.new_run().events() for row in rig.table(event.name)["block_number", "log_index"].rows()
     }
@@ -197,4 +195,5 @@ def test_sync_from_python_is_quiet_and_returns_a_summary(serve, capfd):
         with pytest.raises(PipelineError, match="no setting 'strat'"):
             poly_pipeline.sync(strat="1d")
     assert (summary.added["trades"], summary.rows["markets"], summary.data_dir.name) == (4, 2, "cup")
+    assert not [check for check in summary.failed_checks if "freshness" not in check]
     assert capfd.readouterr() == ("", "")
