@@ -56,6 +56,8 @@ def refresh_focus(run: Run) -> int:
 def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.DataFrame]:
     """What the settings name and the folder does not yet know, with its markets. Stores nothing."""
     settings, focus = run.settings, run.focus
+    if not (settings.focus_wallets or settings.focus_events or settings.focus_markets):
+        return Focus(), MARKETS.empty()
     _refuse_what_cannot_be(run)
     names, wallets, events, found = dict(focus.names), list[str](), list[str](), [MARKETS.empty()]
     for text in settings.focus_wallets:
@@ -93,8 +95,6 @@ def _widen(run: Run, added: Focus, markets: pl.DataFrame) -> int:
 def _refuse_what_cannot_be(run: Run) -> None:
     settings, focus = run.settings, run.focus
     asks_for_markets = settings.focus_events or settings.focus_markets
-    if not (settings.focus_wallets or asks_for_markets):
-        return
     if (settings.focus_wallets or focus.wallets) and (asks_for_markets or focus.markets):
         raise PipelineError(
             f"A folder's focus is wallets, or else events and markets{f', and this one keeps {focus}' * bool(focus)}. "
