@@ -57,7 +57,7 @@ def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
     rig = serve(thinner_demo).beside("demo-data").run(ledger=True)
     best = cli("top", "wallets", "-d", rig.folder).stdout.splitlines()[1].split(",")[0]
     found = {}
-    for page in ("README.md", "docs/questions.md", "docs/data.md", "docs/recipes.md"):
+    for page in ("README.md", "docs/questions.md", "docs/data.md", "docs/ledger.md", "docs/recipes.md"):
         for code in blocks(page, "python"):
             found |= run_python(code) if '"demo-data' in code else {}
         for words in (words for words in commands(page) if "demo-data" in words):
