@@ -9,6 +9,7 @@ import streamlit as st
 
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.explorer.markup import show_message
+from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
 
@@ -32,6 +33,9 @@ class Visit:
                 show_message(note, "note")
         self._noted.update(notes)
         return found
+
+    def sync_with(self, flags: str) -> str:
+        return Coverage(self._lake).sync_with(flags)
 
 
 @contextmanager

@@ -175,9 +175,10 @@ def test_a_folder_says_what_it_lacks_and_which_command_gets_it(serve):
         assert page.locator(".calendar .behind").count() == 1
 
         rig.run()
-        assert "poly-pipeline sync --ledger adds it" in messages(opened(page, f"/market?id={market}"))
+        cure = f'poly-pipeline sync --ledger -d "{rig.folder}"'
+        assert cure in messages(opened(page, f"/market?id={market}"))
         assert column(page, "largest-trades", "Amount")
-        assert "poly-pipeline sync --ledger adds them" in messages(opened(page, f"/wallet?id={wallet}"))
+        assert cure in messages(opened(page, f"/wallet?id={wallet}"))
         assert len(downloaded(page, "trades")) == sum(fill.maker == wallet for fill in rig.world.fills)
         assert "No market matches '<b>'" in messages(opened(page, "/market?id=<b>"))
         assert "names no event" in messages(opened(page, "/event"))

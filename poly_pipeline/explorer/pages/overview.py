@@ -29,7 +29,7 @@ def show(visit: Visit) -> None:
         _show_trading(visit, question)
     with section("Coverage"):
         st.html(draw_calendar(visit.ask(day_states)))
-        show_message("`poly-pipeline sync --start DAY` fetches what is lacking from that day on.")
+        show_message(f"{visit.sync_with('--start DAY')} fetches what is lacking from that day on.")
 
 
 def _show_trading(visit: Visit, question: Question) -> None:
