@@ -40,7 +40,7 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
             del os.environ[name]
         os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
         say("A made-up week of Polymarket, from made-up services on this machine.", "bold")
-        run_sync({"start": str(world.start), "ledger": True})
+        run_sync({"start": str(world.start), "ledger": True, "workers": 1})
         _show_what_it_made(lake, folder)
         if ui_port is not None:
             _serve_ui(lake.state / "dagster_home", ui_port)

@@ -92,4 +92,5 @@ def compare_with_node(run: Run) -> tuple[int, list[tuple[str, str, int, int]]]:
         ((POSITION_MANAGER if is_position_id(token) else CTF).address, wallet, token) for wallet, token, _ in sample
     ]
     answers = node.balances(asked, holding[-1].end)
-    return len(sample), [(*ours, theirs) for ours, theirs in zip(sample, answers, strict=True) if ours[2] != theirs]
+    compared = zip(sample, answers, strict=True)
+    return len(sample), [(wallet, token, ours, theirs) for (wallet, token, ours), theirs in compared if ours != theirs]

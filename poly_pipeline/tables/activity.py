@@ -76,11 +76,11 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     rows = pl.concat([fills, _with_cash(claimed, actions.filter(is_booked)), moved], how="diagonal")
 
     _report(inputs, transfers, trades, actions, unexplained, loose, pools)
-    rows = rows.lazy().filter(
+    kept = rows.lazy().filter(
         ~pl.col("wallet").is_in(no_wallets), inputs.in_focus("wallet", "token_id", "condition_id")
     )
     return (
-        rows.join(conditions.lazy(), on="token_id", how="left", maintain_order="left")
+        kept.join(conditions.lazy(), on="token_id", how="left", maintain_order="left")
         .with_columns(pl.col("shares", "cash", "fee", "volume").fill_null(0))
         .filter((_SHARES != 0) | (_CASH != 0))
         .with_columns(
