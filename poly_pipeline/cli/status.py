@@ -43,6 +43,8 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
         "unlabelled trades": f"{status.unlabelled_trades:,}",
         "disk": ", ".join(f"{name} {show_bytes(size)}" for name, size in status.disk_bytes.items()),
     }
+    if status.focus:
+        facts["focus"] = lake.manifest().focus
     if status.kept_from:
         facts["dropped"] = f"what was before {show_time(status.kept_from)} UTC (POLY_KEEP)"
     if status.damaged_files:

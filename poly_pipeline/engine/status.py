@@ -11,6 +11,7 @@ from typing import Any
 
 from poly_pipeline import catalog
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.focus import Focus
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.cursor import Cursor, csv_range
 from poly_pipeline.poly_data.folder import CSV_FILES
@@ -59,6 +60,7 @@ class Status:
     tables: dict[str, TableStatus]
     stray_files: list[str]
     odd_logs: list[Mapping[str, Any]]
+    focus: dict[str, list[str]] | None
     kept_from: int | None
     unfinished_windows: list[Span]
 
@@ -95,6 +97,7 @@ def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
         odd_logs=[
             {"table": name, **log} for name, each in snapshots.items() for part in each.parts for log in part.odd_logs
         ],
+        focus=_members(manifest.focus) if manifest.focus else None,
         kept_from=manifest.kept_from or None,
         unfinished_windows=list(manifest.windows),
     )
@@ -125,6 +128,11 @@ def faults_of(status: Status, tables: list[str], max_lag: int, end: int | None) 
 def table_status(coverage: Coverage, table: Table) -> TableStatus:
     ranges = coverage.held(table)
     return TableStatus(ranges, coverage.behind(table), _lag(ranges))
+
+
+def _members(focus: Focus) -> dict[str, list[str]]:
+    markets = [each.market_id for each in focus.markets]
+    return {"wallets": list(focus.wallets), "events": list(focus.events), "markets": markets}
 
 
 def _lag(holding: list[Span]) -> int | None:

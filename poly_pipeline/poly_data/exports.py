@@ -9,6 +9,7 @@ from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data import folder
 from poly_pipeline.poly_data.csv_mirror import CsvMirror, Section
 from poly_pipeline.poly_data.cursor import csv_range
+from poly_pipeline.poly_data.focus_file import write_focus_file
 from poly_pipeline.poly_data.formats import FILLS_CSV, MARKETS_CSV, TRADES_CSV, CsvFormat
 from poly_pipeline.schema import Table
 from poly_pipeline.store.lake import Lake
@@ -34,8 +35,11 @@ def mirrors_of(lake: Lake, table: Table) -> list[CsvMirror]:
 
 @again_if_replaced
 def update_csv_files(lake: Lake, table: Table, append_only: int | None = None) -> None:
+    focus = lake.manifest().focus  # read first: the file may name only members whose rows are in the CSV file
     for mirror in mirrors_of(lake, table):
         mirror.update(append_only=append_only)
+    if table is ORDER_FILLED and append_only is None:
+        write_focus_file(lake, focus)
 
 
 def keep_rows_of_lost_parts(lake: Lake) -> None:

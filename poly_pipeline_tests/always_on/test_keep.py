@@ -38,10 +38,10 @@ def test_old_days_leave_every_table_and_file_and_are_not_fetched_again(serve):
     with pytest.warns(UserWarning, match="begins at 2025-06-03 .*POLY_KEEP"):
         assert len(Reader(rig.folder).trades()) == 12
 
-    before = fingerprint(rig.folder / "goldsky")
+    before = fingerprint(rig.fills_csv.parent)[rig.fills_csv]
     rig.world.head += 100
     rig.run(keep="2d").run(start=None)
-    assert fingerprint(rig.folder / "goldsky") == before
+    assert fingerprint(rig.fills_csv.parent)[rig.fills_csv] == before
 
     rig.run().assert_holds(rig.world.fills)
     assert rig.status()["kept_from"] is None

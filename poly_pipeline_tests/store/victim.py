@@ -1,13 +1,15 @@
-"""A run that dies, or finds the disk full, at its n-th change to a file, or a named one: `python victim.py JOB HOW N [FILE]`.
+"""A run that is stopped at one of its changes to a file.
 
-Prints the changes that it made, one a line, if it lives.
+`python victim.py run kill N` dies at the n-th change, or at the first of that name.
 """
 
-import errno
 import os
 import sys
 import threading
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from unittest import mock
 
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.steps import run_steps
@@ -28,54 +30,72 @@ def shrink_limits(set_attribute=setattr):
     set_attribute(importing, "BLOCK_BYTES", 30_000)
 
 
-def main(job, how, fatal, file=None):
-    steps, counting = [], threading.RLock()
-
-    def step(name, half_done=lambda: None):
-        with counting:
-            steps.append(name)
-            if how == "kill" and fatal in (str(len(steps)), name):
-                half_done()
-                os._exit(KILLED)
-            if how == "full" and len(steps) >= int(fatal) and name.startswith(("write", "append")):
-                half_done()
-                raise OSError(errno.ENOSPC, "No space left on device")
+@contextmanager
+def watching_changes(on_change):
+    """`on_change(name, half_done)` comes before each, while no other is made. `half_done()` makes a part of it."""
+    rename, unlink, write, append = Path.replace, Path.unlink, files.write_durably, csv_mirror._Overwriter.write
+    one_at_a_time = threading.RLock()
 
     def place(path):
         kind = Path(path).parent.parent.name if str(path).endswith(".parquet") else Path(path).name
         return "".join(letter for letter in kind if not letter.isdigit())
 
-    rename, unlink, write, append = Path.replace, Path.unlink, files.write_durably, csv_mirror._Overwriter.write
-
     def renaming(self, target):
-        step(f"rename {place(target)}")
-        return rename(self, target)
+        with one_at_a_time:
+            on_change(f"rename {place(target)}", lambda: None)
+            return rename(self, target)
 
     def unlinking(self, missing_ok=False):
-        step(f"remove {place(self)}")
-        return unlink(self, missing_ok)
+        with one_at_a_time:
+            on_change(f"remove {place(self)}", lambda: None)
+            return unlink(self, missing_ok)
 
     def writing(path, content):
-        step(f"write {place(path)}", lambda: write(path, content[: len(content) // 2]))
-        write(path, content)
+        with one_at_a_time:
+            on_change(f"write {place(path)}", lambda: write(path, content[: len(content) // 2]))
+            write(path, content)
 
     def appending(self, content):
-        step(f"append {place(self._file.name)}", lambda: (append(self, content[:-9]), self.flush()))
-        append(self, content)
+        def half_done():
+            nonlocal content
+            append(self, content[:-9])
+            self.flush()
+            content = content[-9:]
 
-    Path.replace, Path.unlink = renaming, unlinking
-    files.write_durably, csv_mirror._Overwriter.write = writing, appending
+        with one_at_a_time:
+            on_change(f"append {place(self._file.name)}", half_done)
+            append(self, content)
+
+    with (
+        mock.patch.multiple(Path, replace=renaming, unlink=unlinking),
+        mock.patch.object(files, "write_durably", writing),
+        mock.patch.object(csv_mirror._Overwriter, "write", appending),
+    ):
+        yield
+
+
+def work(run, archive=None):
+    if archive:
+        adoption.adopt(run.lake, made_up=False)
+        importing.import_fills(run.lake, CsvFile(Path(archive), FILL_HEADER))
+    else:
+        run_steps(run)
+
+
+def main(_job, how, fatal, archive=None):
+    numbers = count(1)
+
+    def die(name, half_done):
+        if how == "kill" and fatal in (str(next(numbers)), name):
+            half_done()
+            os._exit(KILLED)
+
     shrink_limits()
     try:
-        run = Run(load_settings())
-        if job == "import":
-            adoption.adopt(run.lake, made_up=False)
-            importing.import_fills(run.lake, CsvFile(Path(file), FILL_HEADER))
-        else:
-            run_steps(run)
+        with watching_changes(die):
+            work(Run(load_settings()), archive)
     except (PipelineError, OSError) as error:
         sys.exit(explain(error))
-    print("\n".join(steps))
 
 
 if __name__ == "__main__":
