@@ -68,7 +68,7 @@ def ledger(bench: Bench) -> Iterator[Figure]:
     with serving(prepared) as services:
         ours, floor = bench.by_turns(partial(_to_trades, bench, services, rows, ledger=True), partial(_floor, prepared))
         size, booked = bytes_of(parts_of(folder)), rows_of(folder, "activity")
-        expect("fills that activity has no room for", max(0, rows - booked), 0)
+        expect("more fills than rows of activity", max(0, rows - booked), 0)
         # The decoder drops the logs that a run without the ledger did not ask for.
         _to_trades(bench, services, rows)
     detail = f"; {sum(prepared.counts) / rows - 1:.1f} more logs a fill; {booked:,} rows of activity"

@@ -103,7 +103,8 @@ class ChainSource(ABC):
         both = pl.concat([waiting, logs])
         events = selection.decode(both.filter(~goes_on))
         stride.after(reached.number - first + 1, logs.height)
-        return events, both.filter(goes_on), reached
+        # A copy, since a few rows of text would keep the whole reply in memory.
+        return events, pl.DataFrame(both.filter(goes_on).rows(), RAW_LOGS, orient="row"), reached
 
     def _widest_logs(self, first: int, last: int, stride: Stride, requests: list[list[LogFilter]]) -> tuple[Logs, int]:
         """The logs of as many blocks as the source serves, and the last block asked for.

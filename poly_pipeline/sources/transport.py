@@ -1,5 +1,6 @@
 """One request and its reply, within one deadline."""
 
+import io
 import json
 import logging
 import threading
@@ -75,7 +76,7 @@ class Exchange:
         self._session, self._request, self._timeout, self._enough = session, request, timeout, enough
         self._deadline = time.monotonic() + timeout
         self._response: requests.Response | None = None
-        self._pieces: list[bytes] = []
+        self._body = io.BytesIO()
 
     def reply(self, while_waiting: Callable[[], None]) -> Reply | None:
         """None after the timeout. A socket's starts anew with each byte, so ours is kept from outside the call."""
@@ -94,7 +95,7 @@ class Exchange:
             return (outcome.result() if outcome.done() else None) or self._whole_lines()
         finally:
             self._deadline = 0
-            self._pieces.clear()
+            self._body = io.BytesIO()
 
     def _run(self) -> Reply | None:
         try:
@@ -118,17 +119,17 @@ class Exchange:
                 return None
             size += len(piece)
             if self._enough and size > self._enough and (cut := piece.rfind(b"\n")) >= 0:
-                self._pieces.append(piece[: cut + 1])
+                self._body.write(piece[: cut + 1])
                 break
-            self._pieces.append(piece)
+            self._body.write(piece)
             if size > LARGEST_REPLY:
                 raise TooLarge(f"its reply is larger than {LARGEST_REPLY // 2**20} MB")
-        return Reply(response.status_code, response.headers, b"".join(self._pieces))
+        return Reply(response.status_code, response.headers, self._body.getvalue())
 
     def _whole_lines(self) -> Reply | None:
         if not self._enough or self._response is None or self._response.status_code != 200:
             return None
-        body = b"".join(self._pieces.copy())
+        body = self._body.getvalue()
         return Reply(200, self._response.headers, body[:end]) if (end := body.rfind(b"\n") + 1) else None
 
 
