@@ -120,19 +120,20 @@ def left_by_kills(rig, archive, of_interest):
 
     It takes one seeded occurrence of each kind of step, told apart by the step before it.
     """
-    chance, seen, left, before = random.Random(4), Counter(), {}, ""
+    chance, seen, names, left, before = random.Random(4), Counter(), Counter(), {}, ""
 
     def copy(name, half_done):
         nonlocal before
         kind, before = name if "rename" in before else f"{name} after {before}", name
         seen[kind] += 1
+        names[name] += 1
         if any(word in name for word in of_interest) and chance.randrange(seen[kind]) == 0:
             half_done()
             left[kind] = copy_of(rig, kind)
 
     with watching_changes(copy):
         work(rig.new_run(), *archive)
-    return left.values()
+    return left.values(), names
 
 
 def left_by_a_full_disk(prepared, archive, fatal, occurrence):
@@ -159,9 +160,8 @@ def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario):
             work(rig.new_run(), *archive)
         return rig.run()
 
-    undisturbed, names = copy_of(prepared, "undisturbed"), Counter()
-    with watching_changes(lambda name, _: names.update([name])):
-        killed = left_by_kills(undisturbed, archive, of_interest)
+    undisturbed = copy_of(prepared, "undisturbed")
+    killed, names = left_by_kills(undisturbed, archive, of_interest)
     expected = healed(undisturbed).contents()
     if scenario is second_table:
         assert undisturbed.table("fee_refunds").height == sum(
@@ -172,8 +172,8 @@ def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario):
 
     chance = random.Random(4)
     writes = [name for name in sorted(names) if name.startswith(WRITES) and any(word in name for word in of_interest)]
-    # Not the last occurrence: threads can shift the count by one.
-    full = [left_by_a_full_disk(prepared, archive, name, chance.randrange(max(1, names[name] - 1))) for name in writes]
+    # Among the first half: how many commits and appends a run makes depends on its pace.
+    full = [left_by_a_full_disk(prepared, archive, name, chance.randrange(max(1, names[name] // 2))) for name in writes]
     assert min(len(killed), len(full)) >= 2
     for rig in (*killed, *full):
         assert glob_faults(rig.folder)[0] == []
