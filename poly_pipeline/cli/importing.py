@@ -68,7 +68,9 @@ def _from_csv_files(path: Path, skip_bad_lines: bool, run: Run, window: Span) ->
     with showing_progress():
         imported = _prepare(run, at_the_end)
         if imported is None or not is_own_file:
-            imported = import_fills(lake, fills, "any" if skip_bad_lines else "none", window, archive and archive.focus)
+            imported = import_fills(
+                lake, fills, "any" if skip_bad_lines else "none", window, archive.focus if archive else None
+            )
         if archive:
             archive.import_markets(lake, at_the_end)
         elif path.is_dir() and not is_own_file:

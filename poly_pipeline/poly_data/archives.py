@@ -111,7 +111,7 @@ def archive_files(path: Path) -> list[ArchiveFile] | None:
 def import_archive(intake: Intake, archive: list[ArchiveFile], origin: Path) -> Imported:
     fills = StoredTable(intake.lake, ORDER_FILLED)
     with stage_folder(intake, origin.resolve()) as folder:
-        groups, staged, spans, rows = _groups(archive, intake), [], [], 0
+        groups, staged, spans, rows = _groups(archive, intake), list[Path](), list[Span](), 0
         with Progress(f"Reading {origin.name}", "files", sum(len(group.files) for group in groups)) as progress:
             for group in groups:
                 stage = _Stage(intake, group, folder)

@@ -67,6 +67,10 @@ def import_fills(
                     progress.advance(done)
             with StoredTable(lake, ORDER_FILLED).transaction() as fills:
                 fills.save_index()
+        if count := stage.notes.get("no_hash"):
+            log.warning(
+                "%s rows of %s have no transactionHash. `poly-pipeline verify --repair` fetches them.", count, file.name
+            )
         if spans and not of.focus:
             _warn_if_filtered(file.name, stage.runs, len(stage.notes["tokens"]))
         _keep_bad_lines(lake, file, _bad_lines(stage))
@@ -148,6 +152,7 @@ def _read(file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
         if len(tokens := set(notes.get("tokens", []))) <= FEW_TOKENS:
             tokens |= set(pl.concat([fills["maker_asset_id"], fills["taker_asset_id"]]).unique().head(FEW_TOKENS + 2))
             notes["tokens"] = sorted(tokens - {CASH})
+        notes["no_hash"] = notes.get("no_hash", 0) + fills["transaction_hash"].null_count()
         stage.add(fills.drop("line"))
         notes["resume"] = [block.last_line, block.end]
         stage.save()

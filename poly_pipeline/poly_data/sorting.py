@@ -47,7 +47,7 @@ class Census:
 
 def cut_at(chunks: Iterable[pl.DataFrame], starts: list[int]) -> Iterator[pl.DataFrame]:
     """One piece for each start, of rows that are in time order already."""
-    waiting, later = [], starts[:0:-1]
+    waiting, later = list[pl.DataFrame](), starts[:0:-1]
     for chunk in chunks:
         while later and (size := rows_before(chunk, later[-1])) < chunk.height:
             yield pl.concat([*waiting, chunk[:size]])

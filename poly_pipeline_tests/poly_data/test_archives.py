@@ -119,7 +119,7 @@ def test_a_sync_fetches_only_days_that_are_absent_empty_or_lack_v3(serve, tmp_pa
     assert rig.table("trades")["fee_usd"].to_list() == [1, 1, 0, 0] * 5
 
     again = rig.beside("again")
-    again.cli("import", rig.fills_csv)
+    assert "8 rows of orderFilled.csv have no transactionHash" in again.cli("import", rig.fills_csv).output
     assert again.fills() == rig.fills()
 
     rig.cli("verify", "--start", "all", "--repair")
