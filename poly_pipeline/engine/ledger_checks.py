@@ -40,7 +40,10 @@ FROM (
 
 def describe_fault(law: str, count: int, example: str) -> str:
     if law == UNBOOKED:
-        return f"{count:,} transactions, such as {example}, hold {UNBOOKED}. They are kept raw; their shares count as transfers."
+        return (
+            f"{count:,} transactions, such as {example}, hold {UNBOOKED}. They are kept raw; their shares count as "
+            "transfers."
+        )
     return (
         f"{count:,} transactions, such as {example}, break the law that {law}. A log is probably missing: "
         "`poly-pipeline verify --repair`, with that time as --start and --end, fetches it."

@@ -8,7 +8,8 @@ from poly_pipeline.schema import TEXT, WIDE
 
 POOL_PAYOUTS = event_table(
     "pool_payouts",
-    "One row per transfer of USDC.e from a pool. It is a payout of fees where the pool logs nothing in that transaction.",
+    "One row per transfer of USDC.e from a pool. It is a payout of fees where the pool logs nothing in that "
+    "transaction.",
     ("pool", TEXT, "The pool."),
     ("wallet", TEXT, "Who got it."),
     ("amount", WIDE, "Dollars, in millionths."),

@@ -10,7 +10,8 @@ from poly_pipeline.schema import FLAG, TEXT, WIDE
 
 TRANSFERS = event_table(
     "transfers",
-    "One row per token in a transfer of shares, of any collateral. Mints and burns are transfers from and to address 0.",
+    "One row per token in a transfer of shares, of any collateral. Mints and burns are transfers from and to "
+    "address 0.",
     ITEM,
     ("is_batch", FLAG, "It is from a TransferBatch. An empty batch has one row, with no item, token or amount."),
     ("operator", TEXT, "Who made the transfer."),

@@ -44,8 +44,8 @@ def holders(reading: Reading, question: Question, as_of: Moment | None = None) -
     """A plain date stands for the end of that day."""
     if (focus := reading.coverage.manifest.focus).wallets:
         raise PipelineError(
-            f"This folder keeps only {focus}, so it lacks a market's other holders. `poly-pipeline sync --market MARKET "
-            "--ledger -d ANOTHER_FOLDER` fetches them."
+            f"This folder keeps only {focus}, so it lacks a market's other holders. `poly-pipeline sync --market "
+            "MARKET --ledger -d ANOTHER_FOLDER` fetches them."
         )
     choice, end = choose(reading, replace(question, start=0)), _moment(as_of)
     reading.note(*reading.coverage.caveats(BALANCE_CHANGES, Span(0, end)))
@@ -111,6 +111,6 @@ def _moment(as_of: Moment | None) -> int:
 
 def _note_incomplete(reading: Reading, what: str) -> None:
     reading.note(
-        f"The ledger is whole only from {show_time(reading.coverage.ledger_whole_since())} UTC, after this market began, "
-        f"so its {what} may be far off. An earlier `sync --start` completes it."
+        f"The ledger is whole only from {show_time(reading.coverage.ledger_whole_since())} UTC, after this market "
+        f"began, so its {what} may be far off. An earlier `sync --start` completes it."
     )
