@@ -3,14 +3,17 @@
 import io
 import json
 import os
+import re
 import shutil
 import tarfile
 import tempfile
+from collections import defaultdict
 
 import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.catalog import STORED
 from poly_pipeline.engine import building
 from poly_pipeline.engine.checks import no_hole
 from poly_pipeline.events.order_filled import FILLS
@@ -128,7 +131,7 @@ def test_also_in_a_footer_that_the_release_wrote(serve, tmp_path):
 
 
 @pytest.mark.parametrize("harm", ["deleted", "zeroed"])
-def test_every_state_file_can_be_lost(serve, monkeypatch, harm):
+def test_every_kind_of_state_file_can_be_lost(serve, monkeypatch, harm):
     monkeypatch.setattr(parts, "MOST_ROWS", 30)
     rig = serve(busy_world(matches=20, markets=3), workers=1)
     late = rig.world.markets.pop(1)
@@ -137,14 +140,18 @@ def test_every_state_file_can_be_lost(serve, monkeypatch, harm):
     rig.world.markets[0] = rig.world.markets[0] | {"outcomes": '["Up", "Down"]'}
     rig.sandbox.gamma.unlisted = {late["id"]}
     wallet, fresh = rig.world.fills[0].maker, rig.beside("fresh").run()
-    names = [path.relative_to(rig.folder) for path in rig.lake.state.rglob("*.*") if path.suffix != ".lock"]
-    for number, name in enumerate(names):
+    kinds = defaultdict(list)
+    for path in (path for path in rig.lake.state.rglob("*.*") if path.suffix != ".lock"):
+        top = path.relative_to(rig.lake.state).parts[0]
+        kinds[re.sub("|".join(table.name for table in STORED if table.name != "markets"), "", top)].append(path)
+    for number, paths in enumerate(kinds.values()):
         copy = rig.beside(f"copy {number}")
-        path = shutil.copytree(rig.folder, copy.folder) / name
-        path.unlink() if harm == "deleted" else path.write_bytes(bytes(path.stat().st_size))
+        shutil.copytree(rig.folder, copy.folder)
+        for path in (copy.folder / each.relative_to(rig.folder) for each in paths):
+            path.unlink() if harm == "deleted" else path.write_bytes(bytes(path.stat().st_size))
         assert len(Reader(copy.folder).trades(wallet=wallet)) == rig.table("trades").filter(maker=wallet).height
         copy.run().assert_same_as(fresh)
-    assert len(names) > 20
+    assert len(kinds) > 8
 
 
 def test_a_market_that_is_renamed_and_named_back_during_a_run_ends_with_its_name(serve, monkeypatch):
