@@ -27,8 +27,8 @@ TRADES = table(
     schema.TOKEN,
     ("condition_id", TEXT, "The market's condition. Null while the market is unknown."),
     schema.OUTCOME,
-    ("fee_usd", NUMBER, "The maker's fee in dollars; a fee in shares at the fill's price. Null for imported rows."),
-    ("fee_shares", NUMBER, "The fee of a V1 purchase, which was taken in shares; else 0. Null for imported rows."),
+    ("fee_usd", NUMBER, "The maker's fee in dollars; a fee in shares at the fill's price. An import may lack it."),
+    ("fee_shares", NUMBER, "The fee of a V1 purchase, which was taken in shares; else 0. An import may lack it."),
     ("is_taker_order", FLAG, "The aggressor's own row: the one whose taker is an exchange."),
     indexed=("maker", "market_id"),
 )

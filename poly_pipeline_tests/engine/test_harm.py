@@ -236,7 +236,7 @@ def test_adoption_names_what_it_does_not_keep_of_markets_csv(serve, caplog):
 def test_offline_takes_a_window_and_a_table(serve):
     rig = serve(world_of([order(0), order(DAY)])).run()
     rig.rewrite("trades", lambda rows: rows.with_columns(price=0.1))
-    rig.cli("verify", "--offline", "--start", "2025-06-02")
+    rig.cli("verify", "--offline", "--start", V1_ERA + DAY)
     rig.cli("verify", "--offline", "--table", "order_filled")
     rig.cli("verify", "--offline", "--end", "2025-06-02", "--table", "trades", expect=1)
 
