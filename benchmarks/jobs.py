@@ -44,11 +44,6 @@ def baseline_trades(folder: str) -> None:
     trades.write_csv(root / "baseline_trades.csv")
 
 
-def bare_copy(source: str, target: str) -> None:
-    is_csv = source.endswith(".csv")
-    (pl.scan_csv(source, schema_overrides=_IDS_AS_TEXT) if is_csv else pl.scan_parquet(source)).sink_parquet(target)
-
-
 def steps(*assets: str) -> None:
     """The main job without Dagster: these assets, or all."""
     run = Run(load_settings())
@@ -78,7 +73,7 @@ def full_scan(folder: str) -> None:
 
 
 JOBS: dict[str, Callable[..., None]] = {
-    job.__name__: job for job in (baseline_trades, bare_copy, steps, command, wallet, market, trades_of, full_scan)
+    job.__name__: job for job in (baseline_trades, steps, command, wallet, market, trades_of, full_scan)
 }
 
 if __name__ == "__main__":

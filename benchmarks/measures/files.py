@@ -20,6 +20,14 @@ from poly_pipeline.poly_data.folder import FILLS_FILE, TRADES_FILE
 from poly_pipeline.schema import SECOND
 from poly_pipeline.store.lake import Lake
 
+# Not one of `benchmarks.jobs`, whose imports would slow this whole process down.
+_BARE_COPY = """
+import sys, polars as pl
+source, target = sys.argv[1:]
+ids = dict.fromkeys(("makerAssetId", "takerAssetId"), pl.String)
+(pl.scan_csv(source, schema_overrides=ids) if source.endswith(".csv") else pl.scan_parquet(source)).sink_parquet(target)
+"""
+
 
 def with_csv_files(bench: Bench, fills: int) -> tuple[Path, int]:
     folder, blocks = new_folder(bench.scratch / "data"), bench.blocks(fills)
@@ -38,7 +46,7 @@ def imported(source: Path, rows: int, folder: Path, **where: object) -> Timing:
 
 def _import_and_copy(bench: Bench, source: Path, rows: int, env: dict[str, str]) -> list[Timing]:
     where = {"folder": bench.scratch / "imported", "env": env}
-    copy = partial(timed, "-m", "benchmarks.jobs", "bare_copy", source, bench.scratch / "copy.parquet", **where)
+    copy = partial(timed, "-c", _BARE_COPY, source, bench.scratch / "copy.parquet", **where)
     return bench.by_turns(partial(imported, source, rows, **where), copy)
 
 
