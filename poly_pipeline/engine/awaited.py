@@ -11,7 +11,7 @@ from poly_pipeline.tables.derived import Derived
 
 
 class Awaited:
-    """If the notes are lost, every file is doubted. One that comes out the same when it is made again stays as it is."""
+    """If the notes are lost, every file is doubted. One that comes out the same when remade stays as it is."""
 
     def __init__(self, table: Transaction, recipe: Derived) -> None:
         self._doubts, names = Doubts(table, recipe), {part.name for part in table.parts()}

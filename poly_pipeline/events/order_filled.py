@@ -15,7 +15,11 @@ ORDER_FILLED = table(
     schema.TIMESTAMP,
     schema.BLOCK,
     schema.LOG_INDEX,
-    ("exchange", TEXT, "Address of the contract that logged it. Null for rows of a subgraph or CSV file, which are V1."),
+    (
+        "exchange",
+        TEXT,
+        "Address of the contract that logged it. Null for rows of a subgraph or CSV file, which are V1.",
+    ),
     schema.TRANSACTION,
     ("order_hash", TEXT, "The order. Null where an import lacked it."),
     schema.MAKER,

@@ -28,6 +28,7 @@ from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 VIEW_NAMES = tuple(table.name for table in (*catalog.STORED, *VIEWS))
 MEMORY_LIMIT = "600MB"
+_MOST_CHECKED_BYTES = 10**9
 _REUSED = ("_chain_payouts", "_single_tokens", "_tokens", "_marks")
 
 
@@ -51,6 +52,8 @@ def note_caveats(reading: Reading, query: str | None = None) -> None:
     for table in catalog.STORED:
         if table.name in words if query else coverage.snapshot(table).size and not coverage.why_absent(table):
             reading.note(*coverage.caveats(table))
+            if query and coverage.snapshot(table).size <= _MOST_CHECKED_BYTES:  # DuckDB knows nothing of checksums
+                list(StoredTable(reading.lake, table).gather(coverage.parts(table), lambda rows: rows.head(0)))
 
 
 class Views:

@@ -69,7 +69,7 @@ class Part(NamedTuple):
 
     @property
     def is_in_row_order(self) -> bool:
-        """True for events, and for what is derived from them part by part: rows are in time order, and only appended."""
+        """True for events, and what is derived from them part by part: rows are in time order, and only appended."""
         return bool(self.source)
 
     @property
