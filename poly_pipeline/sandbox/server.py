@@ -124,6 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
             closing.wait(120)
             return
         self.send_response(response.status)
+        if self.close_connection:
+            self.send_header("Connection", "close")
         if response.gzip:
             body = gzip.compress(body, compresslevel=1)
             self.send_header("Content-Encoding", "gzip")
