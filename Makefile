@@ -4,7 +4,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 	$$name $(FITS) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
-.PHONY: run demo demo-ui explore ui test test-live lint bench dictionary
+.PHONY: run demo demo-ui explore ui test test-slow test-live lint bench dictionary
 
 run: .venv/.installed
 	$(BIN)/dagster asset materialize --select '*' -m poly_pipeline.definitions
@@ -24,6 +24,9 @@ ui: .venv/.installed .dagster_home/dagster.yaml
 
 test: .venv/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+
+test-slow: .venv/.installed
+	$(MAKE) test PYTEST_FLAGS="--slow -m slow"
 
 test-live: .venv/.installed
 	$(BIN)/pytest poly_pipeline_tests/live --live

@@ -41,6 +41,7 @@ def recording():
         yield sandbox
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wallet", WALLETS)
 def test_a_wallets_folder_has_the_chains_balances_and_cash_from_under_half_of_the_logs(recording, tmp_path, wallet):
     rig, last = Rig(recording, tmp_path / "data", {"focus_wallets": wallet}), EXPECTED["days"][-1]
@@ -68,6 +69,7 @@ def test_every_source_gives_a_wallets_rows_and_the_folder_remembers_its_focus(se
     rig.cli("verify", "--offline")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_focus_widened_in_any_order_with_kills_is_a_full_folder_filtered(serve, seed):
     chance, rig = random.Random(seed), serve(busy_world(seed, hours=30, matches=60), ledger=False)
@@ -130,6 +132,7 @@ def test_a_folder_that_lost_its_manifest_finds_its_focus_again(serve):
     assert [each.market_id for each in rig.lake.manifest().focus.markets] == ["3"]
 
 
+@pytest.mark.slow
 def test_a_name_must_match_exactly(serve):
     rig = serve(two_events(), ledger=False)
     rig.sandbox.gamma.profiles = [{"name": "Theo4", "proxyWallet": T}, {"name": "Theo44", "proxyWallet": M}]

@@ -26,6 +26,7 @@ from poly_pipeline_tests.poly_data.test_adoption import MARKETS, cut_inside_a_se
 from poly_pipeline_tests.release.test_release import released
 
 
+@pytest.mark.slow
 def test_a_node_that_answers_nothing_may_not_repair_without_force(serve):
     rig = serve(busy_world()).run()
     before, fills = rig.contents(), list(rig.world.fills)
@@ -130,6 +131,7 @@ def test_also_in_a_footer_that_the_release_wrote(serve, tmp_path):
     rig.run(start=rig.world.start).assert_holds(rig.world.fills)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["deleted", "zeroed"])
 def test_every_kind_of_state_file_can_be_lost(serve, monkeypatch, harm):
     monkeypatch.setattr(parts, "MOST_ROWS", 30)

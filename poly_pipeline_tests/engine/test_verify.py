@@ -26,6 +26,7 @@ def report(output):
     return {f"{row[0]} {row[1]}": (int(row[4]), int(row[5])) for row in rows}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["sqd", "goldsky"])
 def test_a_hole_and_doubled_rows_are_named_and_repaired(serve, source):
     rig = serve(busy_world(hours=4, matches=400), start=None, source=source)
@@ -62,6 +63,7 @@ def test_sources_are_compared_on_what_both_know(serve, held_from):
         assert "They agree" in rig.cli("verify", "--against", against).stdout
 
 
+@pytest.mark.slow
 def test_a_changed_fee_is_a_difference_and_a_subgraph_may_not_repair_the_chains_rows(serve):
     rig = serve(busy_world(start=V2_ERA, hours=0.5)).run(end=V2_ERA + 1800)
     before, index = rig.contents(), next(n for n, fill in enumerate(rig.world.fills) if fill.is_v1)
@@ -109,6 +111,7 @@ HARM = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", HARM)
 @pytest.mark.parametrize("table", ["order_filled", "trades", "candles", "markets"])
 def test_offline_names_a_damaged_file_and_the_next_run_makes_it_again(serve, monkeypatch, table, harm):

@@ -21,6 +21,7 @@ def test_a_page_that_cuts_a_second_loses_nothing(serve, seconds):
     rig.run().assert_holds(rig.world.fills)
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(size=st.integers(1, 9), bursts=st.lists(st.integers(0, 14), max_size=8), first=st.integers(1, 14))
 def test_sticky_paging_returns_each_event_once(tmp_path, size, bursts, first):

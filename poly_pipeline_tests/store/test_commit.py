@@ -49,6 +49,7 @@ commits = st.tuples(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("event", "fewer"), [(FILLS, V1), (REFUNDS, names(OLD_FEE_MODULES))], ids=["fills", "refunds"])
 @settings(max_examples=100)
 @given(steps=st.lists(commits, min_size=1, max_size=7))

@@ -151,6 +151,7 @@ def left_by_a_full_disk(prepared, archive, fatal, occurrence):
     return rig
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", [growth, replacement, second_table, importing, adoption])
 def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario):
     prepared, archive, *of_interest = scenario(serve)
@@ -182,6 +183,7 @@ def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario):
         rig.cli("verify", "--offline")
 
 
+@pytest.mark.slow
 def test_real_kills_at_random_moments_lose_and_double_nothing(serve):
     rig = serve(busy_world(start=V2_ERA + 12 * HOUR, hours=4, matches=800), workers=3)
     rig.sandbox.sqd.most_logs, chance, kills = 60, random.Random(8), 0

@@ -160,6 +160,7 @@ def test_pool_trades_give_candles_and_volume(whole):
     assert minutes.height and minutes.join(whole.table("candles"), on=minutes.columns, how="anti").is_empty()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PROJECT))
