@@ -9,7 +9,6 @@ import psutil
 import pytest
 import requests
 
-from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.store.lake import Lake
 from poly_pipeline_tests.harness import COMMAND, cli, read_table, wait_for
@@ -38,7 +37,7 @@ def click_materialize_all(url, screenshots):
         page.goto(graph)
         try:
             # The page draws only the assets that are in view.
-        expect(page.get_by_text("Materialized", exact=True).nth(4)).to_be_visible(timeout=20_000)
+            expect(page.get_by_text("Materialized", exact=True).nth(4)).to_be_visible(timeout=20_000)
         finally:
             page.screenshot(path=screenshots / "graph.png")
         page.goto(f"{url}/assets/markets")
