@@ -20,9 +20,9 @@ WHERE = 'repositoryName: "__repository__", repositoryLocationName: "poly_pipelin
 def test_a_failed_run_is_re_executed_and_a_killed_one_is_ended_at_the_next_tick(serve, tmp_path):
     rig, port = serve(busy_world(hours=5), end=V1_ERA + 5 * HOUR), free_port()
     home = write(tmp_path / "home/dagster.yaml", (PROJECT / "dagster.yaml").read_bytes()).parent
-    command = [sys.executable, "-m", "dagster", "dev", "-m", "poly_pipeline.definitions", "-p", port]
 
     def dagster(log):
+        command = [sys.executable, "-m", "dagster", "dev", "-m", "poly_pipeline.definitions", "-p", port]
         return running(command, tmp_path / log, port, env=rig.env(end=None, timeout=600) | {"DAGSTER_HOME": str(home)})
 
     def ask(query):
@@ -55,6 +55,7 @@ def test_a_failed_run_is_re_executed_and_a_killed_one_is_ended_at_the_next_tick(
         killed = launch(update)
         wait_for(lambda: rig.sandbox.requests, "the run has begun", 240)
     rig.sandbox.intercept = lambda request, answer: answer(request)
+    port = free_port()  # the killed server may still hold the first
     with dagster("second.log"):
         ask(f'mutation {{ it: startSensor(sensorSelector: {{{WHERE}, sensorName: "new_fills"}}) {{ __typename }} }}')
         assert ending(killed) == "FAILURE"
