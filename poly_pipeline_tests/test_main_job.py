@@ -119,6 +119,7 @@ def test_ctrl_c_commits_what_was_fetched_with_its_sticky_state(serve, command):
     assert rig.asked("goldsky")[5].body["variables"]["id"] == last_id
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_double_nothing(serve):
     rig = serve(busy_world(start=V2_ERA, hours=30, matches=3000))
     rig.sandbox.sqd.most_logs, rig.sandbox.latency = 100, 0.1
