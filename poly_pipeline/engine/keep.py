@@ -63,13 +63,13 @@ def drop_old_days(run: Run) -> None:
 
 
 def _moved(manifest: Manifest, first: int, holding: list[Span]) -> Manifest:
-    if manifest.start is None:
+    if (start := manifest.start) is None:
         return manifest
-    if manifest.start < manifest.kept_from:  # the dropped days were asked for again
+    if start < manifest.kept_from:  # the dropped days were asked for again
         manifest = replace(manifest, kept_from=0)
     if not first:
         return manifest
-    if manifest.start < first:
+    if start < first:
         manifest = replace(manifest, start=first, after_id=None)
     if (manifest.csv_start or 0) < first:
         is_held = any(span.start <= first < span.end for span in holding)

@@ -37,7 +37,7 @@ class Batch:
 
     def is_like(self, part: Part) -> bool:
         """Whether its rows may follow that part's in one file."""
-        kinds = (part.source, set(part.contracts), part.focus), (self.source, self.contracts, self.focus)
+        kinds = (part.source, frozenset(part.contracts), part.focus), (self.source, self.contracts, self.focus)
         return kinds[0] == kinds[1] and not self.partial_start
 
     def day_of_first_row(self, default: int) -> int:

@@ -258,3 +258,15 @@ def test_offline_works_on_a_read_only_folder(serve, monkeypatch):
     before = fingerprint(rig.folder)
     assert "read-only" in rig.cli("verify", "--offline", expect=1).stdout
     assert fingerprint(rig.folder) == before
+
+
+def test_a_replacement_that_stopped_after_its_journal_is_finished_without_a_source(serve, monkeypatch):
+    rig = serve(busy_world(matches=30), end=V1_ERA + 3 * HOUR, csv=False)
+    late = rig.world.fills.pop(10)
+    rig.fetch().world.fills.insert(10, late)
+    with monkeypatch.context() as patch:
+        patch.setattr("poly_pipeline.store.table.Transaction._follow_journal", lambda _: os.close(-1))
+        rig.cli("verify", "--repair", "--table", "order_filled", expect=1)
+    assert rig.fills().total() == len(rig.world.fills) - 1
+    with rig.stored("order_filled").transaction():
+        assert rig.fills().total() == len(rig.world.fills)
