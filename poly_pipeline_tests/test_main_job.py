@@ -15,6 +15,7 @@ from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, order, worl
 from poly_pipeline_tests.harness import COMMAND, MAIN_JOB, SOURCES, as_rows, fingerprint, wait_for
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [None, "goldsky"])
 def test_two_instalments_with_a_second_of_2300_fills_and_an_idle_run(serve, source):
     seconds = [*range(0, 900, 3), *[900] * 2300, *range(901, 3000, 7)]
@@ -37,6 +38,7 @@ def test_two_instalments_with_a_second_of_2300_fills_and_an_idle_run(serve, sour
     assert fingerprint(rig.folder) == before
 
 
+@pytest.mark.slow
 def test_a_bare_path_a_space_and_another_time_zone_change_nothing(serve, monkeypatch):
     plain = serve(busy_world(start=V2_ERA + 13 * 3600)).run()
     monkeypatch.setenv("PATH", "")
@@ -58,6 +60,7 @@ def test_order_filled_alone_leaves_its_csv_and_the_cursor_and_takes_a_window_as_
     assert not rig.trades_csv.exists()
 
 
+@pytest.mark.slow
 def test_the_switched_off_subgraph_fails_after_one_request_and_leaves_no_start(serve):
     rig = serve(busy_world(), start=None, source="goldsky", retry_for=600)
     rig.sandbox.goldsky.switched_off = True
@@ -93,6 +96,7 @@ def test_no_secret_reaches_the_output_or_dagsters_events(serve, tmp_path, monkey
         assert secret.encode() not in stored
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize("command", [MAIN_JOB, [*COMMAND, "sync"]], ids=["dagster", "sync"])
 def test_ctrl_c_commits_what_was_fetched_with_its_sticky_state(serve, command):

@@ -182,6 +182,7 @@ def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, 
     assert_equals_the_chain(rig)
 
 
+@pytest.mark.slow
 def test_it_is_off_by_default_and_fills_in_the_folders_time_when_switched_on(serve, whole):
     rig = serve(recorded_world())
     assert "POLY_LEDGER=true" in rig.shown()["activity"]["off"].value
@@ -191,6 +192,7 @@ def test_it_is_off_by_default_and_fills_in_the_folders_time_when_switched_on(ser
     rig.run(ledger=True).run().assert_same_as(whole)
 
 
+@pytest.mark.slow
 def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incomplete(serve, whole):
     start = parse_time("2026-04-22")
     rig = serve(recorded_world(), ledger=True, start=start).run()
@@ -207,6 +209,7 @@ def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incompl
     rig.run(start=rig.world.start).assert_same_as(whole)
 
 
+@pytest.mark.slow
 def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(serve, monkeypatch):
     """Each transaction again for each of its stored logs, without that log, as a transaction of its own."""
     world, by_transaction, reported = recorded_world(), defaultdict(list), defaultdict(set)
@@ -273,6 +276,7 @@ def test_a_folder_whose_only_step_in_a_pool_is_a_defunding_looks_that_pool_up(se
     assert round(booked["cash_usd"].sum() * 1e6) == sum(actions[last.transaction_hash]["cash"].values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action", "check"),
     [("split", "equal_supply"), ("redeem", "payouts_match"), ("transfer single", "no_negative_balance")],
@@ -298,6 +302,7 @@ def test_balances_are_compared_with_a_node(serve, whole):
     assert any(wallet in shown for wallet in EXPECTED["transferring_wallets"])
 
 
+@pytest.mark.slow
 def test_fills_from_an_archive_without_hashes_give_the_same_activity(serve, whole):
     rig = serve(recorded_world(), ledger=True, csv=False).fetch()
     for index in range(len(rig.stored("order_filled").parts())):
@@ -307,6 +312,7 @@ def test_fills_from_an_archive_without_hashes_give_the_same_activity(serve, whol
     assert failed_checks(rig) == set()
 
 
+@pytest.mark.slow
 def test_many_actions_in_one_transaction_go_to_their_own_wallets(serve):
     """As a relayer sends them: each run of splits, merges, conversions and redemptions becomes one."""
     world, actions = recorded_world(), {each["hash"]: each["action"] for each in EXPECTED["transactions"]}
@@ -329,6 +335,7 @@ def test_many_actions_in_one_transaction_go_to_their_own_wallets(serve):
     assert failed_checks(rig) == set()
 
 
+@pytest.mark.slow
 def test_after_a_hole_nothing_older_is_complete(serve):
     rig = serve(recorded_world(), ledger=True, csv=False).run(end="2026-04-21")
     assert rig.sql("SELECT DISTINCT complete FROM balances UNION SELECT complete FROM open_interest") == [(True,)]

@@ -19,6 +19,7 @@ from poly_pipeline_tests.release.test_release import released
 from poly_pipeline_tests.sources.test_distrust import asks_for_logs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_each_wallet_has_the_cash_that_its_matches_moved_and_each_payout_is_the_chains(serve, source):
     rig, moved = serve(recorded_world(), source=source), Counter()
@@ -121,6 +122,7 @@ def test_events_with_the_same_holes_share_their_requests(serve):
     assert rig.status()["tables"]["resolutions"]["ranges"] == rig.status()["tables"]["trades"]["ranges"]
 
 
+@pytest.mark.slow
 def test_a_skipped_table_takes_what_needs_it_along_and_a_wrong_name_is_refused(serve):
     rig = serve(busy_world())
     rig.main_job(skip="trades")
