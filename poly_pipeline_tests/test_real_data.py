@@ -51,7 +51,6 @@ def as_given(log, block, second, index):
     return Fill(*place, "", "", "", 0, 0, 0, 0, 0, is_v1, (log["topics"], log["data"]))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("source", ["sqd", "goldsky"])
 def test_the_first_121_fills_give_poly_datas_trades(serve, real, source):
     rig = serve(first_fills(real), source=source)

@@ -209,7 +209,6 @@ def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incompl
     rig.run(start=rig.world.start).assert_same_as(whole)
 
 
-@pytest.mark.slow
 def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(serve, monkeypatch):
     """Each transaction again for each of its stored logs, without that log, as a transaction of its own."""
     world, by_transaction, reported = recorded_world(), defaultdict(list), defaultdict(set)
