@@ -1,7 +1,5 @@
 """`sync --dry-run`, and the question before a very large fetch."""
 
-import shutil
-
 import click
 
 from poly_pipeline.cli.terminal import say, show_facts, showing_progress
@@ -40,7 +38,7 @@ def confirm_a_large_fetch(settings: Settings) -> None:
 
 def _show(planned: DryRun, size: Size) -> None:
     run, spans = planned.run, planned.missing
-    free = shutil.disk_usage(next(each for each in (run.lake.root, *run.lake.root.parents) if each.exists())).free
+    free = run.lake.free_bytes()
     show_facts(
         {
             "focus": run.focus or "none: all markets and wallets",

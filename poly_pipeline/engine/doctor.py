@@ -1,6 +1,5 @@
 """Trying all that a run needs, quickly, and storing nothing."""
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -128,7 +127,7 @@ class Doctor:
 
     def _folder(self) -> Iterator[Result]:
         lake = self._lake
-        free = shutil.disk_usage(next(each for each in (lake.root, *lake.root.parents) if each.exists())).free
+        free = lake.free_bytes()
         day = FILLS_A_DAY * (LAKE_BYTES + CSV_BYTES * self._settings.csv)
         said = f"{show_bytes(free)} is free. A day of fills takes about {show_bytes(day)}."
         cure = " Free some space, move POLY_DATA_DIR, or set POLY_CSV=false."

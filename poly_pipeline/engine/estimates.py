@@ -1,7 +1,6 @@
 """How many rows, and how much disk, a fetch will take."""
 
 import logging
-import shutil
 import time
 from typing import NamedTuple
 
@@ -52,7 +51,7 @@ def announce_size(run: Run, rows: float, rows_left: float) -> bool:
     lake_bytes = LAKE_BYTES + LOGS_A_FILL * OTHER_LOG_BYTES * run.keeps_ledger
     row_bytes = lake_bytes + CSV_BYTES * run.settings.csv
     log.info("Going by the replies so far, expect about %s rows and %s.", f"{rows:,.0f}", show_bytes(rows * row_bytes))
-    free = shutil.disk_usage(run.lake.root).free
+    free = run.lake.free_bytes()
     if rows_left * row_bytes <= free:
         return True
     without_csv = f"POLY_CSV=false would need {show_bytes(rows_left * lake_bytes)}. " if run.settings.csv else ""

@@ -71,6 +71,10 @@ class Lake:
             "or name another folder with POLY_DATA_DIR or --data-dir (the demo's is demo-data)."
         )
 
+    def free_bytes(self) -> int:
+        """On the disk that holds the folder, or will."""
+        return shutil.disk_usage(next(each for each in (self.root, *self.root.parents) if each.exists())).free
+
     def try_writing(self) -> None:
         """Raises the OSError that a write would."""
         nearest = next(folder for folder in (self.state, *self.state.parents) if folder.exists())
