@@ -54,10 +54,6 @@ class Plan:
     tables: tuple[str, ...]  # those that must then hold it; others only share requests
     holes: list[Hole]
 
-    @property
-    def missing(self) -> list[Span]:
-        return union(hole.span for hole in self.holes)
-
 
 def plan_fills(run: Run) -> Plan:
     refuse_unusable_folder(run)
