@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from poly_pipeline.cli.terminal import say, showing_progress
+from poly_pipeline.cli.terminal import say
 from poly_pipeline.engine.follow import Follower
+from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Stopped
 from poly_pipeline.spans import HOUR, show_duration, show_time

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from poly_pipeline import catalog
-from poly_pipeline.cli.terminal import say, showing_progress
+from poly_pipeline.cli.terminal import say
 from poly_pipeline.engine.focusing import settle_focus
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.steps import derive_all
@@ -20,6 +20,7 @@ from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.poly_data.importing import Imported, Tolerance, import_fills
 from poly_pipeline.poly_data.intake import Intake
 from poly_pipeline.poly_data.other_folder import import_folder
+from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_spans, show_time

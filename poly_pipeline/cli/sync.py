@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from poly_pipeline.cli.terminal import say, show_table, showing_progress, warn
+from poly_pipeline.cli.terminal import say, show_table, warn
+from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import load_settings
 from poly_pipeline.syncing import run_job
 

@@ -1,4 +1,4 @@
-"""Printing for people: messages, tables and progress bars. Outside text is never read as markup."""
+"""Printing for people: messages and tables. Outside text is never read as markup."""
 
 import io
 import sys
@@ -8,7 +8,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from poly_pipeline.progress_bars import showing_progress as showing_progress
 from poly_pipeline.text import printable
 
 _COLUMN_GAP = 3

@@ -1,21 +1,23 @@
-"""Making one file of a derived table from its inputs."""
+"""Making the files of a derived table from its inputs."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.engine.inputs import RecipeInputs
+from poly_pipeline.engine.inputs import Noted, RecipeInputs
 from poly_pipeline.engine.known import Known
-from poly_pipeline.schema import Table
-from poly_pipeline.spans import Span, subtract
+from poly_pipeline.schema import INTEGER, Table
+from poly_pipeline.spans import DAY, Span, subtract
 from poly_pipeline.store import parquet
+from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
-from poly_pipeline.store.parts import Part, new_lineage, within
-from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.derived import ByDay
+from poly_pipeline.store.parts import GROUP_ROWS, IMPORT, SUBGRAPH, Part, new_lineage, within
+from poly_pipeline.store.table import StoredTable, encode
+from poly_pipeline.tables.derived import ByDay, Derived
 
 _MERGE_AT_ROWS = 250_000
 
@@ -44,14 +46,56 @@ class Builder:
 
     def build(self, file: Part, earlier: Part | None = None) -> Built:
         """`earlier` is a stored file with the rows of the beginning of that time."""
-        inputs = RecipeInputs(self._recipe, self._known, self._focus, file, earlier)
+        inputs = RecipeInputs(self._recipe, self._known, self._focus, [file], [noted := Noted(earlier)])
         made = self._slices(file, earlier.extent.end if earlier else file.start, inputs)
         edition = earlier.edition if earlier and not self._recipe.by_day else new_lineage()
-        file = file._replace(edition=edition, format=Part("").format)
+        file = file._replace(edition=edition, format=FORMAT_VERSION)
         if self._recipe.by_day:
-            return self._merged(self._recipe.by_day, file, earlier, made, inputs)
+            return self._merged(self._recipe.by_day, file, earlier, made, noted)
         rows = pl.concat([self._stored.rows_of(earlier) if earlier else self._recipe.table.empty(), *made])
-        return Built(file._replace(rows=rows.height, notes=dict(inputs.notes)), rows, inputs.awaited)
+        return Built(file._replace(rows=rows.height, notes=dict(noted.notes)), rows, noted.awaited)
+
+    def size_of(self, file: Part) -> int:
+        """The rows that are read for it. One that is best made alone counts as large."""
+        parts = [part for found in self._layout.inputs_of(file.extent).values() for part in found if part.rows]
+        # A recipe tells from the rows that it is given whether they have blocks and hashes.
+        is_plain = not file.gaps and all(part.source not in (IMPORT, SUBGRAPH) for part in parts)
+        return sum(part.rows for part in parts) if is_plain else GROUP_ROWS + 1
+
+    def build_together(self, files: list[Part]) -> Iterator[Built]:
+        """The same as `build` for each, from one call of the recipe, whose fixed cost is most of a small file's."""
+        recipe, noted, wanted = (
+            self._recipe,
+            [Noted() for _ in files],
+            [self._layout.inputs_of(f.extent) for f in files],
+        )
+        inputs = RecipeInputs(recipe, self._known, self._focus, files, noted)
+        for table, columns in self._columns.items():
+            parts = {part.name: part for each in wanted for part in each[table] if part.rows}
+            read = {
+                part.name: rows for part, rows in StoredTable(self._lake, table).each_with_rows(parts.values(), columns)
+            }
+            found = (
+                within(read[part.name], file.extent)
+                for file, each in zip(files, wanted, strict=True)
+                for part in each[table]
+                if part.rows
+            )
+            inputs.rows[table] = pl.concat([table.empty().select(columns), *found], rechunk=True)
+        made = self._made_from(inputs)
+        if recipe.by_day:
+            made = self._regrouped(recipe.by_day, made)
+        for file, about, rows in zip(files, noted, _by_file(made, files, recipe), strict=True):
+            file = file._replace(edition=new_lineage(), format=FORMAT_VERSION, rows=rows.height, notes=about.notes)
+            yield Built(file, encode(file, rows) if recipe.by_day else rows, about.awaited)
+
+    def _made_from(self, inputs: RecipeInputs) -> pl.DataFrame:
+        table = self._recipe.table
+        return table.conform(self._recipe.build(inputs)) if any(map(len, inputs.rows.values())) else table.empty()
+
+    def _regrouped(self, by_day: ByDay, rows: pl.DataFrame) -> pl.DataFrame:
+        merged = rows.lazy().group_by(by_day.keys).agg(by_day.combine)
+        return self._recipe.table.conform(merged.collect(engine="in-memory"))
 
     def _slices(self, file: Part, start: int, inputs: RecipeInputs) -> Iterator[pl.DataFrame]:
         """The recipe's result for a part's worth of time at once."""
@@ -60,8 +104,7 @@ class Builder:
             starts = (part.start for part in parts[self._recipe.lead] if span.start < part.start < span.end)
             for piece in (Span(*pair) for pair in pairwise([span.start, *starts, span.end])):
                 inputs.rows = {table: self._rows(table, found, piece) for table, found in parts.items()}
-                if any(rows.height for rows in inputs.rows.values()):
-                    yield self._recipe.table.conform(self._recipe.build(inputs))
+                yield self._made_from(inputs)
 
     def _rows(self, table: Table, parts: list[Part], span: Span) -> pl.DataFrame:
         found = [table.empty().select(self._columns[table])]
@@ -73,13 +116,9 @@ class Builder:
         return pl.concat(found)
 
     def _merged(
-        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], inputs: RecipeInputs
+        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], noted: Noted
     ) -> Built:
-        def regrouped(rows: pl.DataFrame) -> pl.DataFrame:
-            return self._recipe.table.conform(
-                rows.lazy().group_by(by_day.keys).agg(by_day.combine).collect(engine="in-memory")
-            )
-
+        regrouped = partial(self._regrouped, by_day)
         content, count = b"", 0
         if earlier:
             parquet.check(path := self._stored.path(earlier.name))
@@ -94,9 +133,19 @@ class Builder:
                 rest = pl.scan_parquet(content).filter(~is_touched)
             merged = regrouped(pl.concat([touched, later]))
             count += merged.height - touched.height
-            file = file._replace(rows=count, notes=dict(inputs.notes))
+            file = file._replace(rows=count, notes=dict(noted.notes))
             content = parquet.encode_stream(pl.concat([rest, merged.lazy()]), file.footer())
-        return Built(file, content, inputs.awaited)
+        return Built(file, content, noted.awaited)
+
+
+def _by_file(made: pl.DataFrame, files: list[Part], recipe: Derived) -> list[pl.DataFrame]:
+    if not recipe.by_day:
+        return [within(made, file.extent) for file in files]
+    time = pl.col("date" if "date" in made.columns else "timestamp")
+    days = made.with_columns(_day=time.dt.epoch("d").cast(INTEGER) * DAY).partition_by(
+        "_day", as_dict=True, include_key=False
+    )
+    return [days.get((file.day,), made.clear()) for file in files]
 
 
 def _in_heaps(summaries: Iterator[pl.DataFrame], table: Table) -> Iterator[pl.DataFrame]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import polars as pl
@@ -16,11 +17,10 @@ from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.progress import Progress
-from poly_pipeline.schema import during
 from poly_pipeline.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, subtract, total_seconds, union
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.coverage import held
-from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part
+from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part, seconds_of
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 from poly_pipeline.tables.activity import ACTIVITY, UNBOOKED
 from poly_pipeline.tables.derived import Derived
@@ -64,21 +64,27 @@ def no_hole(event: Event, run: Run) -> Finding:
 @again_if_replaced
 def unique_keys(event: Event, run: Run) -> Finding:
     table = StoredTable(run.lake, event.table)
-    parts = table.parts()
     overlaps = [f"{a.name} overlaps {b.name}." for a, b in table.snapshot().overlaps]
-    faults, checked = on_new_parts(run, f"{event.name}.keys", parts, lambda part, _: key_fault(event, table, part))
+    faults, checked = on_new_parts(
+        run, f"{event.name}.keys", table, partial(key_columns, event), lambda part, rows, _: key_fault(part, rows)
+    )
     if faults := overlaps + faults:
         return Finding(False, " ".join([*faults[:3], "Run `poly-pipeline verify --offline`."]), {"faults": len(faults)})
     return Finding(True, "No key is held twice.", {"parts checked": checked})
 
 
-def key_fault(event: Event, table: StoredTable, part: Part) -> str | None:
+def key_columns(event: Event, part: Part) -> list[str]:
+    """The time, and then the key. An imported row has none."""
+    keys = {IMPORT: [], SUBGRAPH: ["transaction_hash", "order_hash", "subgraph_id"]}
+    return ["timestamp", *keys.get(part.source, event.key)]
+
+
+def key_fault(part: Part, rows: pl.DataFrame) -> str | None:
     """Parts do not overlap, so a key is unique if it is so within its part and its row lies in the part's range."""
-    key = {IMPORT: [], SUBGRAPH: ["transaction_hash", "order_hash", "subgraph_id"]}.get(part.source, event.key)
-    rows = table.rows_of(part, ["timestamp", *key])
-    if not rows.select(during(part.extent).all()).item():
+    seconds = seconds_of(rows)
+    if ((seconds < part.start) | (seconds >= part.extent.end)).any():
         return "holds rows outside its range"
-    if key and (doubled := rows.height - rows.n_unique(key)):
+    if (key := rows.columns[1:]) and (doubled := rows.height - rows.n_unique(key)):
         return f"holds {doubled} keys twice"
     return None
 
@@ -130,14 +136,14 @@ def labelled_share(run: Run) -> Finding:
 
 @again_if_replaced
 def prices_in_range(run: Run) -> Finding:
-    table = StoredTable(run.lake, TRADES)
-
-    def odd_prices(part: Part, done: int) -> str | None:
-        odd = table.rows_of(part, ["price"])[done:].filter(~pl.col("price").is_between(0, 1)).height
-        return f"has {odd}" if odd else None
+    def odd_prices(_: Part, rows: pl.DataFrame, done: int) -> str | None:
+        prices = rows["price"].to_numpy()[done:]
+        return f"has {odd}" if (odd := ((prices < 0) | (prices > 1)).sum()) else None
 
     # Such fills are real and stay, so each is reported once.
-    faults, checked = on_new_parts(run, "prices", table.parts(), odd_prices, report_once=True)
+    faults, checked = on_new_parts(
+        run, "prices", StoredTable(run.lake, TRADES), lambda _: ["price"], odd_prices, report_once=True
+    )
     if faults:
         message = (
             f"New trades are priced outside 0 to 1: {' '.join(faults[:5])} They are kept, and stay out of candles."
@@ -188,14 +194,22 @@ def exchanges_active(run: Run) -> Finding:
 
 
 def on_new_parts(
-    run: Run, name: str, parts: list[Part], find_fault: Callable[[Part, int], str | None], *, report_once: bool = False
+    run: Run,
+    name: str,
+    table: StoredTable,
+    columns_of: Callable[[Part], list[str]],
+    find_fault: Callable[[Part, pl.DataFrame, int], str | None],
+    *,
+    report_once: bool = False,
 ) -> tuple[list[str], int]:
+    """`find_fault` is also told how many of the rows have passed before."""
     faults = []
-    with checklist(run.lake, name, parts) as done:
+    with checklist(run.lake, name, table.parts()) as done:
         pending = done.pending()
+        read = (table.each_with_rows(alike, columns) for columns, alike in groupby(pending, columns_of))
         with Progress(f"Checking {name}", "parts", len(pending)) as progress:
-            for part in pending:
-                if fault := find_fault(part, done.rows_done(part)):
+            for part, rows in chain.from_iterable(read):
+                if fault := find_fault(part, rows, done.rows_done(part)):
                     faults.append(f"{part.name} {fault}.")
                 if report_once or not fault:
                     done.tick(part)

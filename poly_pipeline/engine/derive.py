@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.parts import Part
+from poly_pipeline.store.parts import GROUP_ROWS, Part, in_groups
 from poly_pipeline.store.table import StoredTable, Transaction, again_if_replaced, encode
 from poly_pipeline.tables.derived import Derived
 
@@ -44,6 +45,12 @@ def _settled_layout(lake: Lake, recipe: Derived) -> Layout:
     return coverage.layout(recipe)
 
 
+class _Task(NamedTuple):
+    file: Part
+    old: Part | None  # what is stored in its place
+    extends: bool  # that holds its first rows
+
+
 class _Update:
     def __init__(self, table: Transaction, layout: Layout) -> None:
         self._table, self._layout, self._builder = table, layout, Builder(table.lake, layout)
@@ -55,15 +62,15 @@ class _Update:
         doubted = set(self._awaited.doubted) if self._awaited else set()
         pairs = [(file, self._made.get(self._layout.key(file))) for file in self._files]
         stale = [
-            (file, old)
+            _Task(file, old, old is not None and old.name not in doubted and self._layout.only_lacks_its_end(old, file))
             for file, old in pairs
             if not old or old.name in doubted or not self._layout.is_current(old, file)
         ]
-        built = self._built(stale, doubted)
+        built = self._built(stale)
         saved_at = 0.0
         with Progress(f"Making {self._table.name}", "files", len(stale)) as progress:
             # Two days at once would double the memory.
-            for old, extends, result in built if self._layout.recipe.by_day else read_ahead(built):
+            for (_, old, extends), result in built if self._layout.recipe.by_day else read_ahead(built):
                 self._write(old, extends, result)
                 progress.advance(1)
                 if self._awaited and len(stale) > 1 and time.monotonic() - saved_at > _SAVE_EVERY:
@@ -85,14 +92,16 @@ class _Update:
                 removed.append(part)
         return kept, removed
 
-    def _built(
-        self, stale: list[tuple[Part, Part | None]], doubted: set[str]
-    ) -> Iterator[tuple[Part | None, bool, Built]]:
-        for index, (file, old) in enumerate(stale):
-            if len(stale) > 2 and index % _FILES_A_LOOKUP == 0:
-                self._builder.look_ahead([file for file, _ in stale[index : index + _FILES_A_LOOKUP]])
-            extends = old is not None and old.name not in doubted and self._layout.only_lacks_its_end(old, file)
-            yield old, extends, self._builder.build(file, old if extends else None)
+    def _built(self, stale: list[_Task]) -> Iterator[tuple[_Task, Built]]:
+        builder = self._builder
+        groups = list(in_groups(stale, lambda task: GROUP_ROWS + 1 if task.extends else builder.size_of(task.file)))
+        for index, group in enumerate(groups):
+            if len(groups) > 2 and index % _FILES_A_LOOKUP == 0:
+                builder.look_ahead([each[0].file for each in groups[index : index + _FILES_A_LOOKUP] if not each[1:]])
+            if group[1:]:
+                yield from zip(group, builder.build_together([task.file for task in group]), strict=True)
+            else:
+                yield group[0], builder.build(group[0].file, group[0].old if group[0].extends else None)
 
     def _write(self, old: Part | None, extends: bool, built: Built) -> None:
         part, rows, awaited = built

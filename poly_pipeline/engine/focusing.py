@@ -10,7 +10,7 @@ from poly_pipeline.engine.run import Run
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.focus import MOST_WALLETS, Focus, FocusMarket
-from poly_pipeline.markets import naming
+from poly_pipeline.markets import finding, naming
 from poly_pipeline.markets.lookups import LOOKUP_SIZE, look_up
 from poly_pipeline.markets.parsing import token_labels
 from poly_pipeline.markets.schema import MARKETS
@@ -46,7 +46,7 @@ def settle_focus(run: Run, elsewhere: Lake | None = None) -> None:
 def refresh_focus(run: Run) -> int:
     """An event can gain markets, and a market can gain tokens or end. Returns how many are new or changed."""
     focus = run.focus
-    found = pl.concat([MARKETS.empty(), *(naming.find_event(run.gamma, slug) for slug in focus.events)])
+    found = pl.concat([MARKETS.empty(), *(finding.find_event(run.gamma, slug) for slug in focus.events)])
     ids = sorted({each.market_id for each in focus.markets} - set(found["market_id"]))
     others = (look_up(run.gamma, "id", ids[first : first + LOOKUP_SIZE]) for first in range(0, len(ids), LOOKUP_SIZE))
     found = pl.concat([found, *others]).unique("market_id", maintain_order=True)
@@ -63,7 +63,7 @@ def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.Data
     for text in settings.focus_wallets:
         if not (address := naming.address_in(text)):
             profile = naming.profile_in(text) or ""
-            address = names[profile] = names.get(profile) or naming.find_wallet(run.gamma, profile)
+            address = names[profile] = names.get(profile) or finding.find_wallet(run.gamma, profile)
         wallets.append(address)
     for kind, texts in (("event", settings.focus_events), ("market", settings.focus_markets)):
         for text in texts:
@@ -118,7 +118,7 @@ def _refuse_what_cannot_be(run: Run) -> None:
 
 def _markets_of(run: Run, kind: str, text: str, elsewhere: Lake | None) -> pl.DataFrame:
     in_a_folder: Callable[[Reading, str], pl.DataFrame] = event_markets if kind == "event" else exact_markets
-    at_gamma: Callable[[Gamma, str], pl.DataFrame] = naming.find_event if kind == "event" else naming.find_market
+    at_gamma: Callable[[Gamma, str], pl.DataFrame] = finding.find_event if kind == "event" else finding.find_market
     found = read(elsewhere, lambda reading: in_a_folder(reading, text))[0] if elsewhere else MARKETS.empty()
     if found.is_empty() and (found := at_gamma(run.gamma, text)).is_empty():
         raise PipelineError(f"Gamma knows no {kind} {text!r}. Give its URL on polymarket.com, its slug or its id.")

@@ -11,11 +11,12 @@ from poly_pipeline.engine.start import refuse_unusable_folder, settle_start, tak
 from poly_pipeline.events.combos import COMBOS
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.transfers import TRANSFERS
+from poly_pipeline.markets.freshness import note_refreshed
 from poly_pipeline.markets.lookups import look_up, store_answers
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
-from poly_pipeline.markets.walks import Walker, asking_gamma, note_refreshed
+from poly_pipeline.markets.walks import Walker, asking_gamma
 from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store.key_index import may_hold
@@ -58,10 +59,11 @@ def refresh_unresolved(run: Run) -> int:
     """Ask again about traded markets that are unresolved."""
     with _asking(run) as table:
         volume, unresolved = StoredTable(run.lake, DAILY_VOLUME), _unresolved(table)
-        is_unresolved = pl.col("market_id").is_in(unresolved.implode())
         days = volume.parts() if len(unresolved) > 1_000 else may_hold(volume, volume.parts(), unresolved)
-        found = volume.gather(days, lambda rows: rows.select("market_id").filter(is_unresolved).unique())
-        traded = sorted({market for each in found for market in each.to_series()})
+        ids = unresolved.clear()
+        for found in volume.gather(days, lambda rows: rows.select("market_id").unique()):
+            ids = pl.concat([ids, found.to_series()]).unique()
+        traded = sorted(unresolved.filter(unresolved.is_in(ids.implode())))
         return store_answers(
             table, "Asking about unresolved markets", traded, lambda ids: look_up(run.gamma, "id", ids)
         )

@@ -19,7 +19,7 @@ from poly_pipeline.schema import Table
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source, source_named
 from poly_pipeline.sources.gamma import Gamma
-from poly_pipeline.store.coverage import Scope
+from poly_pipeline.store.coverage import Scope, seen_by
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
 
@@ -52,7 +52,7 @@ class Run:
 
     @property
     def sees(self) -> frozenset[str] | None:
-        return source_named(self.settings.source).sees
+        return seen_by(self.settings.source)
 
     @property
     def keeps_ledger(self) -> bool:

@@ -20,8 +20,8 @@ from poly_pipeline.engine.start import refuse_unusable_folder, settle_start
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.markets.freshness import is_daily_refresh_due
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.markets.walks import is_daily_refresh_due
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts, update_csv_files
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, intersect

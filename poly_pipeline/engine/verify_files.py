@@ -8,7 +8,7 @@ import polars as pl
 
 from poly_pipeline import catalog
 from poly_pipeline.engine.building import Builder
-from poly_pipeline.engine.checks import key_fault
+from poly_pipeline.engine.checks import key_columns, key_fault
 from poly_pipeline.engine.ledger_checks import describe_fault, negative_balances
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.schema import MARKETS
@@ -93,7 +93,8 @@ class FileVerifier:
             return None if bucket_name(rows[first][0]) == part.name else "is out of place"
         if now.format == 1 and stored.table is ORDER_FILLED and not self._agrees_with_trades(now):
             return "has a footer that its trades' does not repeat"
-        return key_fault(catalog.EVENT_OF[stored.table], stored, now) if stored.table in catalog.EVENT_OF else None
+        event = catalog.EVENT_OF.get(stored.table)
+        return key_fault(now, stored.rows_of(now, key_columns(event, now))) if event else None
 
     def _agrees_with_trades(self, part: Part) -> bool:
         """Format version 1 has no checksum over a footer, but it copied each to a part of trades."""

@@ -63,13 +63,18 @@ class Selection:
 
     def kept(self, decoded: dict[Event, Decoded]) -> dict[Event, Decoded]:
         """What lies in the focus: whole transactions, so that the ledger's rules apply to them."""
-        hits = [found.rows.filter(self._names_the_focus(event))["transaction_hash"] for event, found in decoded.items()]
+        filled = {event: found.rows for event, found in decoded.items() if found.rows.height}
+        if not filled:
+            return {event: decoded[event] for event in self.events}
+        hits = [rows.filter(self._names_the_focus(event))["transaction_hash"] for event, rows in filled.items()]
         in_a_hit = pl.col("transaction_hash").is_in(pl.concat(hits).implode())
         by_row = [event for event in self.events if self.focus.markets and (event is FILLS or event.fact)]
         return {
             event: decoded[event]._replace(
-                rows=decoded[event].rows.filter(self._names_the_focus(event) if event in by_row else in_a_hit)
+                rows=filled[event].filter(self._names_the_focus(event) if event in by_row else in_a_hit)
             )
+            if event in filled
+            else decoded[event]
             for event in self.events
         }
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.spans import DAY, END_OF_TIME
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.checklist import checklist
+from poly_pipeline.store.parts import in_groups
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
@@ -50,12 +52,12 @@ def _note_unknown(markets: MarketTable, table: StoredTable, columns: Sequence[st
     with checklist(markets.lake, f"{table.name}.tokens", table.parts()) as done:
         pending, tokens, read = done.pending(), pl.Series("token_id", [], TEXT), []
         with Progress(f"Collecting the tokens of {table.name}", "parts", len(pending)) as progress:
-            for part in pending:
-                rows = table.rows_of(part, columns)[done.rows_done(part) :]
-                tokens = pl.concat([tokens, *(column.unique().drop_nulls() for column in rows)]).unique()
-                read.append(part)
-                progress.advance(1)
-                if len(tokens) > _TOKENS_AT_ONCE or part is pending[-1]:
+            for group in in_groups(pending, attrgetter("rows")):
+                new = pl.concat(rows[done.rows_done(part) :] for part, rows in table.each_with_rows(group, columns))
+                tokens = pl.concat([tokens, *(column.unique().drop_nulls() for column in new)]).unique()
+                read += group
+                progress.advance(len(group))
+                if len(tokens) > _TOKENS_AT_ONCE or group[-1] is pending[-1]:
                     _add(markets, markets.unknown(tokens.filter((tokens != CASH) & tokens.str.contains("^[0-9]+$"))))
                     for each in read:
                         done.tick(each)

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.markets.freshness import is_daily_refresh_due
 from poly_pipeline.markets.parsing import parse_markets
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
@@ -72,21 +73,6 @@ def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
             with table.transaction() as transaction:
                 transaction.save_index()
                 update_index(transaction)
-
-
-def is_being_refetched(lake: Lake) -> bool:
-    return bool(files.load_json(lake.state_file(State.GAMMA)).get("refetching"))
-
-
-def note_refreshed(lake: Lake) -> None:
-    """For a folder with a focus, which looks all its markets up and walks no listing."""
-    if is_daily_refresh_due(lake) or is_being_refetched(lake):
-        files.save_json(lake.state_file(State.GAMMA), {"open_walked_at": int(time.time())})
-
-
-def is_daily_refresh_due(lake: Lake) -> bool:
-    # A time in the future was noted while the clock was wrong.
-    return not -HOUR < time.time() - files.load_json(lake.state_file(State.GAMMA)).get("open_walked_at", 0) < DAY
 
 
 class Walker:

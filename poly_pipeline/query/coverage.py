@@ -10,7 +10,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.markets.walks import is_being_refetched
+from poly_pipeline.markets.freshness import is_being_refetched
 from poly_pipeline.query.doubts import Doubts
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import (

@@ -6,10 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.schema import TEXT
 from poly_pipeline.store import parquet
-from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State
@@ -26,9 +25,9 @@ class Doubts:
 
     def __init__(self, table: StoredTable, recipe: Derived) -> None:
         self.path = table.lake.state_file(State.AWAITED, table.name)
-        self._table, self._markets = table, MarketTable(table.lake)
+        self._table = table
         # Taken before anything is looked up: what arrives meanwhile then counts as new on the next run.
-        self._buckets = self._markets.parts()
+        self._buckets = StoredTable(table.lake, MARKETS).parts()
         self._findable = {
             f"{other.name}/{part.name}": (stored, column, part)
             for other, column in recipe.finds.items()
@@ -74,8 +73,10 @@ class Doubts:
         grown = [found for name, found in self._findable.items() if self.stored["seen"].get(name) != self.seen[name]]
         if not (self.noted and (changed or grown)):
             return []
+        from poly_pipeline.markets.store import MarketTable  # it brings numpy, which `status` can mostly do without
+
         arrived = [
-            *(pl.Series(self._markets.token_keys(bucket)) for bucket in changed),
+            *(pl.Series(MarketTable(self._table.lake).token_keys(bucket)) for bucket in changed),
             *(keys_of(stored.rows_of(part, [column])[column]) for stored, column, part in grown),
         ]
         return self.keys.filter(pl.col("key").is_in(pl.concat(arrived).implode()))["file"].unique().to_list()
@@ -89,4 +90,6 @@ class Doubts:
             renamed += [name for name, count in bucket.notes.get("renamed", {}).items() if counts.get(name) != count]
         if not renamed or "market_id" not in table.table.schema:
             return []
+        from poly_pipeline.store.key_index import may_hold
+
         return may_hold(table, table.parts(), renamed) if "market_id" in table.table.indexed else table.parts()

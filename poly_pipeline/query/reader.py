@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import duckdb
 import pandas as pd
 import polars as pl
 
@@ -23,6 +22,7 @@ from poly_pipeline.spans import Moment, to_datetime
 from poly_pipeline.store.lake import Lake
 
 if TYPE_CHECKING:
+    import duckdb
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
@@ -234,7 +234,7 @@ class Reader:
             raise PipelineError(f"There is no stored table {name!r}. There are: {', '.join(tables)}.")
         return self._answer(lambda reading: reading.scan(tables[name]))
 
-    def connect(self) -> duckdb.DuckDBPyConnection:
+    def connect(self) -> "duckdb.DuckDBPyConnection":
         """A DuckDB connection, in UTC, with a view for every table, and those that the data dictionary lists."""
         self._answer(views.note_caveats)
         return views.connect(self._lake)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
-import duckdb
 import polars as pl
 
 from poly_pipeline import catalog
@@ -25,6 +25,9 @@ from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
+
+if TYPE_CHECKING:
+    import duckdb
 
 VIEW_NAMES = tuple(table.name for table in (*catalog.STORED, *VIEWS))
 MEMORY_LIMIT = "600MB"
@@ -64,6 +67,8 @@ class Views:
     """
 
     def __init__(self, coverage: Coverage, rows: Mapping[Table, pl.DataFrame] | None, keeps_rows: bool) -> None:
+        import duckdb  # it is slow to load, and plain rows need none of it
+
         self.connection, self._coverage, self._rows = duckdb.connect(), coverage, rows
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         flows = "flows_of_ledger" if flows_table(coverage) is BALANCE_CHANGES else "flows_of_fills"
@@ -75,7 +80,7 @@ class Views:
             **_statements("basics", "payouts", "marks", flows, "pnl", "ledger"),
         }
 
-    def sql(self, query: str, **params: object) -> duckdb.DuckDBPyRelation:
+    def sql(self, query: str, **params: object) -> "duckdb.DuckDBPyRelation":
         self.define(query)
         return self.connection.sql(query, params=params or None)
 
@@ -96,7 +101,7 @@ class Views:
                     self.connection.execute(f"CREATE VIEW {name} AS {rows}")
 
 
-def connect(lake: Lake) -> duckdb.DuckDBPyConnection:
+def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
     """With every view. They glob their folders, so a connection that stays open sees new data."""
     views = Views(Coverage(lake), None, keeps_rows=False)
     views.define(" ".join(VIEW_NAMES))

@@ -29,7 +29,6 @@ class Page(NamedTuple):
 
 class Source(Protocol):
     name: ClassVar[str]
-    sees: ClassVar[frozenset[str] | None]  # the names of contracts; None for all
     http: Http
 
     def __init__(self, settings: Settings) -> None: ...

@@ -39,7 +39,6 @@ class TooWide(Refused):
 
 class ChainSource(ABC):
     name: ClassVar[str]
-    sees: ClassVar[frozenset[str] | None] = None
 
     def __init__(self, http: Http) -> None:
         self.http = http

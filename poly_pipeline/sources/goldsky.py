@@ -10,7 +10,6 @@ from gql import Client, GraphQLRequest, gql
 from gql.transport import Transport
 from graphql import ExecutionResult
 
-from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.events.selection import Selection
@@ -81,7 +80,6 @@ def page_query(*, is_sticky: bool, by_maker: bool) -> GraphQLRequest:
 
 class GoldskySource:
     name: ClassVar[str] = "goldsky"
-    sees: ClassVar[frozenset[str] | None] = V1
 
     def __init__(self, settings: Settings) -> None:
         self.http = Http(self.name, "The subgraph", settings, (50, 10))

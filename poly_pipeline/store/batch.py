@@ -8,7 +8,7 @@ import polars as pl
 
 from poly_pipeline.spans import DAY, Span, midnight
 from poly_pipeline.store import parts
-from poly_pipeline.store.parts import Part, rows_before, within
+from poly_pipeline.store.parts import Part, rows_before, seconds_of, within
 from poly_pipeline.store.table import StoredTable
 
 
@@ -98,4 +98,4 @@ class Batch:
         )
 
     def _second_of(self, index: int) -> int:
-        return int(self.rows["timestamp"].to_physical()[index]) // 1_000_000
+        return int(seconds_of(self.rows[index : index + 1])[0])

@@ -23,6 +23,7 @@ KEYS_IN_A_BLOCK = 20  # one false "maybe" in 10,000
 _BLOCK_BYTES = 64
 _FEW_KEYS = 16  # for more, reading the whole filter is quicker than seeking
 _PROBES_AT_ONCE = 200_000
+_FEW_ROWS = 1_000
 
 Words = NDArray[np.uint64]
 
@@ -49,17 +50,19 @@ def update_index(table: Transaction) -> None:
     """The newest part is left out, since it still grows."""
     if not table.table.indexed:
         return
-    folder, parts = _folder(table), [part for part in table.parts() if part.rows]
+    # A focus makes thousands of tiny files, and nearly all of them hold what is asked for.
+    least = _FEW_ROWS if table.lake.manifest().focus else 1
+    folder, parts = _folder(table), [part for part in table.parts() if part.rows >= (least if part.recipe else 1)]
     wanted = {_name(part): part for part in (parts[:-1] if parts and parts[-1].has_time else parts)}
     present = set(os.listdir(folder)) if os.path.isdir(folder) else set()  # noqa: PTH112, PTH208
     for name in present - wanted.keys():
         with suppress(OSError):
             os.unlink(f"{folder}/{name}")  # noqa: PTH108
-    with Progress(f"Indexing {table.name}", "files", len(wanted.keys() - present)) as progress:
-        for name in sorted(wanted.keys() - present):
-            rows = table.rows_of(wanted[name], table.table.indexed)
-            keys = pl.concat(keys_of(column.drop_nulls()) for column in rows).unique().to_numpy()
-            path = table.lake.state_file(State.KEYS, f"{table.name}/{name}")
+    lacking = [part for name, part in wanted.items() if name not in present]
+    with Progress(f"Indexing {table.name}", "files", len(lacking)) as progress:
+        for part, rows in table.each_with_rows(lacking, table.table.indexed):
+            keys = keys_of(pl.concat(rows.cast(pl.String).get_columns()).drop_nulls()).unique().to_numpy()
+            path = table.lake.state_file(State.KEYS, f"{table.name}/{_name(part)}")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_filter(keys).tobytes())
             progress.advance(1)

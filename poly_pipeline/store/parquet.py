@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +23,7 @@ _FOOTER_CHECKSUM_KEY = "poly_pipeline_crc32"
 # Format version 1 has no "-all": its checksum ends where the footer begins.
 _CHECKSUM = re.compile(rb"poly-crc32(-all)?:([0-9a-f]{8})")
 _MOST_REMEMBERED = 100_000
+_FEW_ROWS = 200
 
 _found_sound: set[tuple[int, ...]] = set()
 
@@ -37,15 +38,33 @@ class DamagedFile(PipelineError):
 
 
 def encode(rows: pl.DataFrame, footer: Footer) -> bytes:
-    return encode_stream(rows.lazy(), {**footer, "rows": rows.height})
+    footer = {**footer, "rows": rows.height}
+    if rows.height > _FEW_ROWS:
+        return encode_stream(rows.lazy(), footer)
+    import pyarrow.parquet
+
+    # Statistics, page indexes and Arrow's schema would be most of such a file, and polars always writes the last.
+    buffer, table = io.BytesIO(), rows.to_arrow()
+    bare = dict.fromkeys(("store_schema", "write_statistics", "use_dictionary"), False)
+    with pyarrow.parquet.ParquetWriter(buffer, table.schema, compression="zstd", **bare) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata(_metadata(footer))
+    return _sealed(buffer)
 
 
 def encode_stream(rows: pl.LazyFrame, footer: Footer) -> bytes:
     """Holds only the packed form of the rows in memory."""
-    buffer, text = io.BytesIO(), json.dumps(footer)
-    metadata = {_FOOTER_KEY: text, _FOOTER_CHECKSUM_KEY: _crc_of(text), "checksum": "poly-crc32-all:00000000"}
     # Level 1 packs random hashes better than higher levels do, in half the time.
-    rows.sink_parquet(buffer, compression_level=1, metadata=metadata, row_group_size=262_144)
+    rows.sink_parquet(buffer := io.BytesIO(), compression_level=1, metadata=_metadata(footer), row_group_size=262_144)
+    return _sealed(buffer)
+
+
+def _metadata(footer: Footer) -> dict[str, str]:
+    text = json.dumps(footer)
+    return {_FOOTER_KEY: text, _FOOTER_CHECKSUM_KEY: _crc_of(text), "checksum": "poly-crc32-all:00000000"}
+
+
+def _sealed(buffer: io.BytesIO) -> bytes:
     with buffer.getbuffer() as content:
         place, checksum = _checksum(content) or (slice(0), b"")
         content[place] = checksum
@@ -75,6 +94,16 @@ def scanning(path: Path) -> Iterator[pl.LazyFrame]:
             if "parquet" not in str(error).lower():
                 raise
             raise DamagedFile(path, str(error)) from None
+
+
+@contextmanager
+def scanning_all(paths: Sequence[Path]) -> Iterator[pl.LazyFrame]:
+    """Files with the same columns as one scan, which costs a third of a scan for each."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(path.open("rb")) for path in paths]
+        for path, file in zip(paths, files, strict=True):
+            _check(path, file)
+        yield pl.scan_parquet(files)  # type: ignore[arg-type]
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:

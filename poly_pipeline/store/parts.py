@@ -1,24 +1,32 @@
 """A part: one file of a table, as its footer describes it."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import HOUR, Span, midnight, show_day
 from poly_pipeline.store.formats import FORMAT_VERSION, current_footer
 from poly_pipeline.store.parquet import Footer
 
+if TYPE_CHECKING:
+    from numpy import int64
+    from numpy.typing import NDArray
+
 FULL_ROWS = 150_000  # a part with fewer still grows
 MOST_ROWS = 250_000
+# Small files are handled together, up to so many and so many rows.
+GROUP_FILES, GROUP_ROWS = 100, 50_000
 # The two origins whose rows are not logs: an imported row has no key, and a subgraph row's key is its id.
 IMPORT, SUBGRAPH = "import", "goldsky"
 LOOKED_UP = "looked-up"  # the focus of a part that holds only some rows which the folder needed
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+T = TypeVar("T")
 
 
 class Part(NamedTuple):
@@ -95,14 +103,35 @@ def new_lineage() -> str:
     return uuid.uuid4().hex[:16]
 
 
+def in_groups(files: Iterable[T], rows: Callable[[T], int]) -> Iterator[list[T]]:
+    """Neighbours that are small together. A large one is alone."""
+    group, total = list[T](), 0
+    for file in files:
+        size = rows(file)
+        if group and (len(group) == GROUP_FILES or total + size > GROUP_ROWS):
+            yield group
+            group, total = [], 0
+        group.append(file)
+        total += size
+    if group:
+        yield group
+
+
 def rows_by_hour(rows: pl.DataFrame) -> list[list[int]]:
-    hours = rows.select(SECOND // HOUR * HOUR).to_series().rle()
-    return [[run["value"], run["len"]] for run in hours]
+    seconds = seconds_of(rows)
+    hours = range(int(seconds[0]) // HOUR * HOUR, int(seconds[-1]) + HOUR + 1, HOUR) if len(seconds) else range(0)
+    edges = pairwise(seconds.searchsorted(hours).tolist())
+    return [[hour, end - first] for hour, (first, end) in zip(hours, edges, strict=False) if end > first]
+
+
+def seconds_of(rows: pl.DataFrame) -> "NDArray[int64]":
+    """Through numpy, since each call to polars costs more than a small part's rows do."""
+    return rows["timestamp"].to_numpy().view("int64") // 1_000_000
 
 
 def rows_before(rows: pl.DataFrame, second: int) -> int:
     """How many of `rows`, which are in time order, come before `second`."""
-    return int(rows["timestamp"].to_physical().to_numpy().searchsorted(second * 1_000_000))
+    return int(rows["timestamp"].to_numpy().view("int64").searchsorted(second * 1_000_000))
 
 
 def within(rows: pl.DataFrame, span: Span) -> pl.DataFrame:

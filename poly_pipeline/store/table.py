@@ -2,8 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +18,7 @@ from poly_pipeline.store.coverage import held
 from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot, listing_of
-from poly_pipeline.store.parts import Part
+from poly_pipeline.store.parts import Part, in_groups
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)
@@ -89,12 +91,28 @@ class StoredTable:
             rows = scan.select(columns or pl.all()).collect(engine="in-memory")
         return rows.head(part.rows) if part.is_in_row_order else rows
 
+    def each_with_rows(
+        self, parts: Iterable[Part], columns: Sequence[str] | None = None
+    ) -> Iterator[tuple[Part, pl.DataFrame]]:
+        """As `rows_of` for each, but small files are read together."""
+        for group in in_groups(parts, attrgetter("rows")):
+            edges = [0, *accumulate(part.rows for part in group)]
+            rows = pl.concat(self.gather(group, lambda scan: scan.select(columns or pl.all()))) if group[1:] else None
+            if rows is not None and rows.height == edges[-1]:
+                yield from ((part, rows.slice(first, part.rows)) for part, first in zip(group, edges, strict=False))
+            else:  # one may have grown since it was listed
+                yield from ((part, self.rows_of(part, columns)) for part in group)
+
     def gather(self, parts: Sequence[Part], query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Iterator[pl.DataFrame]:
         """The query's result for a few parts at a time: enough to keep every core busy, and few open files."""
         for first in range(0, len(parts), _OPEN_AT_ONCE):
+            some = parts[first : first + _OPEN_AT_ONCE]
             with ExitStack() as stack:
-                scans = [stack.enter_context(self.scanning(part)) for part in parts[first : first + _OPEN_AT_ONCE]]
-                yield query(pl.concat(scans)).collect(engine="streaming")
+                if all(part.format == FORMAT_VERSION for part in some):
+                    rows = stack.enter_context(parquet.scanning_all([self.path(part.name) for part in some]))
+                else:
+                    rows = pl.concat([stack.enter_context(self.scanning(part)) for part in some])
+                yield query(rows).collect(engine="streaming")
 
     def verified(self) -> dict[str, list[Span]]:
         """By source, the ranges that `verify` has found equal to it since they were last written."""

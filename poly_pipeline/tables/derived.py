@@ -18,7 +18,10 @@ DAY_FILES = (f"{'[0-9]' * 4}/{ANY_DAY}.parquet",)
 
 
 class Inputs(Protocol):
-    """What a recipe is given: the inputs' rows of some whole seconds, in order, and what is known from elsewhere."""
+    """What a recipe is given: the inputs' rows of some whole seconds, in order, and what is known from elsewhere.
+
+    They may be of many days. Each row of the result must keep its input's `timestamp`, or its `date`.
+    """
 
     @property
     def focus(self) -> Focus: ...
@@ -40,8 +43,8 @@ class Inputs(Protocol):
     def report(self, fault: str, *transactions: pl.Series) -> None:
         """Count these transactions in the file's footer, with an example."""
 
-    def count(self, what: str, rows: int) -> None:
-        """Add to a figure in the file's footer."""
+    def count(self, what: str, rows: pl.DataFrame) -> None:
+        """Add these rows, which have a timestamp, to a figure in the file's footer."""
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 def with_labels(rows: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
     labels = inputs.labels(rows["token_id"].unique())
     labelled = rows.join(labels, on="token_id", how="left", validate="m:1", maintain_order="left")
-    inputs.count("unlabelled", labelled["market_id"].null_count())
+    inputs.count("unlabelled", labelled.select("timestamp").filter(labelled["market_id"].is_null()))
     return labelled
 
 
