@@ -6,7 +6,7 @@ from poly_pipeline.query.doubts import Doubts, mark_of
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.keys import HASH_ID
 from poly_pipeline.store.parts import Part
-from poly_pipeline.store.table import Transaction
+from poly_pipeline.store.table import StoredTable, Transaction
 from poly_pipeline.tables.derived import Derived
 
 
@@ -14,7 +14,10 @@ class Awaited:
     """If the notes are lost, every file is doubted. One that comes out the same when remade stays as it is."""
 
     def __init__(self, table: Transaction, recipe: Derived) -> None:
-        self._doubts, names = Doubts(table, recipe), {part.name for part in table.parts()}
+        self._doubts, names = (
+            Doubts(table.lake, recipe, lambda each: StoredTable(table.lake, each).parts()),
+            {part.name for part in table.parts()},
+        )
         doubted = self._doubts.files()
         self.doubted = names if doubted is None else names & doubted
         self._noted, self._saved = dict(self._doubts.noted), self._doubts.stored
@@ -33,6 +36,12 @@ class Awaited:
         if part.notes.get("awaited"):
             self._noted[part.name] = mark_of(part)
         self.doubted.discard(part.name)
+
+    def keep_only(self, parts: list[Part]) -> None:
+        """The other files have been removed."""
+        names = {part.name for part in parts}
+        self.doubted &= names
+        self._noted = {name: mark for name, mark in self._noted.items() if name in names}
 
     def save(self) -> None:
         doubts = self._doubts

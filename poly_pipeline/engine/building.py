@@ -128,9 +128,9 @@ class Builder:
             if content:
                 # Only those rows of the day so far that the later ones may touch are loaded and grouped again.
                 key = pl.struct(by_day.keys).hash()
-                is_touched = key.is_in(later.select(key).to_series().implode())
-                touched = pl.scan_parquet(content).filter(is_touched).collect(engine="streaming")
-                rest = pl.scan_parquet(content).filter(~is_touched)
+                stored = pl.scan_parquet(content).with_row_index("_place")
+                touched = stored.filter(key.is_in(later.select(key).to_series().implode())).collect(engine="streaming")
+                rest = stored.filter(~pl.col("_place").is_in(touched.drop_in_place("_place").implode())).drop("_place")
             merged = regrouped(pl.concat([touched, later]))
             count += merged.height - touched.height
             file = file._replace(rows=count, notes=dict(noted.notes))

@@ -11,11 +11,13 @@ from poly_pipeline.engine.building import Builder, Built
 from poly_pipeline.progress import Progress
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.read_ahead import read_ahead
+from poly_pipeline.spans import END_OF_TIME, Span
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import GROUP_ROWS, Part, in_groups
+from poly_pipeline.store.settled import note_settled, settled_until
 from poly_pipeline.store.table import StoredTable, Transaction, again_if_replaced, encode
 from poly_pipeline.tables.derived import Derived
 
@@ -29,13 +31,14 @@ def derive(lake: Lake, recipe: Derived) -> int:
     with StoredTable(lake, recipe.table).transaction() as table:
         table.tidy()
         before = sum(part.rows for part in table.parts())
-        _Update(table, _settled_layout(lake, recipe)).apply()
+        _Update(table, layout := _layout_between_commits(lake, recipe)).apply()
+        note_settled(lake, layout, table.parts())
         table.save_index()
         update_index(table)
         return sum(part.rows for part in table.parts()) - before
 
 
-def _settled_layout(lake: Lake, recipe: Derived) -> Layout:
+def _layout_between_commits(lake: Lake, recipe: Derived) -> Layout:
     """From each input between two transactions: one that is half done would look like a hole."""
     coverage = Coverage(lake)
     for table in (*recipe.inputs, *recipe.optional):
@@ -54,9 +57,14 @@ class _Task(NamedTuple):
 class _Update:
     def __init__(self, table: Transaction, layout: Layout) -> None:
         self._table, self._layout, self._builder = table, layout, Builder(table.lake, layout)
-        self._files = layout.files()
-        self._made, self._removed = self._remove_outdated()
         self._awaited = Awaited(table, layout.recipe) if layout.recipe.looks_up else None
+        stored, doubted = table.parts(), self._awaited.doubted if self._awaited else ()
+        since = min(
+            [settled_until(table.lake, layout, stored), *(part.start for part in stored if part.name in doubted)]
+        )
+        self._files = layout.files(Span(since, END_OF_TIME))
+        since = min([since, *(file.start for file in self._files[:1])])
+        self._made, self._removed = self._remove_outdated([part for part in stored if part.start >= since])
 
     def apply(self) -> None:
         doubted = set(self._awaited.doubted) if self._awaited else set()
@@ -77,13 +85,14 @@ class _Update:
                     self._awaited.save()
                     saved_at = time.monotonic()
         if self._awaited:
+            self._awaited.keep_only(self._table.parts())
             self._awaited.save()
 
-    def _remove_outdated(self) -> tuple[dict[int, Part], list[Part]]:
+    def _remove_outdated(self, stored: list[Part]) -> tuple[dict[int, Part], list[Part]]:
         """This goes first, so that no row is ever there twice."""
         layout, kept, removed = self._layout, dict[int, Part](), []
         ends = {layout.key(file): file.extent.end for file in self._files}
-        for part in self._table.parts():
+        for part in stored:
             end = ends.get(key := layout.key(part))
             if end is not None and key not in kept and (layout.recipe.by_day or part.extent.end <= end):
                 kept[key] = part

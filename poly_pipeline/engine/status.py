@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -141,8 +143,8 @@ def _lag(holding: list[Span]) -> int | None:
 
 def _ranges(parts: list[Part], agreed: list[Span]) -> list[HeldRange]:
     kinds: dict[tuple[str, tuple[str, ...]], list[Part]] = defaultdict(list)
-    for part in parts:
-        kinds[part.source, tuple(part.contracts)].append(part)
+    for (source, contracts), alike in groupby(parts, attrgetter("source", "contracts")):
+        kinds[source, tuple(contracts)] += alike
     ranges = [
         HeldRange(
             *span,

@@ -72,7 +72,7 @@ class MarketTable(StoredTable):
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
         """One row for each of `tokens` whose market is known. Of two markets with one token, the first has it."""
         wanted, buckets = np.sort(keys_of(tokens).to_numpy()), self.parts() if len(tokens) else []
-        hits = [ids[_is_among(keys, wanted)] for keys, ids in map(self._token_keys, buckets)]
+        hits = [ids[_places_of(wanted, keys)] for keys, ids in map(self._token_keys, buckets)]
         if not (hit := [bucket for bucket, ids in zip(buckets, hits, strict=True) if len(ids)]):
             return pl.DataFrame(schema=LABELS)
         is_hit = pl.col("market_id").hash().is_in(pl.Series(np.concatenate(hits)).implode())
@@ -150,6 +150,12 @@ def bucket_name(market_id: str) -> str:
 def _keys_of_tokens(markets: pl.DataFrame) -> Keys:
     keys = token_labels(markets).select(pl.col("token_id", "market_id").hash()).sort("token_id")
     return np.ascontiguousarray(keys.to_numpy().T, dtype=np.uint64)
+
+
+def _places_of(keys: Keys, ordered: Keys) -> NDArray[np.intp]:
+    """Every place in `ordered` that has one of `keys`."""
+    found = keys[_is_among(keys, ordered)]
+    return np.flatnonzero(_is_among(ordered, found)) if len(found) else np.zeros(0, np.intp)
 
 
 def _is_among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:

@@ -53,14 +53,14 @@ def _up_to_cursor(table: StoredTable, form: CsvFormat) -> list[Section]:
     parts = table.parts()
     if (described := csv_range(table.lake.manifest(), parts)) is None:
         return []
-    start, end = described.span
+    (start, end), load = described.span, partial(table.rows_of, columns=form.columns)
 
     def rows_up_to_cursor(part: Part) -> int:
         whole = part.rows - part.tail_rows if start <= part.start < end else 0
         return whole + (part.tail_rows if part.end == end and described.last_id else 0)
 
     return [
-        Section(part.lineage, part.edition, rows, partial(table.rows_of, part, form.columns))
+        Section(part.lineage, part.edition, rows, partial(load, part))
         for part in parts
         if (rows := rows_up_to_cursor(part))
     ]

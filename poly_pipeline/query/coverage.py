@@ -31,7 +31,8 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
 from poly_pipeline.store.listing import Snapshot
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.parts import LOOKED_UP, Part
+from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
+from poly_pipeline.store.settled import settled_until
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
@@ -59,6 +60,7 @@ class Coverage:
     def __init__(self, lake: Lake) -> None:
         self.lake, self.manifest = lake, lake.manifest()
         self._snapshots: dict[Table, Snapshot] = {}
+        self._doubted: dict[Derived, set[str]] = {}
         self._behind: dict[tuple[Table, Span], list[Span]] = {}
 
     def snapshot(self, table: Table) -> Snapshot:
@@ -66,7 +68,7 @@ class Coverage:
             self._snapshots[table] = StoredTable(self.lake, table).snapshot()
         return self._snapshots[table]
 
-    def parts(self, table: Table) -> list[Part]:
+    def parts(self, table: Table) -> Parts:
         return self.snapshot(table).parts
 
     def scope(self, event: Event, sees: frozenset[str] | None = None) -> Scope:
@@ -93,6 +95,10 @@ class Coverage:
     def folder_time(self) -> list[Span]:
         """The time that the folder is about: that of its fills."""
         return held(self.parts(ORDER_FILLED), with_tails=True)
+
+    @cached_property
+    def _lost_fills(self) -> list[Part]:
+        return StoredTable(self.lake, ORDER_FILLED).lost(self.parts(ORDER_FILLED))
 
     @property
     def has_earlier_trades(self) -> bool:
@@ -121,7 +127,7 @@ class Coverage:
         parts, start = self.parts(event.table), self.manifest.start
         # A folder that began at a poly_data cursor does not want the rows before it.
         if self.manifest.after_id is not None and wanted and wanted[0].start == start:
-            parts = [part._replace(partial_start=False) if part.start == start else part for part in parts]
+            parts = Parts(part._replace(partial_start=False) if part.start == start else part for part in parts)
         return holes(parts, wanted, self.scope(event, sees))
 
     def layout(self, recipe: Derived) -> Layout:
@@ -131,14 +137,18 @@ class Coverage:
         )
 
     def doubted(self, recipe: Derived) -> set[str]:
-        return (Doubts(StoredTable(self.lake, recipe.table), recipe).files() or set()) if recipe.looks_up else set()
+        if recipe.looks_up and recipe not in self._doubted:
+            self._doubted[recipe] = Doubts(self.lake, recipe, self.parts).files() or set()
+        return self._doubted.get(recipe, set())
 
     def outdated(self, recipe: Derived, window: Span = ALL_TIME) -> list[Span]:
         """Where the table is not what its inputs, as they are now, would give."""
-        layout, doubted = self.layout(recipe), self.doubted(recipe)
-        spans = [part.extent for part in self.parts(recipe.table) if part.name in doubted]
-        made = {layout.key(part): part for part in self.parts(recipe.table) if part.extent.overlaps(window)}
-        for file in layout.files(window):
+        layout, doubted, stored = self.layout(recipe), self.doubted(recipe), self.parts(recipe.table)
+        spans = [part.extent for part in stored if part.name in doubted]
+        unsettled = window & Span(settled_until(self.lake, layout, stored), ALL_TIME.end)
+        recent = (part for part in stored if part.end >= unsettled.start)
+        made = {layout.key(part): part for part in recent if part.extent.overlaps(unsettled)}
+        for file in layout.files(unsettled):
             old = made.pop(layout.key(file), None)
             if old is None or not layout.is_current(old, file):
                 start = old.extent.end if old and layout.only_lacks_its_end(old, file) else file.start
@@ -193,7 +203,7 @@ class Coverage:
             raise PipelineError(why)
         self.require_sound(table, window)
         if table not in EVENT_OF and table not in RECIPE_OF:
-            is_lacking = StoredTable(self.lake, table).lost() or is_being_refetched(self.lake)
+            is_lacking = StoredTable(self.lake, table).lost(self.parts(table)) or is_being_refetched(self.lake)
             return [f"A file of {table.name} was lost, so some markets are missing. {_SYNC}"] if is_lacking else []
         found = []
         if behind := self.behind(table, window):
@@ -227,7 +237,7 @@ class Coverage:
             raise PipelineError(f"That window is outside the ranges held. {advice}")
         if not holding:
             return [advice]
-        lost = [part.span for part in StoredTable(self.lake, ORDER_FILLED).lost()]
+        lost = [part.span for part in self._lost_fills]
         first, last = window.start or min(holding[0].start, start or holding[0].start), holding[-1].end
         # The newest rows are always a little behind the clock, which goes without saying.
         if window.start >= last or (window != ALL_TIME and last < now - HOUR):
@@ -238,7 +248,7 @@ class Coverage:
         if window.start < (kept_from := self.manifest.kept_from):
             found.append(f"The folder begins at {show_time(kept_from)} UTC: POLY_KEEP drops what is older.")
         parts = self.parts(ORDER_FILLED)
-        narrow = without(held(parts), without(held(parts, self.scope(FILLS)), partial_seconds(parts[1:])))
+        narrow = without(held(parts), without(held(parts, self.scope(FILLS)), partial_seconds(parts.stretches[1:])))
         if narrow := intersect(narrow, [window]):
             found.append(
                 f"Some fills are lacking for {show_spans(narrow)}: that time was stored without "

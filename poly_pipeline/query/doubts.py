@@ -1,5 +1,6 @@
 """Which files of a derived table are in doubt, because something that they looked up has turned up or changed."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.schema import TEXT
+from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store import parquet
 from poly_pipeline.store.keys import HASH_ID, keys_of
+from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
@@ -23,16 +25,16 @@ def mark_of(part: Part) -> str:
 class Doubts:
     """A state file keeps the keys that each file asked about in vain, and how the tables stood that could answer."""
 
-    def __init__(self, table: StoredTable, recipe: Derived) -> None:
-        self.path = table.lake.state_file(State.AWAITED, table.name)
-        self._table = table
+    def __init__(self, lake: Lake, recipe: Derived, parts_of: Callable[[Table], list[Part]]) -> None:
+        self.path = lake.state_file(State.AWAITED, recipe.name)
+        self._table, self._parts = StoredTable(lake, recipe.table), parts_of(recipe.table)
         # Taken before anything is looked up: what arrives meanwhile then counts as new on the next run.
-        self._buckets = StoredTable(table.lake, MARKETS).parts()
+        self._buckets = parts_of(MARKETS)
         self._findable = {
             f"{other.name}/{part.name}": (stored, column, part)
             for other, column in recipe.finds.items()
-            for stored in [StoredTable(table.lake, other)]
-            for part in stored.parts()
+            for stored in [StoredTable(lake, other)]
+            for part in parts_of(other)
             if part.rows
         }
         self.seen = {
@@ -40,7 +42,7 @@ class Doubts:
         }
         self.seen |= {name: [mark_of(part)] for name, (*_, part) in self._findable.items()}
         self.stored = self._load()
-        self._waiting = {part.name: mark_of(part) for part in table.parts() if part.notes.get("awaited")}
+        self._waiting = {part.name: mark_of(part) for part in self._parts if part.notes.get("awaited")}
         self.noted = {
             name: mark for name, mark in self.stored.get("noted", {}).items() if self._waiting.get(name) == mark
         }
@@ -86,10 +88,10 @@ class Doubts:
         for bucket in changed:
             lineage, _, counts = self.stored["seen"].get(bucket.name, (bucket.lineage, "", {}))
             if lineage != bucket.lineage:  # it was lost and fetched again, so it no longer knows what was renamed
-                return table.parts()
+                return self._parts
             renamed += [name for name, count in bucket.notes.get("renamed", {}).items() if counts.get(name) != count]
         if not renamed or "market_id" not in table.table.schema:
             return []
         from poly_pipeline.store.key_index import may_hold
 
-        return may_hold(table, table.parts(), renamed) if "market_id" in table.table.indexed else table.parts()
+        return may_hold(table, self._parts, renamed) if "market_id" in table.table.indexed else self._parts

@@ -1,6 +1,7 @@
 """One answer's reading of a folder: checked rows, and what they lack."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 import polars as pl
@@ -13,7 +14,7 @@ from poly_pipeline.schema import TEXT, Table, during
 from poly_pipeline.spans import ALL_TIME, DAY, Span
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import Part
+from poly_pipeline.store.parts import Part, in_groups
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 # A result exists twice while it becomes a DataFrame, and the user needs room to work with it.
@@ -69,11 +70,11 @@ class Reading:
     def each_part(
         self, table: Table, window: Span, where: Where | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pl.DataFrame]:
-        """For answers that need not hold all rows at once."""
+        """For answers that need not hold all rows at once. Small parts come together."""
         stored, filters = StoredTable(self.lake, table), conditions(table, window, where)
-        for part in self.parts(table, window, where):
+        for group in in_groups(self.parts(table, window, where), attrgetter("rows")):
             yield from stored.gather(
-                [part], lambda rows: rows.filter(pl.lit(True), *filters).select(columns or pl.all())
+                group, lambda rows: rows.filter(pl.lit(True), *filters).select(columns or pl.all())
             )
 
     def scan(self, table: Table) -> pl.LazyFrame:
@@ -87,11 +88,9 @@ class Reading:
 
     def parts(self, table: Table, window: Span = ALL_TIME, where: Where | None = None) -> list[Part]:
         """Those that may hold such rows."""
-        parts = [
-            part
-            for part in self.coverage.parts(table)
-            if part.rows and (not part.has_time or window.overlaps(Span(part.day, part.day + DAY) & _reach(part)))
-        ]
+        parts = [part for part in self.coverage.parts(table) if part.rows]
+        if window != ALL_TIME:
+            parts = [part for part in parts if not part.has_time or window.overlaps(_reach(part))]
         for columns, values in (where or {}).items():
             if not len(values):
                 return []
@@ -117,7 +116,8 @@ def conditions(table: Table, window: Span, where: Where | None) -> list[pl.Expr]
 
 def _reach(part: Part) -> Span:
     """A day's file answers for any part of its day."""
-    return part.extent if part.is_in_row_order else ALL_TIME
+    day = Span(part.day, part.day + DAY)
+    return day & part.extent if part.is_in_row_order else day
 
 
 def _each(columns: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.event import Event
 from poly_pipeline.spans import ALL_TIME, Span, intersect, subtract, union, without
-from poly_pipeline.store.parts import SUBGRAPH, Part
+from poly_pipeline.store.parts import SUBGRAPH, Part, Parts
 
 
 def seen_by(source: str) -> frozenset[str] | None:
@@ -45,7 +45,7 @@ class Scope:
 
 def held(parts: Iterable[Part], scope: Scope | None = None, *, with_tails: bool = False) -> list[Span]:
     spans: list[tuple[int, int]] = []
-    for part in parts:
+    for part in _fewest(parts):
         span = (part.start, part.end + (with_tails and part.tail_rows > 0))
         lacking = scope.lacking(part) if scope else ()
         if part.gaps or any(life.start < span[1] and span[0] < life.end for life in lacking):
@@ -60,10 +60,14 @@ def covered(parts: Iterable[Part], scope: Scope) -> list[Span]:
 
 
 def partial_seconds(parts: Iterable[Part]) -> list[Span]:
-    return [Span(part.start, part.start + 1) for part in parts if part.partial_start]
+    return [Span(part.start, part.start + 1) for part in _fewest(parts) if part.partial_start]
 
 
 def holes(parts: list[Part], wanted: Iterable[Span], scope: Scope) -> list[Span]:
     """Wanted minus held."""
     spans = list(wanted)
     return union([*without(spans, covered(parts, scope)), *intersect(partial_seconds(parts), spans)])
+
+
+def _fewest(parts: Iterable[Part]) -> Iterable[Part]:
+    return parts.stretches if isinstance(parts, Parts) else parts

@@ -1,14 +1,18 @@
 """Which files a derived table should have, given its inputs as they are now."""
 
-from collections import defaultdict
+import hashlib
+from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import pairwise
+from operator import attrgetter
 
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import ALL_TIME, END_OF_TIME, Span, midnight, show_day, subtract, union
+from poly_pipeline.spans import ALL_TIME, DAY, END_OF_TIME, Span, midnight, show_day, subtract, union
 from poly_pipeline.store.coverage import held
-from poly_pipeline.store.parts import Part, new_name
+from poly_pipeline.store.parts import Part, Parts, new_name
 from poly_pipeline.tables.derived import DAY_FILES, Derived
+
+_START = attrgetter("start")
 
 
 class Layout:
@@ -17,25 +21,30 @@ class Layout:
     `whole` is the time that each input but the first holds in full.
     """
 
-    def __init__(self, recipe: Derived, parts: Mapping[Table, list[Part]], whole: Mapping[Table, list[Span]]) -> None:
-        self.recipe, self._leading = recipe, parts[recipe.lead]
+    def __init__(self, recipe: Derived, parts: Mapping[Table, Parts], whole: Mapping[Table, list[Span]]) -> None:
+        self.recipe, self._inputs, self._leading = recipe, parts, parts[recipe.lead]
         self._lacking = {table: subtract(ALL_TIME, spans) for table, spans in whole.items()}
         required = (span for table in recipe.inputs if table in whole for span in self._lacking[table])
         self._unreached = union([*subtract(ALL_TIME, held(self._leading, with_tails=True)), *required])
-        self._by_day: dict[Table, dict[int, list[Part]]] = {table: defaultdict(list) for table in parts}
-        for table, found in parts.items():
-            for part in found if recipe.by_day or table is not recipe.lead else ():
-                self._by_day[table][part.day].append(part)
+        # In the order of the recipe, but a first input that gives the files their shape is not found by time.
+        self._by_day = {
+            table: found if recipe.by_day or table is not recipe.lead else [] for table, found in parts.items()
+        }
         self._lead_at: dict[int, Part] = {}
 
     def files(self, window: Span = ALL_TIME) -> list[Part]:
         """Each one's rows lie in one day, so a file begins wherever an input has rows on a new day."""
-        days = sorted(
-            {day for found in self._by_day.values() for day, parts in found.items() if any(p.rows for p in parts)}
-        )
-        extents = self._days(days) if self.recipe.by_day else self._parts(days, window)
+        days = sorted({part.start - part.start % DAY for found in self._by_day.values() for part in found if part.rows})
+        extents = self._days(days, window) if self.recipe.by_day else self._parts(days, window)
         described = (self._describe(extent) for extent in extents if extent.overlaps(window))
         return [file for file in described if file]
+
+    def digest_before(self, second: int, made: Parts) -> str:
+        """Of all that decides whether the files before then are current."""
+        before = Span(0, second)
+        spans = [_inside(lacking, before) for lacking in (self._unreached, *self._lacking.values())]
+        states = [parts.state_before(second) for parts in (made, *self._inputs.values())]
+        return hashlib.sha256(repr((self.recipe.version, spans, states)).encode()).hexdigest()
 
     def key(self, file: Part) -> int:
         return file.day if self.recipe.by_day else file.start
@@ -59,16 +68,15 @@ class Layout:
         return then is not None and _origin(then) == _origin(made)
 
     def inputs_of(self, extent: Span) -> dict[Table, list[Part]]:
-        day = midnight(extent.start)
         found = {
-            table: [part for part in by_day.get(day, ()) if part.extent.overlaps(extent)]
-            for table, by_day in self._by_day.items()
+            table: [part for part in _of_day(parts, midnight(extent.start)) if part.extent.overlaps(extent)]
+            for table, parts in self._by_day.items()
         }
         return found if self.recipe.by_day else found | {self.recipe.lead: [self._lead_at[extent.start]]}
 
-    def _days(self, days: list[int]) -> list[Span]:
+    def _days(self, days: list[int], window: Span) -> list[Span]:
         edges = sorted({*days, *(midnight(gap.end) for gap in self._unreached), 0, END_OF_TIME})
-        return [self._trimmed(Span(*pair)) for pair in pairwise(edges)]
+        return [self._trimmed(Span(*pair)) for pair in pairwise(edges) if pair[1] > window.start]
 
     def _parts(self, days: list[int], window: Span) -> list[Span]:
         extents = []
@@ -108,6 +116,10 @@ class Layout:
             gaps=_inside(self._unreached, extent),
             lacks={name: spans for name, spans in lacks.items() if spans},
         )
+
+
+def _of_day(parts: list[Part], day: int) -> list[Part]:
+    return parts[bisect_left(parts, day, key=_START) : bisect_left(parts, day + DAY, key=_START)]
 
 
 def _stamp(part: Part, extent: Span) -> str:

@@ -15,30 +15,21 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from poly_pipeline.store import files, parquet
+from poly_pipeline.store.index_file import Entries, Entry, packed, unpacked
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.parts import Part
+from poly_pipeline.store.parts import Part, Parts
 
 LOOK_EVERY = 60  # a user who deletes a file during a run writes no stamp
-
-
-class Entry(NamedTuple):
-    size: int
-    modified: int
-    part: Part | None  # None for a file whose footer cannot be read
-
-
-Entries = dict[str, Entry]
 
 
 class Snapshot(NamedTuple):
     """Names are `folder/file.parquet`, relative to the table."""
 
-    parts: list[Part]  # in time order
+    parts: Parts
     damaged: list[str]
     strays: list[str]  # Parquet files that are not ours by their names, such as a sync client's copies
     overlaps: list[tuple[Part, Part]]
@@ -51,7 +42,7 @@ class Listing:
         self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
         self._lock = threading.RLock()
         self._entries: Entries = {}
-        self._snapshot = Snapshot([], [], [], [], 0)
+        self._snapshot = Snapshot(Parts(), [], [], [], 0)
         self._index: tuple[object, Entries] = (None, {})
         self._changed: set[str] = set()
         self._run: object = None
@@ -77,9 +68,7 @@ class Listing:
         """The files as a writer last noted them. One that is gone since was deleted from outside."""
         with self._lock, suppress(OSError, LookupError, TypeError, ValueError):
             if (version := self._index_version()) != self._index[0]:
-                stored = files.load_json(self._index_file).items()
-                noted = {name: Entry(size, at, Part.of(name, footer)) for name, (size, at, footer) in stored}
-                self._index = version, noted
+                self._index = version, unpacked(files.load_json(self._index_file))
             return self._index[1]
         return {}
 
@@ -88,10 +77,9 @@ class Listing:
         with self._lock:
             self.snapshot(run)
             entries, indexed = {name: each for name, each in self._entries.items() if each.part}, self.indexed()
-            outdated = sum(entry[:2] != indexed.get(name, ())[:2] for name, entry in entries.items())
+            outdated = sum(entry != indexed.get(name) for name, entry in entries.items())
             if entries.keys() != indexed.keys() or outdated > len(entries) // 100:
-                stored = {name: (size, at, part.footer()) for name, (size, at, part) in entries.items() if part}
-                files.save_json(self._index_file, stored)
+                files.replace(self._index_file, packed(entries))
                 self._index = self._index_version(), entries
 
     @contextmanager
@@ -116,7 +104,8 @@ class Listing:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def _take(self, entries: Entries, strays: list[str]) -> None:
-        parts = sorted((entry.part for entry in entries.values() if entry.part), key=attrgetter("start", "name"))
+        readable = sorted((part.start, name, part, size, at) for name, (size, at, part) in entries.items() if part)
+        parts = Parts([each[2] for each in readable], [each[3:] for each in readable])
         damaged = sorted(name for name, entry in entries.items() if entry.part is None)
         self._entries = entries
         self._snapshot = Snapshot(
@@ -125,7 +114,10 @@ class Listing:
         self._changed.clear()
 
     def _unchanged(self) -> Entries:
-        return {name: entry for name, entry in self._entries.items() if name not in self._changed}
+        entries = self._entries.copy()
+        for name in self._changed:
+            entries.pop(name, None)
+        return entries
 
     def _parquet_files(self) -> list[tuple[str, os.DirEntry[str]]]:
         found, folders = [], [("", str(self._folder))]

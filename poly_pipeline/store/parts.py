@@ -1,8 +1,11 @@
 """A part: one file of a table, as its footer describes it."""
 
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
+from operator import attrgetter
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -93,6 +96,42 @@ class Part(NamedTuple):
         return {key: value for key, value in zip(self._fields[1:], self[1:], strict=True) if value}
 
 
+class Parts(list[Part]):
+    """A table's parts in time order. What is worked out from all of them is kept, so it is never changed."""
+
+    def __init__(self, parts: Iterable[Part] = (), files: Sequence[tuple[int, int]] = ()) -> None:
+        """`files` has each one's size and time."""
+        super().__init__(parts)
+        self._files = files
+
+    @cached_property
+    def stretches(self) -> list[Part]:
+        """They hold the same time, but neighbours that are alike are one."""
+        ends: list[list[Part]] = []
+        for part in self:
+            if ends and _runs_on(ends[-1][1], part):
+                ends[-1][1] = part
+            else:
+                ends.append([part, part])
+        return [first._replace(end=last.end, tail_rows=last.tail_rows) for first, last in ends]
+
+    def state_before(self, second: int) -> object:
+        """Changes with anything that they hold before then. A part that runs on past it may grow."""
+        count = bisect_left(self, second, key=attrgetter("start"))
+        if count and (last := self[count - 1]).end > second:
+            return hash(tuple(self._files[: count - 1])), last.start, last.version, last.rows > 0, last.partial_start
+        return hash(tuple(self._files[:count]))
+
+
+def _runs_on(earlier: Part, part: Part) -> bool:
+    return (
+        earlier.end == part.start
+        and earlier.contracts == part.contracts
+        and earlier.focus == part.focus
+        and not (earlier.tail_rows or earlier.gaps or part.gaps or part.partial_start)
+    )
+
+
 def new_name(start: int) -> str:
     # A name is never used again for other rows: a reader that listed the files before a replacement could
     # otherwise read an old part and the new neighbour that took over its rows.
@@ -126,7 +165,8 @@ def rows_by_hour(rows: pl.DataFrame) -> list[list[int]]:
 
 def seconds_of(rows: pl.DataFrame) -> "NDArray[int64]":
     """Through numpy, since each call to polars costs more than a small part's rows do."""
-    return rows["timestamp"].to_numpy().view("int64") // 1_000_000
+    microseconds: NDArray[int64] = rows["timestamp"].to_numpy().view("int64")
+    return microseconds // 1_000_000
 
 
 def rows_before(rows: pl.DataFrame, second: int) -> int:

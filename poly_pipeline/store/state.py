@@ -13,6 +13,7 @@ class State(Enum):
     JOURNAL = "{}.journal.json", "A replacement of parts that is under way"
     STAMP = "{}.stamp", "Changes with the table, so that a run knows when to list it again"
     INDEX = "{}.index.json", "The table's footers, so that thousands of files need not be opened"
+    SETTLED = "{}.settled.json", "Up to when a derived table was current, and how the files stood then"
     VERIFIED = "{}.verified.json", "The ranges that `verify` found equal to a source"
     CHECKLIST = "{}.done.json", "The parts that a step or a check has dealt with"
     CSV_OFFSETS = "{}.offsets.json", "Where each part's rows end in a CSV file"

@@ -18,7 +18,7 @@ from poly_pipeline.store.coverage import held
 from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot, listing_of
-from poly_pipeline.store.parts import Part, in_groups
+from poly_pipeline.store.parts import Part, Parts, in_groups
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)
@@ -50,12 +50,12 @@ class StoredTable:
                 return snapshot
             time.sleep(0.02)
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> Parts:
         return self.snapshot().parts
 
-    def lost(self) -> list[Part]:
+    def lost(self, listed: Parts | None = None) -> list[Part]:
         """Parts that were deleted or damaged from outside, and whose range nothing holds since."""
-        parts = self.parts()
+        parts = self.parts() if listed is None else listed
         present = {part.name for part in parts}
         gone = [entry.part for name, entry in self._listing.indexed().items() if entry.part and name not in present]
         holding = held(parts, with_tails=True) if gone else []
@@ -63,9 +63,9 @@ class StoredTable:
 
     def intruders(self) -> list[str]:
         """Of parts that overlap, as when a replaced one comes back from a backup, those that must go."""
-        names, indexed = [], self._listing.indexed()
+        names = []
         for pair in self.snapshot().overlaps:
-            unknown = [part.name for part in pair if part.name not in indexed]
+            unknown = [part.name for part in pair if part.name not in self._listing.indexed()]
             # Unless the index tells, or one is a copy of the other, nothing shows which of the two is wrong.
             names += unknown if len(unknown) == 1 else [part.name for part in pair[pair[0][1:] == pair[1][1:] :]]
         return list(dict.fromkeys(names))
