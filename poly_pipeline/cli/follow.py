@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.engine.follow import Follower
+from poly_pipeline.engine.helper import Helper
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Stopped
@@ -21,7 +22,7 @@ _LONG_UPDATE = 10.0
 
 
 def run_follow(settings: Settings) -> None:
-    follower, hush = Follower(settings), _Hush()
+    follower, hush = Follower(settings, helper := Helper()), _Hush()
     said_at, was_well = 0.0, False
     with suppress(KeyboardInterrupt, Stopped), _until_signalled(follower.interrupt) as goes_on, showing_progress():
         logging.getLogger("poly_pipeline").handlers[-1].addFilter(hush)
@@ -34,6 +35,7 @@ def run_follow(settings: Settings) -> None:
             was_well = not follower.trouble
             while goes_on() and (left := now + pause - time.monotonic()) > 0:
                 time.sleep(min(left, 0.1))
+        helper.wait(GRACE)
     say("Stopped. The next run goes on from here.")
 
 

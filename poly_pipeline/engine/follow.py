@@ -2,16 +2,23 @@
 
 import logging
 import time
+from collections.abc import Set as AbstractSet
+from functools import partial
 
+from poly_pipeline.catalog import EVENTS
 from poly_pipeline.engine import postponed
 from poly_pipeline.engine.checks import CHECKS
+from poly_pipeline.engine.helper import Helper
 from poly_pipeline.engine.keep import refuse_with_ledger
 from poly_pipeline.engine.notify import Alarm, stall
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import refuse_unusable_folder
 from poly_pipeline.engine.steps import ASSETS, GAMMA, run_steps
 from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.markets.freshness import is_daily_refresh_due
 from poly_pipeline.settings import Settings
+from poly_pipeline.sources.gamma import Gamma
+from poly_pipeline.tables.trades import TRADES
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +30,13 @@ THOROUGH_EVERY = 60.0
 GAMMA_PAUSE = 300.0
 
 _LISTINGS = {"markets", "open_markets"}
+_EVENTS = {event.name for event in EVENTS}
+_UP_TO_TRADES = {*_EVENTS, "missing_markets", TRADES.name}
 
 
 class Follower:
-    def __init__(self, settings: Settings) -> None:
-        """Raises for what no waiting can mend."""
+    def __init__(self, settings: Settings, helper: Helper | None = None) -> None:
+        """Raises for what no waiting can mend. After the first update, a `helper` does all that follows trades."""
         if settings.end is not None:
             raise PipelineError("--follow never ends, so it takes no end. Leave out --end, and unset POLY_END.")
         self._settings, self._alarm, self._run = settings, Alarm(settings), Run(settings)
@@ -38,6 +47,8 @@ class Follower:
         self._failures, self._thorough_at = 0, 0.0
         self._lasting: str | None = None  # a trouble that only a thorough update can show to be over
         self._is_gamma_down = False
+        self._helper, self._helpers_gamma = helper, Gamma(settings)
+        self._summed_up: int | None = None  # the head up to which the helper has got
 
     def update(self) -> float:
         """Does nothing if the chain has not moved. Returns the seconds to wait before the next."""
@@ -56,6 +67,7 @@ class Follower:
         """From another thread: ends every wait for a service."""
         self._run.source.http.stop.set()
         self._run.gamma.http.stop.set()
+        self._helpers_gamma.http.stop.set()
 
     def _next_run(self) -> Run:
         """It takes over the connections, and the listings of the tables, unless the last one failed."""
@@ -67,10 +79,34 @@ class Follower:
 
     def _update(self, run: Run) -> int:
         head, is_thorough = run.head(), time.monotonic() >= self._thorough_at
-        if head == self.reached and not is_thorough and not self._failures:
-            return head
+        has_moved = head != self.reached or self._failures
+        if self._helper is None or self.reached is None:
+            if has_moved or is_thorough:
+                self._steps(run, ASSETS.keys(), is_thorough)
+        else:
+            if has_moved:
+                # The daily walk of open markets keeps out lookups. Their trades get their markets after it.
+                is_walking = self._helper.is_busy and is_daily_refresh_due(run.lake)
+                self._steps(run, _UP_TO_TRADES - ({"missing_markets"} if is_walking else set()), False)
+            if head != self._summed_up or is_thorough:
+                self._helper.offer(partial(self._sum_up, run, head))
+        self.reached = head
+        return head
+
+    def _sum_up(self, earlier: Run, head: int) -> None:
+        """In the helper's thread. A failure lasts until a thorough update succeeds."""
+        run = earlier.successor()
+        run.gamma = self._helpers_gamma
+        try:
+            self._steps(run, ASSETS.keys() - _EVENTS, time.monotonic() >= self._thorough_at)
+            self._summed_up = head
+        except (PipelineError, OSError) as error:
+            self._lasting = explain(error)
+
+    def _steps(self, run: Run, assets: AbstractSet[str], is_thorough: bool) -> None:
+        run.assets = assets
         if not is_thorough:
-            run.assets = ASSETS.keys() - _LISTINGS - ({"missing_markets"} if self._is_gamma_down else set())
+            run.assets = assets - _LISTINGS - ({"missing_markets"} if self._is_gamma_down else set())
         try:
             run_steps(run)
         except PipelineError as error:
@@ -85,8 +121,6 @@ class Follower:
             if is_thorough:
                 self._is_gamma_down, self._lasting = False, _check(run)
                 self._thorough_at = time.monotonic() + THOROUGH_EVERY
-        self.reached = head
-        return head
 
 
 def _check(run: Run) -> str | None:

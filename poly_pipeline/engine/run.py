@@ -42,6 +42,12 @@ class Run:
         self._head: tuple[float, int] | None = None
         self._head_failure: str | None = None
 
+    def successor(self) -> "Run":
+        """A run for later steps, which goes by this one's head."""
+        run = Run(self.settings, self.source)
+        run.lake, run._head = self.lake, self._head
+        return run
+
     @cached_property
     def source(self) -> Source:
         return self._source or source_named(self.settings.source)(self.settings)

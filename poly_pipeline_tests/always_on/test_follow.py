@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from poly_pipeline.engine import follow
+from poly_pipeline.engine import follow, helper
 from poly_pipeline.engine.follow import Follower
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import HOUR
@@ -78,6 +78,24 @@ def test_a_source_with_nothing_new_is_a_stall_and_a_message_that_fails_is_sent_a
     assert inbox.news == ["stopped", "recovered"]
     assert SECRET not in caplog.text + str(inbox.messages)
     assert not [path for path in rig.folder.rglob("*.json") if SECRET in path.read_text()]
+
+
+def test_trades_go_on_while_the_helper_is_held_up_and_the_other_tables_then_catch_up(serve, monkeypatch):
+    monkeypatch.setattr(helper, "REST_FACTOR", 0)
+    rig, beside = serve(world_of([*swap(0), *swap(HOUR), *swap(2 * HOUR)]), stuck_after=NEVER), helper.Helper()
+    last, follower = rig.world.head, Follower(rig.new_run().settings, beside)
+    rig.world.head = rig.world.block_at(V1_ERA + 600)
+    follower.update()
+    with rig.stored("wallet_flows").transaction():
+        for head in (rig.world.block_at(V1_ERA + HOUR + 600), last):
+            rig.world.head = head
+            follower.update()
+        assert (rig.table("trades").height, rig.table("wallet_flows")["fills"].sum(), beside.is_busy) == (6, 2, True)
+    for _ in range(2):
+        beside.wait(100)
+        follower.update()
+    assert (follower.trouble, beside.is_busy) == (None, False)
+    rig.assert_same_as(rig.beside("at once").run())
 
 
 def test_a_blocking_check_that_fails_is_a_trouble(serve):

@@ -22,6 +22,7 @@ from poly_pipeline_tests.builders import (
     busy_world,
     in_subgraph_order,
     order,
+    swap,
     world_of,
     write,
 )
@@ -243,3 +244,14 @@ def test_a_stop_is_obeyed_however_quick_the_replies(serve):
     )[1]
     fetch.fetch(run, plan_fills(run).holes)
     assert len(rig.sandbox.requests) == 6
+
+
+def test_other_events_that_cannot_be_planned_hold_up_no_table_and_fail_the_run(serve, monkeypatch):
+    def refuse(_):
+        raise PipelineError("The source has no head.")
+
+    rig = serve(world_of(swap(0)))
+    monkeypatch.setattr("poly_pipeline.engine.steps.plan_other_events", refuse)
+    with pytest.raises(PipelineError, match="no head"):
+        rig.run()
+    assert rig.table("wallet_flows").height == 2

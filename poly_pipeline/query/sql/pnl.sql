@@ -1,13 +1,18 @@
 -- P&L is the change in a wallet's worth: the cash that moved, plus its holdings at the end, less those at the start.
 -- Each is marked as things stood before that moment.
 CREATE MACRO _pnl(first_day, end_day) AS TABLE
-WITH sums AS (
+WITH ended AS (
+    -- Most of history: tokens that had paid out before the period, and did not move in it.
+    SELECT token_id FROM _tokens WHERE payout IS NOT NULL AND resolved_at < first_day
+    EXCEPT SELECT token_id FROM _flows WHERE date >= first_day AND date < end_day
+), sums AS (
     SELECT wallet, token_id, condition_id AS flow_condition,
         _exact_sum(CASE WHEN date < first_day THEN shares ELSE 0 END) AS first_shares, _exact_sum(shares) AS net_shares,
         _exact_sum((date >= first_day)::INTEGER * COLUMNS('^(cash_usd|bought_.*|sold_.*|fee_usd)$')),
         sum((date >= first_day)::INTEGER * COLUMNS('^(transferred_usd|transfers|pool_steps|unknown_fee_fills)$')),
         bool_or(date >= first_day) AS has_moved
-    FROM _valued_flows WHERE date < end_day GROUP BY wallet, token_id, condition_id
+    FROM _valued_flows ANTI JOIN ended USING (token_id) WHERE date < end_day
+    GROUP BY wallet, token_id, condition_id
 ), marks AS (
     SELECT token_id, arg_max(mark, date) FILTER (date < first_day) AS first_price, arg_max(mark, date) AS last_price,
         arg_max(basis, date) AS basis, bool_or(basis = 'payout' AND date < first_day) AS was_resolved
