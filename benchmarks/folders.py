@@ -17,7 +17,11 @@ from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import settle_start
 from poly_pipeline.events.decoding import Decoded, decode
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.markets.freshness import note_refreshed
+from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.markets.walks import asking_gamma
+from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.schema import as_time
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import Span
@@ -86,4 +90,7 @@ def _with_traded_markets(scratch: Path) -> Path:
     lake = Lake(scratch / "traded-markets", for_one_run=True)
     lake.change_manifest(lambda manifest: replace(manifest, adopted=True))
     MarketTable(lake).upsert(data.markets(np.sort(data.traded_markets())), "listed")
+    with asking_gamma(lake):  # as after the day's first run
+        note_refreshed(lake)
+        update_csv_files(lake, MARKETS)
     return lake.root

@@ -43,3 +43,4 @@ defs = _definitions(Naming(), stands_alone=True)
 
 # What was imported lives for ever. Without this, the collector walks all of it again and again in each run.
 gc.freeze()
+gc.set_threshold(100_000)

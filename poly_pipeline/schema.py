@@ -121,7 +121,11 @@ def table(
 TIMESTAMP = ("timestamp", TIME, "The block's time.")
 BLOCK = ("block_number", INTEGER, "Polygon block. Null for rows from a subgraph or a CSV file.")
 LOG_INDEX = ("log_index", INTEGER, "Place of the log in its block. Null for rows from a subgraph or a CSV file.")
-TRANSACTION = ("transaction_hash", TEXT, "The transaction, as lower-case hex.")
+TRANSACTION = (
+    "transaction_hash",
+    TEXT,
+    "The transaction, as lower-case hex. Null for fills from an archive that lacks it.",
+)
 MAKER = ("maker", TEXT, "Owner of the order that this row describes. The row belongs to this wallet alone.")
 TAKER = ("taker", TEXT, "The aggressor; on the aggressor's own row, the exchange.")
 MARKET = ("market_id", TEXT, "Gamma's market id. Null while the token's market is unknown.")

@@ -48,7 +48,9 @@ def serve(tmp_path):
     with ExitStack() as stack:
 
         def start(world, **settings):
-            return Rig(stack.enter_context(Sandbox(world)), tmp_path / "data", {"start": world.start, **settings})
+            return Rig(
+                stack.enter_context(Sandbox(world)), tmp_path / "data", {"start": world.start, "workers": 2, **settings}
+            )
 
         yield start
 

@@ -32,6 +32,8 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
         with views.connect_frugally(Coverage(lake), keeps_rows=False) as tables:
             if re.search(r"(?i)show|information_schema|duckdb_|pragma|sqlite_|pg_", query):
                 tables.define(" ".join(views.VIEW_NAMES))
+            elif views.is_about_wallets(query):
+                tables.narrow_to_wallets()
             result: duckdb.DuckDBPyRelation | None = tables.sql(query)
             if result is None:
                 return

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 # Bytes a fill in all tables together, and in the two event CSV files; see docs/performance.md.
 LAKE_BYTES, CSV_BYTES = 157, 495
-LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 90  # of the ledger
+LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 72  # of the ledger
 SAMPLES = 8
 
 

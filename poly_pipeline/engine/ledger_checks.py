@@ -67,7 +67,8 @@ def no_negative_balance(run: Run) -> Finding:
 
 
 def negative_balances(lake: Lake, since: int = 0) -> Finding:
-    with views.connect_frugally(Coverage(lake)) as tables:
+    with views.connect_frugally(Coverage(lake), since=since) as tables:
+        tables.narrow_to_wallets()
         ((count, wallet),) = tables.sql(_NEGATIVE, day=show_day(since)).fetchall()
     if count:
         return Finding(
@@ -88,6 +89,7 @@ def compare_with_node(run: Run) -> tuple[int, list[tuple[str, str, int, int]]]:
     if not (holding := coverage.held(BALANCE_CHANGES)):
         raise PipelineError("The folder has no balances. `poly-pipeline sync --ledger` makes them.")
     with views.connect_frugally(coverage) as tables:
+        tables.narrow_to_wallets()
         sample = tables.sql(_SAMPLE).fetchall()
     node = RpcSource(run.settings)
     node.head()

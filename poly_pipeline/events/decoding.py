@@ -76,13 +76,13 @@ def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
     is_sound = pl.all_horizontal(pl.col(*log.columns).is_not_null())
     if log.one_row_per:
         found = _exploded(found, log.one_row_per)
-        is_sound = (is_sound | pl.col("item").is_null()).all().over(KEY)
+        is_sound |= pl.col("item").is_null()
     found = found.with_columns(timestamp=as_time(pl.col("second")), **{event.emitter: pl.col("address")}, **log.columns)
     rows = found.with_columns(is_sound=pl.col("fits") & is_sound).collect(engine="in-memory")
     if rows["is_sound"].all():
         return Decoded(event.table.conform(rows))
     odd = logs.join(rows.filter(~pl.col("is_sound")), on=KEY, how="semi").select(RAW_LOGS.names())
-    return Decoded(event.table.conform(rows.filter("is_sound")), tuple(odd.to_dicts()))
+    return Decoded(event.table.conform(rows.filter(pl.col("is_sound").all().over(KEY))), tuple(odd.to_dicts()))
 
 
 def _exploded(logs: pl.LazyFrame, lists: tuple[str, ...]) -> pl.LazyFrame:
@@ -104,7 +104,7 @@ def _arguments(log: Log) -> tuple[dict[str, pl.Expr], pl.Expr]:
         if each.kind.endswith("[]"):
             start = words.integer(_word(pl.lit(place))).clip(0, 2**30) // 32
             count = words.integer(_word(start)).clip(0, 2**30)
-            found[each.name] = pl.col("data").str.slice(2 + 64 * (start + 1), 64 * count).str.extract_all("[^ ]{64}")
+            found[each.name] = pl.col("data").str.slice(2 + 64 * (start + 1), 64 * count).str.extract_all("[!-~]{64}")
             fits.append(start + count < _WORDS_OF_DATA)
         elif each.kind != "bytes":
             found[each.name] = _word(pl.lit(place))

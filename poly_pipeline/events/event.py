@@ -91,6 +91,6 @@ def event_table(
         ("block_number", INTEGER, "Polygon block."),
         ("log_index", INTEGER, "Place of the log in its block."),
         ("contract", TEXT, "Address of the contract that logged it."),
-        schema.TRANSACTION,
+        ("transaction_hash", TEXT, "The transaction, as lower-case hex."),
     )
     return schema.table(name, description, *place, *columns, indexed=tuple(indexed))

@@ -93,6 +93,7 @@ def period(reading: Reading, choice: Choice) -> Iterator[tuple[views.Views, str]
         return
     reading.note(*coverage.caveats(DAILY_CLOSE, history))
     with views.connect_frugally(coverage) as tables:
+        tables.narrow_to_wallets()
         if choice.markets is not None:
             tables.register("chosen", choice.markets.select("market_id"))
         yield tables, rows if choice.markets is None else f"(FROM {rows} SEMI JOIN chosen USING (market_id))"

@@ -24,6 +24,7 @@ from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.tables.derived import DAY_FILES
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 if TYPE_CHECKING:
@@ -33,11 +34,19 @@ VIEW_NAMES = tuple(table.name for table in (*catalog.STORED, *VIEWS))
 MEMORY_LIMIT = "600MB"
 _MOST_CHECKED_BYTES = 10**9
 _REUSED = ("_chain_payouts", "_single_tokens", "_tokens", "_marks")
+_TRADED = "SELECT token_id FROM _flows UNION SELECT condition_id FROM _flows UNION SELECT leg FROM combos"
+_NAMING_A_MARKET = ("condition_id", "token1", "token2", "alt_token1", "alt_token2")
 
 
 def flows_table(coverage: Coverage) -> Table:
     """That from which P&L comes: the ledger's, where it is kept."""
     return BALANCE_CHANGES if coverage.manifest.ledger and coverage.parts(BALANCE_CHANGES) else WALLET_FLOWS
+
+
+def is_about_wallets(query: str) -> bool:
+    """Whether it names a view of wallets, and none that must have every market."""
+    words = set(re.findall(r"\w+", query.lower()))
+    return bool(words & {"positions", "balances"}) and not words & {"markets", "tokens", "open_interest"}
 
 
 def note_caveats(reading: Reading, query: str | None = None) -> None:
@@ -66,13 +75,15 @@ class Views:
     views in `_REUSED`.
     """
 
-    def __init__(self, coverage: Coverage, rows: Mapping[Table, pl.DataFrame] | None, keeps_rows: bool) -> None:
+    def __init__(
+        self, coverage: Coverage, rows: Mapping[Table, pl.DataFrame] | None, keeps_rows: bool, since: int = 0
+    ) -> None:
         import duckdb  # it is slow to load, and plain rows need none of it
 
         self.connection, self._coverage, self._rows = duckdb.connect(), coverage, rows
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         flows = "flows_of_ledger" if flows_table(coverage) is BALANCE_CHANGES else "flows_of_fills"
-        self._keeps_rows = keeps_rows
+        self._keeps_rows, self._since = keeps_rows, since
         self._undefined_tables = {_view_name(table): table for table in catalog.STORED}
         self._undefined = {
             "_whole_since": f"CREATE MACRO _whole_since() AS to_timestamp({coverage.ledger_whole_since()})",
@@ -83,6 +94,18 @@ class Views:
     def sql(self, query: str, **params: object) -> "duckdb.DuckDBPyRelation":
         self.define(query)
         return self.connection.sql(query, params=params or None)
+
+    def narrow_to_wallets(self) -> None:
+        """For an answer that needs only the markets in which wallets have moved. It must come before any query."""
+        self.define(_TRADED)
+        del self._undefined_tables[name := _view_name(MARKETS)]
+        named = " OR ".join(f"{column} IN (FROM _traded)" for column in _NAMING_A_MARKET)
+        rows = f"FROM ({_rows_of(self._coverage, MARKETS)}) WHERE {named} OR more_tokens IS NOT NULL"
+        self.connection.execute(f"CREATE TEMP TABLE _traded AS {_TRADED}")
+        self.connection.execute(f"CREATE TEMP TABLE {name} AS SELECT * EXCLUDE (description, question, tags) {rows}")
+        # The views join with the flows on the left. DuckDB takes those for the smaller side, and runs out of memory.
+        self.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        self._keeps_rows = True
 
     def register(self, name: str, rows: pl.DataFrame) -> None:
         self.connection.register(name, rows.to_arrow())
@@ -97,7 +120,7 @@ class Views:
                 if self._rows is not None and table in self._rows:
                     self.register(name, table.conform(self._rows[table]))
                 else:
-                    rows = _rows_of(self._coverage, table) if self._rows is None else _no_rows(table)
+                    rows = _rows_of(self._coverage, table, self._since) if self._rows is None else _no_rows(table)
                     self.connection.execute(f"CREATE VIEW {name} AS {rows}")
 
 
@@ -109,9 +132,9 @@ def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
 
 
 @contextmanager
-def connect_frugally(coverage: Coverage, *, keeps_rows: bool = True) -> Iterator[Views]:
-    """What does not fit in MEMORY_LIMIT goes to the system's temporary folder."""
-    views = Views(coverage, None, keeps_rows)
+def connect_frugally(coverage: Coverage, *, keeps_rows: bool = True, since: int = 0) -> Iterator[Views]:
+    """What does not fit in MEMORY_LIMIT goes to the system's temporary folder. Daily tables begin at `since`."""
+    views = Views(coverage, None, keeps_rows, since)
     with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, views.connection as connection:
         connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET temp_directory = {_quoted(spill)}")
         yield views
@@ -136,9 +159,11 @@ def _view_name(table: Table) -> str:
     return "_gamma_markets" if table is MARKETS else table.name
 
 
-def _rows_of(coverage: Coverage, table: Table) -> str:
+def _rows_of(coverage: Coverage, table: Table, since: int = 0) -> str:
     folder = glob.escape(StoredTable(coverage.lake, table).folder.as_posix())
     globs = [f"{folder}/{pattern}" for pattern in table.files]
+    if since and table.files == DAY_FILES:
+        globs = [f"{folder}/{part.name}" for part in coverage.parts(table) if part.day >= since]
     if not (quoted := [_quoted(each) for each in globs if next(glob.iglob(each), None)]):  # noqa: PTH207
         return _no_rows(table)
     # An earlier format's markets lack some columns.
