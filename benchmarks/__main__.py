@@ -15,10 +15,10 @@ from benchmarks.measures.fetching import decoding, ledger, one_wallet, sqd, subg
 from benchmarks.measures.files import archive_import, csv_import, trades
 from benchmarks.measures.querying import queries
 from benchmarks.measures.release import release
-from benchmarks.measures.updating import busy_day, history, ledger_history
+from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
 _FETCHING = (sqd, decoding, subgraph, ledger, one_wallet)
-_OTHERS = (trades, csv_import, archive_import, history, ledger_history, busy_day, queries, release)
+_OTHERS = (trades, csv_import, archive_import, history, ledger_history, following, busy_day, queries, release)
 MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_OTHERS)}
 
 

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 from poly_pipeline.cli.main import main
+from poly_pipeline.engine.follow import Follower
+from poly_pipeline.engine.helper import Helper
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.steps import run_steps
 from poly_pipeline.query.reader import Reader
@@ -51,6 +54,17 @@ def steps(*assets: str) -> None:
     run_steps(run)
 
 
+def follow(updates: str) -> None:
+    """As `sync --follow`, with no pauses. Prints the memory in use after each update."""
+    follower = Follower(load_settings(), helper := Helper())
+    for _ in range(int(updates)):
+        follower.update()
+        if follower.trouble:
+            sys.exit(follower.trouble)
+        print(psutil.Process().memory_info().rss, flush=True)
+    helper.wait(60)
+
+
 def command(*arguments: str) -> None:
     main(list(arguments), standalone_mode=False)
 
@@ -73,7 +87,7 @@ def full_scan(folder: str) -> None:
 
 
 JOBS: dict[str, Callable[..., None]] = {
-    job.__name__: job for job in (baseline_trades, steps, command, wallet, market, trades_of, full_scan)
+    job.__name__: job for job in (baseline_trades, steps, follow, command, wallet, market, trades_of, full_scan)
 }
 
 if __name__ == "__main__":

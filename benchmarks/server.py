@@ -113,6 +113,7 @@ def _answer(prepared: Prepared, path: str, body: Any, counts: Counter[str]) -> A
         case ["hypersync", "query"]:
             return _hypersync(prepared, body)
         case ["sqd", "finalized-head"]:
+            prepared.head += prepared.pace
             return {"number": prepared.head}
         case ["sqd", "timestamps", second, "block"]:
             return {"block_number": data.block_at(int(second))}

@@ -5,15 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import polars as pl
+
 from benchmarks import data, replies
 from benchmarks.bench import Bench, Figure, expect, memory
 from benchmarks.folders import expect_rows, new_folder, parts_of, rows_of, store, store_thin_parts
+from benchmarks.logs import logs_of
 from benchmarks.server import Services, serving
 from benchmarks.timing import Timing, cli, job, main_job, started
 from poly_pipeline.spans import DAY, Span
@@ -80,6 +83,20 @@ def history(bench: Bench) -> Iterator[Figure]:
 
 def ledger_history(bench: Bench) -> Iterator[Figure]:
     yield _on_two_histories(bench, 200_000, ledger=True)
+
+
+def following(bench: Bench) -> Iterator[Figure]:
+    """Each update brings one match, so that the growing part stays small beside anything that leaks."""
+    updates, folder = bench.scaled(5_000), new_folder(bench.scratch / "data")
+    fills = data.fills(data.FIRST_BLOCK, updates, every=2).filter(pl.int_range(pl.len()) % data.FILLS_A_BLOCK < 2)
+    prepared = replace(replies.chain("sqd", [logs_of(fills)], data.FIRST_BLOCK), pace=2)
+    with serving(prepared) as services:
+        timing = job("follow", updates, folder=folder, env=services.env(stuck_after=10**10))
+    expect_rows(folder, "trades", fills.height)
+    sizes, fifth = [int(line) / 1e6 for line in timing.output.splitlines() if line.isdigit()], -(-updates // 5)
+    early, late = median(sizes[fifth : 2 * fifth]), median(sizes[-fifth:])
+    name = f"Memory of --follow in the last fifth of {updates:,} updates / in the second"
+    yield Figure(name, late / early, f"{late:.0f} MB against {early:.0f} MB", 1.1)
 
 
 def busy_day(bench: Bench) -> Iterator[Figure]:

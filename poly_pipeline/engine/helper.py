@@ -22,7 +22,7 @@ class Helper:
         """Starts it, unless the last is under way or has only just ended. Raises what the last one did."""
         if self.is_busy or time.monotonic() < self._work.result():
             return
-        self._work = outcome = Future()
+        self._work = outcome = Future[float]()
 
         def run() -> None:
             began = time.monotonic()
