@@ -81,13 +81,32 @@ def trades_of(market_id: str, start: str, end: str) -> None:
     print(len(Reader().trades(market_id, start=start, end=end)))
 
 
+def page(name: str, *parameters: str) -> None:
+    """A page of the explorer, run by Streamlit with no browser."""
+    from streamlit.testing.v1 import AppTest
+
+    def script(name: str) -> None:
+        from importlib import import_module
+
+        from poly_pipeline.explorer.visit import Visit
+        from poly_pipeline.settings import load_settings
+        from poly_pipeline.store.lake import Lake
+
+        import_module(f"poly_pipeline.explorer.pages.{name}").show(Visit(Lake(load_settings().data_dir)))
+
+    shown = AppTest.from_function(script, args=(name,), default_timeout=600)
+    shown.query_params.update(parameter.split("=") for parameter in parameters)
+    if failures := shown.run().exception:
+        sys.exit(failures[0].message)
+
+
 def full_scan(folder: str) -> None:
     for path in Path(folder).glob("*/*.parquet"):
         pl.read_parquet(path).to_pandas()
 
 
 JOBS: dict[str, Callable[..., None]] = {
-    job.__name__: job for job in (baseline_trades, steps, follow, command, wallet, market, trades_of, full_scan)
+    job.__name__: job for job in (baseline_trades, steps, follow, command, wallet, market, trades_of, page, full_scan)
 }
 
 if __name__ == "__main__":

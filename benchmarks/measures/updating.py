@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,7 +20,7 @@ from benchmarks.folders import expect_rows, new_folder, parts_of, rows_of, store
 from benchmarks.logs import logs_of
 from benchmarks.server import Services, serving
 from benchmarks.timing import Timing, cli, job, main_job, started
-from poly_pipeline.spans import DAY, Span
+from poly_pipeline.spans import DAY, Span, show_day
 
 MINUTE_BLOCKS = 40
 MINUTE_FILLS = MINUTE_BLOCKS * data.FILLS_A_BLOCK
@@ -105,38 +106,50 @@ def busy_day(bench: Bench) -> Iterator[Figure]:
     folder = new_folder(bench.scratch / "data", past.start, markets=markets)
     store_thin_parts(folder, past, 8 * days)
     with growing(folder, store(folder, data.FIRST_BLOCK, blocks), 4 * bench.repeats + 1) as chain:
-
-        def up_to_trades() -> Timing:
-            timing = chain.minute(partial(job, "steps", *UP_TO_TRADES))
-            job("steps", **chain.where)
-            return timing
-
-        quick, whole, dagster = bench.by_turns(up_to_trades, chain.minute, partial(chain.minute, main_job))
-        name = f"A new minute on a day of {blocks * data.FILLS_A_BLOCK:,} fills"
-        yield Figure(
-            f"{name}, seconds up to trades", bench.seconds(quick), f"{markets:,} markets, {days:,} old days", 1.5
-        )
-        detail = f"the whole Dagster process takes {bench.seconds(dagster):.1f} s"
-        yield Figure("The same, seconds for all tables", bench.seconds(whole), detail, 3, None, dagster.peak_bytes)
-        (status,) = bench.by_turns(partial(cli, "status", **chain.where))
-        yield Figure("status on that folder, seconds", bench.seconds(status), f"{len(parts_of(folder)):,} parts", 2)
-        yield _hungriest_query(chain.where)
+        yield from _new_minute(bench, chain)
+        yield from _questions(bench, chain.where)
         yield _delay_to_watch(bench, chain)
 
 
-def _hungriest_query(where: dict[str, Any]) -> Figure:
-    market = data.traded_markets()[0]
+def _new_minute(bench: Bench, chain: Growing) -> Iterator[Figure]:
+    def up_to_trades() -> Timing:
+        timing = chain.minute(partial(job, "steps", *UP_TO_TRADES))
+        job("steps", **chain.where)
+        return timing
+
+    quick, whole, dagster = bench.by_turns(up_to_trades, chain.minute, partial(chain.minute, main_job))
+    folder = chain.where["folder"]
+    detail = f"{rows_of(folder, 'trades'):,} fills in {len(parts_of(folder, 'trades')):,} parts"
+    yield Figure("A new minute on a busy day, seconds up to trades", bench.seconds(quick), detail, 1.5)
+    detail = f"the whole Dagster process takes {bench.seconds(dagster):.1f} s"
+    yield Figure("The same, seconds for all tables", bench.seconds(whole), detail, 3, None, dagster.peak_bytes)
+
+
+def _questions(bench: Bench, where: dict[str, Any]) -> Iterator[Figure]:
+    (status,) = bench.by_turns(partial(cli, "status", **where))
+    yield Figure("status on that folder, seconds", bench.seconds(status), "", 2)
+    market, wallet, month = data.traded_markets()[0], data.wallets()[0], show_day(data.DAY_ONE - 30 * DAY)
+    words, event = f"game {market} of the season", f"game-{market // 8}"
     commands = {
         "market": ("market", market),
-        "market by words": ("market", f"game {market} of the season"),
-        "event": ("event", f"game-{market // 8}"),
-        "wallet": ("wallet", data.wallets()[0]),
-        **{f"top {kind}": ("top", kind) for kind in ("wallets", "markets", "trades")},
+        "market by words": ("market", words),
+        "event": ("event", event),
+        "wallet": ("wallet", wallet),
+        **{f"top {kind}": ("top", kind, "--start", month) for kind in ("wallets", "markets", "trades")},
         "sql": ("sql", "SELECT count(*), sum(bought_usd) FROM positions"),
     }
-    timings = {name: cli(*command, **where) for name, command in commands.items()}
-    detail = ", ".join(f"{name} {timing.peak_bytes / 1e9:.2f}" for name, timing in timings.items())
-    return memory("Query commands on that folder", max(timings.values(), key=lambda each: each.peak_bytes), 1, detail)
+    yield _hungriest("Query commands", {name: cli(*command, **where) for name, command in commands.items()})
+    if find_spec("streamlit") is None:
+        yield Figure("The explorer's pages on that folder", None, "it needs the extra `explore`", 1)
+        return
+    pages = {"market": f"id={market}", "event": f"id={event}", "wallet": f"id={wallet}", "search": f"q={words}"}
+    pages |= dict.fromkeys(("overview", "leaderboard"), f"start={month}")
+    yield _hungriest("The explorer's pages", {name: job("page", name, given, **where) for name, given in pages.items()})
+
+
+def _hungriest(what: str, timings: dict[str, Timing]) -> Figure:
+    detail = ", ".join(f"{name} {each.peak_bytes / 1e9:.2f} in {each.elapsed:.0f} s" for name, each in timings.items())
+    return memory(f"{what} on that folder", max(timings.values(), key=lambda each: each.peak_bytes), 1, detail)
 
 
 def _delay_to_watch(bench: Bench, chain: Growing) -> Figure:

@@ -63,7 +63,7 @@ def test_an_empty_range_one_that_fails_once_and_a_normal_one_are_all_held(serve)
 
 @pytest.mark.slow
 def test_a_segment_that_fails_for_good_costs_nothing_but_itself(serve):
-    rig = serve(busy_world(hours=5), end=V1_ERA + 5 * HOUR)
+    rig = serve(busy_world(hours=5), end=V1_ERA + 5 * HOUR, workers=5)
     second = Span(V1_ERA + HOUR, V1_ERA + 2 * HOUR)
     failing_in(rig, second)
     assert f"Still missing: {second}" in rig.main_job(expect=1)
@@ -100,7 +100,7 @@ def test_idle_workers_take_over_from_a_busy_one(serve):
         return answer(request)
 
     rig.sandbox.intercept = count
-    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert rig.fetch(workers=5).fills() == as_rows(rig.world.fills)
     assert most[0] >= 4
 
 
