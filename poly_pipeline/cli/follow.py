@@ -24,7 +24,7 @@ _LONG_UPDATE = 10.0
 def run_follow(settings: Settings) -> None:
     follower, hush = Follower(settings, helper := Helper()), _Hush()
     said_at, was_well = 0.0, False
-    with suppress(KeyboardInterrupt, Stopped), _until_signalled(follower.interrupt) as goes_on, showing_progress():
+    with suppress(KeyboardInterrupt), _until_signalled(follower.interrupt) as goes_on, showing_progress():
         logging.getLogger("poly_pipeline").handlers[-1].addFilter(hush)
         while goes_on():
             hush.until = time.monotonic() + _LONG_UPDATE * (follower.reached is not None)
@@ -76,6 +76,9 @@ def _until_signalled(end_waits: Callable[[], None]) -> Iterator[Callable[[], boo
     usual = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield lambda: not signals
+    except Stopped:
+        if not signals:
+            raise
     finally:
         timer.cancel()
         for number, handler in usual.items():

@@ -31,8 +31,10 @@ def derive(lake: Lake, recipe: Derived) -> int:
     with StoredTable(lake, recipe.table).transaction() as table:
         table.tidy()
         before = sum(part.rows for part in table.parts())
-        _Update(table, layout := _layout_between_commits(lake, recipe)).apply()
-        note_settled(lake, layout, table.parts())
+        update = _Update(table, layout := _layout_between_commits(lake, recipe))
+        update.apply()
+        if update.is_whole(made := table.parts()):
+            note_settled(lake, layout, made)
         table.save_index()
         update_index(table)
         return sum(part.rows for part in table.parts()) - before
@@ -64,7 +66,8 @@ class _Update:
         )
         self._files = layout.files(Span(since, END_OF_TIME))
         since = min([since, *(file.start for file in self._files[:1])])
-        self._made, self._removed = self._remove_outdated([part for part in stored if part.start >= since])
+        self._settled = [part for part in stored if part.start < since]
+        self._made, self._removed = self._remove_outdated(stored[len(self._settled) :])
 
     def apply(self) -> None:
         doubted = set(self._awaited.doubted) if self._awaited else set()
@@ -87,6 +90,15 @@ class _Update:
         if self._awaited:
             self._awaited.keep_only(self._table.parts())
             self._awaited.save()
+
+    def is_whole(self, made: list[Part]) -> bool:
+        """False if a file was deleted or damaged from outside meanwhile."""
+        newer = made[len(self._settled) :]
+        return (
+            made[: len(self._settled)] == self._settled
+            and len(newer) == len(self._files)
+            and all(map(self._layout.is_current, newer, self._files))
+        )
 
     def _remove_outdated(self, stored: list[Part]) -> tuple[dict[int, Part], list[Part]]:
         """This goes first, so that no row is ever there twice."""

@@ -1,5 +1,6 @@
 """Keeping a folder up with the chain, one short update after another."""
 
+import gc
 import logging
 import time
 from collections.abc import Set as AbstractSet
@@ -48,7 +49,7 @@ class Follower:
         self._lasting: str | None = None  # a trouble that only a thorough update can show to be over
         self._is_gamma_down = False
         self._helper, self._helpers_gamma = helper, Gamma(settings)
-        self._summed_up: int | None = None  # the head up to which the helper has got
+        self._stored = self._summed_up = 0  # the updates that may have brought rows, and those that the helper has seen
 
     def update(self) -> float:
         """Does nothing if the chain has not moved. Returns the seconds to wait before the next."""
@@ -84,24 +85,28 @@ class Follower:
             if has_moved or is_thorough:
                 self._steps(run, ASSETS.keys(), is_thorough)
         else:
-            if has_moved:
-                # The daily walk of open markets keeps out lookups. Their trades get their markets after it.
-                is_walking = self._helper.is_busy and is_daily_refresh_due(run.lake)
-                self._steps(run, _UP_TO_TRADES - ({"missing_markets"} if is_walking else set()), False)
-            if head != self._summed_up or is_thorough:
-                self._helper.offer(partial(self._sum_up, run, head))
+            try:
+                if has_moved:
+                    self._stored += 1
+                    # The daily walk of open markets keeps out lookups. Their trades get their markets after it.
+                    is_walking = self._helper.is_busy and is_daily_refresh_due(run.lake)
+                    self._steps(run, _UP_TO_TRADES - ({"missing_markets"} if is_walking else set()), False)
+            finally:  # one event that fails must not hold up the tables that do without it
+                if self._stored != self._summed_up or is_thorough:
+                    self._helper.offer(partial(self._sum_up, run, self._stored))
         self.reached = head
         return head
 
-    def _sum_up(self, earlier: Run, head: int) -> None:
+    def _sum_up(self, earlier: Run, stored: int) -> None:
         """In the helper's thread. A failure lasts until a thorough update succeeds."""
-        run = earlier.successor()
-        run.gamma = self._helpers_gamma
         try:
+            run = earlier.successor()
+            run.gamma = self._helpers_gamma
             self._steps(run, ASSETS.keys() - _EVENTS, time.monotonic() >= self._thorough_at)
-            self._summed_up = head
         except (PipelineError, OSError) as error:
             self._lasting = explain(error)
+            self._thorough_at = max(self._thorough_at, time.monotonic() + THOROUGH_EVERY)
+        self._summed_up = stored
 
     def _steps(self, run: Run, assets: AbstractSet[str], is_thorough: bool) -> None:
         run.assets = assets
@@ -121,6 +126,7 @@ class Follower:
             if is_thorough:
                 self._is_gamma_down, self._lasting = False, _check(run)
                 self._thorough_at = time.monotonic() + THOROUGH_EVERY
+                gc.collect()  # the command line makes Python's own collections rare
 
 
 def _check(run: Run) -> str | None:

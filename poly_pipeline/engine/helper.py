@@ -11,16 +11,20 @@ REST_FACTOR, LONGEST_REST = 4, 60.0
 
 class Helper:
     def __init__(self) -> None:
-        self._work: Future[float] = Future()  # it gives the time until which to rest
-        self._work.set_result(0.0)
+        self._work = _done()  # it gives the time until which to rest
 
     @property
     def is_busy(self) -> bool:
         return not self._work.done()
 
     def offer(self, work: Callable[[], None]) -> None:
-        """Starts it, unless the last is under way or has only just ended. Raises what the last one did."""
-        if self.is_busy or time.monotonic() < self._work.result():
+        """Starts it, unless the last is under way or has only just ended. Raises what the last one did, once."""
+        if self.is_busy:
+            return
+        if error := self._work.exception():
+            self._work = _done()
+            raise error
+        if time.monotonic() < self._work.result():
             return
         self._work = outcome = Future[float]()
 
@@ -39,3 +43,9 @@ class Helper:
 
     def wait(self, seconds: float) -> None:
         wait([self._work], seconds)
+
+
+def _done() -> Future[float]:
+    future = Future[float]()
+    future.set_result(0.0)
+    return future

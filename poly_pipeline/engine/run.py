@@ -1,5 +1,6 @@
 """What the steps of one run share: the settings, the folder and the services."""
 
+import math
 import time
 import uuid
 from collections import Counter
@@ -43,9 +44,9 @@ class Run:
         self._head_failure: str | None = None
 
     def successor(self) -> "Run":
-        """A run for later steps, which goes by this one's head."""
+        """A run for later steps. It goes by this one's head however long it takes, and so leaves the source alone."""
         run = Run(self.settings, self.source)
-        run.lake, run._head = self.lake, self._head
+        run.lake, run._head = self.lake, self._head and (math.inf, self._head[1])
         return run
 
     @cached_property

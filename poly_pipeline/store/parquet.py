@@ -25,7 +25,7 @@ _CHECKSUM = re.compile(rb"poly-crc32(-all)?:([0-9a-f]{8})")
 _MOST_REMEMBERED = 100_000
 _FEW_ROWS = 200
 
-_found_sound: set[tuple[int, ...]] = set()
+_found_sound: dict[str, tuple[int, ...]] = {}  # by path, since a growing part has a new version every second
 
 
 class DamagedFile(PipelineError):
@@ -119,7 +119,7 @@ def check(path: Path, *, again: bool = False) -> None:
 def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
     status = os.fstat(file.fileno())
     version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if version in _found_sound and not again:
+    if _found_sound.get(str(path)) == version and not again:
         return
     if not status.st_size:
         raise DamagedFile(path, "it is empty")
@@ -130,7 +130,7 @@ def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
         raise DamagedFile(path, "it does not match its checksum" if found else "its footer cannot be read")
     if len(_found_sound) > _MOST_REMEMBERED:
         _found_sound.clear()
-    _found_sound.add(version)
+    _found_sound[str(path)] = version
 
 
 def _checksum(content: memoryview) -> tuple[slice, bytes] | None:

@@ -3,11 +3,13 @@ import signal
 import subprocess
 import time
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
-from poly_pipeline.engine import follow, helper
+from poly_pipeline.engine import follow, helper, steps
 from poly_pipeline.engine.follow import Follower
+from poly_pipeline.errors import PipelineError
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.always_on.conftest import SECRET
@@ -96,6 +98,31 @@ def test_trades_go_on_while_the_helper_is_held_up_and_the_other_tables_then_catc
         follower.update()
     assert (follower.trouble, beside.is_busy) == (None, False)
     rig.assert_same_as(rig.beside("at once").run())
+
+
+def test_the_helper_goes_on_while_another_event_cannot_be_fetched(serve, monkeypatch):
+    monkeypatch.setattr(helper, "REST_FACTOR", 0)
+    rig, beside = serve(world_of([*swap(0), *swap(HOUR)]), stuck_after=NEVER), helper.Helper()
+    last, follower = rig.world.head, Follower(rig.new_run().settings, beside)
+    rig.world.head = rig.world.block_at(V1_ERA + 600)
+    follower.update()
+    rig.world.head = last
+    monkeypatch.setattr(steps, "look_up_facts", mock.Mock(side_effect=PipelineError("HTTP 503")))
+    follower.update()
+    beside.wait(100)
+    assert "HTTP 503" in follower.trouble
+    assert rig.table("wallet_flows")["fills"].sum() == 4
+
+
+def test_the_helper_raises_a_failure_once_and_then_works_again():
+    beside, done = helper.Helper(), []
+    beside.offer(lambda: 1 / 0)
+    beside.wait(100)
+    with pytest.raises(ZeroDivisionError):
+        beside.offer(lambda: done.append("too early"))
+    beside.offer(lambda: done.append("next"))
+    beside.wait(100)
+    assert done == ["next"]
 
 
 def test_a_blocking_check_that_fails_is_a_trouble(serve):

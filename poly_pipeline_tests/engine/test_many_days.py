@@ -6,9 +6,10 @@ import pytest
 
 from poly_pipeline import Reader
 from poly_pipeline.catalog import DERIVED
+from poly_pipeline.engine import derive
 from poly_pipeline.engine.building import Builder
 from poly_pipeline.spans import DAY, HOUR
-from poly_pipeline.store import parts
+from poly_pipeline.store import listing, parts
 from poly_pipeline.store.layout import Layout
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, YES, M, T, market, order, resolved, swap, world_of
 
@@ -59,6 +60,22 @@ def test_an_old_file_that_is_deleted_is_noticed_and_made_again(serve, table):
     with pytest.warns(UserWarning, match="wallet_flows is behind the fills"):
         Reader(rig.folder).positions()
     assert rig.run().contents() == before
+
+
+def test_an_old_file_that_is_deleted_during_an_update_is_made_again_by_the_next(serve, monkeypatch):
+    rig, build = serve(world_of(days(5))).run(end=V1_ERA + 3 * DAY + HOUR), derive._Update.apply
+    stored = rig.stored("trades")
+    doomed = stored.path(stored.parts()[1].name)
+
+    def deleting(update):
+        doomed.unlink()
+        build(update)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(derive._Update, "apply", deleting)
+        patched.setattr(listing, "LOOK_EVERY", 0)
+        rig.steps("order_filled", "trades")
+    rig.run().assert_same_as(rig.beside("fresh").run())
 
 
 def test_a_repair_that_adds_a_row_to_an_old_days_last_second_reaches_every_table(serve):
