@@ -26,7 +26,7 @@ test: .venv/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 test-slow: .venv/.installed
-	$(MAKE) test PYTEST_FLAGS="--slow -m slow"
+	$(MAKE) test PYTEST_FLAGS="--very-slow -m 'slow or very_slow'"
 
 test-live: .venv/.installed
 	$(BIN)/pytest poly_pipeline_tests/live --live
@@ -60,5 +60,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e '.[dev]'
+	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
 	touch .venv/.installed $@

@@ -13,7 +13,8 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--system", action="store_true", help="also run the tests that need a browser, servers or pip")
-    parser.addoption("--slow", action="store_true", help="also run the tests that take from ten seconds to minutes")
+    parser.addoption("--slow", action="store_true", help="also run the slow tests that CI has time for")
+    parser.addoption("--very-slow", action="store_true", help="also run every slow test")
     parser.addoption(
         "--live", action="store_true", help="let the tests in live/ ask the services that the settings name"
     )
@@ -23,8 +24,12 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if (marker := item.get_closest_marker("system")) and not config.getoption("--system"):
             item.add_marker(pytest.mark.skip(f"needs {marker.args[0]}; .ci/run sets that up and passes --system"))
-        if item.get_closest_marker("slow") and not config.getoption("--slow"):
-            item.add_marker(pytest.mark.skip("slow; `make test-slow` and `.ci/run --slow` run it"))
+        if config.getoption("--very-slow"):
+            continue
+        if item.get_closest_marker("very_slow"):
+            item.add_marker(pytest.mark.skip("very slow; `make test-slow` and `.ci/run --very-slow` run it"))
+        elif item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip("slow; `make test-slow` and `.ci/run` run it"))
 
 
 @pytest.fixture(autouse=True)

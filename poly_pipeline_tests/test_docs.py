@@ -79,6 +79,7 @@ def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
     assert pl.read_parquet("large_trades.parquet").equals(large)
 
 
+@pytest.mark.slow
 def test_a_jupyter_kernel_runs_a_sync_a_query_and_a_plot(serve, tmp_path):
     rig = serve(busy_world(start=int(time.time()) - 3 * HOUR, matches=100, markets=2, ledger=True))
     (example,) = (code for code in blocks("docs/questions.md", "python") if "poly_pipeline.sync" in code)

@@ -15,7 +15,7 @@ from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, order, worl
 from poly_pipeline_tests.harness import COMMAND, MAIN_JOB, SOURCES, as_rows, fingerprint, wait_for
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("source", [None, "goldsky"])
 def test_two_instalments_with_a_second_of_2300_fills_and_an_idle_run(serve, source):
     seconds = [*range(0, 900, 3), *[900] * 2300, *range(901, 3000, 7)]
@@ -38,7 +38,7 @@ def test_two_instalments_with_a_second_of_2300_fills_and_an_idle_run(serve, sour
     assert fingerprint(rig.folder) == before
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_bare_path_a_space_and_another_time_zone_change_nothing(serve, monkeypatch):
     plain = serve(busy_world(start=V2_ERA + 13 * 3600)).run()
     monkeypatch.setenv("PATH", "")
@@ -60,7 +60,7 @@ def test_order_filled_alone_leaves_its_csv_and_the_cursor_and_takes_a_window_as_
     assert not rig.trades_csv.exists()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_switched_off_subgraph_fails_after_one_request_and_leaves_no_start(serve):
     rig = serve(busy_world(), start=None, source="goldsky", retry_for=600)
     rig.sandbox.goldsky.switched_off = True
@@ -69,6 +69,7 @@ def test_the_switched_off_subgraph_fails_after_one_request_and_leaves_no_start(s
     assert rig.lake.manifest().start is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_no_secret_reaches_the_output_or_dagsters_events(serve, tmp_path, monkeypatch, source):
     home = tmp_path / "home"
@@ -96,7 +97,7 @@ def test_no_secret_reaches_the_output_or_dagsters_events(serve, tmp_path, monkey
         assert secret.encode() not in stored
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize("command", [MAIN_JOB, [*COMMAND, "sync"]], ids=["dagster", "sync"])
 def test_ctrl_c_commits_what_was_fetched_with_its_sticky_state(serve, command):
@@ -123,7 +124,7 @@ def test_ctrl_c_commits_what_was_fetched_with_its_sticky_state(serve, command):
     assert rig.asked("goldsky")[5].body["variables"]["id"] == last_id
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_two_runs_at_once_double_nothing(serve):
     rig = serve(busy_world(start=V2_ERA, hours=30, matches=3000))
     rig.sandbox.sqd.most_logs, rig.sandbox.latency = 100, 0.1

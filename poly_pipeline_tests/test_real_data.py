@@ -69,7 +69,7 @@ def test_the_first_121_fills_give_poly_datas_trades(serve, real, source):
     assert sorted(rig.fills_csv.read_bytes().decode().split("\n")[:-1]) == sorted(original)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_real_logs_decode_to_polymarkets_own_values(serve, real):
     v1 = [json.loads(line) for line in (real / "logs/v1_sqd_stream.jsonl").read_text().splitlines()]
     v2, neg_risk = load(real / "logs/v2_rpc_with_expected.json"), load(real / "logs/v2_negrisk_with_expected.json")
@@ -120,7 +120,7 @@ def test_real_logs_decode_to_polymarkets_own_values(serve, real):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_every_real_market_loads_and_poly_datas_six_come_out_as_they_stand(serve, real):
     names = ("oldest_500", "mixed_open_closed_2026-02", "market_240380")
     objects = [market for name in names for market in load(real / f"gamma/{name}.json")]
@@ -151,7 +151,7 @@ def test_every_real_market_loads_and_poly_datas_six_come_out_as_they_stand(serve
             assert resolved[market["id"]] == (market["closed"] and prices == [0.5, 0.5])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_poly_datas_files_are_adopted(serve, real):
     rig = serve(first_fills(real), start=None)
     for name, place in (("orderFilled", "goldsky"), ("trades", "processed"), ("markets", ".")):

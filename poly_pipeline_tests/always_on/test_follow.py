@@ -27,7 +27,6 @@ def down(service):
     return lambda request, answer: Response(503) if request.service == service else answer(request)
 
 
-@pytest.mark.slow
 def test_small_updates_through_an_outage_leave_what_one_run_leaves(serve, inbox):
     rig = serve(busy_world(matches=60), notify_url=inbox.url)
     last, healthy, follower = rig.world.head, rig.sandbox.intercept, follower_of(rig)
@@ -146,7 +145,7 @@ def test_what_waiting_cannot_mend_is_refused_at_once(serve, settings, said):
     assert SECRET not in output
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM to handle")
 @pytest.mark.parametrize("is_waiting", [False, True])
 def test_sigterm_ends_it_cleanly_and_dagster_is_never_loaded(serve, tmp_path, is_waiting):

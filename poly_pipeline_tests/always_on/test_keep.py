@@ -47,7 +47,6 @@ def test_old_days_leave_every_table_and_file_and_are_not_fetched_again(serve):
     assert rig.status()["kept_from"] is None
 
 
-@pytest.mark.slow
 def test_a_new_folder_fetches_only_what_it_keeps_and_moves_on_with_the_days(serve):
     rig = serve(trading_on(0, 1, 2, 5, 6), keep="2d")
     last, rig.world.head = rig.world.head, rig.world.block_at(V1_ERA + 3 * DAY)

@@ -45,7 +45,6 @@ def keys_of(fills):
     return [(fill.block, fill.log_index) for fill in fills]
 
 
-@pytest.mark.slow
 def test_each_new_trade_comes_once_and_any_position_resumes_just_after_it(serve, meanwhile):
     rig = serve(busy_world(start=V1_ERA + 13 * HOUR, matches=12)).run(end=(first := V1_ERA + 13 * HOUR + 1800))
     trades = Reader(rig.folder).follow()

@@ -61,7 +61,7 @@ def test_an_empty_range_one_that_fails_once_and_a_normal_one_are_all_held(serve)
     assert held(StoredTable(rig.lake, ORDER_FILLED).parts()) == [Span(V1_ERA, V1_ERA + 2900)]
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_segment_that_fails_for_good_costs_nothing_but_itself(serve):
     rig = serve(busy_world(hours=5), end=V1_ERA + 5 * HOUR, workers=5)
     second = Span(V1_ERA + HOUR, V1_ERA + 2 * HOUR)

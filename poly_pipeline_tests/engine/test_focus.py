@@ -41,7 +41,7 @@ def recording():
         yield sandbox
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("wallet", WALLETS)
 def test_a_wallets_folder_has_the_chains_balances_and_cash_from_under_half_of_the_logs(recording, tmp_path, wallet):
     rig, last = Rig(recording, tmp_path / "data", {"focus_wallets": wallet}), EXPECTED["days"][-1]

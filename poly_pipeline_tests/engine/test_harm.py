@@ -131,7 +131,7 @@ def test_also_in_a_footer_that_the_release_wrote(serve, tmp_path):
     rig.run(start=rig.world.start).assert_holds(rig.world.fills)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("harm", ["deleted", "zeroed"])
 def test_every_kind_of_state_file_can_be_lost(serve, monkeypatch, harm):
     monkeypatch.setattr(parts, "MOST_ROWS", 30)

@@ -63,7 +63,6 @@ def test_sources_are_compared_on_what_both_know(serve, held_from):
         assert "They agree" in rig.cli("verify", "--against", against).stdout
 
 
-@pytest.mark.slow
 def test_a_changed_fee_is_a_difference_and_a_subgraph_may_not_repair_the_chains_rows(serve):
     rig = serve(busy_world(start=V2_ERA, hours=0.5)).run(end=V2_ERA + 1800)
     before, index = rig.contents(), next(n for n, fill in enumerate(rig.world.fills) if fill.is_v1)
@@ -111,7 +110,7 @@ HARM = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("harm", HARM)
 @pytest.mark.parametrize("table", ["order_filled", "trades", "candles", "markets"])
 def test_offline_names_a_damaged_file_and_the_next_run_makes_it_again(serve, monkeypatch, table, harm):

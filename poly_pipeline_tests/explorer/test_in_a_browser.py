@@ -14,7 +14,7 @@ from poly_pipeline_tests.harness import COMMAND, fingerprint
 from poly_pipeline_tests.system.processes import free_port, program, running
 from poly_pipeline_tests.system.test_ui_and_daemon import QUIET
 
-pytestmark = [pytest.mark.system("Chromium, Playwright and the extra `explore`"), pytest.mark.slow]
+pytestmark = [pytest.mark.system("Chromium, Playwright and the extra `explore`"), pytest.mark.very_slow]
 
 QUESTION = '=1+1 <b>bold</b> <img src="/planted"> **stars** [link](/planted) :smile: `code` $5 or $6 &amp;?'
 CANDIDATE = "<i>Zoë</i> **Z** $1 or $2"

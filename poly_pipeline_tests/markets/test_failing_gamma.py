@@ -50,7 +50,7 @@ def test_labelled_trades_come_before_the_walk_of_open_markets(serve):
     assert rig.table("markets").height == 900
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_markets_alone_still_gives_every_open_market(serve):
     rig = serve(world_of([order(0)], catalogue()))
     rig.main_job("--select", "markets")

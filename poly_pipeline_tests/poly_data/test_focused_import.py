@@ -110,7 +110,7 @@ def test_the_cursor_passes_idle_time_and_no_hole(held, described):
     assert csv_range(manifest, parts).span == described
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_full_folder_gives_a_copy_an_event_or_a_wallet_with_no_network(serve, monkeypatch):
     full = serve(busy_world(matches=60, ledger=True), ledger=True).run()
     wallet, event = full.world.fills[0].maker, "ruritania-presidential-election"

@@ -136,7 +136,7 @@ def orders_of(drawn):
     return orders
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @settings(max_examples=25)
 @given(st.lists(matches, min_size=1, max_size=8), st.sampled_from([("1", "0"), ("0", "1"), ("0.5", "0.5")]))
 def test_the_tables_agree_with_a_plain_computation_and_pnl_sums_to_the_fees(drawn, prices):
@@ -174,7 +174,7 @@ def test_the_tables_agree_with_a_plain_computation_and_pnl_sums_to_the_fees(draw
     assert positions["pnl_usd"].sum() == pytest.approx(-float(fees), abs=1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_twenty_runs_with_late_markets_and_resolutions_equal_one(serve, monkeypatch):
     monkeypatch.setattr(parts, "FULL_ROWS", 200)
     start = V2_ERA + 13 * HOUR

@@ -82,7 +82,7 @@ def test_time_that_lacks_exchanges_is_warned_of(serve):
         Reader(serve(busy_world(start=V2_ERA), source="goldsky").run().folder).volume()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_reading_while_the_newest_part_grows_never_fails(serve):
     rig, counts = serve(busy_world(matches=600), csv=False).run(end=V1_ERA + 300), []

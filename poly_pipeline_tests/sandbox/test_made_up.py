@@ -16,7 +16,7 @@ from poly_pipeline_tests.tables.test_ledger import failed_checks
 V2_OPENS = parse_time("2026-03-30")
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(("start", "exchanges"), [(V2_OPENS - HOUR, 4), (V2_ERA, 3)])
 def test_it_passes_every_law_on_the_exchanges_that_were_live(serve, start, exchanges):
     rig = serve(busy_world(start=start, matches=900, ledger=True), ledger=True, csv=False).run()

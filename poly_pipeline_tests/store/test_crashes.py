@@ -152,7 +152,14 @@ def left_by_a_full_disk(prepared, archive, fatal, occurrence):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scenario", [growth, replacement, second_table, importing, adoption])
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        replacement,
+        second_table,
+        *(pytest.param(each, marks=pytest.mark.very_slow) for each in (growth, importing, adoption)),
+    ],
+)
 def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario):
     prepared, archive, *of_interest = scenario(serve)
 

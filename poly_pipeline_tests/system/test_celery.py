@@ -34,7 +34,7 @@ def postgres(tmp_path):
             yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.system("Redis, Postgres and the extra celery")
 def test_a_backfill_survives_a_killed_worker(serve, postgres, tmp_path, monkeypatch):
     home, port = tmp_path / "home", free_port()

@@ -10,7 +10,7 @@ from poly_pipeline_tests.harness import MAIN_JOB, PROJECT
 
 
 @pytest.mark.system("git and a package index")
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.very_slow)])
 def test_the_main_job_runs_from_an_installed_package(serve, tmp_path, origin):
     def run(*command, **options):
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)

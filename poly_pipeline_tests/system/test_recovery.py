@@ -15,7 +15,7 @@ from poly_pipeline_tests.system.processes import free_port, running
 WHERE = 'repositoryName: "__repository__", repositoryLocationName: "poly_pipeline.definitions"'
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.system("minutes for Dagster's web server and daemon")
 def test_a_failed_run_is_re_executed_and_a_killed_one_is_ended_at_the_next_tick(serve, tmp_path):
     rig, port = serve(busy_world(hours=5), end=V1_ERA + 5 * HOUR), free_port()

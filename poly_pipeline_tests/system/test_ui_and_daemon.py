@@ -46,7 +46,7 @@ def click_materialize_all(url, screenshots):
         browser.close()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.system("Chromium and Playwright, and minutes for Dagster's daemon")
 def test_the_ui_materialises_everything_and_the_sensor_follows_the_chain(tmp_path):
     port, lake = free_port(), Lake(tmp_path / "demo-data")

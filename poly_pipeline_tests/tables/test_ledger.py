@@ -160,7 +160,7 @@ def test_pool_trades_give_candles_and_volume(whole):
     assert minutes.height and minutes.join(whole.table("candles"), on=minutes.columns, how="anti").is_empty()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PROJECT))
@@ -182,7 +182,7 @@ def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, 
     assert_equals_the_chain(rig)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_it_is_off_by_default_and_fills_in_the_folders_time_when_switched_on(serve, whole):
     rig = serve(recorded_world())
     assert "POLY_LEDGER=true" in rig.shown()["activity"]["off"].value
@@ -192,7 +192,7 @@ def test_it_is_off_by_default_and_fills_in_the_folders_time_when_switched_on(ser
     rig.run(ledger=True).run().assert_same_as(whole)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incomplete(serve, whole):
     start = parse_time("2026-04-22")
     rig = serve(recorded_world(), ledger=True, start=start).run()
@@ -275,7 +275,7 @@ def test_a_folder_whose_only_step_in_a_pool_is_a_defunding_looks_that_pool_up(se
     assert round(booked["cash_usd"].sum() * 1e6) == sum(actions[last.transaction_hash]["cash"].values())
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(
     ("action", "check"),
     [("split", "equal_supply"), ("redeem", "payouts_match"), ("transfer single", "no_negative_balance")],
@@ -301,7 +301,7 @@ def test_balances_are_compared_with_a_node(serve, whole):
     assert any(wallet in shown for wallet in EXPECTED["transferring_wallets"])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_fills_from_an_archive_without_hashes_give_the_same_activity(serve, whole):
     rig = serve(recorded_world(), ledger=True, csv=False).fetch()
     for index in range(len(rig.stored("order_filled").parts())):

@@ -60,7 +60,7 @@ def position(rig, wallet, *columns):
     return Reader(rig.folder).positions(wallet=wallet)[list(columns)].iloc[0].to_list()
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.parametrize(("winner", "payout"), [(1, 1), (0, 0)])
 def test_a_combo_that_gamma_does_not_list_is_flagged_until_its_legs_give_its_payout(serve, winner, payout):
     """Its legs are a native Yes, which wins before the folder starts, and the No of a twin."""

@@ -113,7 +113,6 @@ def test_a_v1_buyer_ends_with_the_shares_filled_less_the_fee_charged(serve, real
     assert failed_checks(rig) == set()
 
 
-@pytest.mark.slow
 def test_one_wallets_net_cash_of_2022_and_2023(serve, real):
     """The file has no transfers, so its shares cannot be booked, and the laws say that logs are missing."""
     logs = logs_of((real / "ledger/wallet_a79a_sqd.jsonl").read_text().splitlines())

@@ -121,7 +121,7 @@ def test_events_with_the_same_holes_share_their_requests(serve):
     assert rig.status()["tables"]["resolutions"]["ranges"] == rig.status()["tables"]["trades"]["ranges"]
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_skipped_table_takes_what_needs_it_along_and_a_wrong_name_is_refused(serve):
     rig = serve(busy_world())
     rig.main_job(skip="trades")

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.spans import HOUR
@@ -14,6 +16,7 @@ from poly_pipeline_tests.store.victim import KILLED
 from poly_pipeline_tests.toy.events.pings import PING
 
 
+@pytest.mark.slow
 def test_the_toy_is_fetched_killed_resumed_verified_queried_shown_and_remade(serve):
     pings = [
         ChainLog(
