@@ -193,10 +193,11 @@ def _conditions_without_payout(run: Run, touched: Touched) -> set[str]:
 
 
 def _listed(run: Run, conditions: set[str], among: pl.Expr) -> set[str]:
-    markets, wanted = MarketTable(run.lake), pl.col("condition_id").is_in(conditions)
-    buckets = may_hold(markets, markets.parts(), sorted(conditions))
-    return {
-        each
-        for found in markets.gather(buckets, lambda rows: rows.filter(wanted, among).select("condition_id"))
-        for each in found.to_series()
-    }
+    markets, keys = MarketTable(run.lake), pl.Series(list(conditions), dtype=TEXT)
+    # A join, since a filter would build its set of keys again for each file.
+    wanted = keys.to_frame("condition_id").lazy()
+    found = markets.gather(
+        may_hold(markets, markets.parts(), keys),
+        lambda rows: rows.filter(among).select("condition_id").join(wanted, on="condition_id", how="semi"),
+    )
+    return {each for some in found for each in some.to_series()}

@@ -72,7 +72,9 @@ def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
     if all(contract.address for contract in log.contracts):
         logs = logs.filter(pl.col("address").is_in(addresses(log.contracts)))
     arguments, fits = _arguments(log)
-    found = logs.lazy().select(*KEY, "second", "transaction_hash", "address", fits=fits, **arguments)
+    found = _with_list_places(logs.lazy(), log).select(
+        *KEY, "second", "transaction_hash", "address", fits=fits, **arguments
+    )
     is_sound = pl.all_horizontal(pl.col(*log.columns).is_not_null())
     if log.one_row_per:
         found = _exploded(found, log.one_row_per)
@@ -92,6 +94,16 @@ def _exploded(logs: pl.LazyFrame, lists: tuple[str, ...]) -> pl.LazyFrame:
     return logs.with_columns(item=pl.int_ranges(lengths[0])).explode(*lists, "item", empty_as_null=True)
 
 
+def _with_list_places(logs: pl.LazyFrame, log: Log) -> pl.LazyFrame:
+    """For each list, the word that holds its length, and that length. As columns, they are parsed only once."""
+    for place, each in enumerate(each for each in log.arguments if not each.is_indexed):
+        if each.kind.endswith("[]"):
+            start, count = f"start of {each.name}", f"count of {each.name}"
+            logs = logs.with_columns((words.integer(_word(pl.lit(place))).clip(0, 2**30) // 32).alias(start))
+            logs = logs.with_columns(words.integer(_word(pl.col(start))).clip(0, 2**30).alias(count))
+    return logs
+
+
 def _arguments(log: Log) -> tuple[dict[str, pl.Expr], pl.Expr]:
     """Each argument's word or words, and whether a log has this layout."""
     indexed = [each for each in log.arguments if each.is_indexed]
@@ -102,8 +114,7 @@ def _arguments(log: Log) -> tuple[dict[str, pl.Expr], pl.Expr]:
     for place, each in enumerate(in_data):
         is_static &= not each.kind.endswith(("[]", "bytes"))
         if each.kind.endswith("[]"):
-            start = words.integer(_word(pl.lit(place))).clip(0, 2**30) // 32
-            count = words.integer(_word(start)).clip(0, 2**30)
+            start, count = pl.col(f"start of {each.name}"), pl.col(f"count of {each.name}")
             found[each.name] = pl.col("data").str.slice(2 + 64 * (start + 1), 64 * count).str.extract_all("[!-~]{64}")
             fits.append(start + count < _WORDS_OF_DATA)
         elif each.kind != "bytes":

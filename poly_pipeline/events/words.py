@@ -57,7 +57,7 @@ def token(word: Word) -> pl.Expr:
 
 def _each(words: str, decoded: pl.Expr) -> pl.Expr:
     values = pl.col(words).list.eval(decoded)
-    return pl.when(values.list.drop_nulls().list.len() == values.list.len()).then(values)
+    return pl.when(values.list.drop_nulls().list.len() == pl.col(words).list.len()).then(values)
 
 
 def _column(word: Word) -> pl.Expr:

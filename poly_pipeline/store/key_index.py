@@ -22,6 +22,7 @@ from poly_pipeline.store.table import StoredTable, Transaction
 KEYS_IN_A_BLOCK = 20  # one false "maybe" in 10,000
 _BLOCK_BYTES = 64
 _FEW_KEYS = 16  # for more, reading the whole filter is quicker than seeking
+_FIRST_KEYS = 1_000
 _PROBES_AT_ONCE = 200_000
 _FEW_ROWS = 1_000
 
@@ -31,6 +32,14 @@ Words = NDArray[np.uint64]
 def may_hold(table: StoredTable, parts: Sequence[Part], texts: Sequence[str] | pl.Series) -> list[Part]:
     """Those of `parts` that may have one of `texts` in an indexed column."""
     keys = keys_of(pl.Series(texts, dtype=pl.String)).to_numpy()
+    # Among many keys, the first few already find most of the parts that hold any.
+    found = {part.name for part in _holding(table, parts, keys[:_FIRST_KEYS])}
+    rest = [part for part in parts if part.name not in found]
+    found |= {part.name for part in _holding(table, rest, keys[_FIRST_KEYS:])}
+    return [part for part in parts if part.name in found]
+
+
+def _holding(table: StoredTable, parts: Sequence[Part], keys: Words) -> list[Part]:
     if not len(keys):
         return []
     folder, masks, found = _folder(table), _masks(keys), []

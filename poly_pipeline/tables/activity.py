@@ -167,13 +167,15 @@ def _with_cash(legs: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
     # A redemption pays the winner alone.
     is_winner = (pl.col("kind") == "redemption") & (weight == _CASH)
     weight = pl.when(is_winner.any().over("action")).then(weight * is_winner).otherwise(weight)
-    share = pl.col("weight").cum_sum().over("action") / pl.col("weight").sum().over("action")
-    up_to = [(pl.col(name) * pl.col("share")).round() for name in ("cash", "fee")]
+    up_to, before = (
+        (pl.col("cash", "fee") * (part / pl.col("total")).fill_nan(0)).round()
+        for part in (pl.col("so_far"), pl.col("so_far") - pl.col("weight"))
+    )
     shared_out = (
         legs.lazy()
         .with_columns(weight=weight)
-        .with_columns(share=share.fill_nan(0))
-        .with_columns(each - each.shift(fill_value=0).over("action") for each in up_to)
+        .with_columns(so_far=pl.col("weight").cum_sum().over("action"), total=pl.col("weight").sum().over("action"))
+        .with_columns(up_to - before)
         .collect(engine="in-memory")
     )
     alone = actions.filter(~pl.col("at").is_in(shared_out.filter(pl.col("weight") > 0)["action"].implode()))
