@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
 EXPORT_EVERY = 4.0
+MOST_WAITING_ROWS = 750_000  # of all workers and tables, which bounds the memory
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 
@@ -124,7 +125,8 @@ class _Fetch:
             rows = self._scheduler.deliver(segment, page)
             with self._counting:
                 self._rows, self._failures_in_a_row = self._rows + rows, 0
-            if segment.most_waiting_rows >= parts.FULL_ROWS or _is_due(segment):
+            waiting = segment.waiting_rows
+            if max(waiting) >= parts.FULL_ROWS or sum(waiting) * self._workers >= MOST_WAITING_ROWS or _is_due(segment):
                 self._flush(segment)
             if segment.end != span.end:
                 return

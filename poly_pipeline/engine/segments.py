@@ -56,8 +56,9 @@ class Segment:
         self._partial_start = False
 
     @property
-    def most_waiting_rows(self) -> int:
-        return max(sum(each.rows.height for each in found) for found in self._waiting.values())
+    def waiting_rows(self) -> list[int]:
+        """Of each table."""
+        return [sum(each.rows.height for each in found) for found in self._waiting.values()]
 
     @property
     def seconds_left(self) -> int:
