@@ -27,13 +27,16 @@ def run_follow(settings: Settings) -> None:
     with suppress(KeyboardInterrupt), _until_signalled(follower.interrupt) as goes_on, showing_progress():
         logging.getLogger("poly_pipeline").handlers[-1].addFilter(hush)
         while goes_on():
-            hush.until = time.monotonic() + _LONG_UPDATE * (follower.reached is not None)
+            began = time.monotonic()
+            hush.until = began + _LONG_UPDATE * (follower.reached is not None)
             pause, now = follower.update(), time.monotonic()
             if follower.reached and not follower.trouble and (not was_well or now - said_at > SAY_EVERY):
                 lag, said_at = show_duration(max(0, time.time() - follower.reached)), now
                 say(f"Following: {settings.data_dir} reaches {show_time(follower.reached)} UTC, {lag} ago.")
             was_well = not follower.trouble
-            while goes_on() and (left := now + pause - time.monotonic()) > 0:
+            # The chain moves on during an update, so its time counts towards the pause. A back-off is whole.
+            next_at = (began if was_well else now) + pause
+            while goes_on() and (left := next_at - time.monotonic()) > 0:
                 time.sleep(min(left, 0.1))
         helper.wait(GRACE)
     say("Stopped. The next run goes on from here.")
