@@ -41,7 +41,7 @@ def run_import(file: Path, skip_bad_lines: bool, settings: Settings, start: str 
             _prepare(run, "any" if skip_bad_lines else "torn_end")
             imported = import_archive(Intake(run.lake, window), archive, file)
         _report(run.lake, file, window, imported, " for the archive's exchanges, unverified")
-        say("The archives have no transaction hashes. `poly-pipeline verify --repair --start all` fetches them.")
+        say(f"The archives have no transaction hashes. {run.lake.command('verify --repair --start all')} fetches them.")
         _say_what_follows(run.lake, imported)
     else:
         _from_csv_files(file, skip_bad_lines, Run(settings), window)
@@ -101,7 +101,7 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
         if imported.spans:
             derive_all(run)
     _report(run.lake, source.root, window, imported, "")
-    say("Other events and markets came too, and the tables are made. `poly-pipeline sync` carries on from there.")
+    say(f"Other events and markets came too, and the tables are made. {lake.command('sync')} carries on from there.")
 
 
 def _report(lake: Lake, origin: Path, window: Span, imported: Imported, how: str) -> None:
@@ -118,7 +118,7 @@ def _report(lake: Lake, origin: Path, window: Span, imported: Imported, how: str
         say(f"The folder keeps only {focus}.")
     say(
         f"{show_spans(imported.spans)} now counts as held{how}"
-        + (": `poly-pipeline verify` checks it." if how else ".")
+        + (f": {lake.command('verify')} checks it." if how else ".")
     )
 
 
@@ -129,4 +129,4 @@ def _say_what_follows(lake: Lake, imported: Imported) -> None:
             f"The folder starts later, at {show_time(start)} UTC. To fill the time between, run with "
             f"POLY_START={imported.spans[0].start}."
         )
-    say("`poly-pipeline sync` carries on from there, and makes the trades and the CSV files.")
+    say(f"{lake.command('sync')} carries on from there, and makes the trades and the CSV files.")

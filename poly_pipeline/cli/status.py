@@ -47,7 +47,7 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
     if status.kept_from:
         facts["dropped"] = f"what was before {show_time(status.kept_from)} UTC (POLY_KEEP)"
     if status.damaged_files:
-        facts["damaged"] = f"{', '.join(status.damaged_files)}. Run `poly-pipeline verify --offline`."
+        facts["damaged"] = f"{', '.join(status.damaged_files)}. Run {lake.command('verify --offline')}."
     if status.stray_files:
         facts["stray files"] = f"{', '.join(status.stray_files)}. They are not counted; the next run sets them aside."
     if status.odd_logs:
@@ -64,7 +64,7 @@ def check_status(data_dir: Path | None, max_lag: int) -> bool:
     run = Run(settings)
     status = read_status(run.lake, run.sees)
     kept = [table.name for table in catalog.STORED if not run.why_off(table)]
-    faults = [run.lake.no_data_message()] if status.start is None else faults_of(status, kept, max_lag, settings.end)
+    faults = faults_of(run.lake, status, kept, max_lag, settings.end)
     for fault in faults:
         say(fault)
     if not faults:

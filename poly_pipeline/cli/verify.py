@@ -44,9 +44,9 @@ def verify_offline(
     if found.behind:
         say(f"Not yet up to date, which is no fault: {', '.join(found.behind)}.")
     if found.faults:
-        say(f"Faults found: {len(found.faults)}. `poly-pipeline sync` fetches and remakes what they cost.")
+        say(f"Faults found: {len(found.faults)}. {lake.command('sync')} fetches and remakes what they cost.")
     elif holes:
-        say(f"Still missing: {show_spans(holes)}. That takes a source: run `poly-pipeline sync`.")
+        say(f"Still missing: {show_spans(holes)}. That takes a source: run {lake.command('sync')}.")
     else:
         say(f"All {found.files:,} files are readable and agree with each other.")
     return not (found.faults or holes)

@@ -28,8 +28,9 @@ def run_watch(
     if notify and settings.notify_url is None:
         raise PipelineError("--notify needs POLY_NOTIFY_URL, such as ntfys://ntfy.sh/TOPIC.")
     channel = Channel(settings.notify_url) if notify and settings.notify_url else None
-    batches = follow_in_batches(Lake(settings.data_dir), question, min_usd, position, _tell)
-    _tell(f"Watching {settings.data_dir}. New trades land while `poly-pipeline sync --follow` or the sensor runs.")
+    lake = Lake(settings.data_dir)
+    batches = follow_in_batches(lake, question, min_usd, position, _tell)
+    _tell(f"Watching {settings.data_dir}. New trades land while {lake.command('sync --follow')} or the sensor runs.")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

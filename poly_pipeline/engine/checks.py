@@ -46,7 +46,8 @@ def no_hole(event: Event, run: Run) -> Finding:
     if manifest.start is None or not (fills or manifest.windows):
         return Finding(True, "Nothing is held yet.")
     if event is not FILLS:
-        missing, cure = _not_from_other_runs(run, coverage.behind(event.table)), "`poly-pipeline sync` fetches it."
+        missing = _not_from_other_runs(run, coverage.behind(event.table))
+        cure = f"{run.lake.command('sync')} fetches it."
     else:
         in_csv = csv_range(manifest, fills)
         watched = union([Span(manifest.start, fills[-1].end if fills else 0), *([in_csv.span] if in_csv else [])])
@@ -55,7 +56,7 @@ def no_hole(event: Event, run: Run) -> Finding:
         for window in manifest.windows:
             if left := coverage.holes(event, [window], run.sees):
                 missing = union([*missing, *left])
-                cure = f"`poly-pipeline sync --start {window.start} --end {window.end}` finishes that window."
+                cure = run.lake.command(f"sync --start {window.start} --end {window.end}") + " finishes that window."
     if missing:
         return Finding(False, f"Not held: {show_spans(missing)}. {cure}", {"holes": len(missing)})
     return Finding(True, "Everything from the folder's start to its newest row is held.", {"holes": 0})
@@ -69,7 +70,8 @@ def unique_keys(event: Event, run: Run) -> Finding:
         run, f"{event.name}.keys", table, partial(key_columns, event), lambda part, rows, _: key_fault(part, rows)
     )
     if faults := overlaps + faults:
-        return Finding(False, " ".join([*faults[:3], "Run `poly-pipeline verify --offline`."]), {"faults": len(faults)})
+        cure = f"Run {run.lake.command('verify --offline')}."
+        return Finding(False, " ".join([*faults[:3], cure]), {"faults": len(faults)})
     return Finding(True, "No key is held twice.", {"parts checked": checked})
 
 
@@ -93,14 +95,14 @@ def no_odd_logs(run: Run) -> Finding:
     coverage = run.coverage()
     counts = {event.name: sum(len(part.odd_logs) for part in coverage.parts(event.table)) for event in catalog.EVENTS}
     if found := ", ".join(f"{count:,} of {name}" for name, count in counts.items() if count):
-        message = f"Logs with an odd layout or amount are kept aside: {found}. `poly-pipeline status` names them."
+        message = f"Logs with an odd layout or amount are kept aside: {found}. {run.lake.command('status')} names them."
         return Finding(False, message, {"odd logs": sum(counts.values())})
     return Finding(True, "Every log is in its table.", {"odd logs": 0})
 
 
 def up_to_date(recipe: Derived, run: Run) -> Finding:
     if behind := _not_from_other_runs(run, run.coverage().behind(recipe.table)):
-        message = f"{recipe.name} is behind the fills for {show_spans(behind)}. Run `poly-pipeline sync`."
+        message = f"{recipe.name} is behind the fills for {show_spans(behind)}. Run {run.lake.command('sync')}."
         return Finding(False, message, {"seconds behind": total_seconds(behind)}, only_warns=True)
     return Finding(True, "It covers what the fills do.", {"seconds behind": 0})
 
@@ -116,8 +118,8 @@ def trades_equal_fills(run: Run) -> Finding:
     if any(
         part.rows != twin.rows and (part.span, part.tail_rows) == (twin.span, twin.tail_rows) for part, twin in twins
     ):
-        message = "{trades:,} trades for {fills:,} fills. Run `poly-pipeline verify --offline`.".format(**figures)
-        return Finding(False, message, figures)
+        counts = "{trades:,} trades for {fills:,} fills.".format(**figures)
+        return Finding(False, f"{counts} Run {run.lake.command('verify --offline')}.", figures)
     current = up_to_date(TRADES_RECIPE, run)
     return Finding(current.passed, "Each fill has one trade." if current.passed else current.message, figures, True)
 

@@ -57,8 +57,9 @@ def drop_old_days(run: Run) -> None:
     if spared:
         log.warning(
             "POLY_KEEP leaves %s in the lake: no source has confirmed the rows imported for that time, and they may "
-            "be the only copy. They go once `poly-pipeline verify` has found them equal to a source.",
+            "be the only copy. They go once %s has found them equal to a source.",
             show_spans(spared),
+            lake.command("verify"),
         )
 
 

@@ -87,7 +87,7 @@ def compare_with_node(run: Run) -> tuple[int, list[tuple[str, str, int, int]]]:
     """How many complete balances were sampled, and those that differ: wallet, token, ours and the chain's."""
     coverage = run.coverage()
     if not (holding := coverage.held(BALANCE_CHANGES)):
-        raise PipelineError("The folder has no balances. `poly-pipeline sync --ledger` makes them.")
+        raise PipelineError(f"The folder has no balances. {run.lake.command('sync --ledger')} makes them.")
     with views.connect_frugally(coverage) as tables:
         tables.narrow_to_wallets()
         sample = tables.sql(_SAMPLE).fetchall()

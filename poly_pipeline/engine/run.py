@@ -112,7 +112,7 @@ class Run:
         if skipped := sorted(each.name for each in needed & self._skipped):
             return f"POLY_SKIP leaves out {skipped[0]}."
         if catalog.is_ledger(table) and not self.keeps_ledger:
-            return "The ledger is off. Set POLY_LEDGER=true, or run `poly-pipeline sync --ledger`, to keep it."
+            return f"The ledger is off. Set POLY_LEDGER=true, or run {self.lake.command('sync --ledger')}, to keep it."
         if table in catalog.RECIPE_OF and catalog.RECIPE_OF[table].needs_everyone and self.focus.wallets:
             return "The folder keeps only some wallets, and this table is about whole markets."
         if self.sees is not None and any(each in catalog.EVENT_OF and each is not ORDER_FILLED for each in needed):

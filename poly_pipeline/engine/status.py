@@ -105,15 +105,17 @@ def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
     )
 
 
-def faults_of(status: Status, tables: list[str], max_lag: int, end: int | None) -> list[str]:
+def faults_of(lake: Lake, status: Status, tables: list[str], max_lag: int, end: int | None) -> list[str]:
     """Why the folder is not healthy. A table may trail the fills by `max_lag`, since an update may be under way."""
+    if status.start is None:
+        return [lake.no_data_message()]
     due = min(int(time.time()) - max_lag, end or END_OF_TIME)
     newest = max((held.end for held in status.ranges), default=None)
     # What lies between a one-off window and the start was never asked for.
-    holes = intersect(status.holes, [Span(status.start or 0, END_OF_TIME), *status.unfinished_windows])
-    faults = [f"Not held: {show_spans(holes)}. Run `poly-pipeline sync`."] if holes else []
+    holes = intersect(status.holes, [Span(status.start, END_OF_TIME), *status.unfinished_windows])
+    faults = [f"Not held: {show_spans(holes)}. Run {lake.command('sync')}."] if holes else []
     if newest is None:
-        faults.append("No fills are held. Run `poly-pipeline sync`.")
+        faults.append(f"No fills are held. Run {lake.command('sync')}.")
     elif newest < due:
         faults.append(
             f"The fills end at {show_time(newest)} UTC, {show_duration(status.lag_seconds or 0)} ago, and the limit is "
@@ -121,9 +123,9 @@ def faults_of(status: Status, tables: list[str], max_lag: int, end: int | None) 
         )
     for name, table in status.tables.items():
         if name in tables and (late := intersect(table.behind, [Span(0, due)])):
-            faults.append(f"{name} is behind the fills for {show_spans(late, 2)}. Run `poly-pipeline sync`.")
+            faults.append(f"{name} is behind the fills for {show_spans(late, 2)}. Run {lake.command('sync')}.")
     if status.damaged_files:
-        faults.append(f"Damaged: {', '.join(status.damaged_files)}. Run `poly-pipeline verify --offline`.")
+        faults.append(f"Damaged: {', '.join(status.damaged_files)}. Run {lake.command('verify --offline')}.")
     return faults
 
 

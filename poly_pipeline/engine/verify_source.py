@@ -55,7 +55,7 @@ def choose_spans(run: Run, event: Event, start: int | None, end: int | None, hou
     table = StoredTable(run.lake, event.table)
     holding, head = held(table.parts()), run.head()
     if not holding:
-        raise PipelineError(f"{run.lake.root} holds no {event.name} to verify. Run `poly-pipeline sync` first.")
+        raise PipelineError(f"{run.lake.root} holds no {event.name} to verify. Run {run.lake.command('sync')} first.")
     # These seconds are known to lack rows, and do not count as held.
     cut = partial_seconds(table.parts())
     known = without(intersect(holding, [Span(0, head)]), cut)

@@ -9,7 +9,6 @@ import streamlit as st
 
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.explorer.markup import show_message
-from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
 
@@ -34,8 +33,8 @@ class Visit:
         self._noted.update(notes)
         return found
 
-    def sync_with(self, flags: str) -> str:
-        return Coverage(self._lake).sync_with(flags)
+    def command(self, words: str) -> str:
+        return self._lake.command(words)
 
 
 @contextmanager

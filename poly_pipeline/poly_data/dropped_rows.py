@@ -28,8 +28,8 @@ def backing_up(table: StoredTable, *, force: bool = False) -> OnDrop:
         if is_from_chain and not force:
             raise WouldDropRows(
                 f"The source lacks {rows.height:,} rows of {table.name} that were read from the chain ({span}), so "
-                "they are kept and that time is not replaced. Check with another source; `poly-pipeline verify "
-                "--repair --force` drops them, and backs them up."
+                "they are kept and that time is not replaced. Check with another source; "
+                f"{table.lake.command('verify --repair --force')} drops them, and backs them up."
             )
         if table.table is ORDER_FILLED and not is_from_chain:
             path = table.lake.backup_path(f"replaced-rows-{first}.csv")

@@ -68,9 +68,8 @@ def import_fills(
             with StoredTable(lake, ORDER_FILLED).transaction() as fills:
                 fills.save_index()
         if count := stage.notes.get("no_hash"):
-            log.warning(
-                "%s rows of %s have no transactionHash. `poly-pipeline verify --repair` fetches them.", count, file.name
-            )
+            cure = lake.command("verify --repair")
+            log.warning("%s rows of %s have no transactionHash. %s fetches them.", count, file.name, cure)
         if spans and not of.focus:
             _warn_if_filtered(file.name, stage.runs, len(stage.notes["tokens"]))
         _keep_bad_lines(lake, file, _bad_lines(stage))

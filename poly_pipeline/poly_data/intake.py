@@ -52,7 +52,8 @@ class Intake:
             ids = {market.market_id for market in found.markets}
             markets = tuple(market for market in self.focus.markets if market.market_id in ids)
             if unknown := [market.market_id for market in markets if not market.keys]:
-                raise PipelineError(f"The tokens of market {unknown[0]} are not known yet. Run `poly-pipeline sync`.")
+                cure = self.lake.command("sync")
+                raise PipelineError(f"The tokens of market {unknown[0]} are not known yet. Run {cure}.")
             self._shares[labels] = replace(found, markets=markets)
         return self._shares[labels]
 

@@ -94,7 +94,7 @@ def _sound_parts(table: StoredTable) -> list[Part]:
     if names := [*snapshot.damaged, *(second.name for _, second in snapshot.overlaps)]:
         raise PipelineError(
             f"{table.path(names[0])} is damaged or overlaps another file, so nothing was taken from that folder. "
-            f"Run `poly-pipeline verify --offline -d {table.lake.root}` first."
+            f"Run {table.lake.command('verify --offline')} first."
         )
     return snapshot.parts
 

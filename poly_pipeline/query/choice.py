@@ -108,10 +108,10 @@ def note_earlier_life(reading: Reading, markets: pl.DataFrame) -> None:
         if older.height and reading.coverage.has_earlier_trades:
             market_id, created = older.select("market_id", "created_at").row(0)
             others = f", and {older.height - 1:,} more also before it" * (older.height > 1)
+            cure = reading.lake.command(f"sync --start {created:%Y-%m-%d}")
             reading.note(
                 f"These figures are partial: the folder begins at {show_time(holding[0].start)} UTC, and market "
-                f"{market_id} was created on {created:%Y-%m-%d}{others}. `poly-pipeline sync --start "
-                f"{created:%Y-%m-%d}` fetches the rest."
+                f"{market_id} was created on {created:%Y-%m-%d}{others}. {cure} fetches the rest."
             )
 
 
@@ -135,9 +135,9 @@ def _tagged(reading: Reading, tags: list[str]) -> pl.DataFrame:
         reading.coverage.parts(MARKETS), lambda rows: rows.filter(is_tagged).select(_KEPT)
     )
     if (markets := pl.concat([MARKETS.empty().select(_KEPT), *found])).is_empty():
+        listing = 'sql "SELECT unnest(tags) AS tag, count(*) FROM markets GROUP BY 1 ORDER BY 2 DESC"'
         raise PipelineError(
-            f'No market here has the tag or category {tags[0]!r}. This lists them: `poly-pipeline sql "SELECT '
-            'unnest(tags) AS tag, count(*) FROM markets GROUP BY 1 ORDER BY 2 DESC"`.'
+            f"No market here has the tag or category {tags[0]!r}. This lists them: {reading.lake.command(listing)}."
         )
     return markets
 
@@ -147,12 +147,12 @@ def _keep_to_the_focus(reading: Reading, choice: Choice, question: Question) -> 
         return
     keeps = f"This folder keeps only {focus}"
     if focus.wallets and (others := [each for each in choice.wallets or () if each not in focus.wallets]):
-        raise PipelineError(f"{keeps}. {reading.coverage.sync_with(f'--wallet {others[0]}')} adds that one.")
+        raise PipelineError(f"{keeps}. {reading.lake.command(f'sync --wallet {others[0]}')} adds that one.")
     if focus.wallets and question.wallet is None:
         beside = ", and those of the matches that they took part in" * (choice.wallets is None)
         reading.note(f"{keeps}, so these are only their rows{beside}.")
     if focus.markets and choice.markets is not None and question.tag is None:
         if others := sorted(set(choice.markets["market_id"]) - {each.market_id for each in focus.markets}):
-            raise PipelineError(f"{keeps}. {reading.coverage.sync_with(f'--market {others[0]}')} adds that one.")
+            raise PipelineError(f"{keeps}. {reading.lake.command(f'sync --market {others[0]}')} adds that one.")
     elif focus.markets:
         reading.note(f"{keeps}, so these figures are of those markets alone.")

@@ -38,8 +38,6 @@ from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.derived import Derived
 
-_SYNC = "Run `poly-pipeline sync`."
-
 
 def root_event(table: Table) -> Event:
     return EVENT_OF.get(table) or root_event(RECIPE_OF[table].lead)
@@ -173,14 +171,11 @@ class Coverage:
         newest = max((span.end for span in self.held(BALANCE_CHANGES)), default=ALL_TIME.end)
         return next((span.start for span in whole if span.start < newest <= span.end), newest)
 
-    def sync_with(self, flags: str) -> str:
-        """The command, for this very folder."""
-        return f'`poly-pipeline sync {flags} -d "{self.lake.root}"`'
-
     def why_absent(self, table: Table) -> str | None:
         """Why the folder is not meant to have this table."""
         if is_ledger(table) and not self.manifest.ledger:
-            return f"That needs the ledger, which this folder does not keep. {self.sync_with('--ledger')} adds it."
+            cure = self.lake.command("sync --ledger")
+            return f"That needs the ledger, which this folder does not keep. {cure} adds it."
         if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
             return (
                 f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "
@@ -202,19 +197,20 @@ class Coverage:
         if why := self.why_absent(table):
             raise PipelineError(why)
         self.require_sound(table, window)
+        cure = f"Run {self.lake.command('sync')}."
         if table not in EVENT_OF and table not in RECIPE_OF:
             is_lacking = StoredTable(self.lake, table).lost(self.parts(table)) or is_being_refetched(self.lake)
-            return [f"A file of {table.name} was lost, so some markets are missing. {_SYNC}"] if is_lacking else []
+            return [f"A file of {table.name} was lost, so some markets are missing. {cure}"] if is_lacking else []
         found = []
         if behind := self.behind(table, window):
             found.append(
-                f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}. {_SYNC}"
+                f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}. {cure}"
             )
         for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
             logs = (log for part in self.parts(event.table) for log in part.odd_logs)
             if odd := sum(window.start <= log["second"] < window.end for log in logs):
                 found.append(
-                    f"{odd:,} odd logs of that time are not in {event.name}; `poly-pipeline status` names them."
+                    f"{odd:,} odd logs of that time are not in {event.name}; {self.lake.command('status')} names them."
                 )
         if ACTIVITY in needs(table):
             faults = faults_in(part for part in self.parts(ACTIVITY) if part.extent.overlaps(window))

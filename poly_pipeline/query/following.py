@@ -136,7 +136,7 @@ class _Tail:
             reading.note(f"The folder does not hold {Span(second, first)}, so the trades of that time are left out.")
             return Position(first)
         if later := [span.start for span in settled if span.start > second]:
-            reading.note(f"Waiting for `poly-pipeline sync` to fill {Span(second, later[0])}.")
+            reading.note(f"Waiting for {reading.lake.command('sync')} to fill {Span(second, later[0])}.")
         return self._position
 
     def _say(self, notes: list[str]) -> None:

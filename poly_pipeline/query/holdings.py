@@ -91,9 +91,8 @@ def open_interest(reading: Reading, question: Question) -> pl.DataFrame:
         found: pl.DataFrame = tables.sql("FROM open_interest ORDER BY date, market_id").pl()
     focus = reading.coverage.manifest.focus
     if focus.markets and len(events) and not focus.events:
-        reading.note(
-            "A neg-risk event's open interest needs all its markets; `poly-pipeline sync --event` fetches them."
-        )
+        cure = reading.lake.command("sync --event EVENT")
+        reading.note(f"A neg-risk event's open interest needs all its markets; {cure} fetches them.")
     if not found["complete"].all():
         _note_incomplete(reading, "open interest")
     return found

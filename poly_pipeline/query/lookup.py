@@ -69,10 +69,8 @@ def search_markets(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame
 
 def unknown_market(reading: Reading, text: str, kind: str = "market") -> PipelineError:
     if focus := reading.coverage.manifest.focus:
-        flags = f"--{kind} {'URL' if kind == 'market' and _is_words(text) else text}"
-        command = (
-            f"`poly-pipeline sync {flags} -d ANOTHER_FOLDER`" if focus.wallets else reading.coverage.sync_with(flags)
-        )
+        sync = f"sync --{kind} {'URL' if kind == 'market' and _is_words(text) else text}"
+        command = f"`poly-pipeline {sync} -d ANOTHER_FOLDER`" if focus.wallets else reading.lake.command(sync)
         cure = f"This folder keeps only {focus}. {command} fetches it."
     else:
         cure = (

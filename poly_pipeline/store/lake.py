@@ -65,10 +65,14 @@ class Lake:
         if self.manifest().start is None:
             raise PipelineError(self.no_data_message())
 
+    def command(self, words: str) -> str:
+        """For a message. It names this very folder, so that it works as typed."""
+        return f'`poly-pipeline {words} -d "{self.root}"`'
+
     def no_data_message(self) -> str:
         return (
-            f"{self.root} holds no data yet. Run `poly-pipeline sync` to fetch some or to take in a poly_data folder, "
-            "or name another folder with POLY_DATA_DIR or --data-dir (the demo's is demo-data)."
+            f"{self.root} holds no data yet. Run {self.command('sync')} to fetch some or to take in a poly_data "
+            "folder, or name another folder with POLY_DATA_DIR or --data-dir (the demo's is demo-data)."
         )
 
     def free_bytes(self) -> int:

@@ -31,8 +31,8 @@ _found_sound: dict[str, tuple[int, ...]] = {}  # by path, since a growing part h
 class DamagedFile(PipelineError):
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(
-            f"{path} is damaged ({cause}). Run `poly-pipeline verify --offline` to set it aside, and the next run "
-            "makes it again."
+            f"{path} is damaged ({cause}). Run `poly-pipeline verify --offline` on its data folder to set it aside, "
+            "and the next run makes it again."
         )
         self.path = path
 

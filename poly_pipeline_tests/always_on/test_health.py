@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from poly_pipeline.engine.notify import Alarm
 from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V1_ERA, swap, world_of, write
-from poly_pipeline_tests.harness import PROJECT
+from poly_pipeline_tests.harness import PROJECT, read_table
 
 
 def test_the_check_fails_on_no_data_a_hole_a_lag_a_late_table_and_damage(serve):
@@ -35,6 +36,16 @@ def test_the_check_fails_on_no_data_a_hole_a_lag_a_late_table_and_damage(serve):
     table = rig.stored("candles")
     table.path(table.parts()[0].name).write_bytes(b"torn")
     assert "Damaged: candles/" in check(1)
+
+
+def test_advice_as_typed_mends_the_folder_that_was_asked_about(serve, tmp_path):
+    rig, other = serve(world_of(swap(0))), tmp_path / "another folder"
+    rig.fetch(data_dir=other)
+    complaint = rig.cli("status", "--check", "-d", other, expect=1, end=V1_ERA + HOUR).stdout
+    advice = re.search(r"trades is behind.*?`poly-pipeline (.+?)`", complaint, re.DOTALL)[1]
+    rig.cli(*shlex.split(advice))
+    assert read_table(other, "trades").height == len(rig.world.fills)
+    assert not rig.folder.exists()
 
 
 def test_a_folder_that_cannot_be_written_still_gets_one_message_each_way(serve, inbox):

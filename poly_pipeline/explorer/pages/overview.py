@@ -23,13 +23,14 @@ def show(visit: Visit) -> None:
     held = visit.ask(lambda reading: reading.coverage.folder_time)
     show_title("Overview", visit.made_up, show_spans(held), *map(wallet_link, visit.manifest.focus.wallets))
     if held and not visit.made_up and (lag := time.time() - held[-1].end) > DAY:
-        show_message(f"The folder ends {show_duration(lag)} ago. `poly-pipeline sync` fetches what came since.", "note")
+        cure = f"{visit.command('sync')} fetches what came since."
+        show_message(f"The folder ends {show_duration(lag)} ago. {cure}", "note")
     question = filtered(Question(), visit.ask(recent_start))
     with explaining():
         _show_trading(visit, question)
     with section("Coverage"):
         st.html(draw_calendar(visit.ask(day_states)))
-        show_message(f"{visit.sync_with('--start DAY')} fetches what is lacking from that day on.")
+        show_message(f"{visit.command('sync --start DAY')} fetches what is lacking from that day on.")
 
 
 def _show_trading(visit: Visit, question: Question) -> None:

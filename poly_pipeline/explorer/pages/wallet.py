@@ -39,7 +39,7 @@ def show(visit: Visit) -> None:
         )
     _show_totals(tokens)
     if not visit.manifest.ledger:
-        show_message(f"{PNL_CAVEAT} {visit.sync_with('--ledger')} adds them.", "note")
+        show_message(f"{PNL_CAVEAT} {visit.command('sync --ledger')} adds them.", "note")
     with section("Profit and loss"):
         days = visit.ask(pnl.by_day, question)
         charts.show_curve("Profit", days["date"], days["pnl_usd"])
