@@ -15,7 +15,7 @@ from poly_pipeline.poly_data.archives import archive_files, import_archive
 from poly_pipeline.poly_data.csv_input import CsvFile, tar_members
 from poly_pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.poly_data.focus_file import take_on
-from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_v2_folder
+from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
 from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.poly_data.importing import Imported, Tolerance, import_fills
 from poly_pipeline.poly_data.intake import Intake
@@ -57,7 +57,7 @@ def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Im
 def _from_csv_files(path: Path, skip_bad_lines: bool, run: Run, window: Span) -> None:
     lake, archive, file = run.lake, None, path / FILLS_FILE if path.is_dir() else path
     if not file.is_file():
-        refuse_v2_folder(Lake(path))
+        refuse_wrong_folder(Lake(path))
         raise PipelineError(
             f"{path} holds no Parquet file and no {FILLS_FILE.as_posix()}, and is no data folder of ours. Name a file."
         )

@@ -14,7 +14,6 @@ from poly_pipeline.query.lookup import search_markets
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.summaries import state
 from poly_pipeline.query.valuing import with_chain_payouts
-from poly_pipeline.spans import show_spans
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars
 
@@ -87,8 +86,7 @@ def _describe(lake: Lake, market: dict[str, Any], question: Question) -> None:
 def _figures(reading: Reading, market: dict[str, Any], question: Question) -> dict[str, object]:
     candles, volume = answers.candles(reading, question, "1m"), answers.volume(reading, question)
     if candles.is_empty():
-        holding = show_spans(reading.coverage.folder_time) or "nothing"
-        reading.note(f"It has no priced fill here. The folder holds {holding}; POLY_START fetches more.")
+        reading.note(f"It has no priced fill here. {reading.coverage.how_to_get()}")
         return {}
     first, last = candles.row(0, named=True), candles.row(-1, named=True)
     return {

@@ -44,7 +44,9 @@ def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
             else:
                 _write_csv(result, sys.stdout.buffer)
     except duckdb.CatalogException as error:
-        raise PipelineError(f"{error}\nThe views are {', '.join(views.VIEW_NAMES)}.") from None
+        # Only the views that the query names are defined, so DuckDB's guess at a table is one of its own.
+        cause = re.sub(r'\nDid you mean "(pg_|sqlite_|duckdb_|information_schema).*', "", str(error))
+        raise PipelineError(f"{cause}\nThe views are {', '.join(views.VIEW_NAMES)}.") from None
     except duckdb.Error as error:
         raise PipelineError(str(error)) from None
     if "positions" in query.lower() and not lake.manifest().ledger:

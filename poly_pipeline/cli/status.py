@@ -68,7 +68,8 @@ def check_status(data_dir: Path | None, max_lag: int) -> bool:
     for fault in faults:
         say(fault)
     if not faults:
-        say(f"{status.data_dir} has no hole, and its newest fills are {show_duration(status.lag_seconds or 0)} old.")
+        start, age = show_time(status.start or 0), show_duration(status.lag_seconds or 0)
+        say(f"{status.data_dir} has no hole since its start, {start} UTC, and its newest fills are {age} old.")
     return not faults
 
 

@@ -48,8 +48,8 @@ def show_wallet(
         warn(notes, stderr=as_csv)
         raise PipelineError(
             f"{wallet} has no trades in {'that period of ' * bool(start or end)}what the folder holds: {holding}. "
-            "POLY_START fetches more. Polymarket trades through a proxy wallet, whose address is the one on the user's "
-            "profile."
+            f"`poly-pipeline sync --wallet {wallet} -d ANOTHER_FOLDER` fetches its whole history. Polymarket trades "
+            "through a proxy wallet, whose address is the one on the user's profile."
         )
     if as_csv:
         answering.write_csv(listed)
@@ -61,6 +61,8 @@ def show_wallet(
             is_wide = terminal.console().width >= _WIDE
             header = [name for name in rows[0] if is_wide or name not in ("bought", "sold", "fees")]
             terminal.show_table(header, ([row[name] for name in header] for row in rows), right=header[3:])
+            if is_wide and lake.manifest().ledger:
+                say("P&L also counts splits, merges, redemptions and transfers, which are not in bought and sold.")
         say()
         count = f"{listed.height:,}{' open' * only_open}" + f", the {top} largest shown" * (listed.height > top)
         terminal.show_facts(_totals(tokens) | {f"{by or 'position'}s": count, "ranges held": holding})

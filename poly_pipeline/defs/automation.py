@@ -14,7 +14,7 @@ from poly_pipeline.engine.steps import ASSETS, has_work
 from poly_pipeline.errors import DOCTOR, PipelineError, explain
 from poly_pipeline.poly_data.adoption import awaits_adoption, is_ours
 from poly_pipeline.poly_data.cursor import read_cursor, write_cursor
-from poly_pipeline.poly_data.folder import refuse_v2_folder
+from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.spans import show_time
 from poly_pipeline.store.lake import Lake
 
@@ -98,7 +98,7 @@ def _reason_to_skip(ours: OurRuns, run: Run, alarm: Alarm) -> str | None:
             f"Backing off after {failures} failed run{'s' * (failures > 1)}, until {show_time(int(until))} UTC. "
             f"The last one said: {cause}"
         )
-    refuse_v2_folder(run.lake)
+    refuse_wrong_folder(run.lake)
     with run.source.http.hurried(_TICK_TIMEOUT, 0, "a tick waits no longer"):
         run.head()
     wanted = wanted_span(run)

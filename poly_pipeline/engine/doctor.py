@@ -11,7 +11,7 @@ from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.markets.parsing import parse_markets
-from poly_pipeline.poly_data.folder import refuse_mixing, refuse_v2_folder
+from poly_pipeline.poly_data.folder import refuse_mixing, refuse_wrong_folder
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.settings import Settings, source_names
@@ -134,7 +134,7 @@ class Doctor:
         yield Result(
             "disk", "FAILED" if free < day / 24 else "warning" if free < day else "ok", said + cure * (free < day)
         )
-        refuse_v2_folder(lake)
+        refuse_wrong_folder(lake)
         refuse_mixing(lake, self._settings.made_up)
         lake.try_writing()
         coverage = Coverage(lake)

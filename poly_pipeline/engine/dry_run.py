@@ -6,7 +6,7 @@ from poly_pipeline.engine.estimates import Size, sample
 from poly_pipeline.engine.focusing import asked_focus, with_focus
 from poly_pipeline.engine.plan import Hole, all_holes
 from poly_pipeline.engine.run import Run
-from poly_pipeline.poly_data.folder import refuse_v2_folder
+from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import Span, union
 from poly_pipeline.store.lake import ImaginedLake
@@ -26,7 +26,7 @@ class DryRun(NamedTuple):
 
 def dry_run(settings: Settings) -> DryRun:
     run = Run(settings)
-    refuse_v2_folder(run.lake)
+    refuse_wrong_folder(run.lake)
     added, _ = asked_focus(run)
     if added:
         run.lake = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))

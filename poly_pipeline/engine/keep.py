@@ -30,8 +30,8 @@ def first_kept(run: Run) -> int:
 def refuse_with_ledger(run: Run) -> None:
     if run.settings.keep is not None and run.keeps_ledger:
         raise PipelineError(
-            "POLY_KEEP cannot be used with the ledger, whose balances need all history. Nothing was dropped. Unset "
-            "POLY_KEEP, or set POLY_LEDGER=false."
+            "POLY_KEEP cannot be used with the ledger, whose balances need all history. Nothing was dropped. Leave out "
+            "--keep and unset POLY_KEEP. Or set POLY_LEDGER=false, which gives up balances, holders and exact P&L."
         )
 
 

@@ -11,7 +11,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.adoption import adopt
-from poly_pipeline.poly_data.folder import refuse_v2_folder
+from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.spans import HOUR, Span, show_time
 from poly_pipeline.store.manifest import Manifest
 
@@ -22,7 +22,7 @@ _GET_MORE = "For more history, set POLY_START to an earlier date, or to `all`."
 
 def refuse_unusable_folder(run: Run) -> None:
     """Comes before the network, which can take minutes to fail."""
-    refuse_v2_folder(run.lake)
+    refuse_wrong_folder(run.lake)
     refuse_with_ledger(run)
     run.lake.root.mkdir(parents=True, exist_ok=True)
     run.lake.try_writing()

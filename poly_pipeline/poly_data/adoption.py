@@ -19,7 +19,7 @@ from poly_pipeline.poly_data.folder import (
     MARKETS_FILE,
     MISSING_MARKETS_FILE,
     V2_REFUSAL,
-    refuse_v2_folder,
+    refuse_wrong_folder,
 )
 from poly_pipeline.poly_data.formats import FILL_HEADER, MARKET_HEADER
 from poly_pipeline.poly_data.importing import Imported, Tolerance, import_fills, import_markets
@@ -54,7 +54,7 @@ def adopt(
     lake.migrate()
     if is_ours(lake):
         return None
-    refuse_v2_folder(lake)
+    refuse_wrong_folder(lake)
     with lake.lock("adoption"):
         if not lake.exists():
             lake.change_manifest(lambda _: _found_again(lake, made_up))

@@ -21,7 +21,10 @@ V2_REFUSAL = (
 )
 
 
-def refuse_v2_folder(lake: Lake) -> None:
+def refuse_wrong_folder(lake: Lake) -> None:
+    """Our own lake/, or a folder of poly_data v2."""
+    if why := lake.one_level_too_deep():
+        raise PipelineError(why)
     has = {name: (lake.root / name).exists() for name in (Path(FILLS_FILE.name), MARKETS_FILE, FILLS_FILE)}
     has_v2_cursor = "last_block" in files.load_json(lake.root / CURSOR_FILE.name)
     if not lake.exists() and (has_v2_cursor or list(has.values()) == [True, True, False]):

@@ -20,6 +20,7 @@ from poly_pipeline.spans import (
     Span,
     intersect,
     parse_time,
+    show_day,
     show_spans,
     show_time,
     subtract,
@@ -179,7 +180,7 @@ class Coverage:
         if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
             return (
                 f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "
-                "--market MARKET -d ANOTHER_FOLDER` answers it."
+                "--market MARKET -d ANOTHER_FOLDER` answers it, or the same with --event."
             )
         return None
 
@@ -220,19 +221,26 @@ class Coverage:
             ]
         return [*self._time_not_held(window), *found]
 
+    def how_to_get(self, since: int = 0) -> str:
+        """What the folder holds, and the command that fetches what it lacks since then. 0 is no particular time."""
+        holds = f"The folder holds {show_spans(self.folder_time) or 'no fills'}."
+        if self.manifest.made_up:
+            return f"{holds} It is made-up data."
+        if since and max(since, self.manifest.kept_from) >= (self.manifest.start or ALL_TIME.end):
+            return f"{holds} {self.lake.command('sync')} fetches more."
+        day = show_day(since) if since else "DAY"
+        return f"{holds} {self.lake.command(f'sync --start {day}')} fetches more."
+
     def _time_not_held(self, window: Span) -> list[str]:
         holding, start, now = self.folder_time, self.manifest.start, int(time.time())
-        advice = (
-            f"The folder holds {show_spans(holding) or 'no fills'}. A run with POLY_START and POLY_END fetches more."
-        )
         if (
             window != ALL_TIME
             and not (holding and window.start >= holding[-1].end)
             and not intersect(holding, [window])
         ):
-            raise PipelineError(f"That window is outside the ranges held. {advice}")
+            raise PipelineError(f"That window is outside the ranges held. {self.how_to_get(window.start)}")
         if not holding:
-            return [advice]
+            return [self.how_to_get(start or 0)]
         lost = [part.span for part in self._lost_fills]
         first, last = window.start or min(holding[0].start, start or holding[0].start), holding[-1].end
         # The newest rows are always a little behind the clock, which goes without saying.
@@ -240,7 +248,7 @@ class Coverage:
             last = max(min(window.end, now), window.start + 1)
         inner, found = Span(first, min(window.end, last)), []
         if lacking := union([*subtract(inner, [*holding, *self.scope(FILLS).idle]), *intersect(lost, [window])]):
-            found.append(f"Part of that time is not held: {show_spans(lacking)}. {advice}")
+            found.append(f"Part of that time is not held: {show_spans(lacking)}. {self.how_to_get(lacking[0].start)}")
         if window.start < (kept_from := self.manifest.kept_from):
             found.append(f"The folder begins at {show_time(kept_from)} UTC: POLY_KEEP drops what is older.")
         parts = self.parts(ORDER_FILLED)

@@ -74,7 +74,8 @@ def unknown_market(reading: Reading, text: str, kind: str = "market") -> Pipelin
         cure = f"This folder keeps only {focus}. {command} fetches it."
     else:
         cure = (
-            "By default a folder holds the open markets and those closed since its start; a run with POLY_MARKETS=all "
+            f"Check the spelling, or use fewer words; {reading.lake.command('top markets')} lists the busiest. By "
+            "default a folder holds the open markets and those closed since its start; a run with POLY_MARKETS=all "
             "fetches the whole catalogue."
         )
     return PipelineError(f"No {kind} matches {text!r}. {cure}")

@@ -69,8 +69,15 @@ class Lake:
         """For a message. It names this very folder, so that it works as typed."""
         return f'`poly-pipeline {words} -d "{self.root}"`'
 
+    def one_level_too_deep(self) -> str | None:
+        """What to say if this is the lake/ of a data folder."""
+        outer = Lake(self.root.parent)
+        if outer.tables == self.root and outer.exists() and not self.exists():
+            return f"{self.root} holds only the tables of a data folder. Name that folder: {outer.root}."
+        return None
+
     def no_data_message(self) -> str:
-        return (
+        return self.one_level_too_deep() or (
             f"{self.root} holds no data yet. Run {self.command('sync')} to fetch some or to take in a poly_data "
             "folder, or name another folder with POLY_DATA_DIR or --data-dir (the demo's is demo-data)."
         )

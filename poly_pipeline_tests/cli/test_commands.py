@@ -89,6 +89,24 @@ def test_an_empty_folder_gets_advice_and_stays_empty(command):
     assert not Path("data").exists()
 
 
+def test_the_lake_inside_a_data_folder_is_not_taken_for_a_new_one(rig):
+    before, cure = fingerprint(rig.folder), f"Name that folder: {rig.folder}."
+    assert cure in rig.cli("status", "-d", rig.folder / "lake").output
+    assert cure in rig.cli("sync", "-d", rig.folder / "lake", expect=1).output
+    assert fingerprint(rig.folder) == before
+
+
+def test_a_question_about_earlier_time_names_the_command_that_fetches_it(rig):
+    asked = rig.cli("top", "trades", "--start", "2024-01-01", "--end", "2024-02-01", expect=1).output
+    assert f'`poly-pipeline sync --start 2024-01-01 -d "{rig.folder}"`' in asked
+
+
+def test_sql_lists_our_views_for_a_misspelt_one_and_none_of_duckdbs(rig):
+    said = rig.cli("sql", "from trade", expect=1).output
+    assert "trades" in said
+    assert "pg_" not in said
+
+
 def test_sql_gives_csv_in_a_pipe_in_utc_and_keeps_formulas_text(rig):
     query = 'select timestamp, hour(timestamp) as hour, token_id, -1 as "=x", (from markets select min(question)) q'
     query += " from trades limit 1"
