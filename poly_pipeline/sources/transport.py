@@ -5,7 +5,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +15,13 @@ from urllib.parse import urlsplit
 import polars as pl
 import requests
 import urllib3
+from zlib_ng import zlib_ng
 
 from poly_pipeline.sources.failures import Refused, Transient, Unreachable, WrongShape
 
 LARGEST_REPLY = 128 * 2**20
+_PIECE_BYTES = 2**16  # at worst, gzip makes a thousand times as many of them
+_GZIP = 16 + zlib_ng.MAX_WBITS
 _THREAD_NAME = "poly-pipeline request"
 
 # urllib3 logs whole URLs, keys and all, even in warnings. What goes wrong reaches us as an exception anyway.
@@ -107,6 +110,8 @@ class Exchange:
             return None
         except requests.exceptions.ProxyError as error:
             failure: Transient = Unreachable(f"{proxy_for(self._request['url'])} failed ({_root_cause(error)})")
+        except zlib_ng.error:  # type: ignore[misc]
+            failure = Transient("the reply could not be unpacked")
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             was_never_made = isinstance(getattr(error.args[0], "reason", None), urllib3.exceptions.NewConnectionError)
             failure = (Unreachable if was_never_made else Transient)(f"the connection failed ({_root_cause(error)})")
@@ -114,7 +119,7 @@ class Exchange:
 
     def _read(self, response: requests.Response) -> Reply | None:
         size = 0
-        while piece := response.raw.read1(2**20, decode_content=True):
+        for piece in _pieces(response):
             if time.monotonic() > self._deadline:
                 return None
             size += len(piece)
@@ -131,6 +136,20 @@ class Exchange:
             return None
         body = self._body.getvalue()
         return Reply(200, self._response.headers, body[:end]) if (end := body.rfind(b"\n") + 1) else None
+
+
+def _pieces(response: requests.Response) -> Iterator[bytes]:
+    """The body, as it arrives. zlib-ng unpacks it in half the time that urllib3 takes."""
+    is_gzip = response.headers.get("content-encoding") == "gzip"
+    unpacker = zlib_ng.decompressobj(_GZIP)
+    while piece := response.raw.read1(_PIECE_BYTES, decode_content=not is_gzip):
+        if not is_gzip:
+            yield piece
+        while is_gzip and piece:
+            # A stream may be several gzip members, one after another.
+            unpacker = zlib_ng.decompressobj(_GZIP) if unpacker.eof else unpacker
+            yield unpacker.decompress(piece)
+            piece = unpacker.unused_data
 
 
 def proxy_for(url: str) -> str | None:

@@ -88,6 +88,22 @@ def test_a_narrowed_range_grows_back_slowly():
     assert asked == [50] * 4 + [76] * 4 + [115] * 4
 
 
+def test_gzip_may_come_in_several_members_and_damaged_gzip_is_asked_for_again(serve, caplog):
+    rig, damage = serve(busy_world(hours=0.2), retry_for=60, workers=1), [b"not gzip"]
+
+    def in_members(request, answer):
+        response = answer(request)
+        if not asks_for_logs(request):
+            return response
+        members = [gzip.compress(line) for line in response.body.splitlines(True)]
+        members[1:1] = [damage.pop()] if damage else []
+        return Response(200, b"".join(members), {"Content-Encoding": "gzip"})
+
+    rig.sandbox.intercept = in_members
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert caplog.text.count("could not be unpacked") == 1
+
+
 def test_a_reply_that_unpacks_without_end_is_refused_in_bounded_memory(serve, monkeypatch):
     monkeypatch.setattr(transport, "LARGEST_REPLY", 4 * 2**20)
     rig, bomb = serve(busy_world(), retry_for=60), gzip.compress(bytes(2**24)) * 128
