@@ -98,7 +98,7 @@ class Table:
         found = rows.to_dict()
         return pl.DataFrame(
             [
-                _as_type(found[name], dtype) if name in found else pl.Series(name, dtype=dtype).clear(rows.height)
+                _as_type(found[name], dtype) if name in found else self._no_rows[name].clear(rows.height)
                 for name, dtype in self.schema.items()
             ]
         )

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.events import words
 from poly_pipeline.events.contracts import addresses
 from poly_pipeline.events.event import KEY, Event, Log
+from poly_pipeline.events.words import column_name
 from poly_pipeline.schema import INTEGER, TEXT, TEXTS, as_time
 
 RAW_LOGS = pl.Schema(
@@ -24,8 +24,6 @@ RAW_LOGS = pl.Schema(
 
 OddLog = dict[str, Any]  # a row of RAW_LOGS
 
-_WORDS_OF_DATA = (pl.col("data").str.len_bytes().cast(INTEGER) - 2) // 64
-
 
 class MalformedLog(ValueError):
     """A log that no chain could have made, so the source is at fault."""
@@ -39,7 +37,8 @@ class Decoded(NamedTuple):
 def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
     """Each event's rows among `logs` (shaped as RAW_LOGS), in chain order, each key once."""
     logs = _in_chain_order(logs).with_columns(
-        pl.col("address", "transaction_hash").str.to_lowercase(), topic=_topic(0).str.to_lowercase()
+        pl.col("address", "transaction_hash").str.to_lowercase(),
+        topic=pl.col("topics").list.first().str.to_lowercase(),
     )
     by_topic = logs.partition_by("topic", as_dict=True)
     decoded = {}
@@ -69,63 +68,21 @@ def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
+    from poly_pipeline.events.arguments import with_arguments  # a query does without pyarrow
+
     if all(contract.address for contract in log.contracts):
         logs = logs.filter(pl.col("address").is_in(addresses(log.contracts)))
-    arguments, fits = _arguments(log)
-    found = _with_list_places(logs.lazy(), log).select(
-        *KEY, "second", "transaction_hash", "address", fits=fits, **arguments
-    )
+    fitting = with_arguments(logs, log)
+    found = fitting.lazy().drop("topics", "data")
     is_sound = pl.all_horizontal(pl.col(*log.columns).is_not_null())
-    if log.one_row_per:
-        found = _exploded(found, log.one_row_per)
+    if lists := [column_name(name, form) for name, form in log.reads if name in log.one_row_per]:
+        found = found.with_columns(item=pl.int_ranges(pl.col(lists[0]).list.len()))
+        found = found.explode(*lists, "item", empty_as_null=True)
         is_sound |= pl.col("item").is_null()
     found = found.with_columns(timestamp=as_time(pl.col("second")), **{event.emitter: pl.col("address")}, **log.columns)
-    rows = found.with_columns(is_sound=pl.col("fits") & is_sound).collect(engine="in-memory")
-    if rows["is_sound"].all():
+    rows = found.with_columns(is_sound=is_sound).collect(engine="in-memory")
+    if fitting.height == logs.height and rows["is_sound"].all():
         return Decoded(event.table.conform(rows))
-    odd = logs.join(rows.filter(~pl.col("is_sound")), on=KEY, how="semi").select(RAW_LOGS.names())
-    return Decoded(event.table.conform(rows.filter(pl.col("is_sound").all().over(KEY))), tuple(odd.to_dicts()))
-
-
-def _exploded(logs: pl.LazyFrame, lists: tuple[str, ...]) -> pl.LazyFrame:
-    lengths = [pl.col(name).list.len() for name in lists]
-    agree = pl.min_horizontal(lengths) == pl.max_horizontal(lengths)
-    logs = logs.with_columns(pl.when(agree & pl.col("fits")).then(pl.col(*lists)), fits=agree & pl.col("fits"))
-    return logs.with_columns(item=pl.int_ranges(lengths[0])).explode(*lists, "item", empty_as_null=True)
-
-
-def _with_list_places(logs: pl.LazyFrame, log: Log) -> pl.LazyFrame:
-    """For each list, the word that holds its length, and that length. As columns, they are parsed only once."""
-    for place, each in enumerate(each for each in log.arguments if not each.is_indexed):
-        if each.kind.endswith("[]"):
-            start, count = f"start of {each.name}", f"count of {each.name}"
-            logs = logs.with_columns((words.integer(_word(pl.lit(place))).clip(0, 2**30) // 32).alias(start))
-            logs = logs.with_columns(words.integer(_word(pl.col(start))).clip(0, 2**30).alias(count))
-    return logs
-
-
-def _arguments(log: Log) -> tuple[dict[str, pl.Expr], pl.Expr]:
-    """Each argument's word or words, and whether a log has this layout."""
-    indexed = [each for each in log.arguments if each.is_indexed]
-    in_data = [each for each in log.arguments if not each.is_indexed]
-    found = {each.name: _topic(place).str.slice(2) for place, each in enumerate(indexed, start=1)}
-    fits = [word.str.len_bytes() == 64 for word in found.values()]
-    is_static = True
-    for place, each in enumerate(in_data):
-        is_static &= not each.kind.endswith(("[]", "bytes"))
-        if each.kind.endswith("[]"):
-            start, count = pl.col(f"start of {each.name}"), pl.col(f"count of {each.name}")
-            found[each.name] = pl.col("data").str.slice(2 + 64 * (start + 1), 64 * count).str.extract_all("[!-~]{64}")
-            fits.append(start + count < _WORDS_OF_DATA)
-        elif each.kind != "bytes":
-            found[each.name] = _word(pl.lit(place))
-    fits.append(pl.col("data").str.len_bytes() == 2 + 64 * len(in_data) if is_static else len(in_data) < _WORDS_OF_DATA)
-    return found, pl.all_horizontal(fits).fill_null(False)
-
-
-def _topic(index: int) -> pl.Expr:
-    return pl.col("topics").list.get(index, null_on_oob=True)
-
-
-def _word(index: pl.Expr) -> pl.Expr:
-    return pl.col("data").str.slice(2 + 64 * index, 64)
+    rows = rows.filter(pl.col("is_sound").all().over(KEY))
+    odd = logs.join(rows, on=KEY, how="anti").select(RAW_LOGS.names())
+    return Decoded(event.table.conform(rows), tuple(odd.to_dicts()))

@@ -28,8 +28,8 @@ class Argument(NamedTuple):
 class Log:
     """One kind of log. In `signature` a star marks an indexed argument: `Paid(address* to, uint256 amount)`.
 
-    `columns` makes the table's columns from the arguments, each a word or a list of words. A log with a null in any of
-    them is odd, and is kept aside. The lists named in `one_row_per` give a row for each element, or one for none.
+    `columns` makes the table's columns from the arguments, through `words`. A log with a null in any of them is
+    odd, and is kept aside. The lists named in `one_row_per` give a row for each element, or one for none.
     """
 
     contracts: tuple[Contract, ...]
@@ -41,6 +41,13 @@ class Log:
     def arguments(self) -> list[Argument]:
         found = re.findall(r"([\w\[\]]+)(\*?) (\w+)", self.signature.partition("(")[2])
         return [Argument(kind, bool(star), name) for kind, star, name in found]
+
+    @cached_property
+    def reads(self) -> list[tuple[str, words.Form]]:
+        """Each argument that `columns` reads, and the form in which it does."""
+        named = {name for column in self.columns.values() for name in column.meta.root_names()}
+        pairs = ((each.name, form) for each in self.arguments for form in words.Form)
+        return [pair for pair in pairs if words.column_name(*pair) in named]
 
     @cached_property
     def topic(self) -> str:

@@ -5,7 +5,7 @@ import polars as pl
 from poly_pipeline import schema
 from poly_pipeline.events.contracts import V1_EXCHANGES, V2_EXCHANGES
 from poly_pipeline.events.event import Event, Log
-from poly_pipeline.events.words import ZERO_WORD, address, bytes32, integer, token
+from poly_pipeline.events.words import address, bytes32, integer, token
 from poly_pipeline.schema import CASH, INTEGER, TEXT, table
 from poly_pipeline.spans import ALL_TIME
 
@@ -40,7 +40,7 @@ _SHARED = {
     **{name: address(name) for name in ("maker", "taker")},
     **{name: integer(name) for name in ("maker_amount", "taker_amount", "fee")},
 }
-_BUYS, _SELLS = pl.col("side") == ZERO_WORD, pl.col("side") == f"{1:064x}"
+_BUYS, _SELLS = integer("side") == 0, integer("side") == 1
 
 V1_FILL = Log(
     V1_EXCHANGES,

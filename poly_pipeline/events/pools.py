@@ -31,8 +31,8 @@ CREATION = Log(
     {
         **{name: address(name) for name in ("pool", "creator", "collateral")},
         "token_contract": address("tokens"),
-        "condition_id": bytes32(pl.col("conditions").list.first()),
-        "conditions": pl.col("conditions").list.len(),
+        "condition_id": bytes32("conditions").list.first(),
+        "conditions": bytes32("conditions").list.len(),
         "fee": wide("fee"),
     },
 )

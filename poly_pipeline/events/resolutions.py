@@ -19,9 +19,9 @@ RESOLUTIONS = event_table(
 )
 
 
-def _fractions(words: str) -> pl.Expr:
-    numerator = wide(pl.element()).cast(NUMBER)
-    fractions = pl.col(words).list.eval(numerator / (numerator * 0 + numerator.sum()))
+def _fractions(argument: str) -> pl.Expr:
+    numerator = pl.element().cast(NUMBER)
+    fractions = wide(argument).list.eval(numerator / (numerator * 0 + numerator.sum()))
     return pl.when(fractions.list.eval(pl.element().is_finite().fill_null(False)).list.all()).then(fractions)
 
 

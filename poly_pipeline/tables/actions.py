@@ -18,7 +18,7 @@ from poly_pipeline.events.pool_swaps import POOL_SWAPS
 from poly_pipeline.events.pools import IS_POLYMARKETS, POOLS
 from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.splits import SPLITS
-from poly_pipeline.events.words import ZERO_WORD
+from poly_pipeline.events.words import ZERO_BYTES32
 from poly_pipeline.schema import NUMBER, TEXT, Table
 from poly_pipeline.tables.derived import Inputs
 
@@ -57,7 +57,7 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
         singles.filter(pl.col(side) == NOBODY).select(AT).to_series().implode() for side in ("receiver", "sender")
     )
     is_collateral = pl.col("collateral").is_in([contracts.USDCE.address, contracts.WRAPPED_COLLATERAL])
-    is_ours = ~ON_CTF | (is_collateral & (pl.col("parent") == "0x" + ZERO_WORD))
+    is_ours = ~ON_CTF | (is_collateral & (pl.col("parent") == ZERO_BYTES32))
     is_plain = ~ON_CTF | (NEG_RISK_ADAPTER.address != _ACTOR)
     # A module's split does not name its payer, so it is booked only where one wallet got both outcomes.
     has_one_owner = (pl.col("second_recipient") == pl.col("recipient")).fill_null(True)

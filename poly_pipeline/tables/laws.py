@@ -12,7 +12,7 @@ from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import ctf_token
-from poly_pipeline.events.words import ZERO_WORD
+from poly_pipeline.events.words import ZERO_BYTES32
 from poly_pipeline.schema import NUMBER, TEXT, Table, to_raw
 from poly_pipeline.tables.actions import AT, ON_CTF, QUESTIONS_CONVERTED, TX, raw
 from poly_pipeline.tables.derived import Inputs
@@ -100,7 +100,7 @@ def uneven_supply(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
 
 def wrong_payouts(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
     """Each burnt share pays its fraction, rounded down. Where the resolution is not held, nothing is said."""
-    is_plain = (pl.col("parent") == "0x" + ZERO_WORD) & (
+    is_plain = (pl.col("parent") == ZERO_BYTES32) & (
         pl.col("index_sets").list.eval(pl.element().bitwise_count_ones()).list.max() == 1
     )
     redemptions = (
