@@ -20,7 +20,7 @@ from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, Stopped, TimedOut, Transient, WrongShape
 from poly_pipeline.sources.rate_limit import request_budget
 from poly_pipeline.sources.secrets import Redactor
-from poly_pipeline.sources.transport import Exchange, Reply, TooLarge, proxy_for
+from poly_pipeline.sources.transport import Exchange, Lines, Reply, TooLarge, proxy_for
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -121,8 +121,8 @@ class Http:
         # Raised out here so that no library's exception, which may quote the URL, is chained to it.
         raise PipelineError(message)
 
-    def send(self, route: str = "", *, body: Any = None, params: Any = None, enough: int | None = None) -> Reply:
-        """GET, or POST `body` as JSON. With `enough`, read about that many bytes and keep the whole lines."""
+    def send(self, route: str = "", *, body: Any = None, params: Any = None, lines: Lines | None = None) -> Reply:
+        """GET, or POST `body` as JSON."""
         self._sleep(0)
         while (pause := self._not_before - time.monotonic()) > 0 or not self._take_request():
             self._sleep(max(pause, 0.01))
@@ -130,7 +130,7 @@ class Http:
         request = {"method": "GET" if body is None else "POST", "url": url, "json": body, "params": params}
         began = time.monotonic()
         try:
-            reply = Exchange(self._session, request, self._patience.timeout, enough).reply(lambda: self._wait(began))
+            reply = Exchange(self._session, request, self._patience.timeout, lines).reply(lambda: self._wait(began))
         except TooLarge as error:
             raise Refused(f"{self.title} was refused: {error}. Check {self.url_setting}.") from None
         if reply is None:

@@ -14,7 +14,7 @@ from poly_pipeline.sources.chain import Block, ChainSource, Logs
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.stride import Stride
-from poly_pipeline.sources.transport import Reply
+from poly_pipeline.sources.transport import Lines, Reply, unreadable
 
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 64 * 2**20
@@ -83,16 +83,10 @@ class SqdSource(ChainSource):
             "logs": list(map(_as_request, filters)),
             "fields": {"block": dict.fromkeys(_HEADER, True), "log": dict.fromkeys(_LOG, True)},
         }
-        reply = self.http.accepted(self.http.send("/finalized-stream", body=query, enough=ENOUGH_BYTES))
-        try:
-            lines = pyarrow.json.read_json(pa.BufferReader(_with_short_lines(reply.body)), _READ, _PARSE)
-        except ValueError:
-            raise reply.unreadable() from None
-        blocks = pl.DataFrame(lines).unnest("header")
-        if blocks.is_empty() or blocks["number"].null_count() or blocks["timestamp"].null_count():
-            if b'"error"' in reply.body:
-                raise Transient(reply.body[reply.body.rindex(b'"error"') :][:1000].decode(errors="replace"))
-            raise WrongShape("a line is not a block with a number and a time")
+        found: list[pa.Table] = []
+        lines = Lines(ENOUGH_BYTES, lambda text: found.append(_blocks_in(text)))
+        lines.take(self.http.accepted(self.http.send("/finalized-stream", body=query, lines=lines)).body)
+        blocks = pl.DataFrame(pa.concat_tables(found)).unnest("header")
         # The first block covered always appears. Without it, nothing shows that none was skipped.
         if blocks["number"][0] > first or not blocks["number"].is_sorted():
             raise WrongShape(f"the blocks do not go up from {first}")
@@ -110,6 +104,18 @@ class SqdSource(ChainSource):
 def _as_request(wanted: LogFilter) -> dict[str, Any]:
     fields = {"address": wanted.addresses, **{f"topic{place}": some for place, some in enumerate(wanted.topics)}}
     return {name: value for name, value in (fields | {"transactionLogs": wanted.whole_transactions}).items() if value}
+
+
+def _blocks_in(text: bytes) -> pa.Table:
+    try:
+        blocks = pyarrow.json.read_json(pa.BufferReader(_with_short_lines(text)), _READ, _PARSE)
+    except ValueError:
+        raise unreadable(text) from None
+    if not len(blocks) or any(column.null_count for column in blocks["header"].flatten()):
+        if b'"error"' in text:
+            raise Transient(text[text.rindex(b'"error"') :][:1000].decode(errors="replace"))
+        raise WrongShape("a line is not a block with a number and a time")
+    return blocks
 
 
 def _with_short_lines(body: bytes) -> bytes:

@@ -1,15 +1,14 @@
 """One request and its reply, within one deadline."""
 
-import io
 import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from queue import Empty, Full, Queue
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import polars as pl
@@ -21,7 +20,10 @@ from poly_pipeline.sources.failures import Refused, Transient, Unreachable, Wron
 
 LARGEST_REPLY = 128 * 2**20
 _PIECE_BYTES = 2**16  # at worst, gzip makes a thousand times as many of them
+LINES_AT_ONCE = 3 * 2**20
 _GZIP = 16 + zlib_ng.MAX_WBITS
+_PIECES_AHEAD = 64
+_TIMEOUTS = (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError)
 _THREAD_NAME = "poly-pipeline request"
 
 # urllib3 logs whole URLs, keys and all, even in warnings. What goes wrong reaches us as an exception anyway.
@@ -39,7 +41,7 @@ class Reply:
         try:
             return json.loads(self.body)
         except ValueError:
-            raise self.unreadable() from None
+            raise unreadable(self.body) from None
 
     def columns(self, schema: dict[str, Any]) -> pl.DataFrame | None:
         """A good reply as one row, with no Python object for what is in it. None for any other: `json` tells why."""
@@ -49,11 +51,6 @@ class Reply:
             if found is not None and found.height == 1 and not found["error"][0]:
                 return found
         return None
-
-    def unreadable(self) -> Transient:
-        if self.body[:1000].lstrip()[:1] in (b"", b"{", b"["):
-            return Transient("the reply was cut short")
-        return WrongShape("it is not JSON")
 
     @property
     def is_web_page(self) -> bool:
@@ -68,45 +65,48 @@ class Reply:
         return 0
 
 
+def unreadable(body: bytes) -> Transient:
+    if body[:1000].lstrip()[:1] in (b"", b"{", b"["):
+        return Transient("the reply was cut short")
+    return WrongShape("it is not JSON")
+
+
 class TooLarge(Refused):
     pass
 
 
-class Exchange:
-    """With `enough`, the reply is lines, and any number of whole ones will do: it is cut at about that many bytes."""
+class Lines(NamedTuple):
+    """For a reply of which any number of whole lines will do. It is cut at about `enough` bytes.
 
-    def __init__(self, session: requests.Session, request: dict[str, Any], timeout: float, enough: int | None) -> None:
-        self._session, self._request, self._timeout, self._enough = session, request, timeout, enough
+    A long one is never held whole: `take` gets all but its last lines as they come, and the rest is the reply's body.
+    """
+
+    enough: int
+    take: Callable[[bytes], None]
+
+    def handed_over(self, text: bytes) -> bytes:
+        """Returns the rest. It has a whole line, so that there is a reply wherever the time runs out."""
+        if end := text.rfind(b"\n", 0, max(0, text.rfind(b"\n"))) + 1:
+            self.take(text[:end])
+        return text[end:]
+
+
+class Exchange:
+    """A socket's timeout starts anew with each byte, so a thread waits on it, and the caller keeps the deadline."""
+
+    def __init__(self, session: requests.Session, request: dict[str, Any], timeout: float, lines: Lines | None) -> None:
+        self._session, self._request, self._timeout, self._lines = session, request, timeout, lines
         self._deadline = time.monotonic() + timeout
-        self._response: requests.Response | None = None
-        self._body = io.BytesIO()
+        self._response = requests.Response()  # with no status, until the real one begins
+        self._arrived: Queue[bytes | Exception] = Queue(_PIECES_AHEAD)
 
     def reply(self, while_waiting: Callable[[], None]) -> Reply | None:
-        """None after the timeout. A socket's starts anew with each byte, so ours is kept from outside the call."""
-        outcome: Future[Reply | None] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(self._run())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, name=_THREAD_NAME, daemon=True).start()
+        """None after the timeout."""
+        threading.Thread(target=self._receive, name=_THREAD_NAME, daemon=True).start()
         try:
-            while not wait([outcome], timeout=0.1).done and time.monotonic() < self._deadline:
-                while_waiting()
-            return (outcome.result() if outcome.done() else None) or self._whole_lines()
-        finally:
-            self._deadline = 0
-            self._body = io.BytesIO()
-
-    def _run(self) -> Reply | None:
-        try:
-            with self._session.request(
-                **self._request, timeout=self._timeout, stream=True, allow_redirects=False
-            ) as self._response:
-                return self._read(self._response)
-        except (requests.Timeout, urllib3.exceptions.TimeoutError):
+            body = self._body(self._unpacked(self._pieces(while_waiting)))
+            return Reply(self._response.status_code, self._response.headers, body)
+        except _TIMEOUTS:
             return None
         except requests.exceptions.ProxyError as error:
             failure: Transient = Unreachable(f"{proxy_for(self._request['url'])} failed ({_root_cause(error)})")
@@ -115,41 +115,79 @@ class Exchange:
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             was_never_made = isinstance(getattr(error.args[0], "reason", None), urllib3.exceptions.NewConnectionError)
             failure = (Unreachable if was_never_made else Transient)(f"the connection failed ({_root_cause(error)})")
+        finally:
+            self._deadline = 0
         raise failure
 
-    def _read(self, response: requests.Response) -> Reply | None:
-        size = 0
-        for piece in _pieces(response):
-            if time.monotonic() > self._deadline:
-                return None
-            size += len(piece)
-            if self._enough and size > self._enough and (cut := piece.rfind(b"\n")) >= 0:
-                self._body.write(piece[: cut + 1])
-                break
-            self._body.write(piece)
-            if size > LARGEST_REPLY:
-                raise TooLarge(f"its reply is larger than {LARGEST_REPLY // 2**20} MB")
-        return Reply(response.status_code, response.headers, self._body.getvalue())
+    @property
+    def _is_gzip(self) -> bool:
+        return self._response.headers.get("content-encoding") == "gzip"
 
-    def _whole_lines(self) -> Reply | None:
-        if not self._enough or self._response is None or self._response.status_code != 200:
-            return None
-        body = self._body.getvalue()
-        return Reply(200, self._response.headers, body[:end]) if (end := body.rfind(b"\n") + 1) else None
+    def _receive(self) -> None:
+        try:
+            with self._session.request(
+                **self._request, timeout=self._timeout, stream=True, allow_redirects=False
+            ) as self._response:
+                while piece := self._response.raw.read1(_PIECE_BYTES, decode_content=not self._is_gzip):
+                    if not self._pass_on(piece):
+                        return
+            self._pass_on(b"")
+        except Exception as error:
+            self._pass_on(error)
+
+    def _pass_on(self, arrival: bytes | Exception) -> bool:
+        """False once nobody waits for it."""
+        while time.monotonic() < self._deadline:
+            with suppress(Full):
+                self._arrived.put(arrival, timeout=0.1)
+                return True
+        return False
+
+    def _pieces(self, while_waiting: Callable[[], None]) -> Iterator[bytes]:
+        while time.monotonic() < self._deadline:
+            while_waiting()
+            with suppress(Empty):
+                if isinstance(arrival := self._arrived.get(timeout=0.1), Exception):
+                    raise arrival
+                if not arrival:
+                    return
+                yield arrival
+        raise TimeoutError
+
+    def _unpacked(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """zlib-ng takes half the time that urllib3 does."""
+        unpacker = zlib_ng.decompressobj(_GZIP)
+        for piece in pieces:
+            if not self._is_gzip:
+                yield piece
+            while self._is_gzip and piece:
+                # A stream may be several gzip members, one after another.
+                unpacker = zlib_ng.decompressobj(_GZIP) if unpacker.eof else unpacker
+                yield unpacker.decompress(piece)
+                piece = unpacker.unused_data
+
+    def _body(self, pieces: Iterator[bytes]) -> bytes:
+        held, size, lines = list[bytes](), 0, None
+        try:
+            for piece in pieces:
+                size, lines = size + len(piece), self._lines if self._response.status_code == 200 else None
+                if lines and size // LINES_AT_ONCE > (size - len(piece)) // LINES_AT_ONCE:
+                    held = [lines.handed_over(b"".join(held))]
+                held.append(piece)
+                if lines and size > lines.enough and b"\n" in piece:
+                    return _whole_lines(held)
+                if size > LARGEST_REPLY:
+                    raise TooLarge(f"its reply is larger than {LARGEST_REPLY // 2**20} MB")
+        except _TIMEOUTS:
+            if lines and (body := _whole_lines(held)):
+                return body
+            raise
+        return b"".join(held)
 
 
-def _pieces(response: requests.Response) -> Iterator[bytes]:
-    """The body, as it arrives. zlib-ng unpacks it in half the time that urllib3 takes."""
-    is_gzip = response.headers.get("content-encoding") == "gzip"
-    unpacker = zlib_ng.decompressobj(_GZIP)
-    while piece := response.raw.read1(_PIECE_BYTES, decode_content=not is_gzip):
-        if not is_gzip:
-            yield piece
-        while is_gzip and piece:
-            # A stream may be several gzip members, one after another.
-            unpacker = zlib_ng.decompressobj(_GZIP) if unpacker.eof else unpacker
-            yield unpacker.decompress(piece)
-            piece = unpacker.unused_data
+def _whole_lines(pieces: list[bytes]) -> bytes:
+    text = b"".join(pieces)
+    return text[: text.rfind(b"\n") + 1]
 
 
 def proxy_for(url: str) -> str | None:

@@ -10,7 +10,7 @@ import pytest
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.sources import sqd
+from poly_pipeline.sources import sqd, transport
 from poly_pipeline_tests.builders import V1_ERA, busy_world
 from poly_pipeline_tests.harness import as_rows
 
@@ -30,7 +30,10 @@ def test_the_block_of_a_second_is_found_on_an_uneven_chain(serve, source):
         assert chain.block_at(second) == next(block for block, time in enumerate(times) if time >= second)
 
 
-def test_sqd_goes_on_after_a_reply_that_we_cut_for_its_size(serve, monkeypatch):
+@pytest.mark.parametrize("lines_at_once", [7_000, 2**20])
+def test_sqd_goes_on_after_a_reply_that_we_cut_for_its_size(serve, monkeypatch, lines_at_once):
+    monkeypatch.setattr(transport, "_PIECE_BYTES", 500)
+    monkeypatch.setattr(transport, "LINES_AT_ONCE", lines_at_once)
     monkeypatch.setattr(sqd, "ENOUGH_BYTES", 100_000)
     rig = serve(busy_world(hours=0.1, matches=2000), workers=1)
     rig.sandbox.sqd.most_logs = 10**6

@@ -41,7 +41,9 @@ def test_a_head_of_null_is_asked_for_again(serve, caplog):
     assert "TypeError" not in caplog.text
 
 
-def test_whole_lines_that_came_in_time_are_kept(serve):
+@pytest.mark.parametrize("lines_at_once", [1, 2**20])
+def test_whole_lines_that_came_in_time_are_kept(serve, monkeypatch, lines_at_once):
+    monkeypatch.setattr(transport, "LINES_AT_ONCE", lines_at_once)
     rig, sent = serve(busy_world(hours=0.1, matches=60), timeout=1, workers=1), []
 
     def slowly(request, answer):
@@ -52,6 +54,19 @@ def test_whole_lines_that_came_in_time_are_kept(serve):
     assert rig.fetch().fills() == as_rows(rig.world.fills)
     assert sent == sorted(set(sent))
     assert len(sent) > 2
+
+
+def test_the_lines_of_a_reply_that_breaks_off_are_not_taken_twice(serve, monkeypatch):
+    monkeypatch.setattr(transport, "_PIECE_BYTES", 500)
+    monkeypatch.setattr(transport, "LINES_AT_ONCE", 1)
+    rig, deliveries = serve(busy_world(hours=0.1, matches=200), retry_for=60, workers=1), ["torn"]
+    rig.sandbox.intercept = lambda request, answer: (
+        replace(answer(request), delivery=deliveries.pop())
+        if deliveries and asks_for_logs(request)
+        else answer(request)
+    )
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert not deliveries
 
 
 REFUSALS = {
