@@ -126,6 +126,7 @@ def _fits(group: list[Part], part: Part) -> bool:
         and not part.partial_start
         and (part.rows == 0 or (part.day == first.day and rows < parts.FULL_ROWS))
         and rows + part.rows <= parts.MOST_ROWS
+        and min(rows, part.rows) < parts.FULL_ROWS // 2  # else one file less is not worth writing both again
     )
 
 

@@ -97,6 +97,19 @@ def test_a_part_grows_in_place_until_it_is_full(serve, monkeypatch):
     assert read_table(rig.folder, "order_filled").height == len(rig.world.fills)
 
 
+@pytest.mark.parametrize(("sizes", "joined"), [([9, 9, 9], [27]), ([9, 60], [69]), ([60, 9, 60], [69, 60])])
+def test_short_parts_are_joined_unless_both_are_half_full(tmp_path, monkeypatch, sizes, joined):
+    monkeypatch.setattr(parts, "FULL_ROWS", 100)
+    table = StoredTable(Lake(tmp_path), ORDER_FILLED)
+    with table.transaction() as transaction:
+        for second, size in enumerate(sizes, start=V1_ERA):
+            rows = pl.select(log_index=pl.int_range(size), timestamp=as_time(pl.lit(second, pl.Int64)))
+            batch = Batch(Span(second, second + 1), ORDER_FILLED.conform(rows), "sqd", V1)
+            transaction.write(batch.as_part(), batch.rows)
+    join_small_parts(table, [Span(V1_ERA, V1_ERA + len(sizes))])
+    assert [part.rows for part in table.parts()] == joined
+
+
 def test_a_newer_format_is_refused_by_writers_and_readers(serve):
     rig = serve(busy_world()).run()
     manifest = json.loads(rig.lake.manifest_file.read_text())
