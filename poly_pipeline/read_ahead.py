@@ -1,7 +1,8 @@
-"""Keeping a second core busy while the first waits for the disk."""
+"""Keeping a second core busy while the first waits for the disk, or runs Python."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,3 +15,15 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def work_ahead(jobs: Iterable[Callable[[], T]], at_once: int) -> Iterator[T]:
+    """Their results in order. So many jobs run in other threads while the caller works on the last result."""
+    with ThreadPoolExecutor(at_once) as pool:
+        coming = deque[Future[T]]()
+        for job in jobs:
+            coming.append(pool.submit(job))
+            if len(coming) > at_once:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()

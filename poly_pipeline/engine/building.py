@@ -9,7 +9,8 @@ import polars as pl
 
 from poly_pipeline.engine.inputs import Noted, RecipeInputs
 from poly_pipeline.engine.known import Known
-from poly_pipeline.schema import INTEGER, Table
+from poly_pipeline.read_ahead import read_ahead
+from poly_pipeline.schema import INTEGER, Table, hash_of
 from poly_pipeline.spans import DAY, Span, subtract
 from poly_pipeline.store import parquet
 from poly_pipeline.store.formats import FORMAT_VERSION
@@ -19,7 +20,7 @@ from poly_pipeline.store.parts import GROUP_ROWS, IMPORT, SUBGRAPH, Part, new_li
 from poly_pipeline.store.table import StoredTable, encode
 from poly_pipeline.tables.derived import ByDay, Derived
 
-_MERGE_AT_ROWS = 250_000
+_MERGE_AT_ROWS = 500_000
 
 
 class Built(NamedTuple):
@@ -110,9 +111,11 @@ class Builder:
         found = [table.empty().select(self._columns[table])]
         for part in parts:
             if part.rows and part.extent.overlaps(span):
-                if table not in self._last_read or self._last_read[table][0] != part:
-                    self._last_read[table] = part, StoredTable(self._lake, table).rows_of(part, self._columns[table])
-                found.append(within(self._last_read[table][1], span))
+                last = self._last_read.get(table)  # another thread may replace it
+                if last is None or last[0] != part:
+                    last = part, StoredTable(self._lake, table).rows_of(part, self._columns[table])
+                    self._last_read[table] = last
+                found.append(within(last[1], span))
         return pl.concat(found)
 
     def _merged(
@@ -123,11 +126,11 @@ class Builder:
         if earlier:
             parquet.check(path := self._stored.path(earlier.name))
             content, count = path.read_bytes(), earlier.rows
-        for later in _in_heaps(map(regrouped, made), self._recipe.table):
+        for later in _in_heaps(map(regrouped, read_ahead(made)), self._recipe.table):
             rest, touched = self._recipe.table.empty().lazy(), later.clear()
             if content:
                 # Only those rows of the day so far that the later ones may touch are loaded and grouped again.
-                key = pl.struct(by_day.keys).hash()
+                key = hash_of(*by_day.keys)
                 stored = pl.scan_parquet(content).with_row_index("_place")
                 touched = stored.filter(key.is_in(later.select(key).to_series().implode())).collect(engine="streaming")
                 rest = stored.filter(~pl.col("_place").is_in(touched.drop_in_place("_place").implode())).drop("_place")

@@ -1,7 +1,10 @@
 """Bringing a derived table up to its inputs, at the cost of what changed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from operator import call
 from typing import NamedTuple
 
 import polars as pl
@@ -10,7 +13,7 @@ from poly_pipeline.engine.awaited import Awaited
 from poly_pipeline.engine.building import Builder, Built
 from poly_pipeline.progress import Progress
 from poly_pipeline.query.coverage import Coverage
-from poly_pipeline.read_ahead import read_ahead
+from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.spans import END_OF_TIME, Span
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
@@ -77,11 +80,9 @@ class _Update:
             for file, old in pairs
             if not old or old.name in doubted or not self._layout.is_current(old, file)
         ]
-        built = self._built(stale)
         saved_at = 0.0
         with Progress(f"Making {self._table.name}", "files", len(stale)) as progress:
-            # Two days at once would double the memory.
-            for (_, old, extends), result in built if self._layout.recipe.by_day else read_ahead(built):
+            for (_, old, extends), result in self._built(stale):
                 self._write(old, extends, result)
                 progress.advance(1)
                 if self._awaited and len(stale) > 1 and time.monotonic() - saved_at > _SAVE_EVERY:
@@ -114,15 +115,22 @@ class _Update:
         return kept, removed
 
     def _built(self, stale: list[_Task]) -> Iterator[tuple[_Task, Built]]:
+        recipe, jobs = self._layout.recipe, self._jobs(stale)
+        # Two days at once would double the memory.
+        return chain.from_iterable(map(call, jobs) if recipe.by_day else work_ahead(jobs, recipe.files_at_once))
+
+    def _jobs(self, stale: list[_Task]) -> Iterator[Callable[[], list[tuple[_Task, Built]]]]:
         builder = self._builder
         groups = list(in_groups(stale, lambda task: GROUP_ROWS + 1 if task.extends else builder.size_of(task.file)))
         for index, group in enumerate(groups):
             if len(groups) > 2 and index % _FILES_A_LOOKUP == 0:
                 builder.look_ahead([each[0].file for each in groups[index : index + _FILES_A_LOOKUP] if not each[1:]])
-            if group[1:]:
-                yield from zip(group, builder.build_together([task.file for task in group]), strict=True)
-            else:
-                yield group[0], builder.build(group[0].file, group[0].old if group[0].extends else None)
+            yield partial(self._build, group)
+
+    def _build(self, group: list[_Task]) -> list[tuple[_Task, Built]]:
+        if group[1:]:
+            return list(zip(group, self._builder.build_together([task.file for task in group]), strict=True))
+        return [(task, self._builder.build(task.file, task.old if task.extends else None)) for task in group]
 
     def _write(self, old: Part | None, extends: bool, built: Built) -> None:
         part, rows, awaited = built

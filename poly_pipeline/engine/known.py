@@ -1,5 +1,7 @@
 """What recipes may look up beside their inputs."""
 
+import threading
+
 import polars as pl
 
 from poly_pipeline.markets.store import MarketTable
@@ -18,17 +20,18 @@ class Known:
     def __init__(self, lake: Lake) -> None:
         self._lake, self._markets = lake, MarketTable(lake)
         self._labels = pl.DataFrame(schema=LABELS)
+        self._labelling = threading.Lock()
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
         """One row for each token, with nulls where its market is unknown."""
-        if self._labels.height > _MOST_REMEMBERED:
-            self._labels = self._labels.clear()
         asked = tokens.drop_nulls().unique().to_frame("token_id")
-        new = asked.join(self._labels, on="token_id", how="anti")
-        if new.height:
-            found = new.join(self._markets.labels(new["token_id"]), on="token_id", how="left")
-            self._labels = pl.concat([self._labels, found])
-        return self._labels.join(asked, on="token_id", how="semi")
+        with self._labelling:
+            labels = self._labels.clear() if self._labels.height > _MOST_REMEMBERED else self._labels
+            new = asked.join(labels, on="token_id", how="anti")
+            if new.height:
+                labels = pl.concat([labels, new.join(self._markets.labels(new["token_id"]), on="token_id", how="left")])
+            self._labels = labels
+        return labels.join(asked, on="token_id", how="semi")
 
     def find(self, table: Table, column: str, keys: pl.Series) -> pl.DataFrame:
         stored, wanted = StoredTable(self._lake, table), keys.drop_nulls().unique()

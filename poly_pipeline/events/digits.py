@@ -17,6 +17,7 @@ Numbers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 WORD_DIGITS = 64
+_WORD = np.dtype((np.void, WORD_DIGITS))
 _PREFIX = np.frombuffer(b"0x", np.uint8)
 _LOWER_CASE_BIT = 0x20  # 0 to 9 have it already
 
@@ -29,7 +30,7 @@ class HexTexts:
         _, edges, characters = column.buffers()
         edges = np.frombuffer(edges, np.int64)[column.offset :][: len(texts) + 1]
         # Overlapping items: one word begins at each character.
-        self._words = np.ndarray(max(0, characters.size - WORD_DIGITS + 1), f"V{WORD_DIGITS}", characters, strides=1)
+        self._words = np.ndarray(max(0, characters.size - WORD_DIGITS + 1), _WORD, characters, strides=1)
         self._starts = edges[:-1] + len(_PREFIX)
         self.digits: Numbers = np.diff(edges) - len(_PREFIX)
 
@@ -82,8 +83,9 @@ def _hex(digits: Digits) -> pa.Array:
 def _decimals(words: Digits) -> pa.Array:
     # 256-bit numbers need Python, so each distinct one is converted once.
     coded = pa.Array.from_buffers(pa.binary(WORD_DIGITS), len(words), [None, pa.py_buffer(words)]).dictionary_encode()
-    distinct = pl.Series([_decimal(word) for word in coded.dictionary.to_pylist()], dtype=TEXT)
-    return distinct.gather(pl.Series(coded.indices)).to_arrow(compat_level=pl.CompatLevel.newest())
+    distinct = np.frombuffer(coded.dictionary.buffers()[1], _WORD, len(coded.dictionary)).tolist()
+    decimals = pl.Series(list(map(_decimal, distinct)), dtype=TEXT)
+    return decimals.gather(pl.Series(coded.indices)).to_arrow(compat_level=pl.CompatLevel.newest())
 
 
 @lru_cache(maxsize=100_000)

@@ -85,7 +85,7 @@ class MarketTable(StoredTable):
         wanted = pl.DataFrame([tokens, keys_of(tokens)]).sort("key")
         keys, is_known = wanted["key"].to_numpy(), np.zeros(wanted.height, bool)
         for bucket in self.parts() if wanted.height else ():
-            is_known |= _is_among(keys, self.token_keys(bucket))
+            is_known[_places_of(self.token_keys(bucket), keys)] = True
         return wanted[tokens.name].filter(~is_known)
 
     def token_keys(self, bucket: Part) -> Keys:
@@ -153,8 +153,8 @@ def _keys_of_tokens(markets: pl.DataFrame) -> Keys:
 
 
 def _places_of(keys: Keys, ordered: Keys) -> NDArray[np.intp]:
-    """Every place in `ordered` that has one of `keys`."""
-    found = keys[_is_among(keys, ordered)]
+    """Every place in `ordered` that has one of `keys`. Those are in order too, and the fewer are searched for."""
+    found = keys if len(keys) > len(ordered) else keys[_is_among(keys, ordered)]
     return np.flatnonzero(_is_among(ordered, found)) if len(found) else np.zeros(0, np.intp)
 
 

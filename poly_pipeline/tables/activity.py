@@ -18,7 +18,7 @@ from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import is_position_id, position_condition
 from poly_pipeline.events.transfers import TRANSFERS
-from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, table, to_raw
+from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, hash_of, table, to_raw
 from poly_pipeline.tables import laws, matches
 from poly_pipeline.tables.actions import ACTION_TABLES, AT, TX, every_column, raw, wallet_actions
 from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
@@ -55,7 +55,7 @@ UNBOOKED = "events that cannot be booked"
 _PLACE = ("timestamp", "block_number", "log_index", "transaction_hash")
 _EXCHANGES = addresses(contracts.EXCHANGES)
 _SHARES, _CASH = pl.col("shares"), pl.col("cash")
-_POSITION = pl.struct("tx", "wallet", "token_id").hash().alias("position")
+_POSITION = hash_of("tx", "wallet", "token_id").alias("position")
 
 
 def _build(inputs: Inputs) -> pl.DataFrame:
@@ -279,4 +279,5 @@ ACTIVITY_RECIPE = Derived(
     optional={FEE_REFUNDS: matches.REFUND_INPUTS},
     tokens=pl.col("token_id"),
     finds={POOLS: "pool", NEG_RISK_MARKETS: "neg_risk_id", CONDITION_TOKENS: "token_id", RESOLUTIONS: "condition_id"},
+    files_at_once=2,
 )

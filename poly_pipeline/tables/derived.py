@@ -68,6 +68,7 @@ class Derived:
     tokens: pl.Expr | None = None  # in its first input, those that the recipe asks about
     finds: Mapping[Table, str] = field(default_factory=dict)  # with the column by which it does
     asset: str | None = None  # where that is not named as the table
+    files_at_once: int = 1  # more where the recipe is many small steps, which leave cores idle
     needs_everyone: bool = False  # it is about whole markets, so a folder of some wallets cannot have it
 
     @property

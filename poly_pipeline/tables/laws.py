@@ -13,7 +13,7 @@ from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import ctf_token
 from poly_pipeline.events.words import ZERO_BYTES32
-from poly_pipeline.schema import NUMBER, TEXT, Table, to_raw
+from poly_pipeline.schema import NUMBER, TEXT, Table, hash_of, to_raw
 from poly_pipeline.tables.actions import AT, ON_CTF, QUESTIONS_CONVERTED, TX, raw
 from poly_pipeline.tables.derived import Inputs
 from poly_pipeline.tables.matches import IS_AGGRESSOR
@@ -49,7 +49,7 @@ def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
     )
     left = (
         pl.concat(moves)
-        .group_by(pl.struct("tx", "holder", "token_id").hash().alias("key"))
+        .group_by(hash_of("tx", "holder", "token_id").alias("key"))
         .agg(pl.col("tx").first(), pl.col("shares").sum())
     )
     found = left.filter(pl.col("shares") != 0, pl.col("tx").is_in(busy.implode())).collect(engine="in-memory")

@@ -20,6 +20,8 @@ from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.spans import DAY, HOUR, parse_time
+from poly_pipeline.store import parts
+from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.laws import FILLS_MATCH_TRANSFERS
 from poly_pipeline_tests.harness import CHAIN_SOURCES, PROJECT, Rig
@@ -158,6 +160,15 @@ def test_pool_trades_give_candles_and_volume(whole):
         .select("market_id", pl.col("timestamp").dt.truncate("1m"))
     )
     assert minutes.height and minutes.join(whole.table("candles"), on=minutes.columns, how="anti").is_empty()
+
+
+@pytest.mark.slow
+def test_activity_is_the_same_when_its_files_are_made_side_by_side(serve, whole, monkeypatch):
+    monkeypatch.setattr(parts, "MOST_ROWS", 150)
+    monkeypatch.setattr(parts, "GROUP_FILES", 1)
+    rig = serve(recorded_world(), ledger=True).run()
+    assert len(StoredTable(rig.lake, ACTIVITY).parts()) > 6
+    assert rig.table("activity").equals(whole.table("activity"))
 
 
 @pytest.mark.very_slow
