@@ -1,5 +1,6 @@
 """The Dagster entry point: `dagster asset materialize --select '*' -m poly_pipeline.definitions`."""
 
+import atexit
 import gc
 from collections.abc import Sequence
 
@@ -43,4 +44,4 @@ defs = _definitions(Naming(), stands_alone=True)
 
 # What was imported lives for ever. Without this, the collector walks all of it again and again in each run.
 gc.freeze()
-gc.set_threshold(100_000)
+atexit.register(gc.freeze)  # nor is a run's garbage worth collecting as the process ends

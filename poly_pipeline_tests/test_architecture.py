@@ -51,7 +51,7 @@ def test_every_layer_has_a_rule():
 
 @pytest.mark.parametrize("layer", sorted(MAY_IMPORT))
 def test_a_layer_imports_only_those_below_it(layer):
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]
+    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
     allowed = MAY_IMPORT[layer] | GROUND | {layer}
     assert [(path.name, found) for path in files for found in imported_layers(path) if found not in allowed] == []
 

@@ -6,14 +6,16 @@ So setting one field in the Launchpad cannot reset another, and no URL or token 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from poly_pipeline.engine.run import Run
 from poly_pipeline.settings import Settings, load_settings
-from poly_pipeline.sources.goldsky import GoldskySource
+
+if TYPE_CHECKING:
+    from poly_pipeline.sources.goldsky import GoldskySource
 
 _GIVEN: ContextVar[Settings | None] = ContextVar("given settings", default=None)
 
@@ -36,7 +38,9 @@ class GoldskyResource(dg.ConfigurableResource[Any]):
     )
     batch_size: int | None = Field(default=None, description="POLY_BATCH_SIZE: events a page, at most 1000.")
 
-    def source(self, **overrides: Any) -> GoldskySource:
+    def source(self, **overrides: Any) -> "GoldskySource":
+        from poly_pipeline.sources.goldsky import GoldskySource  # a run from the chain does without gql
+
         return GoldskySource(load_settings(**overrides, goldsky_url=self.url, batch_size=self.batch_size))
 
 

@@ -68,7 +68,7 @@ def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
-    from poly_pipeline.events.arguments import with_arguments  # a query does without pyarrow
+    from poly_pipeline.events.abi.arguments import with_arguments  # a query does without pyarrow
 
     if all(contract.address for contract in log.contracts):
         logs = logs.filter(pl.col("address").is_in(addresses(log.contracts)))

@@ -33,6 +33,14 @@ def test_help_loads_nothing_heavy():
     assert not {"dagster", "polars", "pandas", "duckdb"} & set(words)
 
 
+@pytest.mark.parametrize(("module", "spared"), [("catalog", {"numpy", "pyarrow"}), ("definitions", {"gql", "duckdb"})])
+def test_a_library_is_loaded_only_by_what_needs_it(module, spared):
+    script = f"import sys, poly_pipeline.{module}; print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "polars" in words
+    assert not spared & set(words)
+
+
 def test_sync_includes_end_ts_and_prints_a_summary_not_dagsters_log(serve):
     rig = serve(world_of([order(0), order(10), order(11)]), start=None)
     output = rig.cli(

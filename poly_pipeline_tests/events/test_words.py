@@ -2,7 +2,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poly_pipeline.events.arguments import with_arguments
+from poly_pipeline.events.abi.arguments import with_arguments
 from poly_pipeline.events.contracts import CTF
 from poly_pipeline.events.decoding import RAW_LOGS, decode
 from poly_pipeline.events.event import Log

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from poly_pipeline.events.digits import VALUES_AS, WORD_DIGITS, Flags, HexTexts, Numbers, clipped
+from poly_pipeline.events.abi.digits import VALUES_AS, WORD_DIGITS, Flags, HexTexts, Numbers, clipped
 from poly_pipeline.events.event import Log
 from poly_pipeline.events.words import Form, column_name
 
