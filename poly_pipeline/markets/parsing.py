@@ -39,14 +39,14 @@ def parse_markets(objects: list[Any]) -> pl.DataFrame:
 
 def token_labels(markets: pl.DataFrame) -> pl.DataFrame:
     """One row for each token of each market, shaped as LABELS."""
-    shared = ("market_id", "condition_id")
+    shared, rows = ("market_id", "condition_id"), markets.lazy()
     pairs = [
-        markets.select(*shared, token_id=f"{kind}{n}", nonusdc_side=pl.lit(f"token{n}"), outcome=f"answer{n}")
+        rows.select(*shared, token_id=f"{kind}{n}", nonusdc_side=pl.lit(f"token{n}"), outcome=f"answer{n}")
         for kind in ("token", "alt_token")
         for n in (1, 2)
     ]
     later = (
-        markets.filter(pl.col("more_tokens").list.len() > 0)
+        rows.filter(pl.col("more_tokens").list.len() > 0)
         .with_columns(place=pl.int_ranges(pl.col("more_tokens").list.len()))
         .explode("more_tokens", "place")
         .select(
@@ -56,7 +56,7 @@ def token_labels(markets: pl.DataFrame) -> pl.DataFrame:
             outcome=pl.col("more_answers").list.get(pl.col("place"), null_on_oob=True),
         )
     )
-    return pl.concat([*pairs, later]).drop_nulls("token_id").select(LABELS.names())
+    return pl.concat([*pairs, later]).drop_nulls("token_id").select(LABELS.names()).collect(engine="in-memory")
 
 
 def later_tokens(condition: str | None, tokens: list[str | None]) -> list[str | None]:

@@ -3,8 +3,9 @@
 import time
 import zlib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from poly_pipeline.markets.parsing import LABEL_INPUTS, later_tokens, token_labels
 from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.schema import TEXTS
 from poly_pipeline.spans import HOUR, to_datetime
 from poly_pipeline.store import files
@@ -32,6 +34,13 @@ Keys = NDArray[np.uint64]
 _COMPARED = [name for name in MARKETS.schema if name != "updated_at"]
 
 
+class _Revised(NamedTuple):
+    bucket: Part
+    rows: pl.DataFrame
+    keys: Keys
+    changes: int
+
+
 class MarketTable(StoredTable):
     """A bucket's notes: a digest of its `labels`, how often each market was `renamed`, and the number and a digest of
     its `listed` and its `looked_up` markets. With `ask_again`, the latter lack columns that Gamma has."""
@@ -49,10 +58,9 @@ class MarketTable(StoredTable):
         with self.transaction() as transaction:
             self.upgrade()
             stored = {bucket.name: bucket for bucket in transaction.parts()}
-            empty = {name: Part(name, lineage=new_lineage()) for (name,) in groups if name not in stored}
-            return sum(
-                self._upsert(transaction, (stored | empty)[name], rows, origin) for (name,), rows in groups.items()
-            )
+            touched = (stored.get(name) or Part(name, lineage=new_lineage()) for (name,) in groups)
+            jobs = (partial(self._revised, bucket, groups[bucket.name,], origin) for bucket in touched)
+            return sum(self._write(transaction, revised) for revised in work_ahead(jobs, 2) if revised)
 
     def upgrade(self) -> None:
         """Give the buckets of format version 1 today's columns, and the true ids of their later tokens."""
@@ -62,7 +70,8 @@ class MarketTable(StoredTable):
                 many = stored.drop_nulls("more_tokens")
                 rows = many.select("condition_id", pl.concat_list("token1", "token2", "more_tokens")).iter_rows()
                 mended = many.with_columns(more_tokens=pl.Series([later_tokens(*row) for row in rows], dtype=TEXTS))
-                self._write(transaction, bucket._replace(notes={**bucket.notes, "ask_again": True}), stored, mended)
+                marked = bucket._replace(notes={**bucket.notes, "ask_again": True})
+                self._write(transaction, _with_changes(marked, stored, mended))
 
     def mark_asked(self, bucket: Part) -> None:
         with self.transaction() as transaction:
@@ -100,38 +109,24 @@ class MarketTable(StoredTable):
             return _keys_of_tokens(self.rows_of(bucket, LABEL_INPUTS))
         with self.transaction() as transaction:
             current = next((each for each in transaction.parts() if each.name == bucket.name), bucket)
-            return self._save_keys(current, self.rows_of(current, LABEL_INPUTS))
+            return self._save_keys(current, _keys_of_tokens(self.rows_of(current, LABEL_INPUTS)))
 
-    def _upsert(self, transaction: Transaction, bucket: Part, incoming: pl.DataFrame, origin: Origin) -> int:
+    def _revised(self, bucket: Part, incoming: pl.DataFrame, origin: Origin) -> _Revised | None:
         stored = self.rows_of(bucket) if bucket.rows else MARKETS.empty()
         changed = _real_changes(stored, incoming, origin)
-        if changed.height:
-            self._write(transaction, bucket, stored, changed)
-        return changed.height
+        return _with_changes(bucket, stored, changed) if changed.height else None
 
-    def _write(self, transaction: Transaction, bucket: Part, stored: pl.DataFrame, changed: pl.DataFrame) -> None:
-        replaced = stored["market_id"].is_in(changed["market_id"].implode())
-        rows = pl.concat([stored.filter(~replaced), changed]).sort("created_at", pl.col("market_id").str.zfill(20))
-        renamed = dict(bucket.notes.get("renamed", {}))
-        for market_id in _relabelled(stored.filter(replaced), changed):
-            renamed[market_id] = renamed.get(market_id, 0) + 1
-        listed, looked_up = (rows.filter(pl.col("looked_up") == flag) for flag in (False, True))
-        notes = {
-            **bucket.notes,
-            "labels": _digest(rows.select(LABEL_INPUTS)),
-            "renamed": renamed,
-            "listed": [listed.height, _digest(listed)],
-            "looked_up": [looked_up.height, _digest(looked_up)],
-        }
-        transaction.write(bucket := bucket._replace(notes=notes), rows)
-        self._save_keys(bucket, rows)
+    def _write(self, transaction: Transaction, revised: _Revised) -> int:
+        transaction.write(revised.bucket, revised.rows)
+        self._save_keys(revised.bucket, revised.keys)
+        return revised.changes
 
     def _keys_file(self, bucket: Part) -> Path:
         name = f"{Path(bucket.name).stem}.{bucket.notes['labels']}.{HASH_ID}"
         return self.lake.state_file(State.KEYS, f"tokens/{name}")
 
-    def _save_keys(self, bucket: Part, markets: pl.DataFrame) -> Keys:
-        keys, path = _keys_of_tokens(markets), self._keys_file(bucket)
+    def _save_keys(self, bucket: Part, keys: Keys) -> Keys:
+        path = self._keys_file(bucket)
         for outdated in path.parent.glob(f"{Path(bucket.name).stem}.*"):
             with suppress(OSError):
                 outdated.unlink()
@@ -145,6 +140,23 @@ def bucket_name(market_id: str) -> str:
     if first is None:
         return f"other/ids-other-{zlib.crc32(market_id.encode()) % 16:02d}.parquet"
     return f"{first // 1_000_000:03d}/ids-{first:09d}.parquet"
+
+
+def _with_changes(bucket: Part, stored: pl.DataFrame, changed: pl.DataFrame) -> _Revised:
+    replaced = stored["market_id"].is_in(changed["market_id"].implode())
+    rows = pl.concat([stored.filter(~replaced), changed]).sort("created_at", pl.col("market_id").str.zfill(20))
+    renamed = dict(bucket.notes.get("renamed", {}))
+    for market_id in _relabelled(stored.filter(replaced), changed) if replaced.any() else ():
+        renamed[market_id] = renamed.get(market_id, 0) + 1
+    listed, looked_up = (rows.filter(pl.col("looked_up") == flag) for flag in (False, True))
+    notes = {
+        **bucket.notes,
+        "labels": _digest(rows.select(LABEL_INPUTS)),
+        "renamed": renamed,
+        "listed": [listed.height, _digest(listed)],
+        "looked_up": [looked_up.height, _digest(looked_up)],
+    }
+    return _Revised(bucket._replace(notes=notes), rows, _keys_of_tokens(rows), changed.height)
 
 
 def _keys_of_tokens(markets: pl.DataFrame) -> Keys:

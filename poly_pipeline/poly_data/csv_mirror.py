@@ -9,17 +9,19 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.poly_data.formats import CsvFormat
+from poly_pipeline.poly_data.formats import CsvFormat, as_lines
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.spans import DAY
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.parts import in_groups
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)
@@ -95,7 +97,7 @@ class CsvMirror:
                 for entry in written:
                     section = current.get(entry.key)
                     if section and section.detail == entry.detail and section.rows >= entry.rows:
-                        for content in self._spelled(section.load().head(entry.rows)):
+                        for content in _lines(self._form.cells(section.load().head(entry.rows))):
                             found, place = file.read(len(content)), file.tell()
                             if found != content:
                                 place += _common_length(found, content) - len(found)
@@ -158,10 +160,9 @@ class CsvMirror:
             if not kept:
                 writer.write(self._form.header_line)
             saved_at = time.monotonic()
-            loaded = read_ahead(section.load()[done : section.rows] for section, done in todo)
-            for section, done in todo:
+            for (section, done), cells in zip(todo, read_ahead(self._cells(todo)), strict=True):
                 detail = written.pop().detail if done else section.detail
-                for content in self._spelled(next(loaded)):
+                for content in _lines(cells):
                     writer.write(content)
                 progress.advance(section.rows - done)
                 written.append(Written(section.key, detail, section.rows, file.tell()))
@@ -173,8 +174,12 @@ class CsvMirror:
             writer.flush()
         self._save(written, rewritten_at)
 
-    def _spelled(self, rows: pl.DataFrame) -> Iterator[bytes]:
-        return read_ahead(map(self._form.text, rows.iter_slices(_ROWS_AT_ONCE)))
+    def _cells(self, todo: list[tuple[Section, int]]) -> Iterator[pl.DataFrame]:
+        """Of each section. Small ones are spelled together, since the fixed cost is most of theirs."""
+        for group in in_groups(todo, lambda each: each[0].rows - each[1]):
+            loaded = [section.load()[done : section.rows] for section, done in group]
+            cells = self._form.cells(pl.concat(loaded, rechunk=len(loaded) > 1))
+            yield from (cells[first:end] for first, end in pairwise([0, *accumulate(map(len, loaded))]))
 
     def _back_up(self, offset: int) -> None:
         start = 0 if self._size() <= SMALL_FILE else offset
@@ -248,6 +253,11 @@ class _Overwriter:
     def flush(self) -> None:
         self._file.flush()
         os.fsync(self._file.fileno())
+
+
+def _lines(cells: pl.DataFrame) -> Iterator[bytes]:
+    texts = map(as_lines, cells.iter_slices(_ROWS_AT_ONCE))
+    return read_ahead(texts) if cells.height > _ROWS_AT_ONCE else texts
 
 
 def _common_length(first: bytes, second: bytes) -> int:

@@ -50,13 +50,19 @@ class CsvFormat:
 
     def text(self, rows: pl.DataFrame) -> bytes:
         """The rows as the file spells them, without the header."""
-        buffer = io.BytesIO()
-        self.spell(rows.select(self.columns)).write_csv(buffer, include_header=False)
-        return buffer.getvalue()
+        return as_lines(self.cells(rows))
+
+    def cells(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self.spell(rows.select(self.columns))
 
     @property
     def header_line(self) -> bytes:
         return ",".join(self.header).encode() + b"\n"
+
+
+def as_lines(cells: pl.DataFrame) -> bytes:
+    cells.write_csv(buffer := io.BytesIO(), include_header=False)
+    return buffer.getvalue()
 
 
 def as_spreadsheet_text(text: pl.Expr) -> pl.Expr:
