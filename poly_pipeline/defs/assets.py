@@ -48,10 +48,15 @@ def _spec(asset: Asset, naming: Naming) -> dg.AssetSpec:
     )
 
 
-def _results(run: Run, step: Step, added: Added) -> list[tuple[str, dict[str, Any]]]:
+def _results(run: Run, step: Step, added: Added, naming: Naming) -> list[dg.MaterializeResult[None]]:
     postponed.report(run, step.name)
     coverage, chosen = run.coverage(), [asset for asset in step.assets if run.includes(asset.name)]
-    return [(asset.name, materialization(run, coverage, asset, added.get(asset.name, 0))) for asset in chosen]
+    return [
+        dg.MaterializeResult(
+            asset_key=naming.key(asset.name), metadata=materialization(run, coverage, asset, added.get(asset.name, 0))
+        )
+        for asset in chosen
+    ]
 
 
 def _in_one_op(step: Step, naming: Naming) -> dg.AssetsDefinition:
@@ -66,9 +71,8 @@ def _in_one_op(step: Step, naming: Naming) -> dg.AssetsDefinition:
     def work(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
         with as_step(context, naming) as run:
             run.refreshes_unresolved |= (context.op_execution_context.op_config or {}).get("refresh_unresolved", False)
-            results = _results(run, step, step.work(run))
-        for name, metadata in results:
-            yield dg.MaterializeResult(asset_key=naming.key(name), metadata=metadata)
+            results = _results(run, step, step.work(run), naming)
+        yield from results
 
     return work
 
@@ -104,9 +108,9 @@ def _fetching(step: Step, naming: Naming) -> dg.AssetsDefinition:
         """Fails unless everything wanted is held. Run again by itself after a failure, it fetches what is missing."""
         with as_step(context, naming) as run:
             is_alone = run.is_retry and all(window.run_id != run.id for window in fetched)
-            results = _results(run, step, step.work(run) if is_alone else finish_fetch(run, step, planned, fetched))
-        for name, metadata in results:
-            yield dg.Output(None, name, metadata)
+            added = step.work(run) if is_alone else finish_fetch(run, step, planned, fetched)
+            results = _results(run, step, added, naming)
+        yield from results
 
     after = {name: dg.In(dg.Nothing) for name in upstream}
     outs = {asset.name: dg.Out(Any, is_required=is_first, io_manager_key=TABLES_IO) for asset in step.assets}

@@ -75,6 +75,13 @@ def unique_keys(event: Event, run: Run) -> Finding:
     return Finding(True, "No key is held twice.", {"parts checked": checked})
 
 
+def exactly_once(event: Event, run: Run) -> Finding:
+    findings = whole, unique = no_hole(event, run), unique_keys(event, run)
+    failed = [each for each in findings if not each.passed]
+    message = " ".join(each.message for each in failed or findings)
+    return Finding(not failed, message, whole.figures | unique.figures, only_warns=unique.passed)
+
+
 def key_columns(event: Event, part: Part) -> list[str]:
     """The time, and then the key. An imported row has none."""
     keys = {IMPORT: [], SUBGRAPH: ["transaction_hash", "order_hash", "subgraph_id"]}
@@ -225,13 +232,16 @@ def _not_from_other_runs(run: Run, behind: list[Span]) -> list[Span]:
 
 
 def _checks() -> Iterator[Check]:
+    whole, unique = "Everything from the folder's start to its newest row is held.", "No log is held twice."
     for event in catalog.EVENTS:
-        whole = "Everything from the folder's start to its newest row is held."
-        yield Check(event.name, "no_hole", whole, partial(no_hole, event))
-        # A blocking check must report even while its table is off, or Dagster skips the steps after it.
-        yield Check(
-            event.name, "unique_keys", "No log is held twice.", partial(unique_keys, event), not event.is_ledger
-        )
+        if event is FILLS:
+            yield Check(event.name, "no_hole", whole, partial(no_hole, event))
+            yield Check(event.name, "unique_keys", unique, partial(unique_keys, event), blocking=True)
+        else:
+            # One check for both, since Dagster records each in every run, even one whose table is off. A blocking
+            # check must also report then, or Dagster skips the steps after it.
+            look = partial(exactly_once, event)
+            yield Check(event.name, "exactly_once", f"{whole} {unique}", look, blocking=not event.is_ledger)
     yield Check(FILLS.name, "no_odd_logs", "No log of any event had to be kept aside.", no_odd_logs)
     yield Check(FILLS.name, "freshness", "The data is at most two hours behind the clock, or POLY_END.", freshness)
     yield Check(

@@ -12,6 +12,7 @@ from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.trades import TRADES
 from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, market, order, swap, world_of
+from poly_pipeline_tests.recorded import recorded_world
 
 
 def execute(rig, selection=None, **settings):
@@ -41,7 +42,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     rig.world.markets[-1]["question"] = "![x](http://127.0.0.1:9/x.png) <b>|"
     result = execute(rig)
     assert result.success
-    assert (len(result.get_asset_check_evaluations()), failed(result)) == (15, {})
+    assert (len(result.get_asset_check_evaluations()), failed(result)) == (13, {})
     for spec in defs.resolve_all_asset_specs():
         assert spec.description.startswith("One row per")
         assert spec.kinds
@@ -72,6 +73,18 @@ def test_a_doubled_key_blocks_the_trades(serve, source):
     assert "1 keys twice" in failed(result)["unique_keys"].description
     assert not result.success
     assert not StoredTable(rig.lake, TRADES).parts()
+
+
+def test_another_events_hole_warns_and_its_doubled_key_fails_the_run(serve):
+    rig, check = serve(recorded_world()), {dg.AssetCheckKey(dg.AssetKey("resolutions"), "exactly_once")}
+    rig.run(end=rig.world.start + HOUR).fetch()
+    result = execute(rig, check)
+    assert (result.success, failed(result)["exactly_once"].description[:9]) == (True, "Not held:")
+    with_rows = [part.rows > 0 for part in rig.run().stored("resolutions").parts()].index(True)
+    rig.rewrite("resolutions", lambda rows: pl.concat([rows.head(1), rows]), with_rows)
+    result = execute(rig, check)
+    assert "1 keys twice" in failed(result)["exactly_once"].description
+    assert not result.success
 
 
 def test_a_lost_trade_fails_the_run(serve):

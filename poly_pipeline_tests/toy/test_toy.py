@@ -41,7 +41,7 @@ def test_the_toy_is_fetched_killed_resumed_verified_queried_shown_and_remade(ser
     toy("poly_pipeline_tests.store.victim", "run", "kill", "rename pings", expect=KILLED)
     shown = toy(*MAIN_JOB[2:])
     assert all(f"Materialized value {name}." in shown for name in ("pings", "daily_pings"))
-    assert "'unique_keys' on 'pings' passed" in shown
+    assert "'exactly_once' on 'pings' passed" in shown
     assert totals() == [str(sum(range(14))), str(sum(range(14, 30)))]
     assert json.loads(toy("poly_pipeline.cli", "status", "--json"))["rows"]["pings"] == 30
     assert "## daily_pings" in toy("poly_pipeline.query.dictionary")
