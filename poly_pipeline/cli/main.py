@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help answers at once."""
 
+import atexit
 import gc
 import os
 import re
@@ -19,6 +20,7 @@ _SOURCES = click.Choice(source_names(), case_sensitive=False)
 
 # Imports and listings make many objects that last. Python's default would spend a fifth of a short command on them.
 gc.set_threshold(100_000)
+atexit.register(gc.freeze)  # nor is garbage worth collecting as the process ends
 
 
 class _Commands(click.Group):

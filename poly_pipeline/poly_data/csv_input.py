@@ -73,14 +73,15 @@ class CsvFile:
     def blocks(self, size: int, resume: tuple[int, int] | None = None) -> Iterator[Block]:
         """The file in blocks of whole rows, after the header or after an earlier block's `last_line` and `end`."""
         line, offset = resume or (self.header.line, self.header.size)
-        with self._unpacked() as unpacked:
-            stream = pa.transcoding_input_stream(unpacked, self._encoding, "utf-8")
+        with self._unpacked() as stream:
+            if self._encoding != "utf-8":
+                stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), self._encoding, "utf-8")
             to_skip = offset
             while to_skip and (skipped := len(stream.read(min(to_skip, size)))):
                 to_skip -= skipped
             # One buffer serves every block: fresh memory for each would cost a page fault every few rows.
             longest_rest, rest = max(size, LONGEST_LINE), 0
-            buffer = bytearray(longest_rest + size)
+            buffer = bytearray(longest_rest + LONGEST_LINE)
             while filled := rest + (fresh := stream.readinto(memoryview(buffer)[rest : rest + size])):
                 cut = self._end_of_rows(buffer, filled) if fresh else filled
                 rest = filled - cut
@@ -139,7 +140,7 @@ class CsvFile:
             if self._member:
                 archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r|"))
                 stream = archive.extractfile(next(each for each in archive if each.name == self._member))
-            yield pa.input_stream(pa.PythonFile(stream, "r"), None)
+            yield stream
 
 
 def tar_members(path: Path) -> list[str] | None:
