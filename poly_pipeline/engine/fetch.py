@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from poly_pipeline.engine.estimates import announce_size, sample_rows
 from poly_pipeline.engine.plan import Hole
 from poly_pipeline.engine.run import Run
@@ -86,6 +88,7 @@ class _Fetch:
             progress.advance(self._rows - progress.done)
         for worker in workers:
             worker.result()
+        _give_memory_back()
         log.info("Fetched %s rows.", f"{self._rows:,}")
         return self._result
 
@@ -166,6 +169,12 @@ class _Fetch:
         with suppress(OSError, PipelineError):
             if self._run.settings.csv and self._has_fills:
                 update_csv_files(self._run.lake, ORDER_FILLED, append_only=most_parts)
+
+
+def _give_memory_back() -> None:
+    """These allocators keep what the replies took, and polars, which makes the derived tables, has its own."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 def _is_due(segment: Segment) -> bool:
