@@ -1,5 +1,6 @@
 """Which logs to ask a source for, and which of their rows to keep."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
 
 MOST_TOPICS = 2_000  # in one request
+# Decoding a reply doubles its memory, and two at once are faster than any source.
+_DECODING = threading.Semaphore(2)
 _NAMING_A_MARKET = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id")
 
 
@@ -58,7 +61,8 @@ class Selection:
             logs = logs.filter(
                 pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase().is_in(_as_topics(self.keys))
             )
-        decoded = decode(logs, self._decoded)
+        with _DECODING:
+            decoded = decode(logs, self._decoded)
         return self.kept(decoded) if self.focus and self.keys is None else decoded
 
     def kept(self, decoded: dict[Event, Decoded]) -> dict[Event, Decoded]:

@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -81,11 +81,16 @@ def _hex(digits: Digits) -> pa.Array:
 
 
 def _decimals(words: Digits) -> pa.Array:
-    # 256-bit numbers need Python, so each distinct one is converted once.
+    """256-bit numbers need Python."""
+    return pl.Series(list(map(_decimal, words.view(_WORD).ravel().tolist())), dtype=TEXT).to_arrow()
+
+
+def _once_each(convert: Callable[[Digits], pa.Array], words: Digits) -> pa.Array:
+    """For words that repeat. Their rows then share one text, too."""
     coded = pa.Array.from_buffers(pa.binary(WORD_DIGITS), len(words), [None, pa.py_buffer(words)]).dictionary_encode()
-    distinct = np.frombuffer(coded.dictionary.buffers()[1], _WORD, len(coded.dictionary)).tolist()
-    decimals = pl.Series(list(map(_decimal, distinct)), dtype=TEXT)
-    return decimals.gather(pl.Series(coded.indices)).to_arrow(compat_level=pl.CompatLevel.newest())
+    distinct = np.frombuffer(coded.dictionary.buffers()[1], np.uint8, len(coded.dictionary) * WORD_DIGITS)
+    values = pl.Series(convert(distinct.reshape(-1, WORD_DIGITS)))
+    return values.gather(pl.Series(coded.indices)).to_arrow(compat_level=pl.CompatLevel.newest())
 
 
 @lru_cache(maxsize=100_000)
@@ -94,9 +99,9 @@ def _decimal(word: bytes) -> str:
 
 
 VALUES_AS: dict[Form, Callable[[Digits], pa.Array]] = {
-    Form.ADDRESS: lambda words: _hex(words[:, -40:]),
+    Form.ADDRESS: partial(_once_each, lambda words: _hex(words[:, -40:])),
     Form.BYTES32: _hex,
     Form.INTEGER: _integers,
     Form.WIDE: _wides,
-    Form.TOKEN: _decimals,
+    Form.TOKEN: partial(_once_each, _decimals),
 }
