@@ -92,8 +92,9 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
 def wallet_actions(inputs: Inputs, transfers: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """All kinds, each with the wallet that it was for, or null where nothing shows that. Also the pools seen."""
     in_pools, pools = _pool_actions(inputs)
-    # A pool is no wallet, even if its own log is missing.
-    pools = sorted({*pools, *inputs.find(POOLS, transfers["operator"], awaits=False)["pool"]})
+    # A pool is no wallet, even if its own log is missing, or it was only sent shares.
+    parties = pl.concat([transfers["operator"], transfers["receiver"]])
+    pools = sorted({*pools, *inputs.find(POOLS, parties, awaits=False)["pool"]})
     migrations = _actions(inputs[MIGRATIONS].lazy(), "migration", pl.col("wallet"), pl.lit(0.0)).collect()
     actions = collateral_actions(inputs, transfers)
     # The redeemer's own log names the wallet.

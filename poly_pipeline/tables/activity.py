@@ -269,7 +269,7 @@ def _report(
 
 ACTIVITY_RECIPE = Derived(
     ACTIVITY,
-    1,
+    2,
     {
         **every_column(TRANSFERS),
         TRADES: (*matches.MATCH_INPUTS, *matches.FEE_INPUTS, "log_index"),

@@ -286,6 +286,19 @@ def test_a_folder_whose_only_step_in_a_pool_is_a_defunding_looks_that_pool_up(se
     assert round(booked["cash_usd"].sum() * 1e6) == sum(actions[last.transaction_hash]["cash"].values())
 
 
+def test_a_pool_that_is_sent_shares_is_no_wallet_also_on_a_day_when_it_does_nothing(serve, whole):
+    world, pool = recorded_world(), whole.table("pools")["pool"][0]
+    gift = next(each["hash"] for each in EXPECTED["transactions"] if each["action"] == "transfer single")
+    (log,) = (log for log in world.logs if log.transaction_hash == gift)
+    created, last = whole.table("pools")["block_number"][0], world.logs[-1]
+    later = {"second": last.second + 2 * DAY, "block": last.block + DAY, "transaction_hash": f"0x{1:064x}"}
+    logs = [each for each in world.logs if each.block <= created]
+    logs.append(log._replace(topics=(*log.topics[:3], f"0x{pool[2:]:0>64}"), **later))
+    activity = serve(World([], world.markets, logs=logs), ledger=True, csv=False).run().table("activity")
+    sent = activity.filter(transaction_hash=later["transaction_hash"])
+    assert sent.select("kind", "counterparty").rows() == [("transfer", pool)]
+
+
 @pytest.mark.very_slow
 @pytest.mark.parametrize(
     ("action", "check"),
