@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
 EXPORT_EVERY = 4.0
-MOST_WAITING_ROWS = 750_000  # of all workers and tables, which bounds the memory
+MOST_WAITING_ROWS = 600_000  # of all workers and tables, which bounds the memory
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 
