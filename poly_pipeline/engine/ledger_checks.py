@@ -6,7 +6,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import CTF, POSITION_MANAGER
 from poly_pipeline.events.token_ids import is_position_id
 from poly_pipeline.query import views
-from poly_pipeline.query.coverage import Coverage, faults_in
+from poly_pipeline.query.coverage import Coverage, Faulty, faults_in
 from poly_pipeline.sources.rpc import RpcSource
 from poly_pipeline.spans import show_day, show_time
 from poly_pipeline.store.checklist import checklist
@@ -38,7 +38,8 @@ FROM (
 """
 
 
-def describe_fault(law: str, count: int, example: str) -> str:
+def describe_fault(lake: Lake, law: str, faulty: Faulty) -> str:
+    count, example, (start, end) = faulty
     if law == UNBOOKED:
         return (
             f"{count:,} transactions, such as {example}, hold {UNBOOKED}. They are kept raw; their shares count as "
@@ -46,13 +47,13 @@ def describe_fault(law: str, count: int, example: str) -> str:
         )
     return (
         f"{count:,} transactions, such as {example}, break the law that {law}. A log is probably missing: "
-        "`poly-pipeline verify --repair`, with that time as --start and --end, fetches it."
+        f"{lake.command(f'verify --repair --start {start} --end {end}')} fetches the time around that one again."
     )
 
 
 def law_holds(law: str, run: Run) -> Finding:
     if found := faults_in(run.coverage().parts(ACTIVITY)).get(law):
-        return Finding(False, describe_fault(law, *found), {"transactions": found[0]})
+        return Finding(False, describe_fault(run.lake, law, found), {"transactions": found.transactions})
     return Finding(True, "No transaction breaks it.", {"transactions": 0})
 
 

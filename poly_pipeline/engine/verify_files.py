@@ -133,7 +133,8 @@ class FileVerifier:
             stored, "Checking", [part for part in current if (recipe.table, part.name) not in self._faulty], differs
         )
         for fault, found in faults_in(rebuilt_parts).items():
-            (self.report.notes if fault == UNBOOKED else self.report.faults).append(describe_fault(fault, *found))
+            messages = self.report.notes if fault == UNBOOKED else self.report.faults
+            messages.append(describe_fault(self._lake, fault, found))
         if recipe.table is BALANCE_CHANGES and current and not self.report.faults:
             finding = negative_balances(self._lake)
             (self.report.notes if finding.passed else self.report.faults).append(finding.message)

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, needs
 from poly_pipeline.errors import PipelineError
@@ -44,12 +45,18 @@ def root_event(table: Table) -> Event:
     return EVENT_OF.get(table) or root_event(RECIPE_OF[table].lead)
 
 
-def faults_in(parts: Iterable[Part]) -> dict[str, tuple[int, str]]:
-    """What recipes reported: how many transactions have each fault, and one of them."""
-    found: dict[str, tuple[int, str]] = {}
+class Faulty(NamedTuple):
+    transactions: int
+    example: str
+    span: Span  # in which the example lies
+
+
+def faults_in(parts: Iterable[Part]) -> dict[str, Faulty]:
+    """What recipes reported."""
+    found: dict[str, Faulty] = {}
     for part in parts:
         for fault, (count, example) in part.notes.get("faults", {}).items():
-            found[fault] = count + found.get(fault, (0, ""))[0], example
+            found[fault] = Faulty(count + (found[fault].transactions if fault in found else 0), example, part.span)
     return found
 
 
@@ -216,8 +223,8 @@ class Coverage:
         if ACTIVITY in needs(table):
             faults = faults_in(part for part in self.parts(ACTIVITY) if part.extent.overlaps(window))
             found += [
-                f"The ledger is in doubt for {count:,} transactions ({fault}), such as {example}."
-                for fault, (count, example) in faults.items()
+                f"The ledger is in doubt for {each.transactions:,} transactions ({fault}), such as {each.example}."
+                for fault, each in faults.items()
             ]
         return [*self._time_not_held(window), *found]
 

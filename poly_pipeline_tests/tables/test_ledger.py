@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 from collections import defaultdict
 from dataclasses import replace
@@ -275,6 +276,20 @@ def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(s
     assert [(harmed[key], places[key]) for key in harmed.keys() - caught if places[key] not in excused] == []
     assert "fills_match_transfers" in failed_checks(rig)
     assert "A log is probably missing" in rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
+
+
+@pytest.mark.slow
+def test_the_command_that_a_broken_law_advises_mends_it(serve):
+    world, topics = recorded_world(), [kind.topic for kind in TRANSFERRED.logs]
+    split = next(each["hash"] for each in EXPECTED["transactions"] if each["action"] == "split")
+    world.logs[:] = [log for log in world.logs if not (log.transaction_hash == split and log.topics[0] in topics)]
+    rig = serve(world, ledger=True, csv=False).run()
+    shown = rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
+    advised = re.search(r"`poly-pipeline (verify --repair .*?) -d", shown)[1].split()
+    mended = replace(serve(recorded_world(), ledger=True, csv=False), folder=rig.folder)
+    mended.cli(*advised)
+    assert failed_checks(mended) == set()
+    assert_equals_the_chain(mended)
 
 
 def test_a_folder_whose_only_step_in_a_pool_is_a_defunding_looks_that_pool_up(serve):
