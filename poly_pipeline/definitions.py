@@ -8,7 +8,7 @@ import dagster as dg
 
 from poly_pipeline.defs import automation
 from poly_pipeline.defs.assets import build_assets
-from poly_pipeline.defs.checks import build_checks
+from poly_pipeline.defs.checks import build_checks, undeclared_checks
 from poly_pipeline.defs.execution import TablesIOManager, executor_and_io_manager
 from poly_pipeline.defs.naming import TABLES_IO, Naming
 from poly_pipeline.defs.resources import GoldskyResource, PipelineResource
@@ -23,10 +23,10 @@ def build_defs(key_prefix: str | Sequence[str] | None = None) -> dg.Definitions:
 def _definitions(naming: Naming, *, stands_alone: bool) -> dg.Definitions:
     executor, steps_io = executor_and_io_manager()
     pipeline = PipelineResource(goldsky=(goldsky := GoldskyResource()))
-    job = automation.build_job(naming, executor)
+    job, undeclared = automation.build_job(naming, executor), undeclared_checks()
     return dg.Definitions(
-        assets=build_assets(naming),
-        asset_checks=build_checks(naming),
+        assets=build_assets(naming, undeclared),
+        asset_checks=build_checks(naming, undeclared),
         jobs=[job],
         sensors=[automation.build_sensor(job, naming)],
         schedules=automation.build_schedules(job, naming),

@@ -2,17 +2,19 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
 from poly_pipeline import catalog
+from poly_pipeline.defs.checks import evaluations, of_step
 from poly_pipeline.defs.metadata import GROUP, column_docs, description, kinds, materialization
 from poly_pipeline.defs.naming import TABLES_IO, Naming
-from poly_pipeline.defs.step import as_step
+from poly_pipeline.defs.step import as_step, priority
 from poly_pipeline.engine import fetch, postponed
+from poly_pipeline.engine.checks import Check
 from poly_pipeline.engine.plan import Hole, Plan
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.steps import STEPS, Added, Asset, Step, finish_fetch
@@ -26,13 +28,8 @@ class LookupConfig(dg.Config):
     )
 
 
-def build_assets(naming: Naming) -> list[dg.AssetsDefinition]:
-    return [(_fetching if step.plan else _in_one_op)(step, naming) for step in STEPS]
-
-
-def priority(step: Step, *, of_checks: bool = False) -> dict[str, int]:
-    """Of the steps that are ready, Dagster takes the one with the highest."""
-    return {"dagster/priority": -2 * STEPS.index(step) - of_checks}
+def build_assets(naming: Naming, undeclared: Sequence[Check]) -> list[dg.AssetsDefinition]:
+    return [(_fetching if step.plan else _in_one_op)(step, naming, of_step(step, undeclared)) for step in STEPS]
 
 
 def _spec(asset: Asset, naming: Naming) -> dg.AssetSpec:
@@ -59,7 +56,7 @@ def _results(run: Run, step: Step, added: Added, naming: Naming) -> list[dg.Mate
     ]
 
 
-def _in_one_op(step: Step, naming: Naming) -> dg.AssetsDefinition:
+def _in_one_op(step: Step, naming: Naming, undeclared: list[Check]) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=naming.op(step.name),
         specs=[_spec(asset, naming).with_io_manager_key(TABLES_IO) for asset in step.assets],
@@ -68,16 +65,17 @@ def _in_one_op(step: Step, naming: Naming) -> dg.AssetsDefinition:
         config_schema=LookupConfig.to_fields_dict() if step.name == "missing_markets" else None,
         op_tags=priority(step),
     )
-    def work(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+    def work(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with as_step(context, naming) as run:
             run.refreshes_unresolved |= (context.op_execution_context.op_config or {}).get("refresh_unresolved", False)
             results = _results(run, step, step.work(run), naming)
-        yield from results
+            checked = evaluations(context, run, undeclared, naming)
+        yield from (*results, *checked)
 
     return work
 
 
-def _fetching(step: Step, naming: Naming) -> dg.AssetsDefinition:
+def _fetching(step: Step, naming: Naming, undeclared: list[Check]) -> dg.AssetsDefinition:
     """A graph: plan windows, fetch each, finish. Only descriptions of time pass between its ops."""
     upstream, is_first = step.assets[0].after, step is STEPS[0]
 
@@ -110,7 +108,8 @@ def _fetching(step: Step, naming: Naming) -> dg.AssetsDefinition:
             is_alone = run.is_retry and all(window.run_id != run.id for window in fetched)
             added = step.work(run) if is_alone else finish_fetch(run, step, planned, fetched)
             results = _results(run, step, added, naming)
-        yield from results
+            checked = evaluations(context, run, undeclared, naming)
+        yield from (*results, *checked)
 
     after = {name: dg.In(dg.Nothing) for name in upstream}
     outs = {asset.name: dg.Out(Any, is_required=is_first, io_manager_key=TABLES_IO) for asset in step.assets}

@@ -10,6 +10,7 @@ from poly_pipeline.defs import runs
 from poly_pipeline.defs.naming import Naming
 from poly_pipeline.defs.resources import PipelineResource
 from poly_pipeline.engine.run import Run
+from poly_pipeline.engine.steps import STEPS, Step
 from poly_pipeline.errors import DOCTOR, PipelineError, explain
 
 Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
@@ -22,6 +23,11 @@ class _Forward(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._target.log(record.levelno, record.getMessage())
+
+
+def priority(step: Step, *, of_checks: bool = False) -> dict[str, int]:
+    """Of the steps that are ready, Dagster takes the one with the highest."""
+    return {"dagster/priority": -2 * STEPS.index(step) - of_checks}
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import dagster as dg
 import polars as pl
 import pytest
 
-from poly_pipeline.definitions import defs
+from poly_pipeline.definitions import build_defs, defs
+from poly_pipeline.engine.checks import CHECKS
 from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store.table import StoredTable
@@ -85,6 +86,35 @@ def test_another_events_hole_warns_and_its_doubled_key_fails_the_run(serve):
     result = execute(rig, check)
     assert "1 keys twice" in failed(result)["exactly_once"].description
     assert not result.success
+
+
+def test_the_ledgers_checks_are_declared_only_where_it_is_on(serve):
+    def declared(**settings):
+        with rig.applied(**settings):
+            return sum(len(each.check_keys) for each in build_defs().asset_checks)
+
+    rig = serve(busy_world())
+    assert (declared(), declared(ledger=True), declared(workers="wrong")) == (13, len(CHECKS), len(CHECKS))
+    assert not rig.folder.exists()
+    rig.run(ledger=True)
+    assert (declared(), declared(ledger=False)) == (len(CHECKS), 13)
+
+
+def test_a_ledger_switched_on_after_loading_is_checked_all_the_same(serve):
+    rig = serve(recorded_world())
+    with rig.applied():
+        job = build_defs().resolve_job_def("update")
+
+    def evaluated(selection=None):
+        with rig.applied(ledger=True):
+            return job.execute_in_process(asset_selection=selection).get_asset_check_evaluations()
+
+    found = sorted((each.asset_key.path[-1], each.check_name) for each in evaluated())
+    assert found == sorted((check.asset, check.name) for check in CHECKS)
+    with_rows = [part.rows > 0 for part in rig.stored("splits").parts()].index(True)
+    rig.rewrite("splits", lambda rows: pl.concat([rows.head(1), rows]), with_rows)
+    (doubled,) = evaluated([dg.AssetKey("splits")])
+    assert (doubled.passed, "1 keys twice" in doubled.description) == (False, True)
 
 
 def test_a_lost_trade_fails_the_run(serve):
