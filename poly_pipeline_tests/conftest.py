@@ -7,6 +7,7 @@ import pytest
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline_tests.harness import REAL, Rig
 
+pytest.register_assert_rewrite("poly_pipeline_tests.ledger")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 

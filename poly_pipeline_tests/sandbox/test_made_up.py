@@ -11,7 +11,7 @@ from poly_pipeline.sandbox.crowd import CANDIDATES, ELECTION, SKILLED, Crowd
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.spans import HOUR, parse_time
 from poly_pipeline_tests.builders import V2_ERA, busy_world
-from poly_pipeline_tests.tables.test_ledger import failed_checks
+from poly_pipeline_tests.ledger import failed_checks
 
 V2_OPENS = parse_time("2026-03-30")
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import subprocess
 from collections import defaultdict
 from dataclasses import replace
@@ -12,11 +11,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.catalog import EVENTS
-from poly_pipeline.engine.checks import CHECKS
-from poly_pipeline.engine.inputs import RecipeInputs
-from poly_pipeline.events.contracts import NO_WALLETS, NOBODY
-from poly_pipeline.events.event import KEY
+from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.world import World
@@ -24,8 +19,8 @@ from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline.store import parts
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
-from poly_pipeline.tables.laws import FILLS_MATCH_TRANSFERS
 from poly_pipeline_tests.harness import CHAIN_SOURCES, PROJECT, Rig
+from poly_pipeline_tests.ledger import assert_equals_the_chain, failed_checks
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
 from poly_pipeline_tests.store.test_crashes import VICTIM
 from poly_pipeline_tests.store.victim import KILLED
@@ -40,24 +35,6 @@ def whole(tmp_path_factory):
         rig = Rig(sandbox, tmp_path_factory.mktemp("ledger") / "data", {"start": sandbox.world.start, "ledger": True})
         rig.output = rig.main_job()
         yield rig
-
-
-def assert_equals_the_chain(rig, wallets=WALLETS):
-    activity = rig.table("activity").with_columns((pl.col("cash_usd", "shares") * 1e6).round())
-    for day in EXPECTED["days"]:
-        until = activity.filter(pl.col("timestamp").dt.epoch("s") < parse_time(day["date"]) + DAY)
-        cash = dict(until.group_by("wallet").agg(pl.sum("cash_usd")).rows())
-        shares = until.group_by("wallet", "token_id").agg(pl.sum("shares")).filter(pl.col("shares") != 0).rows()
-        assert cash == {wallet: day["cash"][wallet] for wallet in wallets}
-        assert sorted(shares) == sorted((wallet, *held) for wallet in wallets for held in day["shares"][wallet].items())
-    assert sorted(rig.sql("SELECT wallet, token_id, round(shares * 1e6), complete FROM balances")) == [
-        (*row, True) for row in sorted(shares)
-    ]
-
-
-def failed_checks(rig):
-    run = rig.new_run()
-    return {check.name for check in CHECKS if check.asset in ("activity", "balances") and not check.look(run).passed}
 
 
 def test_balances_and_cash_equal_the_chains_on_every_day_and_in_every_transaction(whole):
@@ -221,77 +198,6 @@ def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incompl
     rig.run(start=rig.world.start).assert_same_as(whole)
 
 
-def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(serve, monkeypatch):
-    """Each transaction again for each of its stored logs, without that log, as a transaction of its own."""
-    world, by_transaction, reported = recorded_world(), defaultdict(list), defaultdict(set)
-    tables = {
-        (each.address or None, kind.topic): event.name
-        for event in EVENTS
-        for kind in event.logs
-        for each in kind.contracts
-        if not event.fact
-    }
-    for log in world.logs:
-        if table := tables.get((log.address, log.topics[0])) or tables.get((None, log.topics[0])):
-            by_transaction[log.transaction_hash].append((table, log))
-    last, harmed, places = world.logs[-1], {}, {}
-    for each in (each for each in EXPECTED["transactions"] if "noise" not in each["action"]):
-        action = "match" if "match" in each["action"] else each["action"].split(",")[0]
-        # Other transfers of cash are not stored, or repeat a pool's own log.
-        logs = [pair for pair in by_transaction[each["hash"]] if pair[0] != "pool_payouts" or "withdrawal" in action]
-        for table, gone in logs:
-            number = len(harmed) + 1
-            harmed[transaction := f"0x{number:064x}"] = action, table
-            places[transaction] = gone.block, gone.log_index
-            place = {"second": last.second + 2 * number, "block": last.block + number, "transaction_hash": transaction}
-            world.logs += [log._replace(**place) for _, log in logs if log is not gone]
-
-    def report(inputs, fault, *transactions, report=RecipeInputs.report):
-        reported[fault].update(*transactions)
-        report(inputs, fault, *transactions)
-
-    monkeypatch.setattr(RecipeInputs, "report", report)
-    rig = serve(World([], world.markets, logs=world.logs), ledger=True, csv=False).run()
-    of_matches = {key for key, kind in harmed.items() if kind in (("match", "order_filled"), ("match", "transfers"))}
-    assert len(of_matches) > 1000
-    assert of_matches <= reported[FILLS_MATCH_TRANSFERS]
-    caught = set().union(*reported.values())
-    assert caught <= harmed.keys()
-    losers = [token for (token,) in rig.sql("SELECT token_id FROM tokens WHERE payout = 0")]
-    is_gift = ~pl.any_horizontal(
-        pl.col("operator", "sender", "receiver").is_in([*NO_WALLETS, *rig.table("pools")["pool"]])
-    )
-    is_worthless = (pl.col("receiver") == NOBODY) & ~pl.col("is_batch") & pl.col("token_id").is_in(losers)
-    cannot_show = {
-        "fee_refunds": pl.col("asset_id") == "0",
-        "pool_payouts": pl.col("amount") > 0,
-        "redemptions": pl.col("payout") == 0,
-        "transfers": is_gift | is_worthless | (pl.col("amount").fill_null(0) == 0),
-    }
-    excused = {
-        key
-        for table, test in cannot_show.items()
-        for key in rig.table(table).filter(test.all().over(KEY)).select(KEY).rows()
-    }
-    assert [(harmed[key], places[key]) for key in harmed.keys() - caught if places[key] not in excused] == []
-    assert "fills_match_transfers" in failed_checks(rig)
-    assert "A log is probably missing" in rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
-
-
-@pytest.mark.slow
-def test_the_command_that_a_broken_law_advises_mends_it(serve):
-    world, topics = recorded_world(), [kind.topic for kind in TRANSFERRED.logs]
-    split = next(each["hash"] for each in EXPECTED["transactions"] if each["action"] == "split")
-    world.logs[:] = [log for log in world.logs if not (log.transaction_hash == split and log.topics[0] in topics)]
-    rig = serve(world, ledger=True, csv=False).run()
-    shown = rig.cli("verify", "--offline", "--table", "activity", expect=1).stdout
-    advised = re.search(r"`poly-pipeline (verify --repair .*?) -d", shown)[1].split()
-    mended = replace(serve(recorded_world(), ledger=True, csv=False), folder=rig.folder)
-    mended.cli(*advised)
-    assert failed_checks(mended) == set()
-    assert_equals_the_chain(mended)
-
-
 def test_a_folder_whose_only_step_in_a_pool_is_a_defunding_looks_that_pool_up(serve):
     world, actions = recorded_world(), {each["hash"]: each for each in EXPECTED["transactions"]}
     last = [log for log in world.logs if actions.get(log.transaction_hash, {}).get("action") == "AMM defund"][-1]
@@ -312,19 +218,6 @@ def test_a_pool_that_is_sent_shares_is_no_wallet_also_on_a_day_when_it_does_noth
     activity = serve(World([], world.markets, logs=logs), ledger=True, csv=False).run().table("activity")
     sent = activity.filter(transaction_hash=later["transaction_hash"])
     assert sent.select("kind", "counterparty").rows() == [("transfer", pool)]
-
-
-@pytest.mark.very_slow
-@pytest.mark.parametrize(
-    ("action", "check"),
-    [("split", "equal_supply"), ("redeem", "payouts_match"), ("transfer single", "no_negative_balance")],
-)
-def test_other_missing_logs_break_other_laws(serve, action, check):
-    world, topics = recorded_world(), [kind.topic for kind in TRANSFERRED.logs]
-    chosen = {each["hash"] for each in EXPECTED["transactions"] if each["action"] == action}
-    chosen = sorted(chosen)[:12] if action == "transfer single" else chosen
-    world.logs[:] = [log for log in world.logs if not (log.transaction_hash in chosen and log.topics[0] in topics)]
-    assert check in failed_checks(serve(world, ledger=True, csv=False).run())
 
 
 def test_balances_are_compared_with_a_node(serve, whole):

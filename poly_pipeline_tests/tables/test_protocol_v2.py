@@ -21,7 +21,7 @@ from poly_pipeline.sandbox.transaction import Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline_tests.builders import V2_ERA, M, T, iso, market, order, some_hash
-from poly_pipeline_tests.tables.test_ledger import failed_checks
+from poly_pipeline_tests.ledger import failed_checks
 
 BINARY, NEG_RISK, COMBINING = (each.address for each in MODULES)
 MANAGER, SHARES = POSITION_MANAGER.address, 100 * 10**6

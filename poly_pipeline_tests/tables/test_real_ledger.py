@@ -19,8 +19,8 @@ from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.spans import parse_time
 from poly_pipeline_tests.builders import V2_ERA, market, some_hash
+from poly_pipeline_tests.ledger import failed_checks
 from poly_pipeline_tests.recorded import logs_of
-from poly_pipeline_tests.tables.test_ledger import failed_checks
 
 
 def load(real, name):
