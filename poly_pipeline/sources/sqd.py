@@ -1,11 +1,10 @@
 """SQD Portal's finalised stream: the default source, and the only one built for bulk history that needs no key."""
 
-import json
 from typing import Any
 
+import arro3.io
 import polars as pl
 import pyarrow as pa
-import pyarrow.json
 
 from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import LogFilter
@@ -19,9 +18,6 @@ from poly_pipeline.sources.transport import Lines, Reply, unreadable
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 64 * 2**20
 
-# Arrow's reader takes less than half the time of any other, but refuses a line of 1 MB, which a busy block is.
-LONGEST_LINE = 900_000
-
 _HEADER = {"number": pa.int64(), "timestamp": pa.int64()}
 _LOG = {
     "logIndex": pa.int64(),
@@ -30,11 +26,7 @@ _LOG = {
     "topics": pa.list_(pa.string()),
     "data": pa.string(),
 }
-_READ = pyarrow.json.ReadOptions(use_threads=False, block_size=4 * 2**20)
-_PARSE = pyarrow.json.ParseOptions(
-    explicit_schema=pa.schema({"header": pa.struct(_HEADER), "logs": pa.list_(pa.struct(_LOG))}),
-    unexpected_field_behavior="ignore",
-)
+_BLOCK = pa.schema({"header": pa.struct(_HEADER), "logs": pa.list_(pa.struct(_LOG))})
 
 
 class SqdSource(ChainSource):
@@ -107,8 +99,9 @@ def _as_request(wanted: LogFilter) -> dict[str, Any]:
 
 
 def _blocks_in(text: bytes) -> pa.Table:
+    """pyarrow's own reader takes twice as long, and refuses a line of 1 MB, which a busy block is."""
     try:
-        blocks = pyarrow.json.read_json(pa.BufferReader(_with_short_lines(text)), _READ, _PARSE)
+        blocks = pa.RecordBatchReader.from_stream(arro3.io.read_json(text, _BLOCK)).read_all()
     except ValueError:
         raise unreadable(text) from None
     if not len(blocks) or any(column.null_count for column in blocks["header"].flatten()):
@@ -116,21 +109,6 @@ def _blocks_in(text: bytes) -> pa.Table:
             raise Transient(text[text.rindex(b'"error"') :][:1000].decode(errors="replace"))
         raise WrongShape("a line is not a block with a number and a time")
     return blocks
-
-
-def _with_short_lines(body: bytes) -> bytes:
-    """The same blocks, with each long one as several lines under the same header."""
-    half = LONGEST_LINE // 2
-    if all(body.find(b"\n", start, start + half) >= 0 for start in range(0, len(body) - half, half)):
-        return body
-    lines = []
-    for line in body.splitlines():
-        if len(line) < half:
-            lines.append(line)
-        else:
-            block = json.loads(line)
-            lines += [json.dumps({"header": block["header"], "logs": [log]}).encode() for log in block["logs"]]
-    return b"\n".join(lines)
 
 
 SOURCE = SqdSource
