@@ -151,7 +151,7 @@ class _Stage:
             self._days[-1] = Span(self._days[-1].start, seconds[-1])
         self.wanted, self.rows = intake.wanted(self._days), 0
         hours = (seconds // HOUR * HOUR).unique(maintain_order=True)
-        warn_of_silences(group.files[0].path.name, hours.to_list(), self._days)
+        warn_of_silences(intake.lake, group.files[0].path.name, hours.to_list(), self._days)
 
     def runs(self) -> list[Path]:
         stored, label = StoredTable(self._intake.lake, ORDER_FILLED).parts(), self._intake.label_of_fills()

@@ -54,7 +54,7 @@ def import_fills(
     intake, spans, added = Intake(lake, window), [], 0
     with staging(intake, file.path) as stage:
         if not stage.notes.get("read"):
-            _read(file, stage, tolerate)
+            _read(lake, file, stage, tolerate)
         rows = sum(run.rows for run in stage.runs)
         if stage.runs:
             start, end = stage.span()
@@ -71,7 +71,7 @@ def import_fills(
             cure = lake.command("verify --repair")
             log.warning("%s rows of %s have no transactionHash. %s fetches them.", count, file.name, cure)
         if spans and not of.focus:
-            _warn_if_filtered(file.name, stage.runs, len(stage.notes["tokens"]))
+            _warn_if_filtered(lake, file.name, stage.runs, len(stage.notes["tokens"]))
         _keep_bad_lines(lake, file, _bad_lines(stage))
     return Imported(spans, rows, added)
 
@@ -94,7 +94,7 @@ def import_markets(lake: Lake, file: CsvFile, tolerate: Tolerance, *, looked_up:
             markets, bad_here, unread_here = markets_of(block, looked_up=looked_up)
             bad, unread = bad + bad_here, unread + unread_here
             last_good_line = block.rows["line"][-1] if block.rows.height else last_good_line
-            _refuse_bad_lines(file, bad, last_good_line, tolerate)
+            _refuse_bad_lines(lake, file, bad, last_good_line, tolerate)
             added += table.upsert(markets, "adopted")
             progress.advance(file.bytes_read / 1e6 - progress.done)
     _keep_bad_lines(lake, file, bad)
@@ -121,7 +121,7 @@ def _keep_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine]) -> None:
         )
 
 
-def _refuse_bad_lines(file: CsvFile, bad: list[BadLine], last_good_line: int, tolerate: Tolerance) -> None:
+def _refuse_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine], last_good_line: int, tolerate: Tolerance) -> None:
     torn_end = len(bad) == 1 and bad[0].cut_short and bad[0].number > last_good_line
     if not bad or (tolerate == "any" and len(bad) <= MOST_SKIPPED) or (tolerate == "torn_end" and torn_end):
         return
@@ -129,7 +129,7 @@ def _refuse_bad_lines(file: CsvFile, bad: list[BadLine], last_good_line: int, to
         cure = f"Over {MOST_SKIPPED:,} lines are bad, which is too many to skip."
     else:
         cure = "The file is cut short: get it again" if torn_end else "Mend the line"
-        cure += ", or leave bad lines out with `poly-pipeline import --skip-bad-lines FILE`."
+        cure += f", or leave bad lines out with {lake.command('import --skip-bad-lines FILE')}."
     raise PipelineError(f"{file.title}, line {bad[0].number}: {bad[0].cause}. Nothing was taken from the file. {cure}")
 
 
@@ -137,7 +137,7 @@ def _bad_lines(stage: ImportStage) -> list[BadLine]:
     return [BadLine(*line) for line in stage.notes.get("bad", [])]
 
 
-def _read(file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
+def _read(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
     notes = stage.notes
     if resume := notes.get("resume"):
         log.info("Resuming the import of %s after line %s.", file.name, f"{resume[0]:,}")
@@ -147,7 +147,7 @@ def _read(file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
         notes["bad"] = [*_bad_lines(stage), *bad]
         if fills.height:
             notes["last_good_line"] = fills["line"][-1]
-        _refuse_bad_lines(file, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
+        _refuse_bad_lines(lake, file, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
         if len(tokens := set(notes.get("tokens", []))) <= FEW_TOKENS:
             tokens |= set(pl.concat([fills["maker_asset_id"], fills["taker_asset_id"]]).unique().head(FEW_TOKENS + 2))
             notes["tokens"] = sorted(tokens - {CASH})
@@ -160,25 +160,25 @@ def _read(file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
         for block in read_ahead(file.blocks(BLOCK_BYTES, tuple(resume) if resume else None)):
             take(block)
             progress.advance(file.bytes_read / 1e6 - progress.done)
-    _refuse_bad_lines(file, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
+    _refuse_bad_lines(lake, file, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
     stage.add(ORDER_FILLED.empty(), last=True)
     notes["read"] = True
     stage.save()
 
 
-def warn_of_silences(name: str, hours: list[int], days: list[Span]) -> None:
+def warn_of_silences(lake: Lake, name: str, hours: list[int], days: list[Span]) -> None:
     """`hours` are those with a row, in `days` that are to count as whole."""
     if silences := _silences(hours, days):
-        _warn_of(name, [f"it has long silences ({show_spans(silences, 3)})"])
+        _warn_of(lake, name, [f"it has long silences ({show_spans(silences, 3)})"])
 
 
-def _warn_if_filtered(name: str, runs: list[Part], tokens: int) -> None:
+def _warn_if_filtered(lake: Lake, name: str, runs: list[Part], tokens: int) -> None:
     hours = sorted({hour for run in runs for hour, _ in run.hours})
     silences = _silences(hours, [Span(hours[0], hours[-1])])
     signs = [f"it holds only {tokens} tokens"] if tokens <= FEW_TOKENS else []
     signs += [f"it has long silences ({show_spans(silences, 3)})"] if silences else []
     if signs:
-        _warn_of(name, signs)
+        _warn_of(lake, name, signs)
 
 
 def _silences(hours: list[int], spans: list[Span]) -> list[Span]:
@@ -186,10 +186,11 @@ def _silences(hours: list[int], spans: list[Span]) -> list[Span]:
     return [gap for gap in gaps if gap.seconds >= (3 * HOUR if gap.start >= _BUSY_SINCE else 3 * DAY)]
 
 
-def _warn_of(name: str, signs: list[str]) -> None:
+def _warn_of(lake: Lake, name: str, signs: list[str]) -> None:
     log.warning(
         "%s looks filtered: %s. Its range counts as held all the same, so rows that it lacks are not fetched. "
-        "`poly-pipeline verify --repair`, with --start and --end, fetches them.",
+        "%s, with --start and --end, fetches them.",
         name,
         " and ".join(signs),
+        lake.command("verify --repair"),
     )

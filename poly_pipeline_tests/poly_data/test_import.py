@@ -141,6 +141,7 @@ def test_a_bad_value_is_refused_with_its_line_and_cause(tmp_path, column, value,
     output = cli("import", file, expect=1).output
     assert "line 250" in output
     assert cause in output
+    assert f'--skip-bad-lines FILE -d "{tmp_path / "data"}"' in output
     assert not stored_fills(tmp_path / "data")
 
     cli("import", "--skip-bad-lines", file)
@@ -183,6 +184,7 @@ def test_a_file_that_looks_filtered_is_warned_of(tmp_path):
     assert "looks filtered" in output
     assert "only 1 tokens" in output
     assert "long silences" in output
+    assert f'verify --repair -d "{tmp_path / "data"}"`, with --start' in output
 
 
 @pytest.mark.parametrize("step", [1, -1], ids=["in order", "later file first"])
