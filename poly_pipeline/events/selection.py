@@ -40,7 +40,7 @@ class Selection:
         """The filters of each request that a range takes. They are few, since a JSON-RPC node takes one at a time."""
         wallets = _as_topics(self.focus.wallets)
         if self.keys is not None:
-            keys, whole = _as_topics(self.keys), bool(wallets)
+            keys, whole = self._key_topics, bool(wallets)
             lists = [keys[first : first + MOST_TOPICS] for first in range(0, len(keys), MOST_TOPICS)]
             return [
                 [
@@ -58,9 +58,8 @@ class Selection:
 
     def decode(self, logs: pl.DataFrame) -> dict[Event, Decoded]:
         if self.keys is not None:
-            logs = logs.filter(
-                pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase().is_in(_as_topics(self.keys))
-            )
+            first_argument = pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase()
+            logs = logs.filter(first_argument.is_in(self._key_topics)) if logs.height else logs
         with _DECODING:
             decoded = decode(logs, self._decoded)
         return self.kept(decoded) if self.focus and self.keys is None else decoded
@@ -81,6 +80,10 @@ class Selection:
             else decoded[event]
             for event in self.events
         }
+
+    @cached_property
+    def _key_topics(self) -> list[str]:
+        return _as_topics(self.keys or ())
 
     @property
     def _deciding(self) -> tuple[Event, ...]:
