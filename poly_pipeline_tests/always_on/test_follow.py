@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from unittest import mock
@@ -170,3 +171,36 @@ def test_sigterm_ends_it_cleanly_and_dagster_is_never_loaded(serve, tmp_path, is
     assert "Traceback" not in said.read_text()
     assert " dagster" not in said.read_text()
     rig.assert_holds(rig.world.fills[: 2 if is_waiting else 4])
+
+
+WITH_ENDLESS_HELPER = """
+from poly_pipeline.cli.main import main
+from poly_pipeline.engine.follow import Follower
+
+def sum_up_for_ever(*arguments, sum_up=Follower._sum_up):
+    while True:
+        sum_up(*arguments)
+        print("The helper is busy.", flush=True)
+
+Follower._sum_up = sum_up_for_ever
+main(["sync", "--follow"])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM to handle")
+def test_sigterm_ends_it_while_the_helper_is_busy(serve, tmp_path):
+    rig = serve(world_of([*swap(0), *swap(HOUR)]), stuck_after=NEVER)
+    last, rig.world.head = rig.world.head, rig.world.block_at(V1_ERA + 600)
+    with (said := tmp_path / "said").open("w") as log:
+        process = subprocess.Popen([sys.executable, "-c", WITH_ENDLESS_HELPER], env=rig.env(), stdout=log, stderr=log)
+    try:
+        wait_for(lambda: "Following" in said.read_text(), "the first update")
+        rig.world.head = last
+        wait_for(lambda: "The helper is busy" in said.read_text(), "the helper")
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(100) == 0
+    finally:
+        process.kill()
+    assert "Traceback" not in said.read_text()
+    rig.run().assert_holds(rig.world.fills)
