@@ -11,7 +11,8 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.sources import sqd, transport
-from poly_pipeline_tests.builders import V1_ERA, busy_world
+from poly_pipeline.sources.failures import Transient
+from poly_pipeline_tests.builders import V1_ERA, busy_world, order, world_of
 from poly_pipeline_tests.harness import as_rows
 
 
@@ -39,6 +40,30 @@ def test_sqd_goes_on_after_a_reply_that_we_cut_for_its_size(serve, monkeypatch, 
     rig.sandbox.sqd.most_logs = 10**6
     assert rig.fetch().fills() == as_rows(rig.world.fills)
     assert len(rig.asked("sqd", "/finalized-stream")) > 3
+
+
+def test_sqd_reads_a_block_of_several_megabytes(serve):
+    rig, lengths = serve(world_of([order(0), *[order(10)] * 5_000, order(20)]), workers=1), []
+
+    def measure(request, answer):
+        reply = answer(request)
+        lengths.extend(map(len, reply.body.splitlines()))
+        return reply
+
+    rig.sandbox.intercept = measure
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert max(lengths) > transport.LINES_AT_ONCE
+
+
+def test_a_line_that_is_torn_anywhere_is_not_passed_over():
+    log = {"logIndex": 12, "address": "0xab", "topics": ["0x01", "0x02"], "data": "0x", "other": [True, None]}
+    line = json.dumps({"header": {"number": 10, "timestamp": 20}, "logs": [log, log]}).encode()
+    assert len(sqd._blocks_in(b"\n".join([line] * 3))) == 3
+    for cut in range(1, len(line)):
+        for torn in (line[:cut], line[cut:]):
+            for lines in ([line, torn, line], [line, torn], [torn, line]):
+                with pytest.raises(Transient):
+                    sqd._blocks_in(b"\n".join(lines))
 
 
 def test_sqd_saying_not_yet_is_not_an_empty_range(serve):
