@@ -84,9 +84,8 @@ class _Lookups:
         def touched(table: Table, column: str | pl.Expr) -> set[Any]:
             stored = StoredTable(self._run.lake, table)
             parts = Checklist(stored.parts(), self._state.get("done", {}).get(table.name, {}))
-            found = stored.gather(pending := parts.pending(), lambda rows: rows.select(column).drop_nulls().unique())
-            done[table.name] = parts.done | {part.version: part.rows for part in pending}
-            return {key for each in found for key in each.to_series()}
+            done[table.name] = parts.done | {part.version: part.rows for part in parts.pending()}
+            return _new_values(stored, parts, column)
 
         keys = needed(self._run, touched) | self._searched_to.keys() - {_EVERY_KEY}
         unknown = keys - set(
@@ -138,6 +137,17 @@ class _Lookups:
                 )
                 table.save_index()
                 update_index(table)
+
+
+def _new_values(table: StoredTable, parts: Checklist, column: str | pl.Expr) -> set[Any]:
+    def values(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.select(column).drop_nulls().unique()
+
+    found = list(table.gather([part for part in parts.pending() if not parts.rows_done(part)], values))
+    for grown in filter(parts.rows_done, parts.pending()):
+        with table.scanning(grown) as rows:
+            found.append(values(rows.slice(parts.rows_done(grown))).collect())
+    return {value for each in found for value in each.to_series()}
 
 
 def _pools(run: Run, touched: Touched) -> set[str]:
