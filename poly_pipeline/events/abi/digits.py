@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute
 from numpy.typing import NDArray
 
 from poly_pipeline.events.words import Form
@@ -87,7 +88,9 @@ def _decimals(words: Digits) -> pa.Array:
 
 def _once_each(convert: Callable[[Digits], pa.Array], words: Digits) -> pa.Array:
     """For words that repeat. Their rows then share one text, too."""
-    coded = pa.Array.from_buffers(pa.binary(WORD_DIGITS), len(words), [None, pa.py_buffer(words)]).dictionary_encode()
+    texts = pa.Array.from_buffers(pa.binary(WORD_DIGITS), len(words), [None, pa.py_buffer(words)])
+    # The replies lie in the system's memory. Arrow's own pool would keep spare memory for each worker beside it.
+    coded = pyarrow.compute.dictionary_encode(texts, memory_pool=pa.system_memory_pool())
     distinct = np.frombuffer(coded.dictionary.buffers()[1], np.uint8, len(coded.dictionary) * WORD_DIGITS)
     values = pl.Series(convert(distinct.reshape(-1, WORD_DIGITS)))
     return values.gather(pl.Series(coded.indices)).to_arrow(compat_level=pl.CompatLevel.newest())
