@@ -140,14 +140,10 @@ class _Lookups:
 
 
 def _new_values(table: StoredTable, parts: Checklist, column: str | pl.Expr) -> set[Any]:
-    def values(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.select(column).drop_nulls().unique()
-
-    found = list(table.gather([part for part in parts.pending() if not parts.rows_done(part)], values))
-    for grown in filter(parts.rows_done, parts.pending()):
-        with table.scanning(grown) as rows:
-            found.append(values(rows.slice(parts.rows_done(grown))).collect())
-    return {value for each in found for value in each.to_series()}
+    value = pl.col(column) if isinstance(column, str) else column
+    read = table.each_with_rows(parts.pending(), value.meta.root_names())
+    found = (rows[parts.rows_done(part) :].select(value.drop_nulls().unique()) for part, rows in read)
+    return {key for each in found for key in each.to_series()}
 
 
 def _pools(run: Run, touched: Touched) -> set[str]:
