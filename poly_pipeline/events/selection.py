@@ -59,7 +59,7 @@ class Selection:
     def decode(self, logs: pl.DataFrame) -> dict[Event, Decoded]:
         if self.keys is not None:
             first_argument = pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase()
-            logs = logs.filter(first_argument.is_in(self._key_topics)) if logs.height else logs
+            logs = logs.filter(first_argument.is_in(self._key_topics))
         with _DECODING:
             decoded = decode(logs, self._decoded)
         return self.kept(decoded) if self.focus and self.keys is None else decoded
