@@ -2,7 +2,9 @@
 
 import _thread
 import logging
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -40,6 +42,10 @@ def run_follow(settings: Settings) -> None:
                 time.sleep(min(left, 0.1))
         helper.wait(GRACE)
     say("Stopped. The next run goes on from here.")
+    if helper.is_busy:
+        # Python's shutdown can abort under a thread that is in native code. Every write is whole or not there.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 class _Hush(logging.Filter):
