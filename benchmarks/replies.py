@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from zlib_ng.zlib_ng import crc32_combine
+from isal.isal_zlib import crc32_combine
 
 from benchmarks import data
 from benchmarks.logs import logs_of

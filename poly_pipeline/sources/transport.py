@@ -14,14 +14,14 @@ from urllib.parse import urlsplit
 import polars as pl
 import requests
 import urllib3
-from zlib_ng import zlib_ng
+from isal import isal_zlib
 
 from poly_pipeline.sources.failures import Refused, Transient, Unreachable, WrongShape
 
 LARGEST_REPLY = 128 * 2**20
 _PIECE_BYTES = 2**16  # at worst, gzip makes a thousand times as many of them
 LINES_AT_ONCE = 3 * 2**20
-_GZIP = 16 + zlib_ng.MAX_WBITS
+_GZIP = 16 + isal_zlib.MAX_WBITS
 _PIECES_AHEAD = 64
 _TIMEOUTS = (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError)
 _THREAD_NAME = "poly-pipeline request"
@@ -84,12 +84,6 @@ class Lines(NamedTuple):
     enough: int
     take: Callable[[bytes], None]
 
-    def handed_over(self, text: bytes) -> bytes:
-        """Returns the rest. It has a whole line, so that there is a reply wherever the time runs out."""
-        if end := text.rfind(b"\n", 0, max(0, text.rfind(b"\n"))) + 1:
-            self.take(text[:end])
-        return text[end:]
-
 
 class Exchange:
     """A socket's timeout starts anew with each byte, so a thread waits on it, and the caller keeps the deadline."""
@@ -110,7 +104,7 @@ class Exchange:
             return None
         except requests.exceptions.ProxyError as error:
             failure: Transient = Unreachable(f"{proxy_for(self._request['url'])} failed ({_root_cause(error)})")
-        except zlib_ng.error:  # type: ignore[misc]
+        except isal_zlib.error:  # type: ignore[misc]
             failure = Transient("the reply could not be unpacked")
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             was_never_made = isinstance(getattr(error.args[0], "reason", None), urllib3.exceptions.NewConnectionError)
@@ -155,39 +149,41 @@ class Exchange:
         raise TimeoutError
 
     def _unpacked(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        """zlib-ng takes half the time that urllib3 does."""
-        unpacker = zlib_ng.decompressobj(_GZIP)
+        """ISA-L takes under half the time that urllib3 does."""
+        unpacker = isal_zlib.decompressobj(_GZIP)
         for piece in pieces:
             if not self._is_gzip:
                 yield piece
             while self._is_gzip and piece:
                 # A stream may be several gzip members, one after another.
-                unpacker = zlib_ng.decompressobj(_GZIP) if unpacker.eof else unpacker
+                unpacker = isal_zlib.decompressobj(_GZIP) if unpacker.eof else unpacker
                 yield unpacker.decompress(piece)
                 piece = unpacker.unused_data
 
     def _body(self, pieces: Iterator[bytes]) -> bytes:
-        held, size, lines = list[bytes](), 0, None
+        whole, rest = list[bytes | memoryview](), list[bytes | memoryview]()  # lines, and what follows them
+        size = handed_over = 0
         try:
             for piece in pieces:
                 size, lines = size + len(piece), self._lines if self._response.status_code == 200 else None
-                if lines and size // LINES_AT_ONCE > (size - len(piece)) // LINES_AT_ONCE:
-                    held = [lines.handed_over(b"".join(held))]
-                held.append(piece)
-                if lines and size > lines.enough and b"\n" in piece:
-                    return _whole_lines(held)
+                if lines and (end := piece.rfind(b"\n") + 1):
+                    # Only now that another line is whole, so that there is a reply wherever the time runs out.
+                    if whole and size - handed_over > LINES_AT_ONCE:
+                        lines.take(b"".join(whole))
+                        whole, handed_over = [], size
+                    whole += [*rest, memoryview(piece)[:end]]
+                    rest = [piece[end:]]
+                    if size > lines.enough:
+                        return b"".join(whole)
+                else:
+                    rest.append(piece)
                 if size > LARGEST_REPLY:
                     raise TooLarge(f"its reply is larger than {LARGEST_REPLY // 2**20} MB")
         except _TIMEOUTS:
-            if lines and (body := _whole_lines(held)):
-                return body
+            if whole:
+                return b"".join(whole)
             raise
-        return b"".join(held)
-
-
-def _whole_lines(pieces: list[bytes]) -> bytes:
-    text = b"".join(pieces)
-    return text[: text.rfind(b"\n") + 1]
+        return b"".join([*whole, *rest])
 
 
 def proxy_for(url: str) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tenacity
-from zlib_ng.zlib_ng import crc32
+from isal.isal_zlib import crc32
 
 # On Windows a file cannot be replaced or removed while a reader has it open.
 _while_open_elsewhere = tenacity.retry(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
-from zlib_ng.zlib_ng import crc32
+from isal.isal_zlib import crc32
 
 from poly_pipeline.errors import PipelineError
 
