@@ -61,7 +61,7 @@ class ChainSource(ABC):
         """Blocks up to `highest` that the source says lie around `second`, with their true times."""
         return []
 
-    def _stride(self) -> Stride:
+    def _stride(self, selection: Selection) -> Stride:
         return Stride(blocks=300, rows=20_000, growth=8)
 
     def head(self) -> int:
@@ -72,7 +72,7 @@ class ChainSource(ABC):
 
     def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         first, last = (self.block_at(span.start), self.block_at(span.end) - 1) if selection.requests else (0, -1)
-        stride, waiting = self._stride(), pl.DataFrame(schema=RAW_LOGS)
+        stride, waiting = self._stride(selection), pl.DataFrame(schema=RAW_LOGS)
         if first > last:
             yield Page(selection.decode(waiting), span.end)
         while first <= last:

@@ -11,7 +11,7 @@ import polars as pl
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.events.selection import LogFilter, Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import Block, ChainSource, Logs, TooWide, items, quantities, quantity
 from poly_pipeline.sources.failures import Denied, RateLimited, Transient, WrongShape
@@ -52,7 +52,7 @@ class RpcSource(ChainSource):
             raise Denied(f"{self.http.title} serves chain {chain}, not Polygon ({POLYGON}). Check POLY_RPC_URL.")
         return super().head()
 
-    def _stride(self) -> Stride:
+    def _stride(self, selection: Selection) -> Stride:
         return Stride(blocks=100, rows=20_000, growth=2)
 
     def _newest(self) -> Block:

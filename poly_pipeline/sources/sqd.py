@@ -7,16 +7,17 @@ import polars as pl
 import pyarrow as pa
 
 from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.events.selection import LogFilter, Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import Block, ChainSource, Logs
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
-from poly_pipeline.sources.stride import Stride
+from poly_pipeline.sources.stride import MOST_BLOCKS, Stride
 from poly_pipeline.sources.transport import Lines, Reply, unreadable
 
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 64 * 2**20
+_BATCH_BYTES = 2**19  # the reader is a third faster while its scratch memory fits the processor's cache
 
 _HEADER = {"number": pa.int64(), "timestamp": pa.int64()}
 _LOG = {
@@ -36,9 +37,12 @@ class SqdSource(ChainSource):
         token = settings.sqd_token.get_secret_value() if settings.sqd_token else None
         super().__init__(Http(self.name, "SQD Portal", settings, (20, 10), token))
 
-    def _stride(self) -> Stride:
-        """The rate limit sets a backfill's pace, so this asks for a little more than a reply is said to hold."""
-        return Stride(blocks=1_000, rows=70_000, growth=8)
+    def _stride(self, selection: Selection) -> Stride:
+        """The rate limit sets the pace, so this asks for a little more than a reply is said to hold.
+
+        A lookup finds about one log for each key, so it asks for its whole range at once.
+        """
+        return Stride(blocks=1_000 if selection.keys is None else MOST_BLOCKS, rows=70_000, growth=8)
 
     def _hint(self, second: int, highest: int) -> list[Block]:
         """The route can name a far later block, or none, so it only says where to look first."""
@@ -100,8 +104,10 @@ def _as_request(wanted: LogFilter) -> dict[str, Any]:
 
 def _blocks_in(text: bytes) -> pa.Table:
     """pyarrow's own reader takes twice as long, and refuses a line of 1 MB, which a busy block is."""
+    usual_line = text.find(b"\n", len(text) // 2) - text.rfind(b"\n", 0, len(text) // 2)
     try:
-        blocks = pa.RecordBatchReader.from_stream(arro3.io.read_json(text, _BLOCK)).read_all()
+        batches = arro3.io.read_json(text, _BLOCK, batch_size=min(_BATCH_BYTES // max(1, usual_line) + 1, 1_024))
+        blocks = pa.RecordBatchReader.from_stream(batches).read_all()
     except ValueError:
         raise unreadable(text) from None
     if not len(blocks) or any(column.null_count for column in blocks["header"].flatten()):

@@ -8,11 +8,14 @@ from itertools import accumulate
 import pytest
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events import selection
+from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.sources import sqd, transport
 from poly_pipeline.sources.failures import Transient
-from poly_pipeline_tests.builders import V1_ERA, busy_world, order, world_of
+from poly_pipeline.spans import DAY, Span
+from poly_pipeline_tests.builders import V1_ERA, busy_world, order, some_hash, world_of
 from poly_pipeline_tests.harness import as_rows
 
 
@@ -53,6 +56,16 @@ def test_sqd_reads_a_block_of_several_megabytes(serve):
     rig.sandbox.intercept = measure
     assert rig.fetch().fills() == as_rows(rig.world.fills)
     assert max(lengths) > transport.LINES_AT_ONCE
+
+
+def test_a_lookup_asks_sqd_once_for_each_list_of_keys_however_long_its_range(serve, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_TOPICS", 2)
+    rig, keys = serve(world_of([order(0), order(300 * DAY)])), [some_hash(name) for name in "abc"]
+    span = Span(V1_ERA, V1_ERA + 300 * DAY)
+    pages = list(rig.new_run().source.pages(span, selection.Selection((RESOLVED,), keys=keys)))
+    filters = [each for request in rig.asked("sqd", "/finalized-stream") for each in request.body["logs"]]
+    assert [page.end for page in pages] == [span.end]
+    assert [each["topic1"] for each in filters] == [keys[:2], keys[2:]]
 
 
 def test_a_line_that_is_torn_anywhere_is_not_passed_over():
