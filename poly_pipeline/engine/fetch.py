@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
 EXPORT_EVERY = 4.0
-MOST_WAITING_ROWS = 600_000  # of all workers and tables, which bounds the memory
+MOST_WAITING_ROWS = 750_000  # of all workers and tables, which bounds the memory
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 
@@ -128,11 +128,15 @@ class _Fetch:
             rows = self._scheduler.deliver(segment, page)
             with self._counting:
                 self._rows, self._failures_in_a_row = self._rows + rows, 0
-            waiting = segment.waiting_rows
-            if max(waiting) >= parts.FULL_ROWS or sum(waiting) * self._workers >= MOST_WAITING_ROWS or _is_due(segment):
+            if max(segment.waiting_rows) >= parts.FULL_ROWS or self._must_make_room(segment) or _is_due(segment):
                 self._flush(segment)
             if segment.end != span.end:
                 return
+
+    def _must_make_room(self, segment: Segment) -> bool:
+        """A worker may pass its share while others leave room. Each commit writes a part again, so fewer is better."""
+        of_all = sum(sum(each.waiting_rows) for each in self._scheduler.active())
+        return min(of_all, sum(segment.waiting_rows) * self._workers) >= MOST_WAITING_ROWS
 
     def _fail(self, error: PipelineError | OSError) -> None:
         log.warning("A segment failed: %s", explain(error))

@@ -15,8 +15,8 @@ from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
 
 MOST_TOPICS = 2_000  # in one request
-# Decoding a reply doubles its memory, and two at once are faster than any source.
-_DECODING = threading.Semaphore(2)
+# Decoding a reply doubles its memory, and one at a time is faster than any source.
+_DECODING = threading.Lock()
 _NAMING_A_MARKET = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id")
 
 

@@ -29,7 +29,8 @@ class Batch:
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
         kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage, part.focus)
-        return Batch(part.span, table.rows_of(part), part.source, frozenset(part.contracts), *kept)
+        rows = table.rows_of(part) if part.rows else table.table.empty()
+        return Batch(part.span, rows, part.source, frozenset(part.contracts), *kept)
 
     @property
     def tail_rows(self) -> int:

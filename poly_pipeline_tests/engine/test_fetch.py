@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from poly_pipeline.engine import fetch
+from poly_pipeline.engine import fetch, segments
 from poly_pipeline.engine.plan import plan_fills
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import Contract, living
@@ -115,6 +115,22 @@ def test_rows_are_committed_while_a_request_hangs(serve, monkeypatch):
 
     rig.sandbox.intercept = wait_for_the_commit
     assert rig.fetch().fills() == as_rows(rig.world.fills)
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_rows_are_committed_before_too_many_wait(serve, monkeypatch, workers):
+    monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
+    monkeypatch.setattr(fetch, "MOST_WAITING_ROWS", 100)
+    rig, batches, store = serve(busy_world(), workers=workers), [], segments.store
+    rig.sandbox.sqd.most_logs = 20
+
+    def count(run, event, batch):
+        batches.append(batch.rows.height)
+        return store(run, event, batch)
+
+    monkeypatch.setattr(segments, "store", count)
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert 100 / workers <= max(batches) <= 100 + 2 * 20 < len(rig.world.fills) / 4
 
 
 def test_a_new_folder_starts_an_hour_before_the_head_and_says_how_to_get_more(serve, caplog):
