@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from poly_pipeline.catalog import EVENTS
@@ -22,14 +23,20 @@ log = logging.getLogger(__name__)
 
 
 def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
-    for event in events:
-        if (table := StoredTable(run.lake, event.table)).folder.exists():
-            join_small_parts(table, union(hole.span for hole in fetched if event.name in hole.tables))
-            with table.transaction() as transaction:
-                transaction.save_index()
-                update_index(transaction)
-        if event is FILLS:
-            _follow_fills(run)
+    def joined(event: Event) -> StoredTable:
+        table = StoredTable(run.lake, event.table)
+        join_small_parts(table, union(hole.span for hole in fetched if event.name in hole.tables))
+        return table
+
+    # Later tables are joined while the CSV file is written. What can take long stays where Ctrl-C reaches it.
+    with ThreadPoolExecutor(1) as pool:
+        for table in pool.map(joined, events):
+            if table.folder.exists():
+                with table.transaction() as transaction:
+                    transaction.save_index()
+                    update_index(transaction)
+            if table.table is ORDER_FILLED:
+                _follow_fills(run)
 
 
 def finish(run: Run, planned: Plan, failures: list[str]) -> None:
