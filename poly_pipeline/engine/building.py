@@ -98,6 +98,11 @@ class Builder:
         merged = rows.lazy().group_by(by_day.keys).agg(by_day.combine)
         return self._recipe.table.conform(merged.collect(engine="in-memory"))
 
+    def _joined(self, by_day: ByDay, summaries: pl.DataFrame) -> pl.DataFrame:
+        """As `_regrouped`, for its own results. Most keys are in one of them alone, and grouping by text is slow."""
+        may_repeat = summaries.select(hash_of(*by_day.keys).is_duplicated()).to_series()
+        return pl.concat([summaries.filter(~may_repeat), self._regrouped(by_day, summaries.filter(may_repeat))])
+
     def _slices(self, file: Part, start: int, inputs: RecipeInputs) -> Iterator[pl.DataFrame]:
         """The recipe's result for a part's worth of time at once."""
         parts = self._layout.inputs_of(file.extent)
@@ -134,7 +139,7 @@ class Builder:
                 stored = pl.scan_parquet(content).with_row_index("_place")
                 touched = stored.filter(key.is_in(later.select(key).to_series().implode())).collect(engine="streaming")
                 rest = stored.filter(~pl.col("_place").is_in(touched.drop_in_place("_place").implode())).drop("_place")
-            merged = _tokens_together(regrouped(pl.concat([touched, later])))
+            merged = _tokens_together(self._joined(by_day, pl.concat([touched, later])))
             count += merged.height - touched.height
             file = file._replace(rows=count, notes=dict(noted.notes))
             content = parquet.encode_stream(pl.concat([rest, merged.lazy()]), file.footer())
