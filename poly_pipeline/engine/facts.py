@@ -7,7 +7,7 @@ lookup is a sparse search of the chain, so only what Gamma cannot tell is looked
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import polars as pl
@@ -28,7 +28,7 @@ from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.events.splits import SPLITS
-from poly_pipeline.events.token_ids import related_conditions
+from poly_pipeline.events.token_ids import MAY_BE_POSITION_ID, related_conditions
 from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.schema import SECOND, TEXT, Table
@@ -141,9 +141,12 @@ class _Lookups:
 
 def _new_values(table: StoredTable, parts: Checklist, column: str | pl.Expr) -> set[Any]:
     value = pl.col(column) if isinstance(column, str) else column
-    read = table.each_with_rows(parts.pending(), value.meta.root_names())
-    found = (rows[parts.rows_done(part) :].select(value.drop_nulls().unique()) for part, rows in read)
-    return {key for each in found for key in each.to_series()}
+    read = table.each_with_rows(parts.pending(), sorted({*value.meta.root_names()}))
+    return _as_set(rows[parts.rows_done(part) :].select(value.drop_nulls().unique()) for part, rows in read)
+
+
+def _as_set(columns: Iterable[pl.DataFrame]) -> set[Any]:
+    return set().union(*(column.to_series().to_list() for column in columns))
 
 
 def _pools(run: Run, touched: Touched) -> set[str]:
@@ -155,17 +158,16 @@ def _pools(run: Run, touched: Touched) -> set[str]:
     senders = transfers.gather(
         beside, lambda rows: rows.select("sender").filter(pl.col("sender").is_in(emitters)).unique()
     )
-    return {sender for found in senders for sender in found.to_series()}
+    return _as_set(senders)
 
 
 def _combos(run: Run, touched: Touched) -> set[str]:
-    return {
-        each for token in touched(TRANSFERS, "token_id") for each in related_conditions(token) if each[:4] == "0x03"
-    }
+    tokens = touched(TRANSFERS, pl.col("token_id").filter(MAY_BE_POSITION_ID))
+    return {each for token in tokens for each in related_conditions(token) if each[:4] == "0x03"}
 
 
 def _of_actions(touched: Touched) -> set[str]:
-    return {each for table in (SPLITS, MERGES, REDEMPTIONS, POOLS) for each in touched(table, "condition_id")}
+    return set().union(*(touched(table, "condition_id") for table in (SPLITS, MERGES, REDEMPTIONS, POOLS)))
 
 
 def _unlisted_conditions(run: Run, touched: Touched) -> set[str]:
@@ -188,12 +190,8 @@ def _conditions_without_payout(run: Run, touched: Touched) -> set[str]:
         | touched(ORDER_FILLED, "taker_asset_id")
     )
     markets = MarketTable(run.lake)
-    listed = {
-        each
-        for found in markets.gather(markets.parts(), lambda rows: rows.select("condition_id").drop_nulls())
-        for each in found.to_series()
-        if len(each) == 66
-    }
+    is_whole = pl.col("condition_id").str.len_bytes() == 66
+    listed = _as_set(markets.gather(markets.parts(), lambda rows: rows.select("condition_id").filter(is_whole)))
     structured = {each for token in tokens for each in related_conditions(token) if each[:4] != "0x03"}
     return listed | structured | _of_actions(touched)
 
@@ -206,4 +204,4 @@ def _listed(run: Run, conditions: set[str], among: pl.Expr) -> set[str]:
         may_hold(markets, markets.parts(), keys),
         lambda rows: rows.filter(among).select("condition_id").join(wanted, on="condition_id", how="semi"),
     )
-    return {each for some in found for each in some.to_series()}
+    return _as_set(found)

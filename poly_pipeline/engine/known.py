@@ -34,7 +34,11 @@ class Known:
         return labels.join(asked, on="token_id", how="semi")
 
     def find(self, table: Table, column: str, keys: pl.Series) -> pl.DataFrame:
-        stored, wanted = StoredTable(self._lake, table), keys.drop_nulls().unique()
-        parts = may_hold(stored, [part for part in stored.parts() if part.rows], wanted) if len(wanted) else []
-        found = stored.gather(parts, lambda rows: rows.filter(pl.col(column).is_in(wanted.implode())))
+        stored = StoredTable(self._lake, table)
+        if keys.is_empty() or not (parts := [part for part in stored.parts() if part.rows]):
+            return table.empty()
+        wanted = keys.drop_nulls().unique()
+        found = stored.gather(
+            may_hold(stored, parts, wanted), lambda rows: rows.filter(pl.col(column).is_in(wanted.implode()))
+        )
         return pl.concat([table.empty(), *found])

@@ -3,11 +3,14 @@
 from functools import lru_cache
 
 import gmpy2
+import polars as pl
 
 from poly_pipeline.events.contracts import NEG_RISK_ADAPTER, USDCE, WRAPPED_COLLATERAL
 from poly_pipeline.events.words import keccak256
 
 _FIELD = 0x30644E72E131A029B85045B68181585D97816A916871CA8D3C208C16D87CFD47  # alt_bn128's prime
+# Nine in ten hashed ids are longer, and so need not reach `is_position_id`, which is Python.
+MAY_BE_POSITION_ID = pl.col("token_id").str.len_bytes() <= 76
 
 
 @lru_cache(maxsize=50_000)

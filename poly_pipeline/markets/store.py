@@ -166,15 +166,12 @@ def _keys_of_tokens(markets: pl.DataFrame) -> Keys:
 
 def _places_of(keys: Keys, ordered: Keys) -> NDArray[np.intp]:
     """Every place in `ordered` that has one of `keys`. Those are in order too, and the fewer are searched for."""
-    found = keys if len(keys) > len(ordered) else keys[_is_among(keys, ordered)]
-    return np.flatnonzero(_is_among(ordered, found)) if len(found) else np.zeros(0, np.intp)
-
-
-def _is_among(keys: Keys, ordered: Keys) -> NDArray[np.bool_]:
-    if not len(ordered):
-        return np.zeros(len(keys), bool)
-    is_found: NDArray[np.bool_] = ordered[np.searchsorted(ordered, keys).clip(max=len(ordered) - 1)] == keys
-    return is_found
+    if len(keys) > len(ordered):
+        return np.flatnonzero(keys[np.searchsorted(keys, ordered).clip(max=len(keys) - 1)] == ordered)
+    firsts = np.searchsorted(ordered, keys)
+    counts = np.searchsorted(ordered, keys, side="right") - firsts
+    places: NDArray[np.intp] = np.repeat(firsts + counts - counts.cumsum(), counts) + np.arange(counts.sum())
+    return places
 
 
 def _relabelled(before: pl.DataFrame, after: pl.DataFrame) -> list[str]:

@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from poly_pipeline.progress import Progress
+from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State
@@ -23,6 +24,7 @@ KEYS_IN_A_BLOCK = 20  # one false "maybe" in 10,000
 _BLOCK_BYTES = 64
 _FEW_KEYS = 16  # for more, reading the whole filter is quicker than seeking
 _FIRST_KEYS = 1_000
+_MOST_KEYS = 20_000  # among more, nearly every filter gives a false "maybe"
 _PROBES_AT_ONCE = 200_000
 _FEW_ROWS = 1_000
 
@@ -31,6 +33,8 @@ Words = NDArray[np.uint64]
 
 def may_hold(table: StoredTable, parts: Sequence[Part], texts: Sequence[str] | pl.Series) -> list[Part]:
     """Those of `parts` that may have one of `texts` in an indexed column."""
+    if len(texts) > _MOST_KEYS:
+        return list(parts)
     keys = keys_of(pl.Series(texts, dtype=pl.String)).to_numpy()
     # Among many keys, the first few already find most of the parts that hold any.
     found = {part.name for part in _holding(table, parts, keys[:_FIRST_KEYS])}
@@ -69,7 +73,7 @@ def update_index(table: Transaction) -> None:
             os.unlink(f"{folder}/{name}")  # noqa: PTH108
     lacking = [part for name, part in wanted.items() if name not in present]
     with Progress(f"Indexing {table.name}", "files", len(lacking)) as progress:
-        for part, rows in table.each_with_rows(lacking, table.table.indexed):
+        for part, rows in read_ahead(table.each_with_rows(lacking, table.table.indexed)):
             keys = keys_of(pl.concat(rows.cast(pl.String).get_columns()).drop_nulls()).unique().to_numpy()
             path = table.lake.state_file(State.KEYS, f"{table.name}/{_name(part)}")
             path.parent.mkdir(parents=True, exist_ok=True)
