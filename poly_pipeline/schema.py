@@ -93,18 +93,18 @@ class Table:
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
     def empty(self) -> pl.DataFrame:
-        return self._no_rows.clone()
+        return self._null_row.clear()
 
     @cached_property
-    def _no_rows(self) -> pl.DataFrame:
-        return pl.DataFrame(schema=self.schema)
+    def _null_row(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.schema).clear(1)
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows` with exactly this table's columns; those it lacks are null."""
         found = rows.to_dict()
         return pl.DataFrame(
             [
-                _as_type(found[name], dtype) if name in found else self._no_rows[name].clear(rows.height)
+                _as_type(found[name], dtype) if name in found else self._null_row[name].new_from_index(0, rows.height)
                 for name, dtype in self.schema.items()
             ]
         )

@@ -59,8 +59,8 @@ class RecipeInputs:
         return pl.lit(True)
 
     def report(self, fault: str, *transactions: pl.Series) -> None:
-        for noted, found in self._by_file(pl.concat(transactions).unique().sort()):
-            count, example = noted.notes.get("faults", {}).get(fault, (0, found[0]))
+        for noted, found in self._by_file(pl.concat(transactions).unique()):
+            count, example = noted.notes.get("faults", {}).get(fault, (0, found.min()))
             noted.notes["faults"] = noted.notes.get("faults", {}) | {fault: [count + len(found), example]}
 
     def count(self, what: str, rows: pl.DataFrame) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from poly_pipeline.events.contracts import addresses
-from poly_pipeline.events.event import KEY, Event, Log
+from poly_pipeline.events.event import AT, KEY, Event, Log
 from poly_pipeline.events.words import column_name
 from poly_pipeline.schema import INTEGER, TEXT, TEXTS, as_time
 
@@ -46,7 +46,7 @@ def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
         found = [_decode(by_topic[log.topic,], log, event) for log in event.logs if (log.topic,) in by_topic]
         rows = pl.concat([event.table.empty(), *(each.rows for each in found)])
         odd = sorted((log for each in found for log in each.odd_logs), key=lambda log: [log[name] for name in KEY])
-        decoded[event] = Decoded(rows.sort(event.key) if len(found) > 1 else rows, tuple(odd))
+        decoded[event] = Decoded(rows.sort(AT, maintain_order=True) if len(found) > 1 else rows, tuple(odd))
     return decoded
 
 
@@ -58,7 +58,7 @@ def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
     )
     if not logs.select(is_whole.all()).item():
         raise MalformedLog("a log lacks a field")
-    key = logs["block_number"] * 2**24 + logs["log_index"]
+    key = logs.select(AT).to_series()
     if (key.diff() > 0).all():
         return logs
     logs = logs.unique().sort(KEY)

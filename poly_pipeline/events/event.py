@@ -15,6 +15,7 @@ from poly_pipeline.schema import INTEGER, TEXT, Table
 from poly_pipeline.spans import Span, union
 
 KEY = ("block_number", "log_index")
+AT = (pl.col("block_number") * 2**24 + pl.col("log_index")).alias("at")  # that key as one number
 ITEM = ("item", INTEGER, "Place of this row in its log, which holds several.")
 
 

@@ -9,6 +9,7 @@ from poly_pipeline.events import contracts
 from poly_pipeline.events.compressions import COMPRESSIONS
 from poly_pipeline.events.contracts import AGENTS, CTF, NEG_RISK_ADAPTER, NOBODY, REDEEMERS, addresses
 from poly_pipeline.events.conversions import CONVERSIONS
+from poly_pipeline.events.event import AT
 from poly_pipeline.events.merges import MERGES
 from poly_pipeline.events.migrations import MIGRATIONS
 from poly_pipeline.events.neg_risk_markets import NEG_RISK_MARKETS
@@ -26,7 +27,6 @@ COLLATERAL_TABLES = (SPLITS, MERGES, REDEMPTIONS, CONVERSIONS, COMPRESSIONS)
 POOL_TABLES = (POOL_SWAPS, POOL_FUNDING, POOL_PAYOUTS)
 ACTION_TABLES = (*COLLATERAL_TABLES, *POOL_TABLES, MIGRATIONS)
 
-AT = (pl.col("block_number") * 2**24 + pl.col("log_index")).alias("at")
 TX = pl.col("transaction_hash").hash().alias("tx")
 ON_CTF = pl.col("contract") == CTF.address
 QUESTIONS_CONVERTED = pl.sum_horizontal(

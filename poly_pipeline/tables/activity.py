@@ -9,6 +9,7 @@ import polars as pl
 from poly_pipeline import schema
 from poly_pipeline.events import contracts
 from poly_pipeline.events.contracts import FEE_TAKERS, NO_WALLETS, addresses
+from poly_pipeline.events.event import AT
 from poly_pipeline.events.fee_refunds import FEE_REFUNDS
 from poly_pipeline.events.merges import MERGES
 from poly_pipeline.events.neg_risk_markets import NEG_RISK_MARKETS
@@ -16,11 +17,11 @@ from poly_pipeline.events.pools import POOLS
 from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.splits import SPLITS
-from poly_pipeline.events.token_ids import is_position_id, position_condition
+from poly_pipeline.events.token_ids import MAY_BE_POSITION_ID, is_position_id, position_condition
 from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, hash_of, table, to_raw
 from poly_pipeline.tables import laws, matches
-from poly_pipeline.tables.actions import ACTION_TABLES, AT, TX, every_column, raw, wallet_actions
+from poly_pipeline.tables.actions import ACTION_TABLES, TX, every_column, raw, wallet_actions
 from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.tables.derived import Derived, Inputs, only
 from poly_pipeline.tables.matches import BUYS
@@ -92,6 +93,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
             fee_known=pl.col("fee_known").fill_null(True),
             counterparty=pl.when(kind="transfer").then("other"),
         )
+        .select(ACTIVITY.schema.names())
         .sort("timestamp", "block_number", "log_index", maintain_order=True)
         .collect(engine="in-memory")
     )
@@ -200,7 +202,7 @@ def _unexplained(legs: pl.DataFrame, fills: pl.DataFrame) -> pl.DataFrame:
 def _conditions(inputs: Inputs, tokens: pl.Series) -> pl.DataFrame:
     """Of those tokens that are Polymarket's: by their structure, their market, or their preparation."""
     tokens = tokens.drop_nulls().unique()
-    structured = [token for token in tokens.filter(tokens.str.len_bytes() <= 76) if is_position_id(token)]
+    structured = list(filter(is_position_id, tokens.to_frame().filter(MAY_BE_POSITION_ID)["token_id"]))
     own = pl.DataFrame(
         {"token_id": structured, "condition_id": list(map(position_condition, structured))},
         {"token_id": TEXT, "condition_id": TEXT},

@@ -5,6 +5,7 @@ import polars as pl
 from poly_pipeline.events import contracts
 from poly_pipeline.events.contracts import NOBODY, addresses
 from poly_pipeline.events.conversions import CONVERSIONS
+from poly_pipeline.events.event import AT
 from poly_pipeline.events.merges import MERGES
 from poly_pipeline.events.pool_funding import POOL_FUNDING
 from poly_pipeline.events.pool_swaps import POOL_SWAPS
@@ -14,7 +15,7 @@ from poly_pipeline.events.splits import SPLITS
 from poly_pipeline.events.token_ids import ctf_token
 from poly_pipeline.events.words import ZERO_BYTES32
 from poly_pipeline.schema import NUMBER, TEXT, Table, hash_of, to_raw
-from poly_pipeline.tables.actions import AT, ON_CTF, QUESTIONS_CONVERTED, TX, raw
+from poly_pipeline.tables.actions import ON_CTF, QUESTIONS_CONVERTED, TX, raw
 from poly_pipeline.tables.derived import Inputs
 from poly_pipeline.tables.matches import IS_AGGRESSOR
 
@@ -52,8 +53,9 @@ def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
         .group_by(hash_of("tx", "holder", "token_id").alias("key"))
         .agg(pl.col("tx").first(), pl.col("shares").sum())
     )
-    found = left.filter(pl.col("shares") != 0, pl.col("tx").is_in(busy.implode())).collect(engine="in-memory")
-    return transfers.join(found, on="tx", how="semi")["transaction_hash"]
+    found = left.filter(pl.col("shares") != 0).collect(engine="in-memory")["tx"]
+    is_faulty = pl.col("tx").is_in(busy.filter(busy.is_in(found.implode())).implode())
+    return transfers.select(pl.col("transaction_hash").filter(is_faulty)).to_series()
 
 
 def unmatched_pool_steps(inputs: Inputs, transfers: pl.DataFrame, pools: list[str]) -> pl.Series:
@@ -88,14 +90,11 @@ def unburnt_by_conversions(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series
 def uneven_supply(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
     """Conditional Tokens mints and burns batches only in splits and merges, the same amount of each outcome."""
     batches, sets = transfers.lazy().filter("is_batch", ON_CTF), raw("amount") * pl.col("partition").list.len()
-    amounts = []
+    faulty = []
     for table, side in ((SPLITS, "sender"), (MERGES, "receiver")):
-        amounts.append(
-            batches.filter(pl.col(side) == NOBODY).select("transaction_hash", side=pl.lit(side), shares=raw("amount"))
-        )
-        amounts.append(inputs[table].lazy().filter(ON_CTF).select("transaction_hash", side=pl.lit(side), shares=-sets))
-    sums = pl.concat(amounts).group_by("transaction_hash", "side").agg(pl.col("shares").sum())
-    return sums.filter(pl.col("shares") != 0).collect(engine="in-memory")["transaction_hash"]
+        moved, logged = batches.filter(pl.col(side) == NOBODY), inputs[table].lazy().filter(ON_CTF)
+        faulty.append(_unequal([_amounts(moved, raw("amount")), _amounts(logged, -sets)]))
+    return pl.concat(faulty)
 
 
 def wrong_payouts(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:

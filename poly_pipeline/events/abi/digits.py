@@ -93,7 +93,7 @@ def _once_each(convert: Callable[[Digits], pa.Array], words: Digits) -> pa.Array
     coded = pyarrow.compute.dictionary_encode(texts, memory_pool=pa.system_memory_pool())
     distinct = np.frombuffer(coded.dictionary.buffers()[1], np.uint8, len(coded.dictionary) * WORD_DIGITS)
     values = pl.Series(convert(distinct.reshape(-1, WORD_DIGITS)))
-    return values.gather(pl.Series(coded.indices)).to_arrow(compat_level=pl.CompatLevel.newest())
+    return values[pl.Series(coded.indices.view(pa.uint32()))].to_arrow(compat_level=pl.CompatLevel.newest())
 
 
 @lru_cache(maxsize=100_000)
