@@ -12,7 +12,6 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.engine.known import Known
 from poly_pipeline.engine.run import Run
 from poly_pipeline.events.combos import COMBINED, COMBOS
 from poly_pipeline.events.conditions import PREPARED
@@ -37,8 +36,8 @@ from poly_pipeline.store import files
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.commit import add_looked_up
 from poly_pipeline.store.coverage import held
-from poly_pipeline.store.key_index import may_hold, update_index
-from poly_pipeline.store.parts import LOOKED_UP
+from poly_pipeline.store.key_index import may_hold, rows_with, update_index
+from poly_pipeline.store.parts import LOOKED_UP, Part
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
@@ -81,18 +80,19 @@ class _Lookups:
     def update(self, needed: Callable[[Run, Touched], set[str]]) -> None:
         done = dict(self._state.get("done", {}))
 
+        def since_last_lookup(stored: StoredTable) -> Checklist:
+            parts = Checklist(stored.parts(), self._state.get("done", {}).get(stored.name, {}))
+            done[stored.name] = parts.done | {part.version: part.rows for part in parts.pending()}
+            return parts
+
         def touched(table: Table, column: str | pl.Expr) -> set[Any]:
             stored = StoredTable(self._run.lake, table)
-            parts = Checklist(stored.parts(), self._state.get("done", {}).get(table.name, {}))
-            done[table.name] = parts.done | {part.version: part.rows for part in parts.pending()}
-            return _new_values(stored, parts, column)
+            return _new_values(stored, since_last_lookup(stored), column)
 
-        keys = needed(self._run, touched) | self._searched_to.keys() - {_EVERY_KEY}
-        unknown = keys - set(
-            Known(self._run.lake).find(self._event.table, self._column, pl.Series(sorted(keys), dtype=TEXT))[
-                self._column
-            ]
-        )
+        # A key that the table lacked last time can only be in a part that has changed since.
+        awaited, changed = self._searched_to.keys() - {_EVERY_KEY}, since_last_lookup(self._table).pending()
+        new = needed(self._run, touched) - awaited
+        unknown = self._lacking(awaited, changed) | self._lacking(new, self._table.parts())
         if not self._is_topic:
             unknown = {_EVERY_KEY} if unknown or self._state.get("is_paused") else set()
         searched_to = {key: self._searched_to.get(key, 0) for key in sorted(unknown)}
@@ -102,6 +102,10 @@ class _Lookups:
                 self._search(unknown)
         finally:
             files.save_json(self._file, self._state | {"searched_to": self._searched_to, "done": done})
+
+    def _lacking(self, keys: set[str], parts: list[Part]) -> set[str]:
+        found = rows_with(self._table, parts, self._column, pl.Series(list(keys), dtype=TEXT))
+        return keys.difference(found[self._column].to_list())
 
     def _search(self, keys: set[str]) -> None:
         run, groups, pages = self._run, defaultdict(list), 0

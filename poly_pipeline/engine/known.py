@@ -6,7 +6,7 @@ import polars as pl
 
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.schema import Table
-from poly_pipeline.store.key_index import may_hold
+from poly_pipeline.store.key_index import rows_with
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.derived import LABELS
@@ -35,10 +35,4 @@ class Known:
 
     def find(self, table: Table, column: str, keys: pl.Series) -> pl.DataFrame:
         stored = StoredTable(self._lake, table)
-        if keys.is_empty() or not (parts := [part for part in stored.parts() if part.rows]):
-            return table.empty()
-        wanted = keys.drop_nulls().unique()
-        found = stored.gather(
-            may_hold(stored, parts, wanted), lambda rows: rows.filter(pl.col(column).is_in(wanted.implode()))
-        )
-        return pl.concat([table.empty(), *found])
+        return rows_with(stored, stored.parts(), column, keys)

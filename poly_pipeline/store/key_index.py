@@ -43,6 +43,16 @@ def may_hold(table: StoredTable, parts: Sequence[Part], texts: Sequence[str] | p
     return [part for part in parts if part.name in found]
 
 
+def rows_with(table: StoredTable, parts: Sequence[Part], column: str, texts: pl.Series) -> pl.DataFrame:
+    """The rows of `parts` that have one of `texts` in that indexed column."""
+    if texts.is_empty() or not (filled := [part for part in parts if part.rows]):
+        return table.table.empty()
+    wanted = texts.drop_nulls().unique()
+    is_wanted = pl.col(column).is_in(wanted.implode())
+    found = table.gather(may_hold(table, filled, wanted), lambda rows: rows.filter(is_wanted))
+    return pl.concat([table.table.empty(), *found])
+
+
 def _holding(table: StoredTable, parts: Sequence[Part], keys: Words) -> list[Part]:
     if not len(keys):
         return []
