@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
 EXPORT_EVERY = 4.0
-MOST_WAITING_ROWS = 750_000  # of all workers and tables, which bounds the memory
+MOST_WAITING_CELLS = 9_000_000  # of all workers and tables, which bounds the memory: 600,000 fills
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 
@@ -135,8 +135,8 @@ class _Fetch:
 
     def _must_make_room(self, segment: Segment) -> bool:
         """A worker may pass its share while others leave room. Each commit writes a part again, so fewer is better."""
-        of_all = sum(sum(each.waiting_rows) for each in self._scheduler.active())
-        return min(of_all, sum(segment.waiting_rows) * self._workers) >= MOST_WAITING_ROWS
+        of_all = sum(each.waiting_cells for each in self._scheduler.active())
+        return min(of_all, segment.waiting_cells * self._workers) >= MOST_WAITING_CELLS
 
     def _fail(self, error: PipelineError | OSError) -> None:
         log.warning("A segment failed: %s", explain(error))

@@ -61,6 +61,10 @@ class Segment:
         return [sum(each.rows.height for each in found) for found in self._waiting.values()]
 
     @property
+    def waiting_cells(self) -> int:
+        return sum(each.rows.height * each.rows.width for found in self._waiting.values() for each in found)
+
+    @property
     def seconds_left(self) -> int:
         return self.end - self.position
 

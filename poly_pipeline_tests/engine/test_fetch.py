@@ -120,7 +120,7 @@ def test_rows_are_committed_while_a_request_hangs(serve, monkeypatch):
 @pytest.mark.parametrize("workers", [1, 4])
 def test_rows_are_committed_before_too_many_wait(serve, monkeypatch, workers):
     monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
-    monkeypatch.setattr(fetch, "MOST_WAITING_ROWS", 100)
+    monkeypatch.setattr(fetch, "MOST_WAITING_CELLS", 100 * len(ORDER_FILLED.columns))
     rig, batches, store = serve(busy_world(), workers=workers), [], segments.store
     rig.sandbox.sqd.most_logs = 20
 
