@@ -53,9 +53,8 @@ def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
         .group_by(hash_of("tx", "holder", "token_id").alias("key"))
         .agg(pl.col("tx").first(), pl.col("shares").sum())
     )
-    found = left.filter(pl.col("shares") != 0).collect(engine="in-memory")["tx"]
-    is_faulty = pl.col("tx").is_in(busy.filter(busy.is_in(found.implode())).implode())
-    return transfers.select(pl.col("transaction_hash").filter(is_faulty)).to_series()
+    found = left.filter(pl.col("shares") != 0, pl.col("tx").is_in(busy.implode())).collect(engine="in-memory")
+    return transfers.join(found, on="tx", how="semi")["transaction_hash"]
 
 
 def unmatched_pool_steps(inputs: Inputs, transfers: pl.DataFrame, pools: list[str]) -> pl.Series:
