@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from poly_pipeline.poly_data.formats import CsvFormat, as_lines
+from poly_pipeline.poly_data.overwriter import COMPARED_AT_ONCE, Overwriter, common_length
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.spans import DAY
@@ -29,7 +30,6 @@ log = logging.getLogger(__name__)
 LARGE_REWRITE = 256_000_000
 SMALL_REWRITE = 32_000_000  # done even while a large one is put off, so that new markets still arrive
 SMALL_FILE = 64_000_000  # backed up whole
-_ROWS_AT_ONCE = 50_000
 
 
 class Section(NamedTuple):
@@ -97,10 +97,11 @@ class CsvMirror:
                 for entry in written:
                     section = current.get(entry.key)
                     if section and section.detail == entry.detail and section.rows >= entry.rows:
-                        for content in _lines(self._form.cells(section.load().head(entry.rows))):
+                        cells = self._form.cells(section.load().head(entry.rows))
+                        for content in read_ahead(map(as_lines, cells.iter_slices(COMPARED_AT_ONCE))):
                             found, place = file.read(len(content)), file.tell()
                             if found != content:
-                                place += _common_length(found, content) - len(found)
+                                place += common_length(found, content) - len(found)
                                 return [f"{self.path} differs from the lake at byte {place:,}"]
                     file.seek(entry.end)
                     bar.advance(entry.rows)
@@ -155,15 +156,14 @@ class CsvMirror:
         written, todo = list(kept), _to_write(kept, wanted)
         total = sum(section.rows - done for section, done in todo)
         with self.path.open("r+b") as file, Progress(self.path.name, "rows", total) as progress:
-            writer = _Overwriter(file, self._back_up if foreign else None)
+            writer = Overwriter(file, self._back_up if foreign else None)
             file.seek(self._end(kept) if kept else 0)
             if not kept:
                 writer.write(self._form.header_line)
             saved_at = time.monotonic()
             for (section, done), cells in zip(todo, read_ahead(self._cells(todo)), strict=True):
                 detail = written.pop().detail if done else section.detail
-                for content in _lines(cells):
-                    writer.write(content)
+                writer.write_rows(cells)
                 progress.advance(section.rows - done)
                 written.append(Written(section.key, detail, section.rows, file.tell()))
                 if time.monotonic() - saved_at > 30:
@@ -219,49 +219,6 @@ class CsvMirror:
     def _status(self) -> list[int]:
         status = self.path.stat() if self.path.exists() else None
         return [status.st_size, status.st_mtime_ns] if status else [0, 0]
-
-
-class _Overwriter:
-    """Passes over bytes that are already right, and cuts the file at the first line that is not."""
-
-    def __init__(self, file: BinaryIO, before_cut: Callable[[int], None] | None) -> None:
-        self._file, self._before_cut = file, before_cut
-        self.has_cut = False
-
-    def write(self, content: bytes) -> None:
-        if not self.has_cut:
-            start = self._file.tell()
-            found = self._file.read(len(content))
-            if found == content:
-                return
-            same = _common_length(found, content)
-            if same < len(found):
-                same = content.rfind(b"\n", 0, same) + 1
-            self._file.seek(start + same)
-            self.cut()
-            content = content[same:]
-        self._file.write(content)
-
-    def cut(self) -> None:
-        position = self._file.tell()
-        if not self.has_cut and os.fstat(self._file.fileno()).st_size > position:
-            if self._before_cut:
-                self._before_cut(position)
-            self._file.truncate(position)
-        self.has_cut = True
-
-    def flush(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
-
-
-def _lines(cells: pl.DataFrame) -> Iterator[bytes]:
-    texts = map(as_lines, cells.iter_slices(_ROWS_AT_ONCE))
-    return read_ahead(texts) if cells.height > _ROWS_AT_ONCE else texts
-
-
-def _common_length(first: bytes, second: bytes) -> int:
-    return len(os.path.commonprefix([first, second]))  # noqa: RUF071
 
 
 def _to_write(kept: list[Written], wanted: list[Section]) -> list[tuple[Section, int]]:

@@ -14,9 +14,10 @@ from unittest import mock
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.steps import run_steps
 from poly_pipeline.errors import PipelineError, explain
-from poly_pipeline.poly_data import adoption, csv_mirror, importing
+from poly_pipeline.poly_data import adoption, importing
 from poly_pipeline.poly_data.csv_input import CsvFile
-from poly_pipeline.poly_data.formats import FILL_HEADER
+from poly_pipeline.poly_data.formats import FILL_HEADER, as_lines
+from poly_pipeline.poly_data.overwriter import Overwriter
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store import files, parts
 
@@ -33,7 +34,7 @@ def shrink_limits(set_attribute=setattr):
 @contextmanager
 def watching_changes(on_change):
     """`on_change(name, half_done)` comes before each, while no other is made. `half_done()` makes a part of it."""
-    rename, unlink, write, append = Path.replace, Path.unlink, files.write_durably, csv_mirror._Overwriter.write
+    rename, unlink, write, append = Path.replace, Path.unlink, files.write_durably, Overwriter.write
     one_at_a_time = threading.RLock()
 
     def place(path):
@@ -69,7 +70,7 @@ def watching_changes(on_change):
     with (
         mock.patch.multiple(Path, replace=renaming, unlink=unlinking),
         mock.patch.object(files, "write_durably", writing),
-        mock.patch.object(csv_mirror._Overwriter, "write", appending),
+        mock.patch.multiple(Overwriter, write=appending, _append=lambda self, cells: appending(self, as_lines(cells))),
     ):
         yield
 

@@ -1,0 +1,67 @@
+"""Writing a CSV file over an older version of itself."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import BinaryIO
+
+import polars as pl
+
+from poly_pipeline.poly_data.formats import as_lines
+
+COMPARED_AT_ONCE = 50_000  # rows
+
+
+class Overwriter:
+    """Passes over bytes that are already right, and cuts the file at the first line that is not."""
+
+    def __init__(self, file: BinaryIO, before_cut: Callable[[int], None] | None) -> None:
+        self._file, self._before_cut = file, before_cut
+        self.has_cut = False
+
+    def write_rows(self, cells: pl.DataFrame) -> None:
+        while cells.height and not self.has_cut:
+            self.write(as_lines(cells[:COMPARED_AT_ONCE]))
+            cells = cells[COMPARED_AT_ONCE:]
+        if cells.height:
+            self._append(cells)
+
+    def write(self, content: bytes) -> None:
+        if not self.has_cut:
+            start = self._file.tell()
+            found = self._file.read(len(content))
+            if found == content:
+                return
+            same = common_length(found, content)
+            if same < len(found):
+                same = content.rfind(b"\n", 0, same) + 1
+            self._file.seek(start + same)
+            self.cut()
+            content = content[same:]
+        self._file.write(content)
+
+    def cut(self) -> None:
+        position = self._file.tell()
+        if not self.has_cut and os.fstat(self._file.fileno()).st_size > position:
+            if self._before_cut:
+                self._before_cut(position)
+            self._file.truncate(position)
+        self.has_cut = True
+
+    def flush(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def _append(self, cells: pl.DataFrame) -> None:
+        """Straight to the file, which takes two thirds of the time that `write` does."""
+        self._file.flush()
+        try:
+            cells.write_csv(self._file, include_header=False)
+        except OSError as error:
+            # polars has the number, by which a full disk is known, only in its message.
+            number = re.search(r"os error (\d+)", str(error))
+            raise OSError(number and int(number[1]), str(error), self._file.name) from None
+
+
+def common_length(first: bytes, second: bytes) -> int:
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071
