@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import psutil
 
 CHECKOUT = Path(__file__).parent.parent
+_NOT_INHERITED = ("POLY_", "DAGSTER_", "_RJEM_")  # the last are polars's allocator settings, which a baseline lacks
 
 
 class Timing(NamedTuple):
@@ -39,7 +40,7 @@ def started(
     **pipes: Any,
 ) -> Iterator[psutil.Popen]:
     """Python, in the data folder's parent, where there is no .env. `env` must lead every service to loopback."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("POLY_", "DAGSTER_"))}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     ours = {"POLY_DATA_DIR": str(folder), "PYTHONPATH": str(code), "DAGSTER_DISABLE_TELEMETRY": "1"}
     with psutil.Popen(
         [python, *map(str, arguments)], env=inherited | env | ours, cwd=folder.parent, **pipes
@@ -72,6 +73,17 @@ def self_timed(*arguments: object, **where: Any) -> Timing:
     timing = timed(*arguments, **where)
     output, _, last = timing.output.rstrip().rpartition("\n")
     return Timing(*map(float, last.split()), timing.peak_bytes, output)
+
+
+def run_the_named_job(*jobs: Callable[..., None]) -> None:
+    """The other side of `self_timed`: the command line is a job's name and its arguments."""
+    began, used = time.perf_counter(), time.process_time()
+    {each.__name__: each for each in jobs}[sys.argv[1]](*sys.argv[2:])
+    print(time.perf_counter() - began, time.process_time() - used)
+
+
+def baseline(*arguments: object, **where: Any) -> Timing:
+    return self_timed("-m", "benchmarks.baselines", *arguments, **where)
 
 
 def job(*arguments: object, **where: Any) -> Timing:

@@ -12,7 +12,7 @@ from benchmarks.bench import Bench, Figure, memory
 from benchmarks.folders import expect_rows, new_folder, parts_of, store
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
-from benchmarks.timing import Timing, cli, job, timed
+from benchmarks.timing import Timing, baseline, cli, job, timed
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.exports import update_csv_files
@@ -62,7 +62,7 @@ def trades(bench: Bench) -> Iterator[Figure]:
 
     with serving(Prepared()) as services:
         env = services.env()
-        ours, plain = bench.by_turns(make_trades, partial(job, "baseline_trades", folder, folder=folder, env=env))
+        ours, plain = bench.by_turns(make_trades, partial(baseline, "plain_trades", folder, folder=folder, env=env))
     yield bench.ratio(f"trades and its CSV file, {rows:,} fills / a CSV-only baseline", ours, plain, None)
     detail = f"{ours.peak_bytes / 1e9:.2f} GB against {plain.peak_bytes / 1e9:.2f} GB"
     yield Figure("The same, in peak memory", ours.peak_bytes / plain.peak_bytes, detail, 0.2)

@@ -8,7 +8,7 @@ from benchmarks.bench import Bench, Figure, expect, memory
 from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, store
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
-from benchmarks.timing import job
+from benchmarks.timing import baseline, job
 from poly_pipeline.spans import DAY
 
 MONTH_BLOCKS = 30 * data.BLOCKS_A_DAY
@@ -54,7 +54,7 @@ def queries(bench: Bench) -> Iterator[Figure]:
         week = (data.traded_markets()[0], data.DAY_ONE - 14 * DAY, data.DAY_ONE - 7 * DAY)
         ours, scan = bench.by_turns(
             partial(job, "trades_of", *week, folder=short, env=env),
-            partial(job, "full_scan", short / "lake" / "trades", folder=short, env=env),
+            partial(baseline, "full_scan", short / "lake" / "trades", folder=short, env=env),
         )
     detail = f"; {int(ours.output.split()[-1]):,} trades"
     yield bench.ratio(f"A week of the hottest market, among {rows:,} fills / a full scan", ours, scan, 0.2, detail)
