@@ -15,8 +15,8 @@ from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
 
 MOST_TOPICS = 2_000  # in one request
-# Decoding a reply doubles its memory, and one at a time is faster than any source.
-_DECODING = threading.Lock()
+# Decoding a reply doubles its memory. With one at a time, the other workers often all wait, and a core is idle.
+_DECODING = threading.Semaphore(2)
 _NAMING_A_MARKET = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id")
 
 
