@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -146,29 +147,36 @@ def test_what_waiting_cannot_mend_is_refused_at_once(serve, settings, said):
     assert SECRET not in output
 
 
+@contextmanager
+def following_until_sigterm(rig, command, said, **env):
+    """It has made its first update when the block begins, and must end cleanly after it."""
+    with said.open("w") as log:
+        process = subprocess.Popen(command, env=rig.env() | env, stdout=log, stderr=log)
+    try:
+        wait_for(lambda: "Following" in said.read_text() or process.poll() is not None, "the first update")
+        yield
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(100) == 0
+    finally:
+        process.kill()
+    assert "Traceback" not in said.read_text()
+
+
 @pytest.mark.very_slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM to handle")
 @pytest.mark.parametrize("is_waiting", [False, True])
 def test_sigterm_ends_it_cleanly_and_dagster_is_never_loaded(serve, tmp_path, is_waiting):
     rig = serve(world_of([*swap(0), *swap(HOUR)]), stuck_after=NEVER, retry_for=600)
     last, rig.world.head = rig.world.head, rig.world.block_at(V1_ERA + 600)
-    with (said := tmp_path / "said").open("w") as log:
-        env = rig.env() | {"PYTHONPROFILEIMPORTTIME": "1"}
-        process = subprocess.Popen([*COMMAND, "sync", "--follow"], env=env, stdout=log, stderr=log)
-    try:
-        wait_for(lambda: "Following" in said.read_text() or process.poll() is not None, "the first update")
+    said = tmp_path / "said"
+    with following_until_sigterm(rig, [*COMMAND, "sync", "--follow"], said, PYTHONPROFILEIMPORTTIME="1"):
         if is_waiting:
             rig.sandbox.intercept = lambda *_: Response(429, headers={"Retry-After": "300"})
             wait_for(lambda: "Trying again" in said.read_text(), "the outage")
         else:
             rig.world.head = last
             wait_for(lambda: sum(part.rows for part in rig.stored("trades").parts()) == 4, "the new trades")
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(100) == 0
-    finally:
-        process.kill()
     assert said.read_text().endswith("Stopped. The next run goes on from here.\n")
-    assert "Traceback" not in said.read_text()
     assert " dagster" not in said.read_text()
     rig.assert_holds(rig.world.fills[: 2 if is_waiting else 4])
 
@@ -192,15 +200,8 @@ main(["sync", "--follow"])
 def test_sigterm_ends_it_while_the_helper_is_busy(serve, tmp_path):
     rig = serve(world_of([*swap(0), *swap(HOUR)]), stuck_after=NEVER)
     last, rig.world.head = rig.world.head, rig.world.block_at(V1_ERA + 600)
-    with (said := tmp_path / "said").open("w") as log:
-        process = subprocess.Popen([sys.executable, "-c", WITH_ENDLESS_HELPER], env=rig.env(), stdout=log, stderr=log)
-    try:
-        wait_for(lambda: "Following" in said.read_text(), "the first update")
+    said = tmp_path / "said"
+    with following_until_sigterm(rig, [sys.executable, "-c", WITH_ENDLESS_HELPER], said):
         rig.world.head = last
         wait_for(lambda: "The helper is busy" in said.read_text(), "the helper")
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(100) == 0
-    finally:
-        process.kill()
-    assert "Traceback" not in said.read_text()
     rig.run().assert_holds(rig.world.fills)
