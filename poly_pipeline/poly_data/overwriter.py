@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import polars as pl
 
 from poly_pipeline.poly_data.formats import as_lines
+from poly_pipeline.read_ahead import read_ahead
 
 COMPARED_AT_ONCE = 50_000  # rows
 
@@ -20,11 +21,11 @@ class Overwriter:
         self.has_cut = False
 
     def write_rows(self, cells: pl.DataFrame) -> None:
-        while cells.height and not self.has_cut:
-            self.write(as_lines(cells[:COMPARED_AT_ONCE]))
-            cells = cells[COMPARED_AT_ONCE:]
-        if cells.height:
+        if self.has_cut:
             self._append(cells)
+        else:
+            for content in lines_to_compare(cells):
+                self.write(content)
 
     def write(self, content: bytes) -> None:
         if not self.has_cut:
@@ -61,6 +62,11 @@ class Overwriter:
             # polars has the number, by which a full disk is known, only in its message.
             number = re.search(r"os error (\d+)", str(error))
             raise OSError(number and int(number[1]), str(error), self._file.name) from None
+
+
+def lines_to_compare(cells: pl.DataFrame) -> Iterator[bytes]:
+    texts = map(as_lines, cells.iter_slices(COMPARED_AT_ONCE))
+    return read_ahead(texts) if cells.height > COMPARED_AT_ONCE else texts
 
 
 def common_length(first: bytes, second: bytes) -> int:
