@@ -36,10 +36,7 @@ class Decoded(NamedTuple):
 
 def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
     """Each event's rows among `logs` (shaped as RAW_LOGS), in chain order, each key once."""
-    logs = _in_chain_order(logs).with_columns(
-        pl.col("address", "transaction_hash").str.to_lowercase(),
-        topic=pl.col("topics").list.first().str.to_lowercase(),
-    )
+    logs = _in_chain_order(logs).with_columns(topic=pl.col("topics").list.first().str.to_lowercase())
     by_topic = logs.partition_by("topic", as_dict=True)
     decoded = {}
     for event in events:
@@ -70,6 +67,8 @@ def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
 def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
     from poly_pipeline.events.abi.arguments import with_arguments  # a query does without pyarrow
 
+    # Here, and not for all logs at once, so that a few rows do not keep the whole page's texts in memory.
+    logs = logs.with_columns(pl.col("address", "transaction_hash").str.to_lowercase())
     if all(contract.address for contract in log.contracts):
         logs = logs.filter(pl.col("address").is_in(addresses(log.contracts)))
     fitting = with_arguments(logs, log)
