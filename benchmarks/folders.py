@@ -12,7 +12,7 @@ import pyarrow.parquet
 from benchmarks import data
 from benchmarks.bench import expect
 from benchmarks.logs import logs_of
-from poly_pipeline.engine import segments
+from poly_pipeline.engine import waiting
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.start import settle_start
 from poly_pipeline.events.decoding import Decoded, decode
@@ -51,7 +51,7 @@ def store(folder: Path, first: int, blocks: int, *, every: int = 1) -> int:
         fills, span = data.fills(start, count, every=every), Span(*map(data.time_of, (start, start + count * every)))
         found = decode(logs_of(fills, ledger=True), run.events()) if run.keeps_ledger else {FILLS: Decoded(fills)}
         for event, rows in found.items():
-            segments.store(run, event, segments.batch_of(run, event, span, [rows]))
+            waiting.store(run, event, waiting.batch_of(run, event, span, [rows]))
     return first + blocks * every
 
 
@@ -61,7 +61,7 @@ def store_thin_parts(folder: Path, span: Span, count: int) -> None:
     with StoredTable(run.lake, ORDER_FILLED).transaction() as table:
         for piece in span.split(count):
             place = {"timestamp": as_time(pl.lit(piece.start, pl.Int64)), "block_number": data.block_at(piece.start)}
-            batch = segments.batch_of(run, FILLS, piece, [Decoded(ORDER_FILLED.conform(sample.with_columns(**place)))])
+            batch = waiting.batch_of(run, FILLS, piece, [Decoded(ORDER_FILLED.conform(sample.with_columns(**place)))])
             table.write(batch.as_part(), batch.rows)
 
 

@@ -54,7 +54,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     )
     end: Any = Field(default="", description="POLY_END: a UTC date, a time, Unix seconds or `30d`. Excluded.")
     source: str | None = Field(default=None, description="POLY_SOURCE: sqd, goldsky, rpc or hypersync.")
-    workers: int | None = Field(default=None, description="POLY_WORKERS: segments fetched at once.")
+    workers: int | None = Field(default=None, description="POLY_WORKERS: the most segments fetched at once.")
     markets: str | None = Field(default=None, description="POLY_MARKETS: recent or all.")
     csv: bool | None = Field(default=None, description="POLY_CSV: keep the poly_data CSV files.")
     ledger: bool | None = Field(default=None, description="POLY_LEDGER: also keep every movement of shares and cash.")

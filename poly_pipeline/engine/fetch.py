@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from poly_pipeline.engine.estimates import announce_size, sample_rows
 from poly_pipeline.engine.plan import Hole
 from poly_pipeline.engine.run import Run
 from poly_pipeline.engine.segments import Scheduler, Segment
+from poly_pipeline.engine.waiting import Waiting
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.exports import update_csv_files
@@ -63,7 +65,7 @@ def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
 class _Fetch:
     def __init__(self, run: Run, holes: list[Hole]) -> None:
         self._run, self._source, self._workers = run, run.source, run.settings.workers
-        self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT))
+        self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT), self._workers)
         self._has_fills = ORDER_FILLED.name in holes[0].tables
         self._result = Fetched(run.id)
         self._counting = threading.Lock()
@@ -116,10 +118,10 @@ class _Fetch:
     def _read(self, segment: Segment) -> None:
         segment.resume_inside_second(self._run)
         try:
-            while segment.seconds_left:
+            while segment.seconds_left or self._scheduler.extend(segment):
                 self._read_until_split(segment)
         finally:
-            self._flush(segment)
+            self._flush(segment, segment.waiting)
 
     def _read_until_split(self, segment: Segment) -> None:
         """The source is then asked anew, so that its last reply does not run on into another worker's range."""
@@ -128,13 +130,15 @@ class _Fetch:
             rows = self._scheduler.deliver(segment, page)
             with self._counting:
                 self._rows, self._failures_in_a_row = self._rows + rows, 0
-            if max(segment.waiting_rows) >= parts.FULL_ROWS or self._must_make_room(segment) or _is_due(segment):
-                self._flush(segment)
+            # Each table by itself, since a commit writes its last part again until that is full.
+            for waiting in sorted(segment.waiting, key=attrgetter("cells"), reverse=True):
+                if waiting.rows >= parts.FULL_ROWS or _is_due(waiting) or self._must_make_room(segment):
+                    self._flush(segment, [waiting])
             if segment.end != span.end:
                 return
 
     def _must_make_room(self, segment: Segment) -> bool:
-        """A worker may pass its share while others leave room. Each commit writes a part again, so fewer is better."""
+        """A worker may pass its share while others leave room."""
         of_all = sum(each.waiting_cells for each in self._scheduler.active())
         return min(of_all, segment.waiting_cells * self._workers) >= MOST_WAITING_CELLS
 
@@ -147,17 +151,18 @@ class _Fetch:
             if self._failures_in_a_row >= self._workers + 2:
                 self._scheduler.abandon()
 
-    def _flush(self, segment: Segment) -> None:
-        added = segment.flush(self._run)
+    def _flush(self, segment: Segment, tables: list[Waiting]) -> None:
+        added = segment.flush(self._run, tables)
         with self._counting:
             self._result.added.update(added)
-            self._commits += 1
+            self._commits += ORDER_FILLED.name in added
 
     def _supervise(self, progress: Progress) -> None:
         # A worker that waits on a stalled request cannot commit what it has.
-        for segment in filter(_is_due, self._scheduler.active()):
-            with suppress(PipelineError):  # its worker meets the same refusal, and reports it
-                self._flush(segment)
+        for segment in self._scheduler.active():
+            if due := list(filter(_is_due, segment.waiting)):
+                with suppress(PipelineError):  # its worker meets the same refusal, and reports it
+                    self._flush(segment, due)
         if (left := self._scheduler.rows_left()) is not None:
             progress.total = expected = self._rows + left
             if self._has_fills and self._disk_holds_it and expected > self._announce_above:
@@ -181,6 +186,5 @@ def _give_memory_back() -> None:
         pool.release_unused()
 
 
-def _is_due(segment: Segment) -> bool:
-    since = segment.waiting_since
-    return since is not None and time.monotonic() - since >= COMMIT_EVERY
+def _is_due(waiting: Waiting) -> bool:
+    return waiting.seconds_waited >= COMMIT_EVERY

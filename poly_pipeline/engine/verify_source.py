@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.segments import batch_of, store
+from poly_pipeline.engine.waiting import batch_of, store
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import addresses
 from poly_pipeline.events.decoding import Decoded

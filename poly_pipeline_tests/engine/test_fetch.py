@@ -1,10 +1,11 @@
 import logging
 import shutil
 import threading
+from collections import defaultdict
 
 import pytest
 
-from poly_pipeline.engine import fetch, segments
+from poly_pipeline.engine import cores, fetch, waiting
 from poly_pipeline.engine.plan import plan_fills
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import Contract, living
@@ -12,7 +13,7 @@ from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED, V2_FILL
 from poly_pipeline.progress import Progress
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import DAY, HOUR, Span, parse_time
-from poly_pipeline.store import parquet
+from poly_pipeline.store import parquet, parts
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import (
@@ -53,6 +54,19 @@ def failing_in(rig, span, times=10**9):
     return failures
 
 
+@pytest.fixture
+def batches(monkeypatch):
+    """What is committed, by table."""
+    found, store = defaultdict(list), waiting.store
+
+    def noting(run, event, batch):
+        found[event.name].append(batch)
+        return store(run, event, batch)
+
+    monkeypatch.setattr(waiting, "store", noting)
+    return found
+
+
 def test_an_empty_range_one_that_fails_once_and_a_normal_one_are_all_held(serve):
     rig = serve(world_of([order(1100), order(2500)]), start=V1_ERA, end=V1_ERA + 2900, workers=3, retry_for=60)
     failures = failing_in(rig, Span(V1_ERA + 960, V1_ERA + 1900), times=1)
@@ -78,7 +92,8 @@ def test_a_segment_that_fails_for_good_costs_nothing_but_itself(serve):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_the_files_are_the_same_for_any_number_of_workers(serve, source):
+def test_the_files_are_the_same_for_any_number_of_workers(serve, monkeypatch, source):
+    monkeypatch.setattr(cores, "CORES", 7)
     one = serve(busy_world(start=V1_ERA + 13 * HOUR, matches=500), source=source, batch_size=25, workers=1)
     one.sandbox.sqd.most_logs = one.sandbox.hypersync.most_logs = 50
     many = one.beside("many", workers=7)
@@ -118,19 +133,41 @@ def test_rows_are_committed_while_a_request_hangs(serve, monkeypatch):
 
 
 @pytest.mark.parametrize("workers", [1, 4])
-def test_rows_are_committed_before_too_many_wait(serve, monkeypatch, workers):
+def test_rows_are_committed_before_too_many_wait(serve, monkeypatch, batches, workers):
     monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
     monkeypatch.setattr(fetch, "MOST_WAITING_CELLS", 100 * len(ORDER_FILLED.columns))
-    rig, batches, store = serve(busy_world(), workers=workers), [], segments.store
+    rig = serve(busy_world(), workers=workers)
     rig.sandbox.sqd.most_logs = 20
-
-    def count(run, event, batch):
-        batches.append(batch.rows.height)
-        return store(run, event, batch)
-
-    monkeypatch.setattr(segments, "store", count)
     assert rig.fetch().fills() == as_rows(rig.world.fills)
-    assert 100 / workers <= max(batches) <= 100 + 2 * 20 < len(rig.world.fills) / 4
+    largest = max(batch.rows.height for batch in batches["order_filled"])
+    assert 100 / workers <= largest <= 100 + 2 * 20 < len(rig.world.fills) / 4
+
+
+def test_a_table_with_few_rows_is_not_committed_whenever_another_is_full(serve, monkeypatch, batches):
+    monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
+    monkeypatch.setattr(parts, "FULL_ROWS", 300)
+    rig = serve(busy_world(ledger=True), ledger=True, workers=1)
+    rig.sandbox.sqd.most_logs = 200
+    assert rig.run().fills() == as_rows(rig.world.fills)
+    assert len(batches["transfers"]) > len(batches["order_filled"]) > len(batches["merges"]) == 1
+    monkeypatch.setattr(fetch, "COMMIT_EVERY", 0)
+    rig.assert_same_as(rig.beside("all-at-once").run())
+
+
+def test_while_the_cores_are_busy_each_has_one_worker_which_runs_on_into_what_follows(serve, monkeypatch, batches):
+    monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
+    monkeypatch.setattr(cores, "CORES", 2)
+    monkeypatch.setattr(cores.SpareTime, "is_ample", lambda _: False)
+    rig, in_step = serve(busy_world(hours=6), end=V1_ERA + 6 * HOUR, workers=6), threading.Barrier(2, timeout=30)
+
+    def two_at_a_time(request, answer):
+        if request.route == "/finalized-stream" and request.body["logs"]:
+            in_step.wait()
+        return answer(request)
+
+    rig.sandbox.intercept = two_at_a_time
+    assert rig.fetch().fills() == as_rows(rig.world.fills)
+    assert {batch.span for batch in batches["order_filled"]} == set(Span(V1_ERA, V1_ERA + 6 * HOUR).split(2))
 
 
 def test_a_new_folder_starts_an_hour_before_the_head_and_says_how_to_get_more(serve, caplog):
