@@ -69,7 +69,7 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
 @click.option("--start", help=f"Included: {TIME}, or `all`.  [POLY_START]")
 @click.option("--end", help=f"Excluded: {TIME}.  [POLY_END]")
 @click.option("--end-ts", type=click.IntRange(0), help="Unix seconds, included, as in poly_data.")
-@click.option("--workers", type=int, help="Segments fetched at once.  [POLY_WORKERS]")
+@click.option("--workers", type=int, help="The most segments fetched at once.  [POLY_WORKERS]")
 @click.option("--ledger/--no-ledger", default=None, help="Also keep every movement of shares and cash.  [POLY_LEDGER]")
 @focus_options
 @click.option("--keep", help="Drop whole days older than this, such as 90d.  [POLY_KEEP]")

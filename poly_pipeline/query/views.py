@@ -2,6 +2,7 @@
 
 import glob
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -97,10 +98,12 @@ class Views:
 
     def narrow_to_wallets(self) -> None:
         """For an answer that needs only the markets in which wallets have moved. It must come before any query."""
+        self._freeze(flows_table(self._coverage))
         self.define(_TRADED)
         del self._undefined_tables[name := _view_name(MARKETS)]
         named = " OR ".join(f"{column} IN (FROM _traded)" for column in _NAMING_A_MARKET)
-        rows = f"FROM ({_rows_of(self._coverage, MARKETS)}) WHERE {named} OR more_tokens IS NOT NULL"
+        markets = _rows_of(self._coverage, MARKETS, self._globs(MARKETS))
+        rows = f"FROM ({markets}) WHERE {named} OR more_tokens IS NOT NULL"
         self.connection.execute(f"CREATE TEMP TABLE _traded AS {_TRADED}")
         self.connection.execute(f"CREATE TEMP TABLE {name} AS SELECT * EXCLUDE (description, question, tags) {rows}")
         # The views join with the flows on the left. DuckDB takes those for the smaller side, and runs out of memory.
@@ -120,8 +123,25 @@ class Views:
                 if self._rows is not None and table in self._rows:
                     self.register(name, table.conform(self._rows[table]))
                 else:
-                    rows = _rows_of(self._coverage, table, self._since) if self._rows is None else _no_rows(table)
+                    rows = _rows_of(self._coverage, table, self._globs(table) if self._rows is None else [])
                     self.connection.execute(f"CREATE VIEW {name} AS {rows}")
+
+    def _freeze(self, table: Table) -> None:
+        """A run may add days meanwhile, and write the last one again, with tokens whose markets were not chosen."""
+        days = sorted(path for each in self._globs(table) for path in glob.iglob(each))  # noqa: PTH207
+        ((scratch,),) = self.connection.sql("SELECT current_setting('temp_directory')").fetchall()
+        days[-1:] = [shutil.copyfile(last, f"{scratch}/last-day.parquet") for last in days[-1:]]
+        del self._undefined_tables[table.name]
+        rows = _rows_of(self._coverage, table, list(map(glob.escape, days)))
+        self.connection.execute(f"CREATE VIEW {table.name} AS {rows}")
+
+    def _globs(self, table: Table) -> list[str]:
+        """Each matches a file."""
+        folder, patterns = glob.escape(StoredTable(self._coverage.lake, table).folder.as_posix()), table.files
+        if self._since and table.files == DAY_FILES:
+            patterns = tuple(part.name for part in self._coverage.parts(table) if part.day >= self._since)
+        globs = (f"{folder}/{pattern}" for pattern in patterns)
+        return [each for each in globs if next(glob.iglob(each), None)]  # noqa: PTH207
 
 
 def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
@@ -159,12 +179,8 @@ def _view_name(table: Table) -> str:
     return "_gamma_markets" if table is MARKETS else table.name
 
 
-def _rows_of(coverage: Coverage, table: Table, since: int = 0) -> str:
-    folder = glob.escape(StoredTable(coverage.lake, table).folder.as_posix())
-    globs = [f"{folder}/{pattern}" for pattern in table.files]
-    if since and table.files == DAY_FILES:
-        globs = [f"{folder}/{part.name}" for part in coverage.parts(table) if part.day >= since]
-    if not (quoted := [_quoted(each) for each in globs if next(glob.iglob(each), None)]):  # noqa: PTH207
+def _rows_of(coverage: Coverage, table: Table, globs: list[str]) -> str:
+    if not (quoted := list(map(_quoted, globs))):
         return _no_rows(table)
     # An earlier format's markets lack some columns.
     is_mixed = table is MARKETS and any(part.format < FORMAT_VERSION for part in coverage.parts(table))
