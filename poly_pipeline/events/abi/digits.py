@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -82,8 +82,8 @@ def _hex(digits: Digits) -> pa.Array:
 
 
 def _decimals(words: Digits) -> pa.Array:
-    """256-bit numbers need Python."""
-    return pl.Series(list(map(_decimal, words.view(_WORD).ravel().tolist())), dtype=TEXT).to_arrow()
+    """256-bit numbers need Python. Looking them up in a cache takes longer than working them out."""
+    return pl.Series([str(int(word, 16)) for word in words.view(_WORD).ravel().tolist()], dtype=TEXT).to_arrow()
 
 
 def _once_each(convert: Callable[[Digits], pa.Array], words: Digits) -> pa.Array:
@@ -94,11 +94,6 @@ def _once_each(convert: Callable[[Digits], pa.Array], words: Digits) -> pa.Array
     distinct = np.frombuffer(coded.dictionary.buffers()[1], np.uint8, len(coded.dictionary) * WORD_DIGITS)
     values = pl.Series(convert(distinct.reshape(-1, WORD_DIGITS)))
     return values[pl.Series(coded.indices.view(pa.uint32()))].to_arrow(compat_level=pl.CompatLevel.newest())
-
-
-@lru_cache(maxsize=100_000)
-def _decimal(word: bytes) -> str:
-    return str(int(word, 16))
 
 
 VALUES_AS: dict[Form, Callable[[Digits], pa.Array]] = {
