@@ -3,6 +3,7 @@
 import binascii
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -83,7 +84,8 @@ def _hex(digits: Digits) -> pa.Array:
 
 def _decimals(words: Digits) -> pa.Array:
     """256-bit numbers need Python. Looking them up in a cache takes longer than working them out."""
-    return pl.Series([str(int(word, 16)) for word in words.view(_WORD).ravel().tolist()], dtype=TEXT).to_arrow()
+    texts = cast("list[bytes]", words.view(_WORD).ravel().tolist())
+    return pl.Series([str(int(text, 16)) for text in texts], dtype=TEXT).to_arrow()
 
 
 def _once_each(convert: Callable[[Digits], pa.Array], words: Digits) -> pa.Array:
