@@ -155,9 +155,7 @@ def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, 
     monkeypatch.setenv("PYTHONPATH", str(PROJECT))
     rig, chance = serve(recorded_world(), source=source, ledger=True, workers=2), random.Random(3)
     rig.sandbox.rpc.most_blocks = 10**6
-    for number, end in enumerate(
-        range(rig.world.start + 5 * HOUR, rig.world.start + 4 * DAY, 5 * HOUR if source == "sqd" else 30 * HOUR)
-    ):
+    for number, end in enumerate(range(rig.world.start + 5 * HOUR, rig.world.start + 4 * DAY, 5 * HOUR)):
         if number % 7 == 1:
             killed = subprocess.run(
                 [*VICTIM, "run", "kill", str(chance.randrange(10, 70))], env=rig.env(end=end), capture_output=True
