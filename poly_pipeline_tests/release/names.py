@@ -1,9 +1,15 @@
-"""Every name that users rely on. `python names.py > names.json` wrote the release's, in a checkout of 7055c17."""
+"""The names that the program offers. names.json holds those of them that the user docs of 9564ddd show.
+
+`python names.py > names.json` wrote that file, in a checkout of 9564ddd.
+"""
 
 import inspect
 import json
+import re
 import tempfile
 from pathlib import Path
+
+import click
 
 from poly_pipeline import Reader
 from poly_pipeline.cli.main import main
@@ -11,59 +17,57 @@ from poly_pipeline.definitions import defs
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.settings import Settings
 from poly_pipeline_tests.builders import busy_world
-from poly_pipeline_tests.harness import CSV_FILES, Rig
+from poly_pipeline_tests.harness import CSV_FILES, PROJECT, Rig
 
-CALLS = ("markets", "fills", "trades", "candles", "volume", "positions")
-
-
-def _commands():
-    for name, command in main.commands.items():
-        yield from (f"command {name} {flag}" for option in command.params for flag in option.opts)
+# Each function yields a name, and the word by which the docs would show it.
 
 
-def _config(kind, path):
-    yield f"config {path}"
-    for name, field in getattr(kind, "fields", {}).items():
-        yield from _config(field.config_type, f"{path}.{name}")
+def _commands(group, path="command"):
+    for name, command in group.commands.items():
+        yield f"{path} {name}", name
+        flags = (flag for option in command.params if isinstance(option, click.Option) for flag in option.opts)
+        yield from ((f"{path} {name} {flag}", flag) for flag in flags)
+        if isinstance(command, click.Group):
+            yield from _commands(command, f"{path} {name}")
 
 
 def _dagster():
     repository = defs.get_repository_def()
-    yield from (f"asset {key.to_user_string()}" for key in repository.asset_graph.get_all_asset_keys())
-    yield from (f"check {key.to_user_string()}" for key in repository.asset_graph.asset_check_keys)
-    yield from (f"automation {each.name}" for each in (*repository.sensor_defs, *repository.schedule_defs))
-    sections = repository.get_job("update").run_config_schema.config_type.fields
-    for name in ("pipeline", "goldsky", "io_manager"):
-        yield from _config(sections["resources"].config_type.fields[name].config_type, f"resources.{name}")
-    lookups = sections["ops"].config_type.fields["missing_markets"].config_type.fields["config"]
-    yield from _config(lookups.config_type, "ops.missing_markets.config")
+    graph = repository.asset_graph
+    yield from ((f"asset {key.path[-1]}", key.path[-1]) for key in graph.get_all_asset_keys())
+    yield from ((f"check {key.to_user_string()}", key.name) for key in graph.asset_check_keys)
+    yield from ((f"automation {each.name}", each.name) for each in (*repository.sensor_defs, *repository.schedule_defs))
+    resources = repository.get_job("update").run_config_schema.config_type.fields["resources"].config_type.fields
+    for resource in ("pipeline", "goldsky"):
+        fields = resources[resource].config_type.fields["config"].config_type.fields
+        yield from ((f"config {resource}.{name}", name) for name in fields)
 
 
 def _reader(reader):
-    for call in ("__init__", "connect", *CALLS):
+    for call in ("__init__", *(name for name in vars(Reader) if not name.startswith("_"))):
         for place, argument in enumerate(inspect.signature(getattr(reader, call)).parameters.values()):
             where = "by name" if argument.kind == argument.KEYWORD_ONLY else place
-            yield f"Reader.{call} takes {argument.name}={argument.default!r} {where}"
-    for call in CALLS:
-        yield from (f"Reader.{call} gives {name} {kind}" for name, kind in getattr(reader, call)().dtypes.items())
-    columns = "SELECT table_name, column_name, ordinal_position, data_type FROM information_schema.columns"
-    yield from ("view {} {} {} {}".format(*row) for row in reader.connect().sql(columns).fetchall())
-
-
-def _json(value, path):
-    yield f"{path} {type(value).__name__}"
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield from _json(inner, f"{path}.{key}")
+            yield f"Reader.{call} takes {argument.name}={argument.default!r} {where}", argument.name
+    for call in ("markets", "fills", "trades", "candles", "volume", "positions", "pnl", "activity", "holders"):
+        yield from ((f"Reader.{call} gives {name}", name) for name in getattr(reader, call)().columns)
+    columns = "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_name[1] <> '_'"
+    yield from (("view {} {} {}".format(*row), row[1]) for row in reader.connect().sql(columns).fetchall())
 
 
 def public_names():
-    with Sandbox(busy_world(matches=40)) as sandbox, tempfile.TemporaryDirectory() as scratch:
-        rig = Rig(sandbox, Path(scratch, "data"), {"start": sandbox.world.start}).run()
-        names = [*_reader(Reader(rig.folder)), *_json(json.loads(rig.cli("status", "--json").stdout), "status")]
-        names += [f"file {name} {(rig.folder / name).read_text('utf-8').splitlines()[0]}" for name in CSV_FILES]
-    settings = [f"setting {name}={field.default}" for name, field in Settings.model_fields.items()]
-    return sorted({*names, *settings, *_commands(), *_dagster()})
+    with Sandbox(busy_world(matches=40, ledger=True)) as sandbox, tempfile.TemporaryDirectory() as scratch:
+        rig = Rig(sandbox, Path(scratch, "data"), {"start": sandbox.world.start}).run(ledger=True)
+        names = dict(_reader(Reader(rig.folder)))
+        for name in CSV_FILES:
+            names[f"file {name} {(rig.folder / name).read_text('utf-8').splitlines()[0]}"] = Path(name).name
+    names |= {
+        f"setting {name}={field.default}": f"POLY_{name.upper()}" for name, field in Settings.model_fields.items()
+    }
+    return names | dict(_commands(main)) | dict(_dagster())
 
 
 if __name__ == "__main__":
-    print(json.dumps(public_names(), indent=0))
+    pages = [PROJECT / "README.md", *(page for page in PROJECT.glob("docs/*.md") if page.stem != "architecture")]
+    shown = set(re.findall(r"[\w.-]*\w|\w+", text := "".join(page.read_text("utf-8") for page in pages)))
+    shown |= set(re.findall(r"\w+", text))
+    print(json.dumps(sorted(name for name, word in public_names().items() if word in shown), indent=0))

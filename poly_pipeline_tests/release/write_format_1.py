@@ -1,4 +1,4 @@
-"""Wrote the files beside it. Run it only in a checkout of the release, 7055c17: `python write_folders.py OUTPUT`."""
+"""Wrote subgraph.tar.xz and chain.tar.xz. Run it only in a checkout of 7055c17: `python write_format_1.py OUTPUT`."""
 
 import json
 import os

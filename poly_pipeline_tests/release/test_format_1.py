@@ -1,4 +1,4 @@
-"""What the release, commit 7055c17, stored and offered keeps working."""
+"""What commit 7055c17 stored, in format version 1, keeps working."""
 
 import io
 import json
@@ -11,7 +11,6 @@ import pytest
 from poly_pipeline import Reader
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.harness import fingerprint
-from poly_pipeline_tests.release.names import public_names
 
 HERE = Path(__file__).parent
 SOURCE_OF = {"subgraph": "goldsky", "chain": "sqd"}
@@ -58,7 +57,3 @@ def test_a_released_folder_is_synced_on_and_verified(serve, tmp_path, name):
     rig.run(start=rig.world.start).assert_holds(rig.world.fills)
     assert rig.table("trades")["market_id"].null_count() == 0
     rig.cli("verify", "--offline")
-
-
-def test_every_released_name_stands():
-    assert sorted(set(json.loads((HERE / "names.json").read_text())) - set(public_names())) == []

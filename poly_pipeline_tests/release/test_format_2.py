@@ -1,0 +1,112 @@
+"""What commit 9564ddd stored, in format version 2, and what its docs showed keep working."""
+
+import io
+import json
+import runpy
+import tarfile
+from itertools import pairwise
+from pathlib import Path
+
+import dagster as dg
+import pandas as pd
+import polars as pl
+import pytest
+import time_machine
+
+from poly_pipeline import Reader
+from poly_pipeline.sandbox.abi import ChainLog
+from poly_pipeline.sandbox.world import Fill, World
+from poly_pipeline_tests.harness import fingerprint
+from poly_pipeline_tests.release.names import public_names
+from poly_pipeline_tests.test_docs import run_python
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+HERE = Path(__file__).parent
+FOLDERS = ["demo-data", "theo", "election"]
+
+
+@pytest.fixture
+def facts(tmp_path):
+    """Unpacks the folders, and gives what the release said of them."""
+    with tarfile.open(HERE / "format_2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return json.loads((tmp_path / "facts.json").read_text())
+
+
+@pytest.fixture
+def services(serve, facts):
+    logs = [ChainLog(*log) for log in facts["logs"]]
+    rig = serve(World([Fill(*fill) for fill in facts["fills"]], facts["markets"], logs=logs), start=None)
+    rig.sandbox.gamma.profiles = [facts["profile"]]
+    return rig
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_released_folder_is_read_untouched(services, facts, name):
+    rig, released = services.beside(name), facts["folders"][name]
+    before, reader = fingerprint(rig.folder), Reader(rig.folder)
+    with time_machine.travel(facts["synced_to"] + 600):
+        for call, text in released["answers"].items():
+            then = pd.read_csv(io.StringIO(text), dtype=str)
+            now = pd.read_csv(io.StringIO(getattr(reader, call)().to_csv(index=False)), dtype=str)
+            pd.testing.assert_frame_equal(now[then.columns], then, obj=call)
+    status = rig.status()
+    for key in ("start", "ranges", "holes", "verified", "cursor", "focus", "ledger", "damaged_files"):
+        assert status[key] == released["status"][key]
+    assert released["status"]["rows"].items() <= status["rows"].items()
+    assert fingerprint(rig.folder) == before
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
+    rig = services.beside(name)
+    rig.cli("verify", "--offline")
+    in_csv, older = rig.fills_csv.read_bytes(), sorted(rig.folder.glob("lake/order_filled/*/*.parquet"))[:-1]
+    content = [path.read_bytes() for path in older]
+    rig.run()
+    assert rig.fills_csv.read_bytes().startswith(in_csv)
+    assert len(rig.fills_csv.read_bytes()) > len(in_csv)
+    assert [path.read_bytes() for path in older] == content
+    assert rig.status()["verified"] == facts["folders"][name]["status"]["verified"]
+    assert not rig.lake.backups.exists()
+    rig.cli("verify", "--offline")
+
+    asked = {
+        "demo-data": {"start": rig.world.start, "ledger": True},
+        "theo": {"focus_wallets": "@Theo4"},
+        "election": {"focus_events": facts["event"]},
+    }
+    rig.assert_same_as(services.beside("fresh").run(**asked[name]))
+
+
+def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    rig, real_event = services.beside("demo-data"), "presidential-election-winner-2024"
+    stand_ins = {"$wallet": facts["profile"]["proxyWallet"], real_event: facts["event"]}
+    ran = 0
+    with time_machine.travel(facts["synced_to"] + 600):
+        for words in facts["commands"]:
+            if set(words) & set(FOLDERS) and words[0] not in ("sync", "import"):
+                shown = rig.cli(*(stand_ins.get(word, word) for word in words)).stdout
+                written = [Path(name) for flag, name in pairwise(words) if flag in ("-o", "--plot")]
+                assert all(path.stat().st_size for path in written) if written else shown.count("\n") > 1, words
+                ran += 1
+        for code in facts["programs"]:
+            if '"demo-data' in code:
+                run_python(code)
+                ran += 1
+    assert ran == 30
+
+    (own_asset,) = (code for code in facts["programs"] if "build_defs" in code)
+    (notebook,) = (code for code in facts["programs"] if "poly_pipeline.sync" in code)
+    Path("my_project.py").write_text(own_asset, encoding="utf-8")
+    with rig.applied():
+        job = runpy.run_path("my_project.py")["defs"].resolve_implicit_global_asset_job_def()
+        job.execute_in_process(asset_selection=[dg.AssetKey("large_trades")])
+        exec(notebook.replace(real_event, facts["event"]), {})
+    assert pl.read_parquet("large_trades.parquet").height
+    assert services.beside("election").table("trades").height > facts["folders"]["election"]["status"]["rows"]["trades"]
+
+
+def test_every_name_that_the_released_docs_show_stands():
+    assert sorted(set(json.loads((HERE / "names.json").read_text())) - public_names().keys()) == []
