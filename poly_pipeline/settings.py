@@ -1,5 +1,6 @@
 """Every setting, read from the environment or `.env`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -95,7 +96,10 @@ class Settings(BaseSettings):
     @field_validator("data_dir")
     @classmethod
     def _absolute(cls, value: Path) -> Path:
-        return value.expanduser().absolute()
+        try:
+            return local_folder(value)
+        except PipelineError as error:
+            raise ValueError(str(error)) from None
 
     @field_validator("start", "end", mode="before")
     @classmethod
@@ -137,6 +141,15 @@ class Settings(BaseSettings):
         if isinstance(self.start, int) and self.end is not None and self.start >= self.end:
             raise ValueError("POLY_START must be before POLY_END (the start is included, the end is not)")
         return self
+
+
+def local_folder(path: Path) -> Path:
+    # As a path, s3://bucket is the folder "s3:". One letter is a Windows drive.
+    if scheme := re.match(r"([a-zA-Z][\w+.-]+):/", path.as_posix()):
+        raise PipelineError(
+            f"A data folder must be on a disk, and {scheme[1]}:// is a URL. Use a local folder, and copy it there."
+        )
+    return path.expanduser().absolute()
 
 
 def source_names() -> list[str]:

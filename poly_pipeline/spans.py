@@ -20,6 +20,10 @@ _HOW_TO_WRITE = (
     "that long ago."
 )
 
+_UNITS = {"m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
+# A day that can be read in one way only: its year comes first, or its month is a word.
+_DAY = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d{8}(?=t)|(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?),?[ -]\d{4}(?!\d)")
+
 Moment = str | int | date | datetime
 
 
@@ -113,9 +117,9 @@ def show_spans(spans: list[Span], most: int = 5) -> str:
 
 
 def parse_duration(text: str) -> int | None:
-    """The seconds in `30d`, `6h`, `15m` or `2w`; None for any other text."""
-    found = re.fullmatch(r"([0-9]{1,6}) ?(m|[hHdDwW])", text.strip())
-    return int(found[1]) * {"m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}[found[2].lower()] if found else None
+    """The seconds in `15m`, `6h`, `30d`, `2w` or `1y`; None for any other text."""
+    found = re.fullmatch(r"([0-9]{1,6}) ?(m|[hHdDwWyY])", text.strip())
+    return int(found[1]) * _UNITS[found[2].lower()] if found else None
 
 
 def parse_time(value: Moment) -> int:
@@ -123,7 +127,7 @@ def parse_time(value: Moment) -> int:
     text = str(value).strip()
     if (ago := parse_duration(text)) is not None:
         return max(0, int(time.time()) - ago)
-    if text.isascii() and text.isdigit():
+    if text.isascii() and text.isdigit() and len(text) < 20:
         if 4 <= len(text) <= 8:
             raise PipelineError(f"{text!r} is ambiguous: it could be a date or Unix seconds. {_HOW_TO_WRITE}")
         second = int(text)
@@ -134,23 +138,24 @@ def parse_time(value: Moment) -> int:
     return second
 
 
+def is_whole_day(value: Moment) -> bool:
+    """Whether it is a date with no time of day."""
+    day = _DAY.match(text := str(value).strip().lower())
+    return day is not None and not any(map(str.isdigit, text[day.end() :]))
+
+
+class _Vocabulary(dateutil.parser.parserinfo):
+    """dateutil reads UTC+2 as POSIX does, as two hours behind. With the letters skipped, it is a plain offset."""
+
+    JUMP = [*dateutil.parser.parserinfo.JUMP, "utc", "gmt"]  # noqa: RUF012
+
+
 def _parse_date(text: str) -> int:
-    """Read with opposite guesses, which agree only where the text leaves nothing to guess."""
-    year_first = bool(re.match("[0-9]{4}", text))
-    guesses = ((False, datetime(2001, 1, 1, tzinfo=UTC)), (not year_first, datetime(2002, 3, 3, tzinfo=UTC)))
+    if not _DAY.match(text.lower()):
+        raise PipelineError(f"{text[:80]!r} is not a time, or is ambiguous. {_HOW_TO_WRITE}")
     try:
-        readings = {
-            dateutil.parser.parse(text.upper(), default=default, dayfirst=day_first, tzinfos=_only_offsets).timestamp()
-            for day_first, default in guesses
-        }
+        # In lower case a zone's letters are refused, which is right: CST is three different zones.
+        moment = dateutil.parser.parse(text.lower(), _Vocabulary())
+        return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     except (ValueError, OverflowError):
-        raise PipelineError(f"{text!r} is not a time. {_HOW_TO_WRITE}") from None
-    if len(readings) > 1 or not re.search("[0-9]{4}", text):
-        raise PipelineError(f"{text!r} is ambiguous: it can be read as more than one day. {_HOW_TO_WRITE}")
-    return int(readings.pop())
-
-
-def _only_offsets(name: str | None, offset: int | None) -> int:
-    if name and offset is None:
-        raise ValueError("a zone's letters can mean several zones")
-    return offset or 0
+        raise PipelineError(f"{text[:80]!r} is not a time. {_HOW_TO_WRITE}") from None

@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch):
+def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     """No test sees the developer's settings, and none can reach a real service, unless that is asked for."""
     if request.config.getoption("--live") and request.path.parent.name == "live":
         return
@@ -45,6 +45,7 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("POLY_RETRY_FOR", "0")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
 
 

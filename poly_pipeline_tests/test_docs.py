@@ -25,7 +25,7 @@ from poly_pipeline.store.state import State
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import PROJECT, cli
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in PROJECT.glob("docs/*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{path.name}" for path in PROJECT.glob("docs/*.md"))]
 
 
 def text_of(page):

@@ -13,6 +13,7 @@ from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.spreadsheets import as_csv
 from poly_pipeline.settings import load_settings
+from poly_pipeline.spans import Moment, midnight, parse_time, show_time
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars, printable
 
@@ -21,9 +22,12 @@ def lake_at(data_dir: Path | None) -> Lake:
     return Lake(load_settings(data_dir=data_dir).data_dir)
 
 
-def show_answer(data_dir: Path | None, ask: Callable[[Reading], pl.DataFrame]) -> None:
+def show_answer(
+    data_dir: Path | None, question: Question, ask: Callable[[Reading, Question], pl.DataFrame], *, by_day: bool = False
+) -> None:
     """A table on a terminal, and CSV in a pipe."""
-    rows, notes = read(lake_at(data_dir), ask)
+    say_window(question.start, question.end, by_day=by_day)
+    rows, notes = read(lake_at(data_dir), lambda reading: ask(reading, question))
     (show_frame if sys.stdout.isatty() else write_csv)(rows)
     warn(notes, stderr=True)
 
@@ -41,6 +45,8 @@ def show_frame(rows: pl.DataFrame) -> None:
 
 
 def write_csv(rows: pl.DataFrame) -> None:
+    if sys.stdout.isatty():  # a file keeps the exact text, but a terminal would obey its escape codes
+        rows = rows.with_columns(pl.col(pl.String).str.replace_all(r"\p{Cc}", " "))
     sys.stdout.buffer.write(as_csv(rows))
 
 
@@ -49,3 +55,10 @@ def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool) -> No
 
     read(lake, lambda reading: plots.draw(reading, question))[0].save(path)
     console(stderr=stderr).print(printable(f"Wrote {path}."), soft_wrap=True)
+
+
+def say_window(start: Moment | None, end: Moment | None, *, by_day: bool = False) -> None:
+    """Names the window that was read from `--start` and `--end`, so that 3m is not taken for three months."""
+    edges = {word: parse_time(moment) for word, moment in (("from", start), ("to", end)) if moment is not None}
+    if shown := [f"{word} {show_time(midnight(second) if by_day else second)}" for word, second in edges.items()]:
+        console(stderr=True).print(f"Window: {' '.join(shown)} UTC.", soft_wrap=True)

@@ -10,19 +10,27 @@ from pathlib import Path
 
 import psutil
 
+from poly_pipeline.catalog import STORED
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.poly_data.folder import CSV_FILES, CURSOR_FILE, refuse_mixing
+from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.poly_data.cursor import csv_range, read_cursor
+from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
+from poly_pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
 from poly_pipeline.query import views
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import demo_world
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.settings import local_folder
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
+from poly_pipeline.store.state import State
+from poly_pipeline.store.table import StoredTable
 from poly_pipeline.text import dollars
 
+_DAGSTER_HOME = "dagster_home"
 _BUSIEST = """
 SELECT market_id, question, sum(taker_usd) FROM daily_volume JOIN markets USING (market_id)
 GROUP BY ALL ORDER BY 3 DESC LIMIT 3
@@ -43,23 +51,43 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
         run_sync({"start": str(world.start), "ledger": True, "workers": 1})
         _show_what_it_made(lake, folder)
         if ui_port is not None:
-            _serve_ui(lake.state / "dagster_home", ui_port)
+            _serve_ui(lake.state / _DAGSTER_HOME, ui_port)
 
 
 def _fresh_lake(folder: Path) -> Lake:
     """The made-up chain ends at the present, so an earlier demo's rows are not part of it."""
-    lake = Lake(folder.expanduser().absolute())
+    lake = Lake(local_folder(folder))
     refuse_mixing(lake, made_up=True)
     if lake.exists():
-        for name in (*CSV_FILES, CURSOR_FILE):
-            (lake.root / name).unlink(missing_ok=True)
-        shutil.rmtree(lake.tables)
+        for path in _files_of_the_last_demo(lake):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     elif lake.root.exists() and any(not path.name.startswith(".") for path in lake.root.iterdir()):
         raise PipelineError(
             f"{lake.root} is not empty, and the demo needs a folder of its own. Name one with --data-dir."
         )
     lake.change_manifest(lambda _: Manifest(made_up=True))
     return lake
+
+
+def _files_of_the_last_demo(lake: Lake) -> list[Path]:
+    """Whatever else is in the folder stays. A CSV file of someone else's would be overwritten, so it is refused."""
+    mirrors = [mirror for table in EXPORTED for mirror in mirrors_of(lake, table)]
+    if foreign := [mirror.path for mirror in mirrors if mirror.has_foreign_rows()]:
+        raise PipelineError(
+            f"{foreign[0]} is not as the demo wrote it, and the demo would replace it. Move it away, or name another "
+            "folder with --data-dir."
+        )
+    described = csv_range(lake.manifest(), StoredTable(lake, ORDER_FILLED).parts())
+    has_our_cursor = described is not None and read_cursor(lake) == described.cursor
+    patterns = [
+        *(f"{table.name}/{pattern}" for table in STORED for pattern in table.files),
+        *(f"{lake.state.name}/{name}" for name in (*(kind.name_for("*") for kind in State), _DAGSTER_HOME)),
+    ]
+    return [
+        *(mirror.path for mirror in mirrors),
+        *[lake.root / CURSOR_FILE] * has_our_cursor,
+        *(path for pattern in patterns for path in lake.tables.glob(pattern)),
+    ]
 
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:

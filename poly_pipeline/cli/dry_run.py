@@ -1,4 +1,4 @@
-"""`sync --dry-run`, and the question before a very large fetch."""
+"""`sync --dry-run`, and the questions before a very large fetch and before a first cut."""
 
 import click
 
@@ -9,7 +9,7 @@ from poly_pipeline.poly_data.adoption import awaits_adoption
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings
-from poly_pipeline.spans import DAY, show_duration, show_spans, total_seconds
+from poly_pipeline.spans import DAY, Span, show_duration, show_spans, total_seconds, union
 
 ASK_ABOVE = 20e9
 _SURELY_SMALL = 2 * DAY  # the busiest days, with the ledger and the CSV files, take under a quarter of that each
@@ -23,11 +23,15 @@ def show_forecast(settings: Settings) -> None:
         _show(planned, size)
     else:
         say("Nothing to fetch: the folder holds all that is asked for.")
+    _show_the_cut(planned)
 
 
-def confirm_a_large_fetch(settings: Settings) -> None:
+def ask_first(settings: Settings) -> None:
     with showing_progress():
         planned = dry_run(settings)
+    if not planned.run.lake.manifest().kept_from and _show_the_cut(planned):
+        click.confirm("Drop them? --yes skips this question", abort=True)
+    with showing_progress():
         if planned.run.focus.wallets or total_seconds(planned.missing) < _SURELY_SMALL:
             return
         size = planned.size()
@@ -35,6 +39,14 @@ def confirm_a_large_fetch(settings: Settings) -> None:
         _show(planned, size)
         say("--wallet, --event or a later --start would fetch less. --yes skips this question.")
         click.confirm("Fetch it?", abort=True)
+
+
+def _show_the_cut(planned: DryRun) -> bool:
+    """Returns whether any fill would go."""
+    if rows := sum(part.rows for part in planned.dropped):
+        days = union(Span(part.day, part.day + DAY) for part in planned.dropped if part.rows)
+        say(f"POLY_KEEP would drop {rows:,} fills from every table and file, with no backup: {show_spans(days)}.")
+    return rows > 0
 
 
 def _show(planned: DryRun, size: Size) -> None:

@@ -9,6 +9,6 @@ from poly_pipeline.query.choice import Question
 
 def show_event(name: str, plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:
     question = Question(event=name, start=start, end=end)
-    show_answer(data_dir, lambda reading: summaries.outcomes(reading, question))
+    show_answer(data_dir, question, summaries.outcomes)
     if plot:
         save_plot(lake_at(data_dir), question, plot, stderr=True)

@@ -12,7 +12,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.poly_data.adoption import PolyDataArchive, adopt, import_market_files
 from poly_pipeline.poly_data.archives import archive_files, import_archive
-from poly_pipeline.poly_data.csv_input import CsvFile, tar_members
+from poly_pipeline.poly_data.csv_input import CsvFile
 from poly_pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.poly_data.focus_file import take_on
 from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
@@ -20,6 +20,7 @@ from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.poly_data.importing import Imported, Tolerance, import_fills
 from poly_pipeline.poly_data.intake import Intake
 from poly_pipeline.poly_data.other_folder import import_folder
+from poly_pipeline.poly_data.unpacking import tar_members
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.settings import Settings

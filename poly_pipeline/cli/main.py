@@ -73,8 +73,8 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
 @click.option("--ledger/--no-ledger", default=None, help="Also keep every movement of shares and cash.  [POLY_LEDGER]")
 @focus_options
 @click.option("--keep", help="Drop whole days older than this, such as 90d.  [POLY_KEEP]")
-@click.option("--dry-run", is_flag=True, help="Say what a run would fetch, and store nothing.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB.")
+@click.option("--dry-run", is_flag=True, help="Say what a run would fetch and drop, and store nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB, or a first cut by --keep.")
 @click.option("--follow", is_flag=True, help="Never end: stay seconds behind the chain, without Dagster.")
 @data_dir_option
 def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: Any) -> None:
@@ -85,11 +85,11 @@ def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: 
         options["end"] = str(end_ts + 1)
     settings = load_settings(**options)
     if dry_run or (sys.stdin.isatty() and sys.stdout.isatty() and not yes):
-        from poly_pipeline.cli.dry_run import confirm_a_large_fetch, show_forecast
+        from poly_pipeline.cli.dry_run import ask_first, show_forecast
 
         if dry_run:
             return show_forecast(settings)
-        confirm_a_large_fetch(settings)
+        ask_first(settings)
     if follow:
         from poly_pipeline.cli.follow import run_follow
 

@@ -38,6 +38,7 @@ def show_market(
             raise PipelineError("Nothing was drawn, since more than one market matches.")
         return
     question = Question(found["market_id"][0], start=start, end=end)
+    answering.say_window(start, end)
     if as_csv:
         days, notes = read(lake, lambda reading: answers.candles(reading, question, "1d"))
         answering.write_csv(days)

@@ -1,5 +1,6 @@
 """The options of the commands that answer questions. Each imports what it needs when it runs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +9,15 @@ import click
 from poly_pipeline.cli import options
 from poly_pipeline.cli.options import data_dir_option, example, output_option
 
-_count_option = click.option("--count", "-n", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+_MOST_ROWS = 2**31 - 1  # polars counts in 32 bits, and asking for more gives every row anyway
+_rows_option = partial(
+    click.option,
+    type=click.IntRange(1),
+    default=20,
+    show_default=True,
+    callback=lambda _, __, count: min(count, _MOST_ROWS),
+)
+_count_option = _rows_option("--count", "-n", help="How many.")
 
 
 @click.command(epilog=example("wallet 0x56687bf447db6ffa42ffe2204a05edaa20f55839 --start 30d --by event"))
@@ -17,7 +26,7 @@ _count_option = click.option("--count", "-n", type=click.IntRange(1), default=20
 @click.option("--open", "only_open", is_flag=True, help="Only markets in which it still holds unresolved shares.")
 @click.option("--by", type=click.Choice(["market", "event", "tag"]), help="Sum up. By default, each outcome has a row.")
 @output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
-@click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="Rows to list, largest first.")
+@_rows_option("--top", help="Rows to list, largest first.")
 @options.csv_option
 @data_dir_option
 def wallet(**given: Any) -> None:
@@ -72,7 +81,7 @@ def wallets(by: Literal["pnl", "volume"], count: int, data_dir: Path | None, **a
     from poly_pipeline.query import rankings
     from poly_pipeline.query.choice import Question
 
-    show_answer(data_dir, lambda reading: rankings.wallets(reading, Question(**asked), by, count))
+    show_answer(data_dir, Question(**asked), partial(rankings.wallets, by=by, count=count), by_day=True)
 
 
 @top.command(epilog=example("top markets --start 7d --by move"))
@@ -87,7 +96,7 @@ def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **
     from poly_pipeline.query import rankings
     from poly_pipeline.query.choice import Question
 
-    show_answer(data_dir, lambda reading: rankings.markets(reading, Question(**asked), by, count))
+    show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count), by_day=True)
 
 
 @top.command(epilog=example("top trades --start 6h"))
@@ -101,7 +110,7 @@ def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
     from poly_pipeline.query import rankings
     from poly_pipeline.query.choice import Question
 
-    show_answer(data_dir, lambda reading: rankings.trades(reading, Question(**asked), count))
+    show_answer(data_dir, Question(**asked), partial(rankings.trades, count=count))
 
 
 @click.command(epilog=example("watch --tag politics --min-usd 10000"))
@@ -136,16 +145,24 @@ def explore(data_dir: Path | None, port: int) -> None:
 @click.command(epilog=example('sql "SELECT date, sum(taker_usd) FROM daily_volume GROUP BY 1 ORDER BY 1"'))
 @click.argument("query")
 @output_option("--output", "-o", help="Write to this .csv or .parquet file.")
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Let the query read this file or folder too. Repeatable.",
+)
 @data_dir_option
-def sql(query: str, output: Path | None, data_dir: Path | None) -> None:
+def sql(query: str, output: Path | None, files: tuple[Path, ...], data_dir: Path | None) -> None:
     """Query the tables with DuckDB, in UTC.
 
     Every table is a view, and so are tokens, positions, balances and open_interest; `SHOW TABLES` lists them.
-    Prints a table on a terminal, and CSV in a pipe.
+    duckdb_views() and duckdb_columns() describe each in their column `comment`. A query reads only the lake, and
+    writes only to --output. Prints a table on a terminal, and CSV in a pipe.
     """
     from poly_pipeline.cli.sql import run_sql
 
-    run_sql(query, output, data_dir)
+    run_sql(query, output, files, data_dir)
 
 
 COMMANDS = (wallet, event, market, top, watch, explore, sql)

@@ -1,67 +1,61 @@
 """`sql`."""
 
-import re
 import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
 import duckdb
 import polars as pl
 
+from poly_pipeline.cli.answering import lake_at
 from poly_pipeline.cli.terminal import console, say, show_table, warn
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.formats import as_spreadsheet_text
-from poly_pipeline.query import views
-from poly_pipeline.query.coverage import Coverage
-from poly_pipeline.query.reading import read
+from poly_pipeline.progress_bars import showing_progress
+from poly_pipeline.query.confined import ConfinedQuery
+from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.view_schemas import PNL_CAVEAT
-from poly_pipeline.settings import load_settings
-from poly_pipeline.store.lake import Lake
 
 SHOWN_ROWS = 50
 _PLAIN_TYPES = ("boolean", "double", "float", "decimal", "varchar", "date", "bigint", "integer", "smallint", "tinyint")
 
 
-def run_sql(query: str, output: Path | None, data_dir: Path | None) -> None:
+def run_sql(text: str, output: Path | None, files: Sequence[Path], data_dir: Path | None) -> None:
     if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise PipelineError(f"--output must end in .csv or .parquet, and {output.name} does not.")
-    lake = Lake(load_settings(data_dir=data_dir).data_dir)
-    _, notes = read(lake, lambda reading: views.note_caveats(reading, query))
-    warn(notes, stderr=True)
-    try:
-        with views.connect_frugally(Coverage(lake), keeps_rows=False) as tables:
-            if re.search(r"(?i)show|information_schema|duckdb_|pragma|sqlite_|pg_", query):
-                tables.define(" ".join(views.VIEW_NAMES))
-            elif views.is_about_wallets(query):
-                tables.narrow_to_wallets()
-            result: duckdb.DuckDBPyRelation | None = tables.sql(query)
+    lake, query = lake_at(data_dir), ConfinedQuery(text, files)
+
+    def answer(reading: Reading) -> None:
+        # A query that fails half way must not cost the user the file that was there.
+        scratch = output and output.with_name(f".{uuid.uuid4().hex}{output.suffix.lower()}")
+        with ExitStack() as stack:
+            with showing_progress():
+                result = stack.enter_context(query.result(reading, scratch))
+            warn(reading.notes, stderr=True)
             if result is None:
                 return
-            if output:
-                _save(result, output)
+            if output and scratch:
+                _save(result, scratch, output)
             elif sys.stdout.isatty():
                 _show(result)
             else:
                 _write_csv(result, sys.stdout.buffer)
-    except duckdb.CatalogException as error:
-        # Only the views that the query names are defined, so DuckDB's guess at a table is one of its own.
-        cause = re.sub(r'\nDid you mean "(pg_|sqlite_|duckdb_|information_schema).*', "", str(error))
-        raise PipelineError(f"{cause}\nThe views are {', '.join(views.VIEW_NAMES)}.") from None
-    except duckdb.Error as error:
-        raise PipelineError(str(error)) from None
-    if "positions" in query.lower() and not lake.manifest().ledger:
+
+    read(lake, answer)
+    if "positions" in query.names and not lake.manifest().ledger:
         console(stderr=True).print(PNL_CAVEAT, soft_wrap=True)
 
 
-def _save(result: duckdb.DuckDBPyRelation, output: Path) -> None:
-    # A query that fails half way must not cost the user the file that was there.
-    scratch = output.with_name(output.name + ".tmp")
+def _save(result: duckdb.DuckDBPyRelation, scratch: Path, output: Path) -> None:
     try:
         with scratch.open("wb") as file:
-            if output.suffix.lower() == ".csv":
+            if scratch.suffix == ".csv":
                 _write_csv(result, file)
-        if output.suffix.lower() == ".parquet":
-            result.write_parquet(str(scratch), compression="zstd")
+        if scratch.suffix == ".parquet":
+            result.write_parquet(str(scratch), compression="zstd", use_tmp_file=False)
         scratch.replace(output)
     finally:
         scratch.unlink(missing_ok=True)
@@ -83,9 +77,9 @@ def _write_csv(result: duckdb.DuckDBPyRelation, file: BinaryIO) -> None:
     try:
         for batch in batches:
             write(pl.DataFrame(batch))
-    except OSError as error:
-        # Arrow reports a query that fails half way as an I/O error.
-        raise (error if error.errno else PipelineError(str(error))) from None
+    except (OSError, duckdb.Error) as error:
+        # Arrow reports a query that fails half way as an I/O error. It cannot start over, with rows already written.
+        raise (error if getattr(error, "errno", None) else PipelineError(str(error))) from None
     file.flush()
 
 

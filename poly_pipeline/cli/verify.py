@@ -39,6 +39,8 @@ def verify_offline(
         say("Everything that is derived was made again." + " These faults remain:" * bool(found.faults))
         for fault in found.faults:
             say(fault, "red")
+    for law in found.broken_laws:
+        say(law, "red")
     for note in found.notes:
         say(note)
     if found.behind:
@@ -47,9 +49,9 @@ def verify_offline(
         say(f"Faults found: {len(found.faults)}. {lake.command('sync')} fetches and remakes what they cost.")
     elif holes:
         say(f"Still missing: {show_spans(holes)}. That takes a source: run {lake.command('sync')}.")
-    else:
+    elif not found.broken_laws:
         say(f"All {found.files:,} files are readable and agree with each other.")
-    return not (found.faults or holes)
+    return not (found.faults or found.broken_laws or holes)
 
 
 def verify_online(

@@ -37,6 +37,7 @@ def show_wallet(
     if wallet in addresses(EXCHANGES):
         raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
     question = Question(wallet=wallet, start=start, end=end)
+    answering.say_window(start, end, by_day=True)
 
     def ask(reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame, str]:
         tokens = pnl.by_token(reading, question)

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.cli.answering import say_window
 from poly_pipeline.cli.terminal import warn
 from poly_pipeline.engine.notify import Channel
 from poly_pipeline.errors import PipelineError
@@ -18,7 +19,7 @@ from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars, printable
 
-LINES_IN_A_MESSAGE = 8  # chat services cut a message at about 2,000 characters
+LINES_IN_A_MESSAGE = 8
 
 
 def run_watch(
@@ -31,6 +32,7 @@ def run_watch(
     lake = Lake(settings.data_dir)
     batches = follow_in_batches(lake, question, min_usd, position, _tell)
     _tell(f"Watching {settings.data_dir}. New trades land while {lake.command('sync --follow')} or the sensor runs.")
+    say_window(question.start, None)
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
@@ -63,8 +65,13 @@ def _line(trade: dict[str, Any]) -> str:
 def _send(channel: Channel, batch: pl.DataFrame) -> None:
     """One message for what landed together, since services limit how many they take."""
     largest = batch.sort("usd_amount", descending=True, maintain_order=True).head(LINES_IN_A_MESSAGE)
+    title = f"poly-pipeline: {batch.height:,} new trade{'s' * (batch.height > 1)}"
     lines = [_line(trade) for trade in largest.iter_rows(named=True)]
-    if more := batch.height - largest.height:
-        lines.append(f"and {more:,} more, none of them larger")
-    if not channel.send(f"poly-pipeline: {batch.height:,} new trade{'s' * (batch.height > 1)}", "\n".join(lines)):
+
+    def body(listed: int) -> str:
+        more = batch.height - listed
+        return "\n".join([*lines[:listed], *[f"and {more:,} more, none of them larger"] * (more > 0)])
+
+    listed = next((n for n in range(len(lines), 1, -1) if len(body(n)) <= channel.room_under(title)), 1)
+    if not channel.send(title, body(listed)):
         _tell(f"The trades up to position {batch['position'][-1]} were not sent. Check POLY_NOTIFY_URL.")

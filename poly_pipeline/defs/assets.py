@@ -89,7 +89,7 @@ def _fetching(step: Step, naming: Naming, undeclared: list[Check]) -> dg.AssetsD
     def plan_windows(context: dg.OpExecutionContext) -> Iterator[Any]:
         """Wanted minus held. One window on one machine, whose threads share the work; many for Celery."""
         with as_step(context, naming) as run:
-            planned = step.plan(run) if step.plan else Plan([], (), [])
+            planned = step.plan(run) if step.plan else Plan([], {}, [])
             windows = fetch.windows(run, planned.holes)
         yield dg.Output(planned, "planned")
         for index, window in enumerate(windows):

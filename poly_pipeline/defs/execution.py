@@ -38,7 +38,7 @@ def executor_and_io_manager() -> tuple[dg.ExecutorDefinition, dg.FilesystemIOMan
         return dg.in_process_executor, dg.FilesystemIOManager()
     if settings.celery_url is None:
         return dg.in_process_executor, dg.FilesystemIOManager()
-    return _celery(), dg.FilesystemIOManager(base_dir=str(Lake(settings.data_dir).state_file(State.STEP_OUTPUTS)))
+    return _celery(), dg.FilesystemIOManager(base_dir=str(Lake(settings.data_dir).state_path(State.STEP_OUTPUTS)))
 
 
 def _celery() -> dg.ExecutorDefinition:

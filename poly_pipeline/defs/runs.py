@@ -121,7 +121,7 @@ class OurRuns:
     def _delete(self, run_id: str) -> None:
         self._instance.delete_run(run_id)
         # Dagster leaves a deleted run's emptied database, logs and step outputs behind.
-        for folder in (Path(self._instance.storage_directory()), self._run.lake.state_file(State.STEP_OUTPUTS)):
+        for folder in (Path(self._instance.storage_directory()), self._run.lake.state_path(State.STEP_OUTPUTS)):
             shutil.rmtree(folder / run_id, ignore_errors=True)
         if isinstance(events := self._instance.event_log_storage, SqliteEventLogStorage):
             for path in Path(events.path_for_shard(run_id)).parent.glob(f"{run_id}.db*"):

@@ -3,7 +3,6 @@
 import polars as pl
 
 from poly_pipeline.query.doubts import Doubts, mark_of
-from poly_pipeline.store import files, parquet
 from poly_pipeline.store.keys import HASH_ID
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable, Transaction
@@ -50,5 +49,5 @@ class Awaited:
             kept = doubts.keys.filter(pl.col("file").is_in(self._noted.keys() - self._replaced))
             new = (keys.to_frame("key").select(file=pl.lit(name), key="key") for name, keys in self._new.items())
             doubts.keys = pl.concat([kept, *new]).unique()
-            files.replace(doubts.path, parquet.encode(doubts.keys, footer))
+            doubts.file.save_rows(doubts.keys, footer)
             self._saved, self._new, self._replaced = footer, {}, set()

@@ -13,7 +13,7 @@ from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import INTEGER, Table, hash_of
 from poly_pipeline.spans import DAY, Span, subtract
 from poly_pipeline.store import parquet
-from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.layout import Layout
 from poly_pipeline.store.parts import GROUP_ROWS, IMPORT, SUBGRAPH, Part, new_lineage, within
@@ -50,7 +50,7 @@ class Builder:
         inputs = RecipeInputs(self._recipe, self._known, self._focus, [file], [noted := Noted(earlier)])
         made = self._slices(file, earlier.extent.end if earlier else file.start, inputs)
         edition = earlier.edition if earlier and not self._recipe.by_day else new_lineage()
-        file = file._replace(edition=edition, format=FORMAT_VERSION)
+        file = file._replace(edition=edition, format=PART_FORMAT)
         if self._recipe.by_day:
             return self._merged(self._recipe.by_day, file, earlier, made, noted)
         rows = pl.concat([self._stored.rows_of(earlier) if earlier else self._recipe.table.empty(), *made])
@@ -87,7 +87,7 @@ class Builder:
         if recipe.by_day:
             made = self._regrouped(recipe.by_day, made)
         for file, about, rows in zip(files, noted, _by_file(made, files, recipe), strict=True):
-            file = file._replace(edition=new_lineage(), format=FORMAT_VERSION, rows=rows.height, notes=about.notes)
+            file = file._replace(edition=new_lineage(), format=PART_FORMAT, rows=rows.height, notes=about.notes)
             yield Built(file, encode(file, rows) if recipe.by_day else rows, about.awaited)
 
     def _made_from(self, inputs: RecipeInputs) -> pl.DataFrame:

@@ -1,20 +1,23 @@
-"""What a run would fetch. Nothing is stored."""
+"""What a run would fetch and drop. Nothing is stored."""
 
 from typing import NamedTuple
 
 from poly_pipeline.engine.estimates import Size, sample
 from poly_pipeline.engine.focusing import asked_focus, with_focus
+from poly_pipeline.engine.keep import doomed_parts
 from poly_pipeline.engine.plan import Hole, all_holes
 from poly_pipeline.engine.run import Run
 from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import Span, union
 from poly_pipeline.store.lake import ImaginedLake
+from poly_pipeline.store.parts import Part
 
 
 class DryRun(NamedTuple):
     run: Run
     holes: list[Hole]
+    dropped: list[Part]  # of fills, by POLY_KEEP
 
     @property
     def missing(self) -> list[Span]:
@@ -30,4 +33,4 @@ def dry_run(settings: Settings) -> DryRun:
     added, _ = asked_focus(run)
     if added:
         run.lake = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
-    return DryRun(run, all_holes(run))
+    return DryRun(run, all_holes(run), doomed_parts(run))

@@ -31,7 +31,7 @@ def sample(run: Run, holes: list[Hole]) -> Size:
     for hole in holes:
         for span in hole.span.split(max(1, SAMPLES * hole.span.seconds // length)):
             later, began = span._replace(start=span.start + span.seconds // 2), time.monotonic()
-            page = next(run.source.pages(later, run.selection(hole.events)))
+            page = next(run.source.pages(later, run.request(hole.events).selection))
             replies = span.seconds / max(1, page.end - later.start)
             rows += replies * page.rows
             for event, found in page.events.items():

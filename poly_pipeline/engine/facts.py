@@ -32,7 +32,6 @@ from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.schema import SECOND, TEXT, Table
 from poly_pipeline.spans import HOUR, Span, intersect, show_time, union, without
-from poly_pipeline.store import files
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.commit import add_looked_up
 from poly_pipeline.store.coverage import held
@@ -72,7 +71,7 @@ class _Lookups:
     def __init__(self, run: Run, event: Event) -> None:
         self._run, self._event, self._table = run, event, StoredTable(run.lake, event.table)
         self._file = run.lake.state_file(State.LOOKUPS, event.name)
-        self._state = files.load_json(self._file)
+        self._state = self._file.load()
         self._searched_to: dict[str, int] = self._state.setdefault("searched_to", {})
         self._column, self._is_topic = event.fact or ("", False)
 
@@ -101,7 +100,7 @@ class _Lookups:
             if not 0 < time.time() - self._state.get("long_search_at", 0) < HOUR:
                 self._search(unknown)
         finally:
-            files.save_json(self._file, self._state | {"searched_to": self._searched_to, "done": done})
+            self._file.save(self._state | {"searched_to": self._searched_to, "done": done})
 
     def _lacking(self, keys: set[str], parts: list[Part]) -> set[str]:
         found = rows_with(self._table, parts, self._column, pl.Series(list(keys), dtype=TEXT))

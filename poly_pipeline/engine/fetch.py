@@ -18,6 +18,7 @@ from poly_pipeline.engine.segments import Scheduler, Segment
 from poly_pipeline.engine.waiting import Waiting
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.events.selection import Selection
 from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.progress import Progress
 from poly_pipeline.sources.failures import Stopped
@@ -116,17 +117,17 @@ class _Fetch:
                 self._scheduler.done(segment)
 
     def _read(self, segment: Segment) -> None:
-        segment.resume_inside_second(self._run)
+        selection = segment.begin(self._run)
         try:
             while segment.seconds_left or self._scheduler.extend(segment):
-                self._read_until_split(segment)
+                self._read_until_split(segment, selection)
         finally:
             self._flush(segment, segment.waiting)
 
-    def _read_until_split(self, segment: Segment) -> None:
+    def _read_until_split(self, segment: Segment, selection: Selection) -> None:
         """The source is then asked anew, so that its last reply does not run on into another worker's range."""
         span = Span(segment.position, segment.end)
-        for page in self._source.pages(span, self._run.selection(segment.events), segment.last_id):
+        for page in self._source.pages(span, selection, segment.last_id):
             rows = self._scheduler.deliver(segment, page)
             with self._counting:
                 self._rows, self._failures_in_a_row = self._rows + rows, 0

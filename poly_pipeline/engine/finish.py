@@ -13,9 +13,9 @@ from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, write_cursor
 from poly_pipeline.poly_data.exports import update_csv_files
-from poly_pipeline.spans import show_spans, union
+from poly_pipeline.spans import Span, intersect, show_spans, union
 from poly_pipeline.store.commit import join_small_parts
-from poly_pipeline.store.coverage import held
+from poly_pipeline.store.coverage import held, holes
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.table import StoredTable
 
@@ -40,19 +40,25 @@ def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
 
 
 def finish(run: Run, planned: Plan, failures: list[str]) -> None:
-    touched = {*planned.tables, *(name for hole in planned.holes for name in hole.tables)}
+    touched = {*planned.scopes, *(name for hole in planned.holes for name in hole.tables)}
     try:
         tidy_up(run, [event for event in EVENTS if event.name in touched], planned.holes)
     except OSError as error:
         failures = [*failures, explain(error)]
-    coverage = run.coverage()
-    events = [event for event in EVENTS if event.name in planned.tables]
-    left = union(span for event in events for span in coverage.holes(event, planned.wanted, run.sees))
+    events = [event for event in EVENTS if event.name in planned.scopes]
+    left = union(span for event in events for span in _still_missing(run, event, planned))
     if failures or left:
         still = [f"Still missing: {show_spans(left)}. The next run fetches only that."] if left else []
         raise PipelineError(" ".join([*list(dict.fromkeys(failures))[:3], *still]))
     if FILLS in events:
         _say_what_the_csv_files_lack(run)
+
+
+def _still_missing(run: Run, event: Event, planned: Plan) -> list[Span]:
+    """What another run has added to the focus since the plan is that run's to fetch."""
+    coverage = run.coverage()
+    as_planned = holes(coverage.parts(event.table), planned.wanted, planned.scopes[event.name])
+    return intersect(as_planned, coverage.holes(event, planned.wanted, run.sees))
 
 
 def _follow_fills(run: Run) -> None:

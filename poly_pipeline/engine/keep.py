@@ -10,10 +10,10 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.spans import DAY, END_OF_TIME, Span, intersect, midnight, show_day, show_spans, subtract, union
-from poly_pipeline.store.commit import drop_outside
+from poly_pipeline.store.commit import drop_outside, parts_outside
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.manifest import Manifest
-from poly_pipeline.store.parts import IMPORT
+from poly_pipeline.store.parts import IMPORT, Part
 from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)
@@ -21,18 +21,24 @@ log = logging.getLogger(__name__)
 
 def first_kept(run: Run) -> int:
     """No run fetches what is before this. It takes both clocks to make a day old, since either can be wrong."""
-    if run.settings.keep is None:
+    if run.keep is None:
         return 0
     refuse_with_ledger(run)
-    return max(0, midnight(min(int(time.time()), run.head()) - run.settings.keep))
+    return max(0, midnight(min(int(time.time()), run.head()) - run.keep))
 
 
 def refuse_with_ledger(run: Run) -> None:
-    if run.settings.keep is not None and run.keeps_ledger:
+    if run.keep is not None and run.keeps_ledger:
         raise PipelineError(
             "POLY_KEEP cannot be used with the ledger, whose balances need all history. Nothing was dropped. Leave out "
             "--keep and unset POLY_KEEP. Or set POLY_LEDGER=false, which gives up balances, holders and exact P&L."
         )
+
+
+def doomed_parts(run: Run) -> list[Part]:
+    """The parts of fills that `drop_old_days` would drop."""
+    fills, first = StoredTable(run.lake, ORDER_FILLED), first_kept(run)
+    return parts_outside(fills.parts(), [*_spared(fills, first), Span(first, END_OF_TIME)]) if first else []
 
 
 def drop_old_days(run: Run) -> None:
@@ -45,7 +51,7 @@ def drop_old_days(run: Run) -> None:
     if not first:
         return
     keep_rows_of_lost_parts(lake)
-    spared = intersect(_days_of_unconfirmed_imports(fills), [Span(0, first)])
+    spared = _spared(fills, first)
     # Facts, such as resolutions, say what later rows are worth.
     tables = [*reversed(catalog.RECIPE_OF), *(event.table for event in reversed(catalog.EVENTS) if not event.fact)]
     dropped = {
@@ -80,8 +86,9 @@ def _moved(manifest: Manifest, first: int, holding: list[Span]) -> Manifest:
     return replace(manifest, windows=tuple(intersect(manifest.windows, [Span(first, END_OF_TIME)])))
 
 
-def _days_of_unconfirmed_imports(fills: StoredTable) -> list[Span]:
-    """With the empty time over which their parts run on."""
+def _spared(fills: StoredTable, first: int) -> list[Span]:
+    """The days before `first` with unconfirmed imports, and the empty time over which their parts run on."""
     parts, agreed = fills.parts(), union(span for spans in fills.verified().values() for span in spans)
     days = {part.day for part in parts if part.source == IMPORT and part.rows and subtract(part.span, agreed)}
-    return union(Span(part.day, max(part.day + DAY, part.extent.end)) for part in parts if part.day in days)
+    spans = (Span(part.day, max(part.day + DAY, part.extent.end)) for part in parts if part.day in days)
+    return intersect(spans, [Span(0, first)])

@@ -8,7 +8,7 @@ from poly_pipeline.events.token_ids import is_position_id
 from poly_pipeline.query import views
 from poly_pipeline.query.coverage import Coverage, Faulty, faults_in
 from poly_pipeline.sources.rpc import RpcSource
-from poly_pipeline.spans import show_day, show_time
+from poly_pipeline.spans import DAY, show_day, show_time
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.tables import laws
@@ -23,12 +23,17 @@ LAWS = {
 SAMPLE = 200
 
 _NEGATIVE = """
-WITH born AS (SELECT token_id FROM _complete_tokens WHERE coalesce(born, '1970-01-01') >= $day::TIMESTAMPTZ),
-days AS (
-    SELECT wallet, token_id, sum(shares::DECIMAL(38, 6)) OVER (PARTITION BY wallet, token_id ORDER BY date) AS held
-    FROM balance_changes SEMI JOIN born USING (token_id) WHERE date >= $day::DATE
+WITH born AS (
+    SELECT token_id, coalesce(born, '1970-01-01') AS born FROM _complete_tokens
+    WHERE coalesce(born, '1970-01-01') >= $day::TIMESTAMPTZ
+), days AS (
+    SELECT wallet, token_id, born, date,
+        sum(shares::DECIMAL(38, 6)) OVER (PARTITION BY wallet, token_id ORDER BY date) AS held
+    FROM balance_changes JOIN born USING (token_id) WHERE date >= $day::DATE
+), negative AS (
+    SELECT wallet, min(born) AS born, min(date) AS date FROM days WHERE held < 0 GROUP BY wallet, token_id
 )
-SELECT count(DISTINCT (wallet, token_id)), min(wallet) FROM days WHERE held < 0
+SELECT count(*), min(wallet), epoch(min(born))::BIGINT, epoch(max(date))::BIGINT FROM negative
 """
 _SAMPLE = f"""
 FROM (
@@ -58,10 +63,14 @@ def law_holds(law: str, run: Run) -> Finding:
 
 
 def no_negative_balance(run: Run) -> Finding:
-    """Only for tokens whose whole history lies in the new days, so that the cost follows the new data."""
+    """Only for tokens whose whole history lies in the new days, so that the cost follows the new data.
+
+    A folder with a focus is small, and has few days on which a token is both created and moved, so there it is for all.
+    """
     with checklist(run.lake, "negative_balances", days := run.coverage().parts(BALANCE_CHANGES)) as done:
         pending = done.pending()
-        finding = negative_balances(run.lake, pending[0].day) if pending else Finding(True, "There are no new days.")
+        since = pending[0].day if pending and not run.focus else 0
+        finding = negative_balances(run.lake, since) if pending else Finding(True, "There are no new days.")
         for day in days if finding.passed else ():
             done.tick(day)
     return finding
@@ -70,11 +79,15 @@ def no_negative_balance(run: Run) -> Finding:
 def negative_balances(lake: Lake, since: int = 0) -> Finding:
     with views.connect_frugally(Coverage(lake), since=since) as tables:
         tables.narrow_to_wallets()
-        ((count, wallet),) = tables.sql(_NEGATIVE, day=show_day(since)).fetchall()
+        ((count, wallet, born, last_day),) = tables.sql(_NEGATIVE, day=show_day(since)).fetchall()
     if count:
+        holding = Coverage(lake).folder_time
+        start, end = max(born - DAY, holding[0].start), min(last_day + DAY, holding[-1].end)
+        cure = lake.command(f"verify --repair --start {start} --end {end}")
         return Finding(
             False,
-            f"{count:,} balances are negative, such as one of {wallet}. A transfer is missing.",
+            f"{count:,} balances are negative, such as one of {wallet}. A transfer is missing: {cure} fetches the time "
+            "in which it can lie again.",
             {"balances": count},
         )
     first = max(since, Coverage(lake).ledger_whole_since())

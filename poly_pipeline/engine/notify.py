@@ -11,7 +11,6 @@ from pydantic import SecretStr
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import show_duration, show_time
-from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 
@@ -35,7 +34,12 @@ class Channel:
                 "ntfys://ntfy.sh/TOPIC, tgram://BOT_TOKEN/CHAT_ID or jsons://HOST/PATH."
             )
 
+    def room_under(self, title: str) -> int:
+        """The longest body that every service takes. Some count the title, and the line break after it."""
+        return int(min(service.body_maxlen for service in self._services)) - len(title) - 2
+
     def send(self, title: str, body: str) -> bool:
+        body = body if len(body) <= (room := self.room_under(title)) else body[: room - 3] + "..."
         if not (is_sent := bool(self._services.notify(body, title, body_format="text"))):
             log.warning("A message could not be sent. Check the network and POLY_NOTIFY_URL.")
         return is_sent
@@ -53,7 +57,7 @@ class Alarm:
         """`trouble` is None when all is well. One that ends within `grace` seconds is not told."""
         if self._channel is None:
             return
-        known, now = _unsaved.get(self._file, files.load_json(self._file)), time.time()
+        known, now = _unsaved.get(self._file.path, self._file.load()), time.time()
         since, is_told = known.get("since", now), known.get("is_told", False)
         if 0 <= now - known.get("unsent_at", 0) < RESEND_AFTER:
             return
@@ -70,10 +74,10 @@ class Alarm:
 
     def _save(self, state: dict[str, Any]) -> None:
         try:
-            files.save_json(self._file, state)
-            _unsaved.pop(self._file, None)
+            self._file.save(state)
+            _unsaved.pop(self._file.path, None)
         except OSError:
-            _unsaved[self._file] = state
+            _unsaved[self._file.path] = state
 
 
 def stall(settings: Settings, head: int) -> str | None:

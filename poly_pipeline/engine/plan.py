@@ -28,7 +28,7 @@ from poly_pipeline.spans import (
     union,
     without,
 )
-from poly_pipeline.store.coverage import held
+from poly_pipeline.store.coverage import Scope, held
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.table import StoredTable
 
@@ -51,7 +51,7 @@ class Hole(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     wanted: list[Span]
-    tables: tuple[str, ...]  # those that must then hold it; others only share requests
+    scopes: dict[str, Scope]  # of the tables that must then hold it; others only share requests
     holes: list[Hole]
 
 
@@ -88,7 +88,7 @@ def plan_other_events(run: Run) -> Plan:
     """They follow the fills: each is to hold the folder's time."""
     events = _other_events(run)
     if not events:
-        return Plan([], (), [])
+        return Plan([], {}, [])
     wanted = time_of_other_events(run)
     if not run.includes(FILLS.name) and not run.is_retry:
         refuse_unusable_folder(run)
@@ -139,7 +139,8 @@ def _plan(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Even
     for event in (*leading, *sharing):
         with StoredTable(run.lake, event.table).transaction() as table:
             table.tidy()
-    return Plan(wanted, tuple(event.name for event in leading), _shared(run, wanted, leading, sharing))
+    scopes = {event.name: run.scope(event) for event in leading}
+    return Plan(wanted, scopes, _shared(run, wanted, leading, sharing))
 
 
 def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 from poly_pipeline.engine.run import Run
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.store import files
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)
@@ -27,9 +26,9 @@ def postponing(run: Run, about: str, reporter: str | None) -> Iterator[None]:
             raise
         log.warning("%s The run goes on without it, and fails at its end.", error)
         with run.lake.lock("postponed"):
-            stored = files.load_json(path := run.lake.state_file(State.POSTPONED))
+            stored = (file := run.lake.state_file(State.POSTPONED)).load()
             stored[run.id] = stored.get(run.id, {}) | {about: [reporter, str(error)]}
-            files.save_json(path, dict(list(stored.items())[-_RUNS_KEPT:]))
+            file.save(dict(list(stored.items())[-_RUNS_KEPT:]))
 
 
 def failure_of(run: Run, about: str) -> str | None:
@@ -43,5 +42,5 @@ def report(run: Run, step: str) -> None:
 
 
 def _of(run: Run) -> dict[str, list[str]]:
-    failures: dict[str, list[str]] = files.load_json(run.lake.state_file(State.POSTPONED)).get(run.id, {})
+    failures: dict[str, list[str]] = run.lake.state_file(State.POSTPONED).load().get(run.id, {})
     return failures

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from poly_pipeline import catalog
+from poly_pipeline.engine.request import Request
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import ORDER_FILLED
@@ -22,7 +23,7 @@ from poly_pipeline.sources.base import Source, source_named
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.coverage import Scope, seen_by
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.table import StoredTable
+from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 _HEAD_IS_FRESH_FOR = 60
 
@@ -69,6 +70,13 @@ class Run:
     def focus(self) -> Focus:
         return self.lake.manifest().focus
 
+    @property
+    def keep(self) -> int | None:
+        """POLY_KEEP. A folder with a focus is about the past, and is never cut."""
+        settings = self.settings
+        has_focus = self.focus or settings.focus_wallets or settings.focus_events or settings.focus_markets
+        return None if has_focus else settings.keep
+
     def head(self) -> int:
         """Asked once for steps that follow each other, so that a dead source is waited for once."""
         if self._head_failure:
@@ -94,17 +102,17 @@ class Run:
     def scope(self, event: Event) -> Scope:
         return self.coverage().scope(event, self.sees)
 
-    def selection(self, events: tuple[Event, ...]) -> Selection:
-        """Events with `senders` are asked for by themselves."""
-        keys = None
-        if senders := events[0].senders:
-            stored, column = StoredTable(self.lake, senders.table), senders.fact.column if senders.fact else ""
-            keys = [
-                key
-                for found in stored.gather(stored.parts(), lambda rows: rows.select(column))
-                for key in found[column]
-            ]
-        return Selection(events, self.focus, keys, self.keeps_ledger and self.sees is None)
+    @again_if_replaced
+    def request(self, events: tuple[Event, ...]) -> Request:
+        """For the folder as it is at this moment. Events with `senders` are asked for by themselves."""
+        coverage, keys = self.coverage(), None
+        if (senders := events[0].senders) and (fact := senders.fact):
+            stored, parts = StoredTable(self.lake, senders.table), coverage.parts(senders.table)
+            found = stored.gather(parts, lambda rows: rows.select(fact.column))
+            keys = [key for rows in found for key in rows.to_series()]
+        with_ledger = self.sees is None and (self.keeps_ledger or any(event.is_ledger for event in events))
+        selection = Selection(events, coverage.manifest.focus, keys, with_ledger)
+        return Request(self.source.name, selection, {event: coverage.scope(event, self.sees) for event in events})
 
     def why_off(self, table: Table) -> str | None:
         """Why this run leaves the table alone, and how to change that."""

@@ -11,6 +11,7 @@ from poly_pipeline.engine.waiting import Waiting
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.events.selection import Selection
 from poly_pipeline.sources.base import Page
 from poly_pipeline.spans import Span
 from poly_pipeline.store.parts import SUBGRAPH, rows_before
@@ -29,7 +30,7 @@ class Segment:
         self.pace: float | None = None  # chain seconds in the last reply
         self.density = 0.0  # rows in each of them
         self.lock = threading.Lock()
-        self._waiting = {event: Waiting(event, span.start) for event in events}
+        self._waiting: dict[Event, Waiting] = {}
 
     @property
     def waiting(self) -> list[Waiting]:
@@ -48,17 +49,23 @@ class Segment:
         """Besides the one on its way."""
         return self.seconds_left / self.pace - 1 if self.pace else 0
 
-    def resume_inside_second(self, run: Run) -> None:
+    def begin(self, run: Run) -> Selection:
+        """Returns what to ask for, throughout the segment."""
+        request = run.request(self.events)
+        self._waiting = {event: Waiting(request, event, self.position) for event in self.events}
+        if request.source == SUBGRAPH:
+            self._resume_inside_second(run, request.scopes[FILLS].focus)
+        return request.selection
+
+    def _resume_inside_second(self, run: Run, focus: str) -> None:
         """Let a subgraph go on in a second that it, or the poly_data cursor that began the folder, left unfinished."""
-        if run.source.name != SUBGRAPH:
-            return
         manifest, waiting = run.lake.manifest(), self._waiting[FILLS]
         if manifest.after_id and manifest.start == self.position and run.settings.start in (None, manifest.start):
             self.last_id, waiting.partial_start = manifest.after_id, True
         with StoredTable(run.lake, ORDER_FILLED).transaction() as fills:
             for part in fills.parts():
                 lacks_its_start = part.partial_start and part.start == part.end and not waiting.partial_start
-                if part.end == self.position and part.last_id and not lacks_its_start:
+                if part.end == self.position and part.last_id and part.focus == focus and not lacks_its_start:
                     self.last_id = part.last_id
                     waiting.found = [Decoded(fills.rows_of(part).tail(part.tail_rows))]
 

@@ -1,5 +1,6 @@
 """The steps of a run, in their order. Dagster's assets, `sync --follow`, the tests and the benchmarks all run these."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -28,6 +29,8 @@ from poly_pipeline.spans import Span, intersect
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.derived import Derived
 from poly_pipeline.tables.trades import TRADES_RECIPE
+
+log = logging.getLogger(__name__)
 
 Added = Mapping[str, int]  # rows, by asset
 
@@ -104,13 +107,15 @@ def _finish(run: Run, planned: Plan, fetched: list[Fetched]) -> None:
 
 def _fetch(name: str, run: Run) -> Added:
     step = next(step for step in STEPS if step.name == name)
-    planned = step.plan(run) if step.plan else Plan([], (), [])
+    planned = step.plan(run) if step.plan else Plan([], {}, [])
     return finish_fetch(run, step, planned, [fetch(run, planned.holes)])
 
 
 def _plan_fills(run: Run) -> Plan:
     """Old days go before new ones come, so that a full disk gets room."""
-    if run.settings.keep is not None or run.lake.manifest().kept_from:
+    if run.settings.keep != run.keep:
+        log.info("POLY_KEEP does not apply to a folder with a focus, so nothing is dropped.")
+    if run.keep is not None or run.lake.manifest().kept_from:
         refuse_with_ledger(run)
         refuse_unusable_folder(run)
         run.head()
@@ -122,7 +127,7 @@ def _plan_fills(run: Run) -> Plan:
 def _plan_other_events(run: Run) -> Plan:
     with _postponing(run, EVENTS_STEP.name, EVENTS_STEP.name):
         return plan_other_events(run)
-    return Plan([], (), [])
+    return Plan([], {}, [])
 
 
 def _markets(run: Run) -> Added:

@@ -38,6 +38,7 @@ _NEXT_RUN = "the next run makes it again"
 class Report:
     files: int = 0
     faults: list[str] = field(default_factory=list)
+    broken_laws: list[str] = field(default_factory=list)  # a sync does not mend these; each names its own cure
     holes: list[Span] = field(default_factory=list)  # left by faults; only a source can fill them
     notes: list[str] = field(default_factory=list)
     behind: list[str] = field(default_factory=list)  # not wrong, only not yet brought up to date
@@ -133,11 +134,11 @@ class FileVerifier:
             stored, "Checking", [part for part in current if (recipe.table, part.name) not in self._faulty], differs
         )
         for fault, found in faults_in(rebuilt_parts).items():
-            messages = self.report.notes if fault == UNBOOKED else self.report.faults
+            messages = self.report.notes if fault == UNBOOKED else self.report.broken_laws
             messages.append(describe_fault(self._lake, fault, found))
-        if recipe.table is BALANCE_CHANGES and current and not self.report.faults:
+        if recipe.table is BALANCE_CHANGES and current and not (self.report.faults or self.report.broken_laws):
             finding = negative_balances(self._lake)
-            (self.report.notes if finding.passed else self.report.faults).append(finding.message)
+            (self.report.notes if finding.passed else self.report.broken_laws).append(finding.message)
         if len(current) < len(files) or coverage.outdated(recipe, self._window):
             self.report.behind.append(recipe.name)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.waiting import batch_of, store
+from poly_pipeline.engine.waiting import store
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import addresses
 from poly_pipeline.events.decoding import Decoded
@@ -115,15 +115,15 @@ class Verifier:
             self._result.failures.append(str(error))
 
     def _fetch(self, span: Span) -> Iterator[tuple[Event, Batch]]:
-        start, rows = span.start, 0
+        start, rows, request = span.start, 0, self._run.request(tuple(self._events))
         waiting: dict[Event, list[Decoded]] = {event: [] for event in self._events}
-        for page in self._run.source.pages(span, self._run.selection(tuple(self._events))):
+        for page in self._run.source.pages(span, request.selection):
             rows += page.rows
             for event, found in page.events.items():
                 waiting[event].append(found)
             if page.end == span.end or (rows >= parts.FULL_ROWS // 3 and page.end > start):
                 for event in self._events:
-                    batch = batch_of(self._run, event, Span(start, page.end), waiting[event])
+                    batch = request.batch(event, Span(start, page.end), waiting[event])
                     waiting[event] = [Decoded(batch.rows[rows_before(batch.rows, page.end) :])]
                     yield event, batch.cut(batch.span)
                 start, rows = page.end, 0

@@ -3,8 +3,7 @@
 import time
 from dataclasses import replace
 
-import polars as pl
-
+from poly_pipeline.engine.request import Request
 from poly_pipeline.engine.run import Run
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
@@ -21,8 +20,8 @@ from poly_pipeline.store.table import StoredTable
 class Waiting:
     """Those of one table in one segment, from second `start` on."""
 
-    def __init__(self, event: Event, start: int) -> None:
-        self.event, self.start = event, start
+    def __init__(self, request: Request, event: Event, start: int) -> None:
+        self._request, self.event, self.start = request, event, start
         self.found: list[Decoded] = []
         self.partial_start = False
         self._since: float | None = None
@@ -48,7 +47,9 @@ class Waiting:
         if self._since is None:
             return 0
         span = Span(self.start, end)
-        batch = replace(batch_of(run, self.event, span, self.found), last_id=last_id, partial_start=self.partial_start)
+        batch = replace(
+            self._request.batch(self.event, span, self.found), last_id=last_id, partial_start=self.partial_start
+        )
         added = store(run, self.event, batch)
         # An unfinished second is committed again with its later rows, so no commit begins inside a second.
         tails = (_from(end, each) for each in self.found)
@@ -57,17 +58,12 @@ class Waiting:
         return added
 
 
-def batch_of(run: Run, event: Event, span: Span, found: list[Decoded]) -> Batch:
-    rows = pl.concat([event.table.empty(), *(each.rows for each in found)])
-    odd = tuple(log for each in found for log in each.odd_logs if span.start <= log["second"] < span.end)
-    scope = run.scope(event)
-    return Batch(span, rows, run.source.name, scope.contracts, odd_logs=odd, focus=scope.focus)
-
-
 def store(run: Run, event: Event, batch: Batch, *, repair: bool = False, force: bool = False) -> int:
     """Returns the rows added."""
     with StoredTable(run.lake, event.table).transaction() as table:
-        added = commit(table, batch, run.scope(event), backing_up(table, force=force), repair=repair)
+        # Rows that were asked for before the focus last widened may fill a gap, but must replace nothing.
+        scope = current if (current := run.scope(event)).focus == batch.focus else None
+        added = commit(table, batch, scope, backing_up(table, force=force), repair=repair)
         if event is FILLS:
             write_cursor(run.lake)
     return added

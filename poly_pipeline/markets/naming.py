@@ -1,11 +1,12 @@
 """What people type for a wallet, a market or an event."""
 
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from poly_pipeline.errors import PipelineError
 
 SHORTEST_TOKEN_ID = 20
+_ADDRESS = "0x[0-9a-f]{40}"
 
 
 def is_url(text: str) -> bool:
@@ -13,31 +14,42 @@ def is_url(text: str) -> bool:
 
 
 def key_in(text: str) -> str:
-    """The end of a URL's path, or the text itself."""
-    return unquote(urlsplit(text.strip()).path.rstrip("/").rpartition("/")[2]) if is_url(text) else text.strip()
+    """The market that a URL selects, or else the end of its path; or the text itself."""
+    if not is_url(text):
+        return text.strip()
+    return parse_qs(urlsplit(text.strip()).query).get("marketSlug", [_path_end(text)])[0]
 
 
 def event_in(text: str) -> str:
     """A market's URL names its event too."""
-    found = re.search(r"/event/([^/?#]+)", text) if is_url(text) else None
-    return unquote(found[1]) if found else key_in(text)
+    if not is_url(text):
+        return text.strip()
+    found = re.search(r"/event/([^/?#]+)", text)
+    return unquote(found[1]) if found else _path_end(text)
 
 
 def address_in(text: str) -> str | None:
-    """From an address in any letter case, or a profile's URL with one in it."""
-    name = text.strip().lower()
-    found = re.search(r"0x[0-9a-f]{40}(?![0-9a-f])", name) if is_url(name) else re.fullmatch(r"0x[0-9a-f]{40}", name)
+    """From an address in any letter case, or a URL with one in it. After an @ it is a name, and may be anyone's."""
+    name = unquote(text.strip().lower())
+    if not is_url(name):
+        return name if re.fullmatch(_ADDRESS, name) else None
+    found = re.search(rf"(?<![@\w]){_ADDRESS}(?![\w-])", name)
     return found[0] if found else None
 
 
 def profile_in(text: str) -> str | None:
     """`@name` in lower case, from that or from a profile's URL."""
-    name = key_in(text).lower()
+    name = (_path_end(text) if is_url(text) else text.strip()).lower()
     return "@" + name.removeprefix("@") if name.startswith("@") or (is_url(text) and "/profile/" in text) else None
+
+
+def _path_end(url: str) -> str:
+    return unquote(urlsplit(url.strip()).path.rstrip("/").rpartition("/")[2])
 
 
 def no_wallet(text: str) -> PipelineError:
     return PipelineError(
-        f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them. "
-        "`poly-pipeline sync --wallet` also takes an @name, and its folder then knows that name."
+        f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them. What follows "
+        "an @ is a name, even if it looks like an address. `poly-pipeline sync --wallet` takes a name, and its folder "
+        "then knows it."
     )

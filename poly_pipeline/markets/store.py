@@ -16,12 +16,11 @@ from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.schema import TEXTS
 from poly_pipeline.spans import HOUR, to_datetime
-from poly_pipeline.store import files
-from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, new_lineage
-from poly_pipeline.store.state import State
+from poly_pipeline.store.state import State, StateFile
 from poly_pipeline.store.table import StoredTable, Transaction
 from poly_pipeline.tables.derived import LABELS
 
@@ -65,7 +64,7 @@ class MarketTable(StoredTable):
     def upgrade(self) -> None:
         """Give the buckets of format version 1 today's columns, and the true ids of their later tokens."""
         with self.transaction() as transaction:
-            for bucket in (bucket for bucket in transaction.parts() if bucket.format < FORMAT_VERSION):
+            for bucket in (bucket for bucket in transaction.parts() if bucket.format < PART_FORMAT):
                 stored = self.rows_of(bucket)
                 many = stored.drop_nulls("more_tokens")
                 rows = many.select("condition_id", pl.concat_list("token1", "token2", "more_tokens")).iter_rows()
@@ -103,7 +102,7 @@ class MarketTable(StoredTable):
 
     def _token_keys(self, bucket: Part) -> Keys:
         """The keys of the bucket's tokens in order, over the key of each one's market."""
-        if (content := files.load_checked(self._keys_file(bucket))) is not None:
+        if (content := self._keys_file(bucket).load_bytes()) is not None:
             return np.frombuffer(content, np.uint64).reshape(2, -1)
         if not self.lake.for_one_run:
             return _keys_of_tokens(self.rows_of(bucket, LABEL_INPUTS))
@@ -121,16 +120,16 @@ class MarketTable(StoredTable):
         self._save_keys(revised.bucket, revised.keys)
         return revised.changes
 
-    def _keys_file(self, bucket: Part) -> Path:
+    def _keys_file(self, bucket: Part) -> StateFile:
         name = f"{Path(bucket.name).stem}.{bucket.notes['labels']}.{HASH_ID}"
         return self.lake.state_file(State.KEYS, f"tokens/{name}")
 
     def _save_keys(self, bucket: Part, keys: Keys) -> Keys:
-        path = self._keys_file(bucket)
-        for outdated in path.parent.glob(f"{Path(bucket.name).stem}.*"):
+        file = self._keys_file(bucket)
+        for outdated in file.path.parent.glob(f"{Path(bucket.name).stem}.*"):
             with suppress(OSError):
                 outdated.unlink()
-        files.save_checked(path, keys.tobytes())
+        file.save_bytes(keys.tobytes())
         return keys
 
 

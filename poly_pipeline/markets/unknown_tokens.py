@@ -14,7 +14,6 @@ from poly_pipeline.progress import Progress
 from poly_pipeline.schema import CASH, INTEGER, TEXT, Table
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.spans import DAY, END_OF_TIME
-from poly_pipeline.store import files, parquet
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.parts import in_groups
 from poly_pipeline.store.state import State
@@ -30,18 +29,16 @@ _UNKNOWN = pl.Schema({"token_id": TEXT, "asks": INTEGER, "due": INTEGER})
 
 def find_markets_of_tokens(gamma: Gamma, markets: MarketTable, columns: Mapping[Table, Sequence[str]]) -> int:
     """`columns` says where tokens are stored. Returns how many markets are new or changed."""
-    lake, path = markets.lake, markets.lake.state_file(State.UNKNOWN_TOKENS)
-    try:
-        parquet.check(path)
-    except (FileNotFoundError, parquet.DamagedFile):
+    lake, file = markets.lake, markets.lake.state_file(State.UNKNOWN_TOKENS)
+    if not file.load_notes():
         for table in columns:
-            files.remove(lake.state_file(State.CHECKLIST, f"{table.name}.tokens"))
+            lake.state_file(State.CHECKLIST, f"{table.name}.tokens").remove()
         _save(markets, pl.DataFrame(schema=_UNKNOWN))
     for table, names in columns.items():
         _note_unknown(markets, StoredTable(lake, table), names)
     now = int(time.time())
     # A time further off than any pause was noted while the clock was wrong.
-    noted = parquet.read_footer(path)
+    noted = file.load_notes()
     if now < noted["due"] and noted.get("latest", 0) <= now + LONGEST_PAUSE:
         return 0
     return _ask_about_due_tokens(gamma, markets, now)
@@ -99,9 +96,9 @@ def _ask_about_due_tokens(gamma: Gamma, markets: MarketTable, now: int) -> int:
 
 
 def _load(markets: MarketTable) -> pl.DataFrame:
-    return parquet.read_rows(markets.lake.state_file(State.UNKNOWN_TOKENS))
+    return markets.lake.state_file(State.UNKNOWN_TOKENS).load_rows()
 
 
 def _save(markets: MarketTable, unknown: pl.DataFrame) -> None:
     footer = {"due": unknown["due"].min(), "latest": unknown["due"].max()} if unknown.height else {"due": END_OF_TIME}
-    files.replace(markets.lake.state_file(State.UNKNOWN_TOKENS), parquet.encode(unknown.cast(_UNKNOWN), footer))
+    markets.lake.state_file(State.UNKNOWN_TOKENS).save_rows(unknown.cast(_UNKNOWN), footer)

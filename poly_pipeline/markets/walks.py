@@ -18,8 +18,6 @@ from poly_pipeline.progress import Progress
 from poly_pipeline.sources.failures import Denied, Refused
 from poly_pipeline.sources.gamma import Gamma, MarketPage
 from poly_pipeline.spans import DAY, HOUR
-from poly_pipeline.store import files
-from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
@@ -59,11 +57,8 @@ def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
         with table.transaction() as transaction:
             if transaction.lost() or transaction.snapshot().damaged:
                 log.warning("A file of the markets table is lost, so the markets are fetched again.")
-                files.remove(lake.state_file(State.UNKNOWN_TOKENS))
-                files.save_json(lake.state_file(State.GAMMA), {"refetching": True})
-            elif any(bucket.format < FORMAT_VERSION for bucket in transaction.parts()):
-                log.info("The markets are fetched again, for their events' titles and their categories.")
-                files.remove(lake.state_file(State.GAMMA))
+                lake.state_file(State.UNKNOWN_TOKENS).remove()
+                lake.state_file(State.GAMMA).save({"refetching": True})
             transaction.tidy()
             table.upgrade()
             transaction.save_index()
@@ -81,7 +76,7 @@ class Walker:
     def __init__(self, gamma: Gamma, table: MarketTable, closed_since: int) -> None:
         self._gamma, self._table = gamma, table
         self._file = table.lake.state_file(State.GAMMA)
-        self._state = files.load_json(self._file)
+        self._state = self._file.load()
         self._closed_since = min(closed_since, self._state.get("closed_since", closed_since))
         self._deadline: float | None = None
         self.changed = 0
@@ -109,7 +104,7 @@ class Walker:
 
     def _save(self, **changes: Any) -> None:
         self._state |= changes
-        files.save_json(self._file, self._state)
+        self._file.save(self._state)
 
     def _incremental(self, walks: list[Walk]) -> None:
         for walk in walks:

@@ -9,7 +9,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.focus import Focus
-from poly_pipeline.poly_data.csv_input import CsvFile, read_member
+from poly_pipeline.poly_data.csv_input import CsvFile
 from poly_pipeline.poly_data.cursor import Cursor, read_cursor
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus, focus_beside, parse_focus_file, take_on
 from poly_pipeline.poly_data.folder import (
@@ -23,6 +23,7 @@ from poly_pipeline.poly_data.folder import (
 )
 from poly_pipeline.poly_data.formats import FILL_HEADER, MARKET_HEADER
 from poly_pipeline.poly_data.importing import Imported, Tolerance, import_fills, import_markets
+from poly_pipeline.poly_data.unpacking import read_member
 from poly_pipeline.spans import Span, show_spans, show_time
 from poly_pipeline.store import files
 from poly_pipeline.store.coverage import held

@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import polars as pl
@@ -22,16 +24,18 @@ from poly_pipeline.poly_data.sorting import Census, cut_at, sort_at
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
-from poly_pipeline.spans import DAY, HOUR, Span, midnight, show_day, union
+from poly_pipeline.spans import DAY, HOUR, Span, intersect, midnight, show_day, union
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit_file, join_small_parts
 from poly_pipeline.store.parts import IMPORT, Part
+from poly_pipeline.store.state import StateFile
 from poly_pipeline.store.table import StoredTable, encode
 
 log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 65_536
+_MOST_USUAL_GAPS = 10  # by chance, one silence in 20,000 is longer
 _FILLS_FOLDER = "OrderFilled"
 _NOTHING = "Nothing was stored."
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
@@ -92,6 +96,10 @@ class _Group:
     files: list[ArchiveFile]
     days: Span
 
+    @property
+    def layout(self) -> Layout:
+        return self.files[0].layout
+
     def chunks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return (chunk for file in self.files for chunk in file.chunks(self.days, columns))
 
@@ -113,8 +121,9 @@ def import_archive(intake: Intake, archive: list[ArchiveFile], origin: Path) -> 
     with stage_folder(intake, origin.resolve()) as folder:
         groups, staged, spans, rows = _groups(archive, intake), list[Path](), list[Span](), 0
         with Progress(f"Reading {origin.name}", "files", sum(len(group.files) for group in groups)) as progress:
-            for group in groups:
-                stage = _Stage(intake, group, folder)
+            for group, following in zip_longest(groups, groups[1:]):
+                is_followed = following is not None and following.layout is group.layout
+                stage = _Stage(intake, group, folder, is_followed=is_followed)
                 staged += stage.runs()
                 spans, rows = [*spans, *stage.wanted], rows + stage.rows
                 progress.advance(len(group.files))
@@ -134,9 +143,8 @@ def import_archive(intake: Intake, archive: list[ArchiveFile], origin: Path) -> 
 class _Stage:
     """A group's rows as finished parts. They outlast a kill, so a large import goes on with the next file."""
 
-    def __init__(self, intake: Intake, group: _Group, root: Path) -> None:
-        self._intake, self._group, self._layout = intake, group, group.files[0].layout
-        self._folder = root / stage_name(*(file.path for file in group.files))
+    def __init__(self, intake: Intake, group: _Group, root: Path, *, is_followed: bool) -> None:
+        self._intake, self._group, self._layout = intake, group, group.layout
         self._census, self._days_with_v3 = Census(), set[int]()
         may_have_v3 = self._layout is V2_LAYOUT and _V3.life.overlaps(group.days)
         for chunk in group.chunks(["taker"] * may_have_v3):
@@ -146,10 +154,11 @@ class _Stage:
                 self._days_with_v3.update(on_v3.select(SECOND // DAY * DAY).to_series().unique())
         seconds = self._census.counts()["second"]
         self._days = [Span(day, day + DAY) for day in (seconds // DAY * DAY).unique(maintain_order=True)]
-        # A file that was written before its last day ended cannot hold all of it.
-        if self._days and self._days[-1].end > min(time.time(), *(f.path.stat().st_mtime for f in group.files)):
+        if not (is_followed and _runs_to_midnight(seconds)):
+            # The file may have been saved at any moment of that day, even inside its last second.
             self._days[-1] = Span(self._days[-1].start, seconds[-1])
         self.wanted, self.rows = intake.wanted(self._days), 0
+        self._folder = root / f"{stage_name(*(file.path for file in group.files))}-{self._days[-1].end}"
         hours = (seconds // HOUR * HOUR).unique(maintain_order=True)
         warn_of_silences(intake.lake, group.files[0].path.name, hours.to_list(), self._days)
 
@@ -160,19 +169,31 @@ class _Stage:
             for day in self._days
             for span in self._intake.wanted([day])
         )
-        if all(is_held(FILLS, stored, part) for part in coming):
+        if all(is_held(FILLS, stored, part) for part in coming) and not self._may_be_fuller(stored):
             return []
-        done = self._folder / "done.json"
-        paths = [self._folder / name for name in files.load_json(done).get("runs", [])]
+        done = StateFile(self._folder / "done.json")
+        paths = [self._folder / name for name in done.load().get("runs", [])]
         if not (paths and all(map(_is_sound, paths))):
-            files.remove(done)
+            done.remove()
             paths = []
             for batch in read_ahead(self._batches()):
                 paths.append(self._folder / f"{len(paths):07d}.run")
                 files.write_durably(paths[-1], encode(batch.as_part(), batch.rows))
-            files.save_json(done, {"runs": [path.name for path in paths]})
+            done.save({"runs": [path.name for path in paths]})
         self.rows = sum(parquet.read_footer(path)["rows"] for path in paths)
         return paths
+
+    def _may_be_fuller(self, stored: list[Part]) -> bool:
+        """Than the files from which this time was imported before. Footers count their rows by the hour."""
+        near = [part for part in stored if intersect([part.extent], self.wanted)]
+        imported = [part for part in near if part.source == IMPORT]
+        if any(part.focus or not names(self._layout.exchanges).issuperset(part.contracts) for part in imported):
+            return True  # their counts are of other rows
+        ours = Counter[int]()
+        for hour, rows in (counted for part in near for counted in part.hours):
+            ours[hour] += rows
+        theirs = self._census.counts().group_by(pl.col("second") // HOUR * HOUR).agg(pl.sum("rows")).rows()
+        return bool(imported) and any(rows > ours[hour] for hour, rows in theirs)
 
     def _batches(self) -> Iterator[Batch]:
         starts, days = self._census.starts(), {day.start: day for day in self._days}
@@ -190,7 +211,7 @@ class _Stage:
                     f"{' or '.join(str(file.path) for file in self._group.files[:3])}, on {show_day(day.start)}: "
                     f"{fault}. {_NOTHING} Download the file again, or leave it out, and a sync fetches its days."
                 ) from None
-            for wanted in self._intake.fills(batch.cut(span)):
+            for wanted in self._intake.fills(batch):
                 yield from wanted.in_parts()
 
     def _contracts(self, day: int) -> frozenset[str]:
@@ -202,20 +223,28 @@ def _groups(archive: list[ArchiveFile], intake: Intake) -> list[_Group]:
     wanted = intake.wanted([intake.window])
     if not wanted:
         return []
-    days = Span(midnight(wanted[0].start), midnight(wanted[-1].end - 1) + DAY)
+    # One day more, whose rows can show that the last one is whole.
+    days = Span(midnight(wanted[0].start), midnight(wanted[-1].end - 1) + 2 * DAY)
     alone = []
     for file in archive:
         ranges = (chunk.select(first=SECOND.min(), last=SECOND.max()) for chunk in file.chunks(days, []))
         if edges := [edge for each in ranges for edge in each.row(0) if edge is not None]:
             alone.append(_Group([file], Span(midnight(min(edges)), midnight(max(edges)) + DAY)))
     groups: list[_Group] = []
-    for group in sorted(alone, key=lambda group: (group.files[0].layout.time, group.days)):
+    for group in sorted(alone, key=lambda group: (group.layout.time, group.days)):
         last = groups[-1] if groups else None
-        if last and last.files[0].layout is group.files[0].layout and last.days.overlaps(group.days):
+        if last and last.layout is group.layout and last.days.overlaps(group.days):
             groups[-1] = _Group(last.files + group.files, union([last.days, group.days])[0])
         else:
             groups.append(group)
     return groups
+
+
+def _runs_to_midnight(seconds: pl.Series) -> bool:
+    """Whether the silence after the last of these seconds is a likely one, by the pace of its day until then."""
+    day = midnight(last := int(seconds[-1]))
+    usual_gap = (last + 1 - day) / (seconds >= day).sum()
+    return bool(day + DAY - last <= _MOST_USUAL_GAPS * usual_gap)
 
 
 def _publish(fills: StoredTable, path: Path) -> int:

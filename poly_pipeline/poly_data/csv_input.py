@@ -1,14 +1,11 @@
 """Opening CSV files as people save them: compressed, with a BOM, other separators, or a title above the header."""
 
 import csv
-import gzip
+import io
 import json
-import lzma
 import re
-import tarfile
-import zlib
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,17 +14,13 @@ import pyarrow as pa
 import pyarrow.csv
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.poly_data.unpacking import opened
 
 HEADER_WITHIN = 65_536
 LONGEST_LINE = 2**20
-
-_UNPACK: dict[str, Callable[[Any], Any]] = {
-    ".xz": lzma.open,
-    ".txz": lzma.open,
-    ".gz": gzip.open,
-    ".tgz": gzip.open,
-    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
-}
+LINES_IN_A_BLOCK = 400_000  # a short line takes as much memory as a long one
+MOST_BAD_LINES = 10_000
+MOST_EMPTY_LINES = 2_000_000  # a spreadsheet has half as many rows
 
 
 class Header(NamedTuple):
@@ -37,6 +30,7 @@ class Header(NamedTuple):
     places: dict[str, int]
     width: int
     others: list[str]  # named columns that were not asked for
+    is_padded: bool  # a space follows each delimiter
 
 
 class BadLine(NamedTuple):
@@ -64,7 +58,7 @@ class CsvFile:
         self.path, self._member, self._multiline = path, member, multiline
         self.title = f"{member} in {path}" if member else str(path)
         self.name = Path(member or path).name
-        self.bytes_read = 0
+        self.bytes_read = self._empty_lines = 0
         with self._unpacked() as stream:
             self._encoding = json.detect_encoding(start := stream.read(HEADER_WITHIN)).removesuffix("-sig")
         as_utf_8 = start if self._encoding == "utf-8" else start.decode(self._encoding, "replace").encode()
@@ -87,12 +81,25 @@ class CsvFile:
                 rest = filled - cut
                 if rest > longest_rest:
                     raise PipelineError(f"{self.title} has a line after line {line:,} that does not end; is it CSV?")
-                if cut:
-                    offset, self.bytes_read = offset + cut, self._packed.tell()
-                    block = self._parse(memoryview(buffer)[:cut], line, offset)
+                self.bytes_read = self._packed.tell()
+                for first, end in self._pieces(buffer, 0, cut):
+                    offset += end - first
+                    block = self._parse(memoryview(buffer)[first:end], line, offset)
                     line = block.last_line
-                    buffer[:rest] = buffer[cut:filled]
                     yield block
+                buffer[:rest] = buffer[cut:filled]
+
+    def _pieces(self, content: bytearray, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Whole rows, in ranges of at most LINES_IN_A_BLOCK lines."""
+        lines = content.count(b"\n", start, end) or content.count(b"\r", start, end)
+        middle = self._end_of_rows(content, (start + end) // 2) if lines > LINES_IN_A_BLOCK else start
+        if middle > start:
+            yield from self._pieces(content, start, middle)
+            yield from self._pieces(content, middle, end)
+        elif lines > 4 * LINES_IN_A_BLOCK:
+            raise PipelineError(f"{self.title} has a row that does not end; is it CSV?")
+        elif end > start:
+            yield start, end
 
     def _end_of_rows(self, content: bytearray, filled: int) -> int:
         cut = content.rfind(b"\n", 0, filled) + 1 or content.rfind(b"\r", 0, filled) + 1
@@ -108,7 +115,10 @@ class CsvFile:
             if row.text.strip(f' \t"{header.delimiter}'):
                 cause = f"it has {row.actual_columns} cells where the header has {header.width}"
                 misshapen.append(BadLine(line + row.number, cause, row.text, row.actual_columns < header.width))
-            return "skip"
+            return "skip" if len(misshapen) <= MOST_BAD_LINES else "error"
+
+        if header.is_padded and self._multiline:
+            content = _without_padding(content, header.delimiter)
 
         names = {str(place): name for name, place in header.places.items()}
         try:
@@ -126,52 +136,38 @@ class CsvFile:
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=list(names)),
             )
         except pa.ArrowInvalid as error:
+            if len(misshapen) > MOST_BAD_LINES:
+                raise too_many_bad_lines(self.title, misshapen[0]) from None
             raise PipelineError(
                 f"{self.title} cannot be read after line {line:,}: {str(error)[:200]}. Save it as CSV in UTF-8."
             ) from None
         last_line = line + table.num_rows + len(skipped)
         lines = pl.int_range(line + 1, last_line + 1, eager=True)
         rows = pl.DataFrame(table).rename(names).with_columns(line=lines.filter(~lines.is_in(skipped)))
+        is_empty = pl.all_horizontal(pl.col(*header.places) == "")
+        self._empty_lines += len(skipped) - len(misshapen) + rows.select(is_empty.sum()).item()
+        if self._empty_lines > MOST_EMPTY_LINES:
+            raise PipelineError(f"{self.title} has over {MOST_EMPTY_LINES:,} empty lines. Remove them; is it CSV?")
         return Block(rows, misshapen, last_line, end)
 
     @contextmanager
     def _unpacked(self) -> Iterator[Any]:
-        with _unpacking(self.path) as (self._packed, stream), ExitStack() as stack:
-            if self._member:
-                archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r|"))
-                stream = archive.extractfile(next(each for each in archive if each.name == self._member))
+        with opened(self.path, self._member) as (self._packed, stream):
             yield stream
 
 
-def tar_members(path: Path) -> list[str] | None:
-    """The files in a tar archive; None for any other file."""
-    if ".tar" not in path.name.lower() and path.suffix.lower() not in (".tgz", ".txz"):
-        return None
-    with _unpacking(path) as (_, stream), tarfile.open(fileobj=stream, mode="r|") as archive:
-        names = [each.name for each in archive if each.isfile()]
-        stream.read(2**20)  # a packed stream's checksum lies after the archive's end
-    return names
+def too_many_bad_lines(title: str, first: BadLine) -> PipelineError:
+    return PipelineError(
+        f"{title}, line {first.number}: {first.cause}. Nothing was taken from the file. Over {MOST_BAD_LINES:,} lines "
+        "are bad, which is too many to skip."
+    )
 
 
-def read_member(path: Path, member: str) -> bytes:
-    """A small file in a tar archive."""
-    with _unpacking(path) as (_, stream), tarfile.open(fileobj=stream, mode="r|") as archive:
-        file = archive.extractfile(next(each for each in archive if each.name == member))
-        return file.read(2**26) if file else b""
-
-
-@contextmanager
-def _unpacking(path: Path) -> Iterator[tuple[Any, Any]]:
-    """The file as it is stored, and its content."""
-    try:
-        with path.open("rb") as file:
-            yield file, _UNPACK.get(path.suffix.lower(), lambda same: same)(file)
-    except (EOFError, lzma.LZMAError, zlib.error, tarfile.TarError, UnicodeError, OSError) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise PipelineError(
-            f"{path} is cut short or damaged ({error}). Download or copy it again. Nothing was taken from it."
-        ) from None
+def _without_padding(content: memoryview, delimiter: str) -> memoryview:
+    """Arrow would keep the space after a delimiter, and take a quote after it for text."""
+    text, plain = io.StringIO(str(content, "utf-8"), newline=""), io.StringIO()
+    csv.writer(plain, delimiter=delimiter).writerows(csv.reader(text, delimiter=delimiter, skipinitialspace=True))
+    return memoryview(plain.getvalue().encode())
 
 
 def plain_name(cell: str) -> str:
@@ -191,7 +187,7 @@ def _find_header(path: str, start: bytes, columns: Collection[str]) -> Header:
                     raise PipelineError(f"{path} has two columns named {twice[0]}. Remove one of them.")
                 places = {name: cells.index(plain_name(name)) for name in columns}
                 others = [name.strip() for at, name in enumerate(names) if cells[at] and at not in places.values()]
-                return Header(number, size, delimiter, places, len(cells), others)
+                return Header(number, size, delimiter, places, len(cells), others, names[1].startswith(" "))
             lacking = min(lacking, absent, key=len)
     raise PipelineError(
         f"{path} has no header with the columns {', '.join(lacking)}. It must be a CSV file with poly_data's header "

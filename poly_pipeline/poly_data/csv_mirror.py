@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from poly_pipeline.spans import DAY
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import in_groups
-from poly_pipeline.store.state import State
+from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class CsvMirror:
         self.path, self._lake, self._form, self._sections = lake.root / name, lake, form, sections
 
     @property
-    def _offsets_file(self) -> Path:
+    def _offsets_file(self) -> StateFile:
         return self._lake.state_file(State.CSV_OFFSETS, self.path.name)
 
     def update(self, *, append_only: int | None = None) -> None:
@@ -81,7 +81,7 @@ class CsvMirror:
     def faults(self, *, locked: bool) -> list[str]:
         """Where the file differs from the sections that the offsets file says it holds. Reads the whole file."""
         with self._lake.lock(self.path.name) if locked else nullcontext():
-            sections, noted = self._sections(), files.load_json(self._offsets_file)
+            sections, noted = self._sections(), self._offsets_file.load()
             if not noted or noted["foreign"]:
                 return []
             if not self.path.exists():
@@ -112,14 +112,25 @@ class CsvMirror:
         written, foreign, _ = self._offsets()
         return not foreign and [entry[:3] for entry in written] == [section[:3] for section in self._sections()]
 
+    def has_foreign_rows(self) -> bool:
+        """Whether the file holds anything but the beginning of what the lake would give."""
+        if not self._offsets()[1]:
+            return False
+        texts = (self._form.text(section.load().head(section.rows)) for section in self._sections())
+        with self.path.open("rb") as file:
+            for text in chain([self._form.header_line], texts):
+                if not text.startswith(file.read(len(text))):
+                    return True
+            return bool(file.read(1))
+
     def distrust(self) -> None:
         """Make the next update compare every byte."""
         with self._lake.lock(self.path.name):
-            files.remove(self._offsets_file)
+            self._offsets_file.remove()
 
     def _offsets(self) -> tuple[list[Written], bool, float]:
         """What the file is known to hold, whether someone else wrote the rest, and when it was last rewritten."""
-        noted = files.load_json(self._offsets_file)
+        noted = self._offsets_file.load()
         if not self.path.exists():
             return [], False, 0
         if not noted:
@@ -183,7 +194,7 @@ class CsvMirror:
     def _back_up(self, offset: int) -> None:
         start = 0 if self._size() <= SMALL_FILE else offset
         target = self._lake.backup_path(self.path.name + (f".from-byte-{start}" if start else ""))
-        scratch = self._lake.state_file(State.SCRATCH, self.path.name)
+        scratch = self._lake.state_path(State.SCRATCH, self.path.name)
         scratch.parent.mkdir(parents=True, exist_ok=True)
         progress = Progress(f"Backing up {self.path.name}", "MB", (self._size() - start) / 1e6)
         try:
@@ -207,7 +218,7 @@ class CsvMirror:
 
     def _save(self, written: list[Written], rewritten_at: float, *, busy: bool = False, foreign: bool = False) -> None:
         noted = {"written": written, "busy": busy, "foreign": foreign, "rewritten_at": rewritten_at}
-        files.save_json(self._offsets_file, {**noted, "status": self._status()})
+        self._offsets_file.save({**noted, "status": self._status()})
 
     def _end(self, written: list[Written]) -> int:
         return written[-1].end if written else len(self._form.header_line)

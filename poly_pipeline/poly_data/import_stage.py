@@ -28,7 +28,7 @@ from poly_pipeline.store.commit import commit_file, rewrite
 from poly_pipeline.store.coverage import held
 from poly_pipeline.store.multisets import surplus
 from poly_pipeline.store.parts import IMPORT, Part, rows_before, within
-from poly_pipeline.store.state import State
+from poly_pipeline.store.state import State, StateFile
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
 _STATE_FILE = "state.json"
@@ -43,7 +43,7 @@ def stage_name(*sources: Path) -> str:
 def stage_folder(intake: Intake, source: object) -> Iterator[Path]:
     """Keeps out other imports. The folder is still there if the same import was stopped."""
     lake = intake.lake
-    folder = lake.state_file(State.IMPORT, _digest([source, intake.window, intake.focus, intake.keeps_ledger]))
+    folder = lake.state_path(State.IMPORT, _digest([source, intake.window, intake.focus, intake.keeps_ledger]))
     lake.migrate()
     with lake.lock("import"):
         for abandoned in folder.parent.glob("*/"):
@@ -74,8 +74,8 @@ class ImportStage:
     def __init__(self, intake: Intake, folder: Path) -> None:
         """Raises where a staged file has been lost or damaged."""
         self._intake, self._fills, self.folder = intake, StoredTable(intake.lake, ORDER_FILLED), folder
-        self._state_file = folder / _STATE_FILE
-        state = files.load_json(self._state_file)
+        self._state_file = StateFile(folder / _STATE_FILE)
+        state = self._state_file.load()
         self.runs = [Part.of(name, footer) for name, footer in state.get("runs", [])]
         self.notes: dict[str, Any] = state.get("notes", {})
         self._published: int = state.get("published", 0)
@@ -180,7 +180,7 @@ class ImportStage:
     def _save_state(self) -> None:
         runs = [(run.name, run.footer()) for run in self.runs]
         state = {"runs": runs, "notes": self.notes, "published": self._published, "saves": self._saves}
-        files.save_json(self._state_file, state)
+        self._state_file.save(state)
 
     def _waiting_file(self) -> Path:
         return self.folder / f"waiting-{self._saves}.run"

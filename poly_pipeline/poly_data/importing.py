@@ -10,7 +10,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.store import MarketTable
-from poly_pipeline.poly_data.csv_input import BadLine, Block, CsvFile
+from poly_pipeline.poly_data.csv_input import MOST_BAD_LINES, BadLine, Block, CsvFile, too_many_bad_lines
 from poly_pipeline.poly_data.focus_file import FileFocus, focus_beside, take_on
 from poly_pipeline.poly_data.import_stage import ImportStage, staging
 from poly_pipeline.poly_data.intake import Intake
@@ -27,7 +27,6 @@ from poly_pipeline.store.table import StoredTable
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 48 * 2**20
-MOST_SKIPPED = 10_000
 FEW_TOKENS = 10
 # Before this, whole days passed with no fill.
 _BUSY_SINCE = parse_time("2024-01-01")
@@ -123,13 +122,12 @@ def _keep_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine]) -> None:
 
 def _refuse_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine], last_good_line: int, tolerate: Tolerance) -> None:
     torn_end = len(bad) == 1 and bad[0].cut_short and bad[0].number > last_good_line
-    if not bad or (tolerate == "any" and len(bad) <= MOST_SKIPPED) or (tolerate == "torn_end" and torn_end):
+    if len(bad) > MOST_BAD_LINES:
+        raise too_many_bad_lines(file.title, bad[0])
+    if not bad or tolerate == "any" or (tolerate == "torn_end" and torn_end):
         return
-    if tolerate == "any":
-        cure = f"Over {MOST_SKIPPED:,} lines are bad, which is too many to skip."
-    else:
-        cure = "The file is cut short: get it again" if torn_end else "Mend the line"
-        cure += f", or leave bad lines out with {lake.command('import --skip-bad-lines FILE')}."
+    cure = "The file is cut short: get it again" if torn_end else "Mend the line"
+    cure += f", or leave bad lines out with {lake.command('import --skip-bad-lines FILE')}."
     raise PipelineError(f"{file.title}, line {bad[0].number}: {bad[0].cause}. Nothing was taken from the file. {cure}")
 
 

@@ -17,10 +17,10 @@ from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
 from poly_pipeline.schema import TEXT
 from poly_pipeline.spans import ALL_TIME, END_OF_TIME, Span, intersect, subtract, union, without
 from poly_pipeline.store.batch import Batch
-from poly_pipeline.store.commit import commit
+from poly_pipeline.store.commit import commit, rewrite
 from poly_pipeline.store.coverage import Scope, held, partial_seconds
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import IMPORT, LOOKED_UP, SUBGRAPH, Part
+from poly_pipeline.store.parts import IMPORT, LOOKED_UP, SUBGRAPH, Part, within
 from poly_pipeline.store.table import Transaction
 
 _IS_AGGRESSOR = pl.col("taker").is_in(addresses(EXCHANGES))
@@ -63,7 +63,7 @@ class Intake:
 
     def cut(self, batch: Batch) -> Iterator[Batch]:
         """The time that the folder wants of a batch."""
-        for span in self.wanted([Span(batch.span.start, batch.span.end + bool(batch.tail_rows))], batch.focus):
+        for span in self.wanted([batch.extent], batch.focus):
             yield batch.cut(span & batch.span, with_tail=span.end > batch.span.end)
 
     def fills(self, batch: Batch) -> Iterator[Batch]:
@@ -102,13 +102,35 @@ def place(table: Transaction, event: Event, batch: Batch) -> int:
     ours = batch.as_part()
     while widening := next(filter(None, (_widened(table, event, part, batch, ours) for part in near())), None):
         store(widening)
+    for part in (part for part in near() if part.tail_rows and part.end >= batch.span.start):
+        if stored := _comparable(table, part, batch):  # that tail may be of other exchanges, and is about to go
+            batch = _with_rows(event, batch, within(stored.rows, Span(part.end, part.end + 1) & batch.extent))
     cut = partial_seconds(part for part in near() if _covers(event, ours, part, part.extent))
     spans = union([*subtract(batch.span, held(near())), *(second & whole for second in cut)])
     if batch.tail_rows and not (spans and spans[-1].end == batch.span.end):
         spans.append(Span(batch.span.end, batch.span.end))
     for span in spans:
         store(batch.cut(span, with_tail=True))
+    for part in near():  # an earlier file of that time may have been cut short, or has been revised since
+        if stored := _comparable(table, part, batch):
+            fuller = _with_rows(event, stored, within(batch.rows, part.extent))
+            if fuller.rows.height > stored.rows.height:
+                table.forget_verified(part.extent)
+                rewrite(table, [part], fuller.in_parts())
     return sum(part.rows for part in table.parts()) - before
+
+
+def _comparable(table: Transaction, part: Part, batch: Batch) -> Batch | None:
+    """The part's rows, if they and the batch's were both imported with their keys."""
+    if not (part.source == batch.source == IMPORT) or batch.rows["block_number"].has_nulls():
+        return None
+    stored = Batch.load(table, part)
+    return None if stored.rows["block_number"].has_nulls() else stored
+
+
+def _with_rows(event: Event, batch: Batch, rows: pl.DataFrame) -> Batch:
+    new = rows.join(batch.rows, on=event.key, how="anti")
+    return replace(batch, rows=pl.concat([batch.rows, new]).sort("timestamp", *event.key), lineage=None)
 
 
 def is_held(event: Event, stored: list[Part], coming: Part) -> bool:

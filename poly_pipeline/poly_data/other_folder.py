@@ -176,7 +176,9 @@ def _copy_facts(intake: Intake, event: Event, theirs: _Theirs, events: Sequence[
     if intake.focus and event.fact:
         markets = MarketTable(intake.lake)
         of_markets = markets.gather(markets.parts(), lambda rows: rows.select("condition_id", "neg_risk_id"))
-        keys = [_values(intake.lake, events, [event.fact.column]), *(each for found in of_markets for each in found)]
+        # A pool's own logs name it only as their contract.
+        named = _values(intake.lake, events, [event.fact.column, "contract"])
+        keys = [named, *(each for found in of_markets for each in found)]
         names = {event.fact.column, *(["condition_id"] if intake.focus.markets else [])} & set(event.table.schema)
         is_needed = pl.any_horizontal(pl.col(*names).is_in(pl.concat(keys).drop_nulls().implode()))
     for part in (part for part in theirs.all_parts if part.rows and part.start < intake.window.end):

@@ -7,7 +7,7 @@ import polars as pl
 
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.parsing import parse_gamma_time, parse_markets
-from poly_pipeline.poly_data.csv_input import BadLine, Block
+from poly_pipeline.poly_data.csv_input import MOST_BAD_LINES, BadLine, Block
 from poly_pipeline.poly_data.formats import FILL_HEADER, MARKET_HEADER
 from poly_pipeline.schema import INTEGER, as_time
 from poly_pipeline.spans import HOUR
@@ -29,7 +29,8 @@ def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
     if not all(rows.select(**{name: ok.all() for name, ok in _fill_rules().items()}).row(0)):
         rows = _tidied(rows)
         faults = rows.with_columns(fault=pl.coalesce(pl.when(~ok).then(pl.lit(n)) for n, ok in _fill_rules().items()))
-        bad = sorted([*bad, *(_bad_fill(row) for row in faults.drop_nulls("fault").iter_rows(named=True))])
+        faulty = faults.drop_nulls("fault").head(MOST_BAD_LINES + 1)  # one more refuses the file
+        bad = sorted([*bad, *map(_bad_fill, faulty.iter_rows(named=True))])
         rows = faults.filter(pl.col("fault").is_null())
     fills = rows.rename(FILL_HEADER).with_columns(as_time(pl.col("timestamp").cast(INTEGER)))
     fills = fills.with_columns(pl.col("transaction_hash").replace("", None))
@@ -42,7 +43,10 @@ def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[Bad
     exact = pl.col(
         "id", "token1", "token2", "condition_id", "createdAt", "closedTime", "neg_risk", "market_slug", "ticker"
     )
-    rows = block.rows.with_columns(exact.str.strip_chars()).with_columns(pl.col(*MARKET_HEADER).replace("", None))
+    # Gamma's own text can begin with a space, so only a row that pads its other cells too loses one.
+    is_padded, texts = pl.any_horizontal(exact.str.starts_with(" ")), pl.col("question", "answer1", "answer2")
+    rows = block.rows.with_columns(pl.when(is_padded).then(texts.str.strip_chars_start()).otherwise(texts))
+    rows = rows.with_columns(exact.str.strip_chars()).with_columns(pl.col(*MARKET_HEADER).replace("", None))
     rows = rows.filter(pl.any_horizontal(pl.col(*MARKET_HEADER).str.strip_chars() != ""))
     rows = rows.filter(pl.col("id").str.to_lowercase().ne_missing("id"))
     for row in rows.iter_rows(named=True):

@@ -14,7 +14,7 @@ from poly_pipeline.query.lookup import by_ids
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.valuing import PAYOUT_INPUTS, with_chain_payouts
 from poly_pipeline.schema import TIME, Table
-from poly_pipeline.spans import to_datetime
+from poly_pipeline.spans import END_OF_TIME, parse_duration, to_datetime
 from poly_pipeline.tables.candles import CANDLE_COLUMNS, CANDLES
 from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.tables.trades import TRADES
@@ -145,4 +145,7 @@ def _interval(text: str) -> str:
     found = re.fullmatch(r"([1-9][0-9]*)? ?(m|min|[hHdDwW])", text.strip())
     if not found:
         raise PipelineError(f"{text!r} is no interval. Give whole minutes, hours, days or weeks: 5m, 1h, 1d, 1w.")
-    return (found[1] or "1") + found[2][0].lower()
+    interval = (found[1] or "1") + found[2][0].lower()
+    if (parse_duration(interval) or END_OF_TIME) >= END_OF_TIME:
+        raise PipelineError(f"The interval {text[:30]!r} is too long. Give a shorter one, or a larger unit: 1d, 52w.")
+    return interval

@@ -1,7 +1,6 @@
 """Which files of a derived table are in doubt, because something that they looked up has turned up or changed."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +8,6 @@ import polars as pl
 
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.schema import TEXT, Table
-from poly_pipeline.store import parquet
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
@@ -26,7 +24,7 @@ class Doubts:
     """A state file keeps the keys that each file asked about in vain, and how the tables stood that could answer."""
 
     def __init__(self, lake: Lake, recipe: Derived, parts_of: Callable[[Table], list[Part]]) -> None:
-        self.path = lake.state_file(State.AWAITED, recipe.name)
+        self.file = lake.state_file(State.AWAITED, recipe.name)
         self._table, self._parts = StoredTable(lake, recipe.table), parts_of(recipe.table)
         # Taken before anything is looked up: what arrives meanwhile then counts as new on the next run.
         self._buckets = parts_of(MARKETS)
@@ -49,7 +47,7 @@ class Doubts:
 
     @cached_property
     def keys(self) -> pl.DataFrame:
-        return parquet.read_rows(self.path) if self.stored else pl.DataFrame(schema={"file": TEXT, "key": pl.UInt64})
+        return self.file.load_rows() if self.stored else pl.DataFrame(schema={"file": TEXT, "key": pl.UInt64})
 
     def files(self) -> set[str] | None:
         """None where the state file is lost, so that nothing is known."""
@@ -65,11 +63,8 @@ class Doubts:
         }
 
     def _load(self) -> dict[str, Any]:
-        with suppress(FileNotFoundError, parquet.DamagedFile):
-            parquet.check(self.path)
-            if (stored := parquet.read_footer(self.path))["hash"] == HASH_ID:
-                return stored
-        return {}
+        stored = self.file.load_notes()
+        return stored if stored.get("hash") == HASH_ID else {}
 
     def _answered(self, changed: list[Part]) -> list[str]:
         grown = [found for name, found in self._findable.items() if self.stored["seen"].get(name) != self.seen[name]]

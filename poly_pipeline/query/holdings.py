@@ -1,8 +1,6 @@
 """What only the ledger can tell: activity, holders and open interest."""
 
-import re
 from dataclasses import replace
-from datetime import date, datetime
 
 import polars as pl
 
@@ -16,7 +14,16 @@ from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.valuing import connect_for
 from poly_pipeline.schema import DAY_OF_ROW
-from poly_pipeline.spans import ALL_TIME, DAY, Moment, Span, midnight, parse_duration, parse_time, show_time
+from poly_pipeline.spans import (
+    ALL_TIME,
+    DAY,
+    Moment,
+    Span,
+    is_whole_day,
+    midnight,
+    parse_time,
+    show_time,
+)
 from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES
@@ -99,13 +106,7 @@ def open_interest(reading: Reading, question: Question) -> pl.DataFrame:
 
 
 def _moment(as_of: Moment | None) -> int:
-    if as_of is None:
-        return ALL_TIME.end
-    text = str(as_of).strip()
-    is_a_time = (
-        isinstance(as_of, datetime) or text.isdigit() or parse_duration(text) is not None or re.search(r":|\dT\d", text)
-    )
-    return parse_time(as_of) + (DAY if isinstance(as_of, date | str) and not is_a_time else 0)
+    return ALL_TIME.end if as_of is None else parse_time(as_of) + DAY * is_whole_day(as_of)
 
 
 def _note_incomplete(reading: Reading, what: str) -> None:

@@ -17,7 +17,9 @@ _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
 
 def wallet_address(text: str, focus: Focus) -> str:
     """From an address, a profile's URL with one in it, or a name that the folder was synced by."""
-    if not (address := address_in(str(text)) or dict(focus.names).get(profile_in(str(text)) or "")):
+    name = profile_in(str(text)) or ""
+    by_name = dict(focus.names).get(name) or (name[1:] if name[1:] in focus.wallets else None)
+    if not (address := address_in(str(text)) or by_name):
         raise no_wallet(text)
     return address
 
@@ -58,7 +60,7 @@ def search_markets(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame
     """The largest few, and how many match: as `exact_markets`, or by an event's slug, or by words."""
     found = exact_markets(reading, text)
     if found.is_empty():
-        found = reading.rows(MARKETS, where={"event_slug": [text.strip().lower()]})
+        found = reading.rows(MARKETS, where={"event_slug": [text.strip(), text.strip().lower()]})
     count = found.height
     if not count and _is_words(text):
         found, count = _with_words(reading, text.strip().lower(), most)
@@ -82,17 +84,19 @@ def unknown_market(reading: Reading, text: str, kind: str = "market") -> Pipelin
 
 
 def _is_words(text: str) -> bool:
-    """A URL, an id or a slug names one market, and a near miss is another market."""
-    return (
-        bool(text.split()) and not is_url(text) and not re.fullmatch(r"\d+|0x[0-9a-fA-F]+|\w+(-+\w+){2,}", text.strip())
-    )
+    """A URL, an id or a slug names one market, and a near miss is another market. A year may be a word."""
+    names_one = is_url(text) or re.fullmatch(r"(?!20\d\d$)\d+|0x[0-9a-fA-F]+|\w+(-+\w+){2,}", text.strip())
+    return bool(text.split()) and not names_one
 
 
 def _with_words(reading: Reading, text: str, most: int) -> tuple[pl.DataFrame, int]:
     """Only the best few of each handful of buckets are kept, so a common word takes no more memory than a rare one."""
     # The slug spells the question without its accents.
     searched = pl.concat_str("question", "slug", "event_title", separator=" ", ignore_nulls=True).str.to_lowercase()
-    has_words = pl.all_horizontal(searched.str.contains(word, literal=True) for word in text.split())
+    has_words = pl.all_horizontal(
+        searched.str.contains(rf"(^|\D){word}(\D|$)") if word.isdigit() else searched.str.contains(word, literal=True)
+        for word in text.split()
+    )
     is_same = (pl.col("question").str.to_lowercase().str.strip_chars() == text).fill_null(False)
     best, count, same = [], 0, 0
     for found in MarketTable(reading.lake).gather(

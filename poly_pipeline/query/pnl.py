@@ -24,8 +24,10 @@ def positions(reading: Reading, question: Question) -> pl.DataFrame:
     """From the flows of the window alone, at today's marks."""
     choice, flows = choose(reading, question, by_day=True), views.flows_table(reading.coverage)
     with connect_for(reading, flows, reading.rows(flows, choice.window, choice.where(flows))) as tables:
+        if choice.window.start:
+            tables.leave_out_earlier_days()
         found: pl.DataFrame = tables.sql("FROM positions ORDER BY wallet, token_id").pl()
-    if choice.window.end < reading.coverage.folder_time[-1].end and (found["net_shares"] != 0).any():
+    if (found["net_shares"] != 0).any() and choice.window.end < reading.coverage.folder_time[-1].end:
         reading.note(
             "These positions are marked at today's prices and payouts, which were not known on "
             f"{show_day(choice.window.end)}. For P&L as it stood then, use `Reader.pnl`."

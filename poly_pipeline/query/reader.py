@@ -17,7 +17,7 @@ from poly_pipeline.query.choice import Names, Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.schema import TIME
-from poly_pipeline.settings import load_settings
+from poly_pipeline.settings import load_settings, local_folder
 from poly_pipeline.spans import Moment, to_datetime
 from poly_pipeline.store.lake import Lake
 
@@ -41,7 +41,7 @@ class Reader:
     """
 
     def __init__(self, data_dir: str | os.PathLike[str] | None = None, *, max_bytes: int | None = None) -> None:
-        self._lake = Lake(Path(data_dir).expanduser().absolute() if data_dir else load_settings().data_dir)
+        self._lake = Lake(local_folder(Path(data_dir)) if data_dir else load_settings().data_dir)
         self._max_bytes = max_bytes
         self._lake.require_data()
 
@@ -228,7 +228,7 @@ class Reader:
         return self._frame(ranges)
 
     def table(self, name: str) -> pl.LazyFrame:
-        """A stored table as polars scans it, from the files that it has now. Their checksums are not compared."""
+        """A stored table as polars scans it, from the files that it has now."""
         tables = {table.name: table for table in catalog.STORED}
         if name not in tables:
             raise PipelineError(f"There is no stored table {name!r}. There are: {', '.join(tables)}.")

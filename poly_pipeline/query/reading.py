@@ -15,6 +15,7 @@ from poly_pipeline.spans import ALL_TIME, DAY, Span
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, in_groups
+from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 # A result exists twice while it becomes a DataFrame, and the user needs room to work with it.
@@ -79,7 +80,9 @@ class Reading:
 
     def scan(self, table: Table) -> pl.LazyFrame:
         self.note(*self.coverage.caveats(table))
-        paths = [StoredTable(self.lake, table).path(part.name) for part in self.parts(table)]
+        stored, parts = StoredTable(self.lake, table), self.parts(table)
+        require_undamaged(stored, parts)
+        paths = [stored.path(part.name) for part in parts]
         if not paths:
             return table.empty().lazy()
         return pl.scan_parquet(
@@ -99,11 +102,18 @@ class Reading:
         return parts
 
 
-@again_if_replaced
 def read(lake: Lake, ask: Callable[[Reading], T], max_bytes: int | None = None) -> tuple[T, list[str]]:
     """An answer, and why it is not whole."""
-    reading = Reading(lake, max_bytes)
-    return ask(reading), reading.notes
+
+    @again_if_replaced
+    def attempt() -> tuple[T, list[str]]:
+        reading = Reading(lake, max_bytes)
+        return ask(reading), reading.notes
+
+    try:
+        return attempt()
+    except FileNotFoundError as error:
+        raise PipelineError(f"The folder's files kept changing while they were read ({error}). Ask again.") from None
 
 
 def conditions(table: Table, window: Span, where: Where | None) -> list[pl.Expr]:

@@ -1,26 +1,28 @@
 """A DuckDB view for every table, and those that are worked out from them."""
 
 import glob
-import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
-from importlib.resources import files
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from poly_pipeline import catalog
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.fee_refunds import REFUNDS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.sql_scripts import definitions, quoted, words_in
 from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.schema import Table
-from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.spans import intersect, show_day
+from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES
@@ -31,9 +33,8 @@ from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 if TYPE_CHECKING:
     import duckdb
 
-VIEW_NAMES = tuple(table.name for table in (*catalog.STORED, *VIEWS))
+PUBLIC = {table.name: table for table in (*catalog.STORED, *VIEWS)}
 MEMORY_LIMIT = "600MB"
-_MOST_CHECKED_BYTES = 10**9
 _REUSED = ("_chain_payouts", "_single_tokens", "_tokens", "_marks")
 _TRADED = "SELECT token_id FROM _flows UNION SELECT condition_id FROM _flows UNION SELECT leg FROM combos"
 _NAMING_A_MARKET = ("condition_id", "token1", "token2", "alt_token1", "alt_token2")
@@ -44,36 +45,29 @@ def flows_table(coverage: Coverage) -> Table:
     return BALANCE_CHANGES if coverage.manifest.ledger and coverage.parts(BALANCE_CHANGES) else WALLET_FLOWS
 
 
-def is_about_wallets(query: str) -> bool:
-    """Whether it names a view of wallets, and none that must have every market."""
-    words = set(re.findall(r"\w+", query.lower()))
-    return bool(words & {"positions", "balances"}) and not words & {"markets", "tokens", "open_interest"}
-
-
-def note_caveats(reading: Reading, query: str | None = None) -> None:
-    """Those of the tables that `query` may read, going by its words; without one, of all that have rows."""
-    coverage, words = reading.coverage, set(re.findall(r"\w+", (query or "").lower()))
+def note_caveats(reading: Reading, names: Collection[str] | None = None) -> None:
+    """Those of the tables behind these views; by default, of all that have rows."""
+    coverage = reading.coverage
     made_from = {
         "positions": (flows_table(coverage), DAILY_CLOSE, MARKETS, RESOLUTIONS),
         "tokens": (MARKETS, RESOLUTIONS),
         "balances": (BALANCE_CHANGES,),
         "open_interest": (COLLATERAL_CHANGES,),
     }
-    words.update(table.name for view, tables in made_from.items() if view in words.copy() for table in tables)
+    if names is None:
+        names = [each.name for each in catalog.STORED if coverage.snapshot(each).size and not coverage.why_absent(each)]
+    read = {table for name in names for table in made_from.get(name, [PUBLIC[name]])}
     if focus := coverage.manifest.focus:
         reading.note(f"This folder keeps only {focus}, so no sum is that of all Polymarket.")
-    for table in catalog.STORED:
-        if table.name in words if query else coverage.snapshot(table).size and not coverage.why_absent(table):
-            reading.note(*coverage.caveats(table))
-            if query and coverage.snapshot(table).size <= _MOST_CHECKED_BYTES:  # DuckDB knows nothing of checksums
-                list(StoredTable(reading.lake, table).gather(coverage.parts(table), lambda rows: rows.head(0)))
+    for table in filter(read.__contains__, catalog.STORED):
+        reading.note(*coverage.caveats(table))
 
 
 class Views:
     """A DuckDB connection that defines each table, view and macro when a query first names it.
 
-    DuckDB works a view out anew wherever it is named, so one that is used for a single answer keeps the rows of the
-    views in `_REUSED`.
+    They lie in a hidden database, and `publish` shows those that are meant for users. DuckDB works a view out anew
+    wherever it is named, so a connection for a single answer keeps the rows of the views in `_REUSED`.
     """
 
     def __init__(
@@ -83,14 +77,39 @@ class Views:
 
         self.connection, self._coverage, self._rows = duckdb.connect(), coverage, rows
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.connection.execute("ATTACH ':memory:' AS internal (HIDDEN true); USE internal")
         flows = "flows_of_ledger" if flows_table(coverage) is BALANCE_CHANGES else "flows_of_fills"
         self._keeps_rows, self._since = keeps_rows, since
+        self._checks_files, self._read = True, set[Table]()
         self._undefined_tables = {_view_name(table): table for table in catalog.STORED}
-        self._undefined = {
-            "_whole_since": f"CREATE MACRO _whole_since() AS to_timestamp({coverage.ledger_whole_since()})",
-            "_keeps_only_wallets": f"CREATE MACRO _keeps_only_wallets() AS {bool(coverage.manifest.focus.wallets)}",
-            **_statements("basics", "payouts", "marks", flows, "pnl", "ledger"),
+        constants = {
+            "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
+            "_keeps_only_wallets": str(bool(coverage.manifest.focus.wallets)),
+            "_days_without_refunds": f"{_days_without_refunds(coverage)}::DATE[]",
         }
+        self._undefined = {name: f"CREATE MACRO {name}() AS {value}" for name, value in constants.items()}
+        self._undefined |= definitions("basics", "payouts", "marks", flows, "pnl", "ledger")
+
+    def publish(self, names: Collection[str], *, checks_files: bool = True) -> None:
+        """Show these views of PUBLIC, each with its descriptions. Nothing can be defined afterwards."""
+        self._checks_files = checks_files
+        self.define(" ".join(names))
+        statements = ["USE memory"]
+        for table in (PUBLIC[name] for name in names):
+            statements += [
+                f"CREATE VIEW {table.name} AS FROM internal.{table.name}",
+                f"COMMENT ON VIEW {table.name} IS {quoted(table.description)}",
+                *(f'COMMENT ON COLUMN {table.name}."{each.name}" IS {quoted(each.meaning)}' for each in table.columns),
+            ]
+        self.connection.execute(";".join(statements))
+
+    def leave_out_earlier_days(self) -> None:
+        """For flows that begin later than the ledger, in which a balance may well be negative."""
+        self._undefined["_has_whole_life"] = "CREATE MACRO _has_whole_life(born) AS false"
+
+    def has_outdated_files(self) -> bool:
+        now = Coverage(self._coverage.lake)
+        return any(now.parts(table) != self._coverage.parts(table) for table in self._read)
 
     def sql(self, query: str, **params: object) -> "duckdb.DuckDBPyRelation":
         self.define(query)
@@ -104,8 +123,8 @@ class Views:
         named = " OR ".join(f"{column} IN (FROM _traded)" for column in _NAMING_A_MARKET)
         markets = _rows_of(self._coverage, MARKETS, self._globs(MARKETS))
         rows = f"FROM ({markets}) WHERE {named} OR more_tokens IS NOT NULL"
-        self.connection.execute(f"CREATE TEMP TABLE _traded AS {_TRADED}")
-        self.connection.execute(f"CREATE TEMP TABLE {name} AS SELECT * EXCLUDE (description, question, tags) {rows}")
+        self.connection.execute(f"CREATE TABLE _traded AS {_TRADED}")
+        self.connection.execute(f"CREATE TABLE {name} AS SELECT * EXCLUDE (description, question, tags) {rows}")
         # The views join with the flows on the left. DuckDB takes those for the smaller side, and runs out of memory.
         self.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         self._keeps_rows = True
@@ -114,7 +133,7 @@ class Views:
         self.connection.register(name, rows.to_arrow())
 
     def define(self, query: str) -> None:
-        for name in re.findall(r"\w+", query.lower()):
+        for name in words_in(query):
             if statement := self._undefined.pop(name, None):
                 self.define(statement)
                 is_kept = self._keeps_rows and name in _REUSED
@@ -136,10 +155,16 @@ class Views:
         self.connection.execute(f"CREATE VIEW {table.name} AS {rows}")
 
     def _globs(self, table: Table) -> list[str]:
-        """Each matches a file."""
-        folder, patterns = glob.escape(StoredTable(self._coverage.lake, table).folder.as_posix()), table.files
+        """Each matches a file, and the files have been checked."""
+        stored, parts = StoredTable(self._coverage.lake, table), list(self._coverage.parts(table))
+        folder, patterns = glob.escape(stored.folder.as_posix()), table.files
         if self._since and table.files == DAY_FILES:
-            patterns = tuple(part.name for part in self._coverage.parts(table) if part.day >= self._since)
+            parts = [part for part in parts if part.day >= self._since]
+            patterns = tuple(part.name for part in parts)
+        self._read.add(table)
+        self._coverage.require_sound(table)
+        if self._checks_files:
+            require_undamaged(stored, parts)
         globs = (f"{folder}/{pattern}" for pattern in patterns)
         return [each for each in globs if next(glob.iglob(each), None)]  # noqa: PTH207
 
@@ -147,7 +172,7 @@ class Views:
 def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
     """With every view. They glob their folders, so a connection that stays open sees new data."""
     views = Views(Coverage(lake), None, keeps_rows=False)
-    views.define(" ".join(VIEW_NAMES))
+    views.publish(PUBLIC)
     return views.connection
 
 
@@ -155,8 +180,8 @@ def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
 def connect_frugally(coverage: Coverage, *, keeps_rows: bool = True, since: int = 0) -> Iterator[Views]:
     """What does not fit in MEMORY_LIMIT goes to the system's temporary folder. Daily tables begin at `since`."""
     views = Views(coverage, None, keeps_rows, since)
-    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, views.connection as connection:
-        connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET temp_directory = {_quoted(spill)}")
+    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, _explaining_failures(views):
+        views.connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET temp_directory = {quoted(spill)}")
         yield views
 
 
@@ -164,15 +189,29 @@ def connect_frugally(coverage: Coverage, *, keeps_rows: bool = True, since: int 
 def connect_to(coverage: Coverage, rows: Mapping[Table, pl.DataFrame]) -> Iterator[Views]:
     """The same views over rows that have been chosen and checked. Other tables are empty."""
     views = Views(coverage, rows, keeps_rows=True)
-    with views.connection:
+    with _explaining_failures(views):
         yield views
 
 
-@cache
-def _statements(*scripts: str) -> dict[str, str]:
-    text = "".join((files(__package__) / "sql" / f"{name}.sql").read_text(encoding="utf-8") for name in scripts)
-    found = re.finditer(r"^CREATE \w+ (\w+).*?;$", re.sub(r"(?m)^ *--.*$", "", text), re.DOTALL | re.MULTILINE)
-    return {statement[1]: statement[0] for statement in found}
+@contextmanager
+def _explaining_failures(views: Views) -> Iterator[None]:
+    """Closes the connection. A file that a run replaced or dropped meanwhile makes `read` start over."""
+    import duckdb
+
+    try:
+        with views.connection:
+            yield
+    except duckdb.Error as error:
+        is_about_a_file = isinstance(error, duckdb.IOException) or ".parquet" in str(error).partition("\n")[0]
+        if is_about_a_file and views.has_outdated_files():
+            raise FileNotFoundError(str(error)) from None
+        raise PipelineError(str(error)) from None
+
+
+def _days_without_refunds(coverage: Coverage) -> list[str]:
+    """Format version 1 summed fees as they were logged."""
+    days = (part for part in coverage.parts(WALLET_FLOWS) if part.format == 1)
+    return [show_day(part.day) for part in days if intersect([part.span], REFUNDS.live)]
 
 
 def _view_name(table: Table) -> str:
@@ -180,20 +219,18 @@ def _view_name(table: Table) -> str:
 
 
 def _rows_of(coverage: Coverage, table: Table, globs: list[str]) -> str:
-    if not (quoted := list(map(_quoted, globs))):
-        return _no_rows(table)
+    if not globs:
+        return no_rows(table)
     # An earlier format's markets lack some columns.
-    is_mixed = table is MARKETS and any(part.format < FORMAT_VERSION for part in coverage.parts(table))
-    rows = f"FROM read_parquet([{', '.join(quoted)}], hive_partitioning = false, union_by_name = {is_mixed})"
+    is_mixed = table is MARKETS and any(part.format < PART_FORMAT for part in coverage.parts(table))
+    rows = (
+        f"FROM read_parquet([{', '.join(map(quoted, globs))}], hive_partitioning = false, union_by_name = {is_mixed})"
+    )
     if (wallets := coverage.manifest.focus.wallets) and table in (WALLET_FLOWS, BALANCE_CHANGES):
-        rows += f" WHERE wallet IN ({', '.join(map(_quoted, wallets))})"  # of the others it has only a few rows
-    return f"{_no_rows(table)} UNION ALL BY NAME {rows}" if is_mixed else rows
+        rows += f" WHERE wallet IN ({', '.join(map(quoted, wallets))})"  # of the others it has only a few rows
+    return f"{no_rows(table)} UNION ALL BY NAME {rows}" if is_mixed else rows
 
 
-def _no_rows(table: Table) -> str:
+def no_rows(table: Table) -> str:
     columns = ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in table.columns)
     return f"SELECT {columns} WHERE false"
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

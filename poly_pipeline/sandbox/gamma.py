@@ -34,7 +34,7 @@ class Gamma:
 
     def answer(self, request: Request) -> Response:
         if request.route == "/public-search":
-            return self._search(request.query["q"][0].lower())
+            return self._search(request.query)
         if request.route.startswith("/events/"):
             return self._event("slug" if "/slug/" in request.route else "id", request.route.rpartition("/")[2])
         if request.route != "/markets/keyset":
@@ -45,10 +45,12 @@ class Gamma:
         self._cache = {target: kept for target, kept in self._cache.copy().items() if now - kept[0] < CACHE_SECONDS}
         return self._cache.setdefault(request.target, (now, self._page(request.query)))[1]
 
-    def _search(self, text: str) -> Response:
-        """It is fuzzy, and a list with nothing in it is null."""
-        found = [each for each in self.profiles if text[:4] in each["name"].lower()]
-        return as_json({"events": None, "tags": None, "profiles": found or None})
+    def _search(self, query: dict[str, list[str]]) -> Response:
+        """It is fuzzy and paged, and a list with nothing in it is null."""
+        found = [each for each in self.profiles if query["q"][0].lower()[:4] in each["name"].lower()]
+        size, page = min(int(query.get("limit_per_type", ["5"])[0]), 20), int(query.get("page", ["1"])[0])
+        profiles, paging = found[size * (page - 1) : size * page], {"hasMore": len(found) > size * page}
+        return as_json({"events": None, "tags": None, "profiles": profiles or None, "pagination": paging})
 
     def _event(self, field: str, value: str) -> Response:
         found = [each for each in self._world.markets if (each.get("events") or [{}])[0].get(field) == value]

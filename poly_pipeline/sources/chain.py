@@ -1,7 +1,8 @@
 """What the sources that read logs share: finding blocks by time, sizing requests, and keeping seconds whole."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -13,6 +14,7 @@ from poly_pipeline.events.selection import LogFilter, Selection
 from poly_pipeline.sources.base import Page
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, TimedOut, Transient, Unreachable, WrongShape
 from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.silence import Activity
 from poly_pipeline.sources.stride import Ceiling, Stride
 from poly_pipeline.spans import Span
 
@@ -29,6 +31,29 @@ class Logs(NamedTuple):
 
     logs: pl.DataFrame
     reached: Block
+    blocks_by_filter: Sequence[int] = ()  # where each filter took a request of its own: the blocks that it found
+
+
+class _Step(NamedTuple):
+    """What came of asking for the logs from block `first` on."""
+
+    first: int
+    reached: Block
+    events: dict[Event, Decoded]  # of the seconds that are now whole
+    waiting: pl.DataFrame  # the logs of the second that may go on
+    is_unconfirmed_silence: bool
+
+
+@dataclass
+class _Search:
+    """The logs of `span`, whose last block is `last`."""
+
+    span: Span
+    last: int
+    selection: Selection
+    stride: Stride
+    activity: Activity = field(default_factory=Activity)
+    doubted_until: int = -1  # a silence up to this block is asked about again, however likely it is
 
 
 class TooWide(Refused):
@@ -72,20 +97,26 @@ class ChainSource(ABC):
 
     def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         first, last = (self.block_at(span.start), self.block_at(span.end) - 1) if selection.requests else (0, -1)
-        stride, waiting = self._stride(selection), pl.DataFrame(schema=RAW_LOGS)
+        search, waiting = _Search(span, last, selection, self._stride(selection)), pl.DataFrame(schema=RAW_LOGS)
         if first > last:
             yield Page(selection.decode(waiting), span.end)
+        # A silence that was likely is kept back for one reply, which may show that it was not.
+        silence: tuple[_Step, pl.DataFrame] | None = None
         while first <= last:
-            attempt = partial(self._page, first, last, stride, span, selection, waiting)
-            events, waiting, reached = self.http.retrying(attempt)
-            first = reached.number + 1
-            yield Page(events, reached.second if first <= last else span.end)
+            step = self.http.retrying(partial(self._step, first, search, waiting))
+            if silence and not step.is_unconfirmed_silence and search.activity.expects_any(first - silence[0].first):
+                search.doubted_until, first, waiting, silence = first - 1, silence[0].first, silence[1], None
+                continue
+            if silence:
+                yield Page(silence[0].events, silence[0].reached.second)
+            silence = (step, waiting) if step.is_unconfirmed_silence and step.reached.number < last else None
+            first, waiting = step.reached.number + 1, step.waiting
+            if not silence:
+                yield Page(step.events, step.reached.second if first <= last else span.end)
 
-    def _page(
-        self, first: int, last: int, stride: Stride, span: Span, selection: Selection, waiting: pl.DataFrame
-    ) -> tuple[dict[Event, Decoded], pl.DataFrame, Block]:
-        """The events of the seconds that are now whole, the logs of the one that may go on, and the block reached."""
-        (logs, reached), asked = self._widest_logs(first, last, stride, selection.requests)
+    def _step(self, first: int, search: _Search, waiting: pl.DataFrame) -> _Step:
+        span = search.span
+        (logs, reached, _), asked, was_repeated = self._widest_logs(first, search)
         # A block that is delivered again belongs to the page before.
         logs = logs.filter((pl.col("block_number") >= first).fill_null(True))
         blocks = logs.select("block_number", "second").unique().sort("block_number")
@@ -98,22 +129,23 @@ class ChainSource(ABC):
             and blocks["second"].is_between(span.start, reached.second).all()
         ):
             raise WrongShape(f"blocks {first} to {asked} were asked for, and others, or ones of another time, came")
-        goes_on = (pl.col("second") == reached.second).fill_null(False) & (reached.number < last)
+        goes_on = (pl.col("second") == reached.second).fill_null(False) & (reached.number < search.last)
         both = pl.concat([waiting, logs])
-        events = selection.decode(both.filter(~goes_on))
-        stride.after(reached.number - first + 1, logs.height)
+        events = search.selection.decode(both.filter(~goes_on))
+        search.stride.after(reached.number - first + 1, logs.height)
         # A copy, since a few rows of text would keep the whole reply in memory.
-        return events, pl.DataFrame(both.filter(goes_on).rows(), RAW_LOGS, orient="row"), reached
+        waiting = pl.DataFrame(both.filter(goes_on).rows(), RAW_LOGS, orient="row")
+        return _Step(first, reached, events, waiting, logs.is_empty() and not was_repeated)
 
-    def _widest_logs(self, first: int, last: int, stride: Stride, requests: list[list[LogFilter]]) -> tuple[Logs, int]:
-        """The logs of as many blocks as the source serves, and the last block asked for.
+    def _widest_logs(self, first: int, search: _Search) -> tuple[Logs, int, bool]:
+        """The logs of as many blocks as the source serves, the last block asked for, and whether it was asked twice.
 
         Sources say "too many" in countless ways, so any failure that is not about rate or authority may mean it.
         """
         while True:
-            blocks = min(last - first + 1, stride.blocks, self._ceiling.blocks)
+            blocks = min(search.last - first + 1, search.stride.blocks, self._ceiling.blocks)
             try:
-                logs = self._logs_of_all(first, first + blocks - 1, requests)
+                logs, was_repeated = self._logs_of_all(first, first + blocks - 1, search)
             except (RateLimited, Unreachable, Denied, WrongShape):
                 raise
             except Refused as refusal:
@@ -121,22 +153,26 @@ class ChainSource(ABC):
                     raise
                 self._ceiling.failed(blocks, refusal.most if isinstance(refusal, TooWide) else None)
             except Transient as failure:
-                stride.failures += 1
-                if stride.failures > 1 or isinstance(failure, TimedOut):
+                search.stride.failures += 1
+                if search.stride.failures > 1 or isinstance(failure, TimedOut):
                     self._ceiling.failed(blocks)
                 raise
             else:
                 self._ceiling.served(blocks)
-                return logs, first + blocks - 1
+                return logs, first + blocks - 1, was_repeated
 
-    def _logs_of_all(self, first: int, last: int, requests: list[list[LogFilter]]) -> Logs:
-        """As far as every one of the requests gets."""
-        found = [self._logs(first, last, requests[0])]
-        for filters in requests[1:]:
-            found.append(self._logs(first, min(last, found[-1].reached.number), filters))
+    def _logs_of_all(self, first: int, last: int, search: _Search) -> tuple[Logs, bool]:
+        """As far as every one of the requests gets, and whether any was repeated for an unlikely silence."""
+        found = list[Logs]()
+        for number, filters in enumerate(search.selection.requests):
+            found.append(reply := self._logs(first, last, filters))
+            last = min(last, reply.reached.number)
+            if doubted := _unlikely_silences(search, number, first, reply):
+                found.append(self._logs(first, last, doubted))
+                last = min(last, found[-1].reached.number)
         reached = found[-1].reached
         earlier = (each.logs.filter(pl.col("block_number") <= reached.number) for each in found[:-1])
-        return Logs(pl.concat([*earlier, found[-1].logs]), reached)
+        return Logs(pl.concat([*earlier, found[-1].logs]), reached), len(found) > len(search.selection.requests)
 
     def block_at(self, second: int) -> int:
         """The first block at or after `second`, proved by its time and that of the block before it."""
@@ -174,6 +210,18 @@ class ChainSource(ABC):
         block = Block(number, self.http.retrying(partial(self._time_of, number)))
         self._known.add(block)
         return block
+
+
+def _unlikely_silences(search: _Search, request: int, first: int, reply: Logs) -> list[LogFilter]:
+    """Those of a request's filters to ask about again. It also notes what the reply held."""
+    filters, blocks = search.selection.requests[request], reply.reached.number - first + 1
+    groups = [[each] for each in filters] if reply.blocks_by_filter else [filters]
+    doubted = []
+    for place, with_logs in enumerate(reply.blocks_by_filter or [reply.logs["block_number"].n_unique()]):
+        if not with_logs and (first <= search.doubted_until or search.activity.expects_logs((request, place), blocks)):
+            doubted += groups[place]
+        search.activity.note((request, place), blocks, with_logs)
+    return doubted
 
 
 def quantity(value: int | str) -> int:

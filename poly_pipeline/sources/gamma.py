@@ -12,6 +12,7 @@ from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
 
 PAGE_SIZE = 100
+MOST_SEARCH_PAGES = 40
 
 
 class MarketPage(NamedTuple):
@@ -41,12 +42,20 @@ class Gamma:
 
         return self.http.retrying(ask)
 
-    def profiles(self, name: str) -> list[dict[str, Any]]:
-        def ask() -> list[dict[str, Any]]:
-            reply = self.http.send("/public-search", params={"q": name, "search_profiles": "true"})
-            return [each for each in self.http.accepted(reply).json().get("profiles") or () if isinstance(each, dict)]
+    def profiles(self, name: str) -> Iterator[list[dict[str, Any]]]:
+        """The pages of a fuzzy search."""
 
-        return self.http.retrying(ask)
+        def ask(page: int) -> tuple[list[dict[str, Any]], bool]:
+            query = {"q": name, "search_profiles": "true", "limit_per_type": 50, "page": page}
+            answer = self.http.accepted(self.http.send("/public-search", params=query)).json()
+            found = [each for each in answer.get("profiles") or () if isinstance(each, dict)]
+            return found, bool(found and (answer.get("pagination") or {}).get("hasMore"))
+
+        for page in range(1, MOST_SEARCH_PAGES + 1):
+            found, has_more = self.http.retrying(partial(ask, page))
+            yield found
+            if not has_more:
+                return
 
     def _pages(self, filters: dict[str, Any], cursor: str | None, *, is_lookup: bool = False) -> Iterator[MarketPage]:
         # A parameter never seen before gets past the CDN's cache. That is undocumented, so walks also overlap.
@@ -55,6 +64,9 @@ class Gamma:
         while True:
             seen.add(cursor)
             page = self.http.retrying(partial(self._page, query | {"after_cursor": cursor}, seen, is_lookup))
+            if not (page.objects or is_lookup):  # it would end the walk, so it is believed only the second time
+                again = query | {"after_cursor": cursor, "_": uuid.uuid4().hex}
+                page = self.http.retrying(partial(self._page, again, seen, is_lookup))
             yield page
             if (cursor := page.cursor) is None:
                 return

@@ -109,7 +109,10 @@ class GoldskySource:
         variables |= {"second": str(second - 1)} if last_id is None else {"second": str(second), "id": last_id}
         if makers := list(selection.focus.wallets):
             variables["makers"] = makers
-        data = self._query(page_query(is_sticky=last_id is not None, by_maker=bool(makers)), variables)
+        ask = partial(self._query, page_query(is_sticky=last_id is not None, by_maker=bool(makers)), variables)
+        # An empty page stands for all the time up to `end`, so it is believed only the second time.
+        if not (data := ask())["later"]:
+            data = max(data, ask(), key=lambda answer: len(answer["later"]) + len(answer.get("rest") or ()))
         events, reached = turn_page(position, data["rest"] if last_id else [], data["later"], self._size, end)
         if self._lags(data["_meta"]["block"], min(reached.second, end - 1)):
             raise Transient("the replica that answered has not indexed this far")

@@ -65,7 +65,8 @@ class RpcSource(ChainSource):
         return block.second
 
     def _logs(self, first: int, last: int, filters: list[LogFilter]) -> Logs:
-        logs = pl.concat([self._matching(first, last, wanted) for wanted in filters]).remove(pl.col("removed"))
+        replies = [self._matching(first, last, wanted) for wanted in filters]
+        logs = pl.concat(replies).remove(pl.col("removed"))
         if any(wanted.whole_transactions for wanted in filters) and logs.height:
             hashes = [[each] for each in logs["transactionHash"].unique()]
             others = [
@@ -86,7 +87,8 @@ class RpcSource(ChainSource):
             map(_header, self._results_of("eth_getBlockByNumber", [[hex(block), False] for block in lacking]))
         )
         logs = logs.with_columns(second=pl.col("block_number").replace_strict(times, return_dtype=pl.Int64))
-        return Logs(logs.select(RAW_LOGS.names()), Block(last, times[last]))
+        blocks_by_filter = [reply["blockNumber"].n_unique() for reply in replies]
+        return Logs(logs.select(RAW_LOGS.names()), Block(last, times[last]), blocks_by_filter)
 
     def _matching(self, first: int, last: int, wanted: LogFilter) -> pl.DataFrame:
         query: dict[str, Any] = {"topics": wanted.topics, "fromBlock": hex(first), "toBlock": hex(last)}

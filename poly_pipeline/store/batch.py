@@ -36,6 +36,11 @@ class Batch:
     def tail_rows(self) -> int:
         return self.rows.height - rows_before(self.rows, self.span.end)
 
+    @property
+    def extent(self) -> Span:
+        """Every second of which it may hold a row."""
+        return Span(self.span.start, self.span.end + bool(self.tail_rows))
+
     def is_like(self, part: Part) -> bool:
         """Whether its rows may follow that part's in one file."""
         kinds = (part.source, frozenset(part.contracts), part.focus), (self.source, self.contracts, self.focus)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State
@@ -30,10 +29,10 @@ def checklist(lake: Lake, name: str, parts: list[Part]) -> Iterator[Checklist]:
     if not parts:
         yield Checklist([], {})
         return
-    path = lake.state_file(State.CHECKLIST, name)
+    file = lake.state_file(State.CHECKLIST, name)
     with lake.lock(name):
-        opened = Checklist(parts, files.load_json(path))
+        opened = Checklist(parts, file.load())
         try:
             yield opened
         finally:
-            files.save_json(path, opened.done)
+            file.save(opened.done)

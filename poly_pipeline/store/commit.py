@@ -29,8 +29,13 @@ def _refuse(part: Part, rows: pl.DataFrame) -> None:
     raise PipelineError(f"{rows.height:,} rows of {part.name} would be lost.")
 
 
-def commit(table: Transaction, batch: Batch, scope: Scope, on_drop: OnDrop = _refuse, *, repair: bool = False) -> int:
-    """Publish what is still missing of `batch`, or with `repair` all that it may replace. Returns the rows added."""
+def commit(
+    table: Transaction, batch: Batch, scope: Scope | None, on_drop: OnDrop = _refuse, *, repair: bool = False
+) -> int:
+    """Publish what `scope` still lacks of `batch`, or with `repair` all that it may replace. Returns the rows added.
+
+    With no scope, it takes only the time that no part holds.
+    """
     return sum(_publish(table, target, on_drop) for target in _targets(table.parts(), batch, scope, repair))
 
 
@@ -72,16 +77,16 @@ def rewrite(table: Transaction, old: list[Part], new: list[Batch]) -> None:
     table.replace([] if grows else [part.name for part in old], contents)
 
 
+def parts_outside(stored: list[Part], kept: list[Span]) -> list[Part]:
+    return [part for part in stored if part.has_time and not any(span.start <= part.start < span.end for span in kept)]
+
+
 def drop_outside(table: StoredTable, kept: list[Span], is_event: bool) -> int:
     """Remove the parts that begin outside `kept`, whose spans begin at midnights. Returns the rows dropped."""
-
-    def is_dropped(part: Part) -> bool:
-        return part.has_time and not any(span.start <= part.start < span.end for span in kept)
-
-    if not any(map(is_dropped, table.parts())):
+    if not parts_outside(table.parts(), kept):
         return 0
     with table.transaction() as transaction:
-        dropped = list(filter(is_dropped, transaction.parts()))
+        dropped = parts_outside(transaction.parts(), kept)
         for part in dropped:
             # Where its range runs on over empty days that are kept, those stay held.
             if is_event and (rests := intersect([part.span], kept)):
@@ -130,11 +135,13 @@ def _fits(group: list[Part], part: Part) -> bool:
     )
 
 
-def _targets(stored: list[Part], batch: Batch, scope: Scope, repair: bool) -> list[Batch]:
+def _targets(stored: list[Part], batch: Batch, scope: Scope | None, repair: bool) -> list[Batch]:
     """The pieces of `batch` to write, judged within the transaction: another run may have been quicker."""
     start, end = batch.span
     near = [part for part in stored if part.end >= start and part.start <= end]
-    if repair:
+    if scope is None:
+        spans = subtract(batch.span, held(near))
+    elif repair:
         spans = subtract(batch.span, (part.span for part in near if not scope.may_replace(part)))
     else:
         whole = Span(start + batch.partial_start, end)
@@ -150,7 +157,7 @@ def _targets(stored: list[Part], batch: Batch, scope: Scope, repair: bool) -> li
 
 
 def _publish(table: Transaction, new: Batch, on_drop: OnDrop) -> int:
-    extent = Span(new.span.start, new.span.end + bool(new.tail_rows))
+    extent = new.extent
     near = [part for part in table.parts() if part.end >= extent.start and part.start < extent.end]
     old = [part for part in near if part.extent.overlaps(extent)]
     if len(old) == 1 and (confirmed := _confirmed(table, old[0], new)):

@@ -51,15 +51,18 @@ def replace(path: Path, content: bytes) -> None:
     move(scratch, path)
 
 
-def save_json(path: Path, value: object) -> None:
-    """Leaves the file untouched if it says this already."""
-    content = json.dumps(value).encode()
+def replace_if_changed(path: Path, content: bytes) -> None:
     if not path.is_file() or path.read_bytes() != content:
         replace(path, content)
 
 
+def save_json(path: Path, value: object) -> None:
+    """For a file that people and other programs read. Our own state goes through `StateFile`."""
+    replace_if_changed(path, json.dumps(value).encode())
+
+
 def load_json(path: Path) -> dict[str, Any]:
-    """State that can be made again: a file that is absent or broken reads as empty."""
+    """A file that is absent or broken reads as empty."""
     try:
         value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -67,21 +70,7 @@ def load_json(path: Path) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def save_checked(path: Path, content: bytes) -> None:
-    """State that is cheap to make again, so it is not flushed to disk: `load_checked` notices a loss."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content + _seal(content))
-
-
-def load_checked(path: Path) -> memoryview | None:
-    try:
-        content = memoryview(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return content[:-8] if content[-8:] == _seal(content[:-8]) else None
-
-
-def _seal(content: bytes | memoryview) -> bytes:
+def checksum(content: bytes) -> bytes:
     return b"%08x" % crc32(content)
 
 

@@ -1,24 +1,46 @@
-"""Reading what format version 1 stored. No fill is rewritten: old footers are translated as they are read."""
+"""Reading what earlier format versions stored. No fill is rewritten: old footers are translated as they are read."""
 
+import shutil
+from pathlib import Path
 from typing import Any
 
 from poly_pipeline.spans import DAY
+from poly_pipeline.store import files
+from poly_pipeline.store.state import State, StateFile
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # of a folder
+PART_FORMAT = 2  # the version in which the Parquet files last changed
 
-# The state files that version 1 named otherwise. They are used under those names until a run renames them.
-FORMER_STATE_FILES = {
-    "order_filled.journal.json": "journal.json",
-    "order_filled.verified.json": "verified.json",
-    **{
-        f"{name}.csv.offsets.json": f"{name}.csv.ledger.json"
-        for name in ("orderFilled", "trades", "markets", "missing_markets")
-    },
-}
-RETIRED_STATE_FILES = (
+# State files had no checksum before version 3. Most are caches, which are made again; these are not.
+RECORDS = (State.JOURNAL, State.VERIFIED)
+_RECORDS_OF_VERSION_1 = {"order_filled.journal.json": "journal.json", "order_filled.verified.json": "verified.json"}
+_CACHES_OF_VERSION_1 = (
     *("token_keys", "relabel", "import", "unlabelled.tokens", "unlabelled.done.json", "missing_markets.done.json"),
-    *("trades.inputs.json", "trades.labels.json"),
+    *("trades.inputs.json", "trades.labels.json", "*.csv.ledger.json"),
 )
+
+
+class FormerRecord(StateFile):
+    """One of RECORDS in a folder that has not been migrated, or only in part."""
+
+    def __init__(self, path: Path) -> None:
+        former = path.with_name(_RECORDS_OF_VERSION_1.get(path.name, path.name))
+        super().__init__(former if former.exists() else path)
+
+    def load(self) -> dict[str, Any]:
+        return files.load_json(self.path) if self.load_bytes() is None else super().load()
+
+
+def migrate_state(folder: Path, version: int) -> None:
+    """Safe to repeat after a kill."""
+    if version == 1:
+        for name, former in _RECORDS_OF_VERSION_1.items():
+            if (folder / former).exists():
+                files.move(folder / former, folder / name)
+        for path in [path for pattern in _CACHES_OF_VERSION_1 for path in folder.glob(pattern)]:
+            shutil.rmtree(path) if path.is_dir() else files.remove(path)
+    for path in [path for kind in RECORDS for path in folder.glob(kind.name_for("*"))]:
+        StateFile(path).save(FormerRecord(path).load())
 
 
 def current_manifest(stored: dict[str, Any]) -> dict[str, Any]:

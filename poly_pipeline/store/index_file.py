@@ -1,6 +1,5 @@
 """How a table's footers are kept in one file: by column, with repeats counted, so that thousands load at once."""
 
-import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, repeat
 from typing import Any, NamedTuple
@@ -19,16 +18,15 @@ Entries = dict[str, Entry]
 _FIELDS = ("size", "modified", *Part._fields)
 
 
-def packed(entries: Entries) -> bytes:
+def packed(entries: Entries) -> dict[str, Any]:
     rows = sorted(((size, at, *part) for size, at, part in entries.values() if part), key=lambda row: row[2])
-    columns = {name: _runs(row[place] for row in rows) for place, name in enumerate(_FIELDS)}
-    return json.dumps({"columns": columns}).encode()
+    return {name: _runs(row[place] for row in rows) for place, name in enumerate(_FIELDS)}
 
 
 def unpacked(stored: dict[str, Any]) -> Entries:
-    if "columns" not in stored:  # format version 1 kept each file's footer
-        return {name: Entry(size, at, Part.of(name, footer)) for name, (size, at, footer) in stored.items()}
-    sizes, times, *fields = (_repeated(stored["columns"][name], Part._field_defaults.get(name, 0)) for name in _FIELDS)
+    if stored.keys() != set(_FIELDS):
+        return {}
+    sizes, times, *fields = (_repeated(stored[name], Part._field_defaults.get(name, 0)) for name in _FIELDS)
     parts = list(map(Part._make, zip(*fields, strict=True)))
     return dict(
         zip((part.name for part in parts), map(Entry._make, zip(sizes, times, parts, strict=True)), strict=True)

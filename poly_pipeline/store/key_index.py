@@ -85,14 +85,14 @@ def update_index(table: Transaction) -> None:
     with Progress(f"Indexing {table.name}", "files", len(lacking)) as progress:
         for part, rows in read_ahead(table.each_with_rows(lacking, table.table.indexed)):
             keys = keys_of(pl.concat(rows.cast(pl.String).get_columns()).drop_nulls()).unique().to_numpy()
-            path = table.lake.state_file(State.KEYS, f"{table.name}/{_name(part)}")
+            path = table.lake.state_path(State.KEYS, f"{table.name}/{_name(part)}")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_filter(keys).tobytes())
             progress.advance(1)
 
 
 def _folder(table: StoredTable) -> str:
-    return str(table.lake.state_file(State.KEYS, table.name))
+    return str(table.lake.state_path(State.KEYS, table.name))
 
 
 def _name(part: Part) -> str:

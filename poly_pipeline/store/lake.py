@@ -12,9 +12,14 @@ from filelock import FileLock, Timeout
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.store import files
-from poly_pipeline.store.formats import FORMAT_VERSION, FORMER_STATE_FILES, RETIRED_STATE_FILES
+from poly_pipeline.store.formats import (
+    FORMAT_VERSION,
+    RECORDS,
+    FormerRecord,
+    migrate_state,
+)
 from poly_pipeline.store.manifest import Manifest, read_manifest
-from poly_pipeline.store.state import State
+from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +35,12 @@ class Lake:
         self._locks: dict[str, FileLock] = {}
         self._is_migrated = False
 
-    def state_file(self, kind: State, owner: str = "") -> Path:
-        name = kind.name_for(owner)
-        if name in FORMER_STATE_FILES and (former := self.state / FORMER_STATE_FILES[name]).exists():
-            return former
-        return self.state / name
+    def state_path(self, kind: State, owner: str = "") -> Path:
+        return self.state / kind.name_for(owner)
+
+    def state_file(self, kind: State, owner: str = "") -> StateFile:
+        is_former = kind in RECORDS and not self._is_migrated and self._stored_version() < FORMAT_VERSION
+        return (FormerRecord if is_former else StateFile)(self.state_path(kind, owner))
 
     def exists(self) -> bool:
         return self._stored_manifest() is not None
@@ -45,7 +51,9 @@ class Lake:
     def change_manifest(self, change: Callable[[Manifest], Manifest] = lambda same: same) -> Manifest:
         with self.lock("manifest"):
             manifest = change(self.manifest())
-            for path in (self.manifest_file, self.state_file(State.MANIFEST_COPY)):
+            if (version := self._stored_version()) < FORMAT_VERSION:
+                migrate_state(self.state, version)
+            for path in (self.manifest_file, self.state_path(State.MANIFEST_COPY)):
                 files.save_json(path, manifest.as_stored())
         return manifest
 
@@ -54,10 +62,7 @@ class Lake:
         if self._is_migrated:
             return
         if self.exists():
-            with self.lock("manifest"):
-                if files.load_json(self.manifest_file).get("format_version", FORMAT_VERSION) < FORMAT_VERSION:
-                    self._retire_former_state()
-                self.change_manifest()
+            self.change_manifest()
         self._is_migrated = True
 
     def require_data(self) -> None:
@@ -98,7 +103,7 @@ class Lake:
     def lock(self, name: str) -> Iterator[None]:
         """Excludes other threads, processes and machines. The system lets go of it when its holder dies."""
         self.state.mkdir(parents=True, exist_ok=True)
-        lock = self._locks.setdefault(name, FileLock(self.state_file(State.LOCK, name), poll_interval=0.01))
+        lock = self._locks.setdefault(name, FileLock(self.state_path(State.LOCK, name), poll_interval=0.01))
         while True:
             try:
                 lock.acquire(timeout=30)
@@ -124,7 +129,7 @@ class Lake:
         except ValueError:
             is_damaged = True
         with suppress(ValueError):
-            if copy := read_manifest(self.state_file(State.MANIFEST_COPY)):
+            if copy := read_manifest(self.state_path(State.MANIFEST_COPY)):
                 return copy
         if is_damaged:
             raise PipelineError(
@@ -132,12 +137,10 @@ class Lake:
             )
         return None
 
-    def _retire_former_state(self) -> None:
-        for name, former in FORMER_STATE_FILES.items():
-            if (self.state / former).exists():
-                files.move(self.state / former, self.state / name)
-        for path in (self.state / name for name in RETIRED_STATE_FILES):
-            shutil.rmtree(path) if path.is_dir() else files.remove(path)
+    def _stored_version(self) -> int:
+        stored = files.load_json(self.manifest_file)
+        version = stored.get("format_version")
+        return version if isinstance(version, int) and "crc32" not in stored else FORMAT_VERSION
 
 
 class ImaginedLake(Lake):

@@ -18,10 +18,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from poly_pipeline.store import files, parquet
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.store import parquet
 from poly_pipeline.store.index_file import Entries, Entry, packed, unpacked
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part, Parts
+from poly_pipeline.store.state import StateFile
 
 LOOK_EVERY = 60  # a user who deletes a file during a run writes no stamp
 
@@ -38,7 +40,7 @@ class Snapshot(NamedTuple):
 
 class Listing:
     def __init__(self, folder: Path, patterns: Sequence[str], stamp_file: Path, index_file: Path) -> None:
-        self._folder, self._stamp_file, self._index_file = folder, stamp_file, index_file
+        self._folder, self._stamp_file, self._index_file = folder, stamp_file, StateFile(index_file)
         self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
         self._lock = threading.RLock()
         self._entries: Entries = {}
@@ -66,9 +68,9 @@ class Listing:
 
     def indexed(self) -> Entries:
         """The files as a writer last noted them. One that is gone since was deleted from outside."""
-        with self._lock, suppress(OSError, LookupError, TypeError, ValueError):
+        with self._lock, suppress(OSError):
             if (version := self._index_version()) != self._index[0]:
-                self._index = version, unpacked(files.load_json(self._index_file))
+                self._index = version, unpacked(self._index_file.load())
             return self._index[1]
         return {}
 
@@ -79,8 +81,19 @@ class Listing:
             entries, indexed = {name: each for name, each in self._entries.items() if each.part}, self.indexed()
             outdated = sum(entry != indexed.get(name) for name, entry in entries.items())
             if entries.keys() != indexed.keys() or outdated > len(entries) // 100:
-                files.replace(self._index_file, packed(entries))
+                self._index_file.save(packed(entries))
                 self._index = self._index_version(), entries
+
+    def confirm(self, names: Iterable[str]) -> None:
+        """Raises unless these files' own footers say what was listed. The listing then starts from the files."""
+        with self._lock:
+            for name in names:
+                entry = self._entries.get(name)
+                with suppress(FileNotFoundError):
+                    if entry and entry.part and (part := read_part(self._folder, name)) and part != entry.part:
+                        self._index_file.remove()
+                        self._entries, self._index, self._run = {}, (None, {}), None
+                        raise PipelineError(f"{self._folder / name} changed during the run, and was kept. Run again.")
 
     @contextmanager
     def changing(self, names: Iterable[str]) -> Iterator[None]:
@@ -100,7 +113,7 @@ class Listing:
         return b""
 
     def _index_version(self) -> object:
-        status = self._index_file.stat()
+        status = self._index_file.path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def _take(self, entries: Entries, strays: list[str]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.focus import Focus
 from poly_pipeline.spans import Span
+from poly_pipeline.store import files
 from poly_pipeline.store.formats import FORMAT_VERSION, current_manifest
 
 
@@ -24,18 +25,22 @@ class Manifest:
     kept_from: int = 0  # POLY_KEEP has dropped what was before this
 
     def as_stored(self) -> dict[str, object]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+        return fields | {"crc32": _checksum(fields)}
 
 
 def read_manifest(path: Path) -> Manifest | None:
     """None where the file is absent. ValueError where it is damaged."""
     try:
         stored = current_manifest(json.loads(path.read_bytes()))
-        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+        if (version := stored["format_version"]) > FORMAT_VERSION:
             raise PipelineError(
                 f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
                 "It was written by a newer release: upgrade poly-pipeline."
             )
+        if ("crc32" in stored or version == FORMAT_VERSION) and stored.pop("crc32") != _checksum(stored):
+            raise ValueError("it does not match its checksum")
+        del stored["format_version"]
         stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))
         stored["exchanges"] = tuple(stored["exchanges"])
         stored["focus"] = Focus.of_stored(stored.get("focus", {}))
@@ -44,3 +49,7 @@ def read_manifest(path: Path) -> Manifest | None:
         return None
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(error) from None
+
+
+def _checksum(fields: dict[str, object]) -> str:
+    return files.checksum(json.dumps(fields).encode()).decode()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import polars as pl
 
 from poly_pipeline.spans import HOUR, Span, midnight, show_day
-from poly_pipeline.store.formats import FORMAT_VERSION, current_footer
+from poly_pipeline.store.formats import PART_FORMAT, current_footer
 from poly_pipeline.store.parquet import Footer
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Part(NamedTuple):
     gaps: Sequence[Sequence[int]] = ()  # time within its range that a required input lacked
     lacks: Mapping[str, Sequence[Sequence[int]]] = _NOTHING  # the same for each optional input
     notes: Mapping[str, Any] = _NOTHING
-    format: int = FORMAT_VERSION
+    format: int = PART_FORMAT
 
     @staticmethod
     def of(name: str, footer: Footer) -> "Part":

@@ -1,9 +1,17 @@
-"""Every file under `lake/_state/`. None is the truth: between runs any can be deleted or zeroed.
+"""Every file under `lake/_state/`, and how it is read and written. None is the truth: any can be lost or damaged.
 
 Only just after a kill can a journal and its scratch files be the one copy of some rows, which are then fetched again.
 """
 
+import json
+from contextlib import suppress
 from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from poly_pipeline.store import files, parquet
 
 
 class State(Enum):
@@ -31,3 +39,54 @@ class State(Enum):
 
     def name_for(self, owner: str = "") -> str:
         return str(self.value[0]).format(owner)
+
+
+class StateFile:
+    """A file with a checksum. One that is absent, or does not match its checksum, reads as empty."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self) -> dict[str, Any]:
+        content = self.load_bytes()
+        return json.loads(content) if content else {}
+
+    def save(self, value: object) -> None:
+        files.replace_if_changed(self.path, _with_checksum(json.dumps(value).encode()))
+
+    def load_bytes(self) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            stored = self.path.read_bytes()
+            if stored == _with_checksum(content := stored[_CONTENT]):
+                return content
+        return None
+
+    def save_bytes(self, content: bytes) -> None:
+        """For what is cheap to make again, so it is not flushed to disk."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_bytes(_with_checksum(content))
+
+    def load_notes(self) -> dict[str, Any]:
+        """What `save_rows` stored beside the rows."""
+        with suppress(FileNotFoundError, parquet.DamagedFile):
+            parquet.check(self.path)
+            return parquet.read_footer(self.path)
+        return {}
+
+    def load_rows(self) -> pl.DataFrame:
+        """For a file whose notes have been found."""
+        return parquet.read_rows(self.path)
+
+    def save_rows(self, rows: pl.DataFrame, notes: dict[str, Any]) -> None:
+        files.replace(self.path, parquet.encode(rows, notes))
+
+    def remove(self) -> None:
+        files.remove(self.path)
+
+
+def _with_checksum(content: bytes) -> bytes:
+    """JSON stays JSON."""
+    return b'{"crc32": "%s", "content": %s}' % (files.checksum(content), content)
+
+
+_CONTENT = slice(len(_with_checksum(b"")) - 1, -1)

@@ -15,11 +15,11 @@ from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, subtract, union, without
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.coverage import held
-from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot, listing_of
 from poly_pipeline.store.parts import Part, Parts, in_groups
-from poly_pipeline.store.state import State
+from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class StoredTable:
     def __init__(self, lake: Lake, table: Table) -> None:
         self.lake, self.table, self.name = lake, table, table.name
         self.folder = lake.tables / table.name
-        stamp, index = (lake.state_file(kind, self.name) for kind in (State.STAMP, State.INDEX))
+        stamp, index = (lake.state_path(kind, self.name) for kind in (State.STAMP, State.INDEX))
         self._listing = listing_of(self.folder, table.files, stamp, index)
         self._run = lake if lake.for_one_run else None
 
@@ -45,7 +45,7 @@ class StoredTable:
         deadline = time.monotonic() + _LONGEST_SWAP
         while True:
             stamp, snapshot = self._listing.stamp(), self._listing.snapshot(self._run)
-            is_settled = not self.lake.state_file(State.JOURNAL, self.name).exists() and stamp == self._listing.stamp()
+            is_settled = not self.lake.state_path(State.JOURNAL, self.name).exists() and stamp == self._listing.stamp()
             if is_settled or time.monotonic() > deadline:
                 return snapshot
             time.sleep(0.02)
@@ -77,7 +77,7 @@ class StoredTable:
     def scanning(self, part: Part) -> Iterator[pl.LazyFrame]:
         """Raises DamagedFile, or FileNotFoundError if it has been replaced. Columns that it lacks are null."""
         with parquet.scanning(self.path(part.name)) as rows:
-            if part.format < FORMAT_VERSION:
+            if part.format < PART_FORMAT:
                 found = rows.collect_schema()
                 rows = rows.select(
                     name if name in found else pl.lit(None, dtype).alias(name)
@@ -108,7 +108,7 @@ class StoredTable:
         for first in range(0, len(parts), _OPEN_AT_ONCE):
             some = parts[first : first + _OPEN_AT_ONCE]
             with ExitStack() as stack:
-                if all(part.format == FORMAT_VERSION for part in some):
+                if all(part.format == PART_FORMAT for part in some):
                     rows = stack.enter_context(parquet.scanning_all([self.path(part.name) for part in some]))
                 else:
                     rows = pl.concat([stack.enter_context(self.scanning(part)) for part in some])
@@ -116,7 +116,7 @@ class StoredTable:
 
     def verified(self) -> dict[str, list[Span]]:
         """By source, the ranges that `verify` has found equal to it since they were last written."""
-        stored = files.load_json(self.lake.state_file(State.VERIFIED, self.name))
+        stored = self.lake.state_file(State.VERIFIED, self.name).load()
         return {source: [Span(*span) for span in spans] for source, spans in stored.items()}
 
     @contextmanager
@@ -137,18 +137,19 @@ class Transaction(StoredTable):
 
     def replace(self, old: Sequence[str], new: Mapping[str, bytes | Path]) -> None:
         """Remove `old`, and then give each new content, or finished file, its name."""
+        self._listing.confirm([*old, *new])
         staged = {}
         for index, (name, content) in enumerate(new.items()):
             if isinstance(content, Path):
                 staged[name] = content
             else:
-                staged[name] = self.lake.state_file(State.SCRATCH, f"{self.name}-{index}")
+                staged[name] = self.lake.state_path(State.SCRATCH, f"{self.name}-{index}")
                 files.write_durably(staged[name], content)
         with self._listing.changing([*old, *new]):
             if len(old) + len(new) > 1:
                 moves = [[self._relative(file), self._relative(self.path(name))] for name, file in staged.items()]
                 removals = [self._relative(self.path(name)) for name in old]
-                files.save_json(self._journal, {"remove": removals, "move": moves})
+                self._journal.save({"remove": removals, "move": moves})
                 self._follow_journal()
             elif old:
                 files.remove(self.path(old[0]))
@@ -157,7 +158,7 @@ class Transaction(StoredTable):
                     files.move(file, self.path(name))
 
     def roll_forward(self) -> None:
-        if self._journal.exists():
+        if self._journal.path.exists():
             with self._listing.changing([]):
                 self._follow_journal()
 
@@ -193,24 +194,24 @@ class Transaction(StoredTable):
             )
 
     def _save_verified(self, spans: dict[str, list[Span]]) -> None:
-        files.save_json(self.lake.state_file(State.VERIFIED, self.name), spans)
+        self.lake.state_file(State.VERIFIED, self.name).save(spans)
 
     @property
-    def _journal(self) -> Path:
+    def _journal(self) -> StateFile:
         return self.lake.state_file(State.JOURNAL, self.name)
 
     def _follow_journal(self) -> None:
-        journal, tables = files.load_json(self._journal), self.lake.tables
+        journal, tables = self._journal.load(), self.lake.tables
         for path in journal.get("remove", []):
             files.remove(tables / path)
         for staged, final in journal.get("move", []):
             if (tables / staged).exists():
                 files.move(tables / staged, tables / final)
-        files.remove(self._journal)
+        self._journal.remove()
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.lake.tables).as_posix()
 
 
 def encode(part: Part, rows: pl.DataFrame) -> bytes:
-    return parquet.encode(rows, part._replace(format=FORMAT_VERSION).footer())
+    return parquet.encode(rows, part._replace(format=PART_FORMAT).footer())

@@ -1,12 +1,14 @@
+import click
 import pytest
 
+from poly_pipeline.cli.dry_run import ask_first
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import CTF
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.query.reader import Reader
 from poly_pipeline.spans import DAY, HOUR, midnight
 from poly_pipeline.store import files
-from poly_pipeline_tests.builders import V1_ERA, M, csv_text, logged, some_hash, swap, world_of, write
+from poly_pipeline_tests.builders import V1_ERA, M, T, csv_text, logged, some_hash, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows, fingerprint
 
 FIRST_DAY = midnight(V1_ERA)
@@ -98,3 +100,25 @@ def test_a_drop_that_is_cut_short_is_finished_by_the_next_run(serve, monkeypatch
         rig.run(keep="1d")
     rig.run(keep="1d").assert_holds(from_day(rig, 2))
     rig.cli("verify", "--offline")
+
+
+@pytest.mark.parametrize("focus", [{"focus_markets": "1"}, {"focus_wallets": f"{M},{T}"}])
+def test_a_folder_with_a_focus_is_never_cut(serve, focus):
+    rig = serve(trading_on(0, 1, 4), keep="1d", start=None)
+    rig.run(**focus).assert_holds(rig.world.fills)
+    rig.run().assert_holds(rig.world.fills)
+    assert "would drop" not in rig.cli("sync", "--dry-run").output
+
+
+def test_a_dry_run_says_what_would_go_and_a_first_cut_asks(serve, monkeypatch):
+    rig, questions = serve(trading_on(0, 1, 2, 3, 4)).run(), []
+    before = fingerprint(rig.folder)
+    assert "would drop 8 fills" in rig.cli("sync", "--keep", "2d", "--dry-run").output
+    assert fingerprint(rig.folder) == before
+
+    monkeypatch.setattr(click, "confirm", lambda question, abort: questions.append(abort))
+    ask_first(rig.new_run(keep="2d").settings)
+    assert questions == [True]
+    rig.run(keep="2d").assert_holds(rig.world.fills[8:])
+    ask_first(rig.new_run(keep="1d").settings)
+    assert questions == [True]

@@ -2,6 +2,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from apprise.plugins.custom_json import NotifyJSON
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.query import following
@@ -99,3 +100,14 @@ def test_the_command_prints_lines_or_json_and_sends_them_on(serve, meanwhile, in
     for wrong, said in (({"position": "yesterday"}, "no position"), ({"min_usd": -1}, "0 dollars or more")):
         with pytest.raises(PipelineError, match=said):
             follow(rig, **wrong)
+
+
+@pytest.mark.parametrize("question", ["Who wins? " * 8, "Who wins? " * 200])
+def test_a_message_fits_its_service(serve, meanwhile, inbox, monkeypatch, question):
+    monkeypatch.setattr(NotifyJSON, "body_maxlen", 1024)
+    rig = serve(world_of([fill for second in range(4) for fill in swap(second)], [market(1, question=question)])).run()
+    rig.cli("watch", "--start", V1_ERA, "--notify", notify_url=inbox.url)
+    ((title, body),) = ((message["title"], message["message"]) for message in inbox.messages)
+    assert 500 < len(title + body) <= 1024
+    assert "8 new trades" in title
+    assert body.endswith(f"and {8 - body.count('$')} more, none of them larger" if len(question) < 100 else "...")

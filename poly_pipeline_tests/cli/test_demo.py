@@ -1,11 +1,13 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from poly_pipeline_tests.builders import busy_world
+from poly_pipeline.cli.demo import _fresh_lake
+from poly_pipeline_tests.builders import busy_world, csv_text, placed, swap, write
 from poly_pipeline_tests.harness import COMMAND, cli, fingerprint
 
 
@@ -34,3 +36,26 @@ def test_the_demo_refuses_a_folder_that_is_not_its_own(serve, content):
     before = fingerprint(rig.folder)
     assert str(rig.folder) in cli("demo", "-d", rig.folder, expect=1).output
     assert fingerprint(rig.folder) == before
+
+
+def test_a_second_demo_removes_only_what_the_first_made(serve):
+    rig = serve(busy_world(matches=20), made_up=True).run()
+    mine = [write(rig.folder / name, "mine") for name in ("plot.png", "lake/notes.txt", "lake/trades/notes/a.csv")]
+    shutil.rmtree(rig.lake.state)  # nothing vouches for the CSV files then
+    _fresh_lake(rig.folder)
+    left = {path for path in fingerprint(rig.folder) if rig.lake.state not in path.parents}
+    assert left == {*mine, rig.lake.manifest_file}
+
+
+def test_the_demo_refuses_to_replace_a_real_csv_file(serve):
+    rig = serve(busy_world(matches=20), made_up=True).run()
+    write(rig.fills_csv, csv_text(placed(swap(0))))
+    before = fingerprint(rig.folder)
+    assert "orderFilled.csv is not as the demo wrote it" in cli("demo", "-d", rig.folder, expect=1).output
+    assert fingerprint(rig.folder) == before
+
+
+@pytest.mark.parametrize("command", ["demo", "sync", "status"])
+def test_a_url_is_no_data_folder(tmp_path, command):
+    assert "s3:// is a URL" in cli(command, "-d", "s3://bucket/lake", expect=1).output
+    assert not list(tmp_path.iterdir())

@@ -1,9 +1,12 @@
 """Folders that keep only some wallets, events or markets."""
 
 import random
+import re
+import shlex
 import shutil
 import subprocess
 
+import polars as pl
 import pytest
 
 import poly_pipeline
@@ -14,6 +17,7 @@ from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import DAY
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, resolved, swap, world_of
 from poly_pipeline_tests.harness import SOURCES, Rig, as_rows
+from poly_pipeline_tests.ledger import failed_checks
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
 from poly_pipeline_tests.store.test_crashes import VICTIM
 from poly_pipeline_tests.store.victim import KILLED
@@ -187,7 +191,7 @@ def test_only_a_large_fetch_is_asked_about(serve, monkeypatch, limit, is_asked):
     monkeypatch.setattr(dry_run, "ASK_ABOVE", limit)
     monkeypatch.setattr("click.confirm", lambda *_, abort: asked.append(abort))
     with rig.applied():
-        dry_run.confirm_a_large_fetch(load_settings())
+        dry_run.ask_first(load_settings())
     assert asked == [True] * is_asked
 
 
@@ -200,3 +204,24 @@ def test_sync_from_python_is_quiet_and_returns_a_summary(serve, capfd):
     assert (summary.added["trades"], summary.rows["markets"], summary.data_dir.name) == (4, 2, "cup")
     assert not [check for check in summary.failed_checks if "freshness" not in check]
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_purchase_that_the_source_left_out_shows_in_a_wallets_folder_and_the_advice_mends_it(serve):
+    full = serve(busy_world(hours=72, matches=150, ledger=True), ledger=True).run()
+    trades = full.table("activity").filter(kind="trade")
+    held = full.table("activity").group_by("wallet", "token_id").agg(left=pl.sum("shares"))
+    bought = trades.join(held, on=["wallet", "token_id"]).filter(pl.col("shares") > pl.col("left") + 1)
+    wallet, transaction = bought.sort("timestamp").select("wallet", "transaction_hash").row(-1)
+    world, rig = full.world, full.beside("wallet", focus_wallets=wallet, start=None)
+    whole = world.fills, world.logs
+    world.fills, world.logs = ([each for each in logs if each.transaction_hash != transaction] for logs in whole)
+    rig.run()
+    assert failed_checks(rig) == {"no_negative_balance"}
+    assert "negative balance" in rig.cli("wallet", wallet).output
+
+    world.fills, world.logs = whole
+    said = rig.cli("verify", "--offline", expect=1).output
+    assert "sync" not in said
+    rig.cli(*shlex.split(re.search("`poly-pipeline (verify --repair.*?) -d", said)[1]))
+    rig.cli("verify", "--offline")
+    assert rig.table("activity").filter(wallet=wallet).equals(full.table("activity").filter(wallet=wallet))

@@ -23,7 +23,7 @@ from poly_pipeline.store import parts, table
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, T, busy_world, csv_text, market, order, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows, fingerprint
 from poly_pipeline_tests.poly_data.test_adoption import MARKETS, cut_inside_a_second
-from poly_pipeline_tests.release.test_release import released
+from poly_pipeline_tests.release.test_format_1 import released
 
 
 @pytest.mark.slow

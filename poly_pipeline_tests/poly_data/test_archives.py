@@ -1,5 +1,4 @@
 import csv
-import os
 from collections import Counter
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.sandbox.world import Fill
 from poly_pipeline.spans import DAY, HOUR, Span, midnight, parse_time
 from poly_pipeline.store.lake import Lake
-from poly_pipeline_tests.builders import V1_ERA, V2_ERA, V2_EXCHANGE, busy_world, placed, swap, world_of
+from poly_pipeline_tests.builders import V1_ERA, V2_ERA, V2_EXCHANGE, M, busy_world, placed, swap, world_of
 from poly_pipeline_tests.harness import as_row, cli, read_table, stored_fills
 from poly_pipeline_tests.poly_data.archive_files import archive_rows, save, write_archive
 from poly_pipeline_tests.store.victim import shrink_limits
@@ -74,7 +73,7 @@ def test_any_order_or_spelling_gives_the_chain_s_rows(tmp_path, form):
         save(tmp_path / f"set/{other}.parquet", rows.select("id"))
     cli("import", tmp_path / "set")
     assert_holds(tmp_path / "data", TWO_DAYS)
-    assert holes(tmp_path / "data", V1_ERA, 2) == []
+    assert holes(tmp_path / "data", V1_ERA, 2) == [Span(TWO_DAYS[-1].second, FIRST_DAY + 2 * DAY)]
     assert "added 0" in cli("import", tmp_path / "set").output
 
 
@@ -95,10 +94,11 @@ def test_the_overlap_is_the_union_and_is_whole_only_with_both(tmp_path, names):
     for name in ("v1", "v2"):
         write_archive(tmp_path / f"sets/{name}/OrderFilled/2026_04.parquet", fills, name == "v1")
     for name in names:
-        assert holes(tmp_path / "data", OVERLAP, 1)
+        assert holes(tmp_path / "data", OVERLAP, 1)[0].start == midnight(OVERLAP)
         cli("import", tmp_path / "sets" / name)
     assert_holds(tmp_path / "data", fills)
-    assert holes(tmp_path / "data", OVERLAP, 1) == []
+    first_end = min(max(fill.second for fill in fills if fill.is_v1 == is_v1) for is_v1 in (True, False))
+    assert holes(tmp_path / "data", OVERLAP, 1) == [Span(first_end, midnight(OVERLAP) + DAY)]
     assert read_table(tmp_path / "data", "order_filled")["exchange"].to_list() == [fill.exchange for fill in fills]
 
 
@@ -111,15 +111,24 @@ def test_a_sync_fetches_only_days_that_are_absent_empty_or_lack_v3(serve, tmp_pa
         write_archive(tmp_path / f"set/{number}.parquet", rows, v1=False)
     save(tmp_path / "set/2.parquet", archive_rows(fills, v1=False).clear())
     rig.cli("import", tmp_path / "set")
-    assert holes(rig.folder, V2_ERA, 5) == [Span(midnight(V2_ERA) + DAY, midnight(V2_ERA) + 4 * DAY)]
+    assert holes(rig.folder, V2_ERA, 5) == [
+        Span(midnight(V2_ERA) + DAY, midnight(V2_ERA) + 4 * DAY),
+        Span(fills[-1].second, midnight(V2_ERA) + 5 * DAY),
+    ]
     assert rig.cursor()["last_timestamp"] == midnight(V2_ERA) + DAY - 1
     rig.run()
-    hashes = [*[""] * 4, *(fill.transaction_hash for fill in fills[4:16]), *[""] * 4]
+    hashes = [
+        *[""] * 4,
+        *(fill.transaction_hash for fill in fills[4:16]),
+        "",
+        "",
+        *(fill.transaction_hash for fill in fills[18:]),
+    ]
     assert [row["transactionHash"] for row in rig.csv("goldsky/orderFilled.csv")] == hashes
     assert rig.table("trades")["fee_usd"].to_list() == [1, 1, 0, 0] * 5
 
     again = rig.beside("again")
-    assert "8 rows of orderFilled.csv have no transactionHash" in again.cli("import", rig.fills_csv).output
+    assert "6 rows of orderFilled.csv have no transactionHash" in again.cli("import", rig.fills_csv).output
     assert again.fills() == rig.fills()
 
     rig.cli("verify", "--start", "all", "--repair")
@@ -131,12 +140,36 @@ def test_a_v1_purchase_s_fee_is_unknown(tmp_path):
     assert read_table(tmp_path / "data", "order_filled")["fee"].to_list() == [500_000, None, 0, 0]
 
 
-def test_a_file_written_before_its_day_ended_holds_only_the_time_before_its_last_row(tmp_path):
-    file = write_archive(tmp_path / "a.parquet", fills := placed([*swap(0), *swap(60)]))
-    os.utime(file, (V1_ERA + 99, V1_ERA + 99))
-    cli("import", file)
-    assert_holds(tmp_path / "data", fills[:2])
-    assert holes(tmp_path / "data", V1_ERA, 1) == [Span(V1_ERA + 60, FIRST_DAY + DAY)]
+ALL_DAY = placed([fill for second in range(0, 2 * DAY, 240) for fill in swap(FIRST_DAY - V1_ERA + second)])
+CUT_AT = FIRST_DAY + 23 * HOUR + 600
+
+
+@pytest.mark.parametrize("with_next_day", [False, True])
+@pytest.mark.parametrize("mended_by", ["a fuller file", "a sync"])
+def test_a_day_that_stops_early_is_held_only_up_to_its_last_row(serve, tmp_path, with_next_day, mended_by):
+    rig = serve(world_of(ALL_DAY), start=None)
+    day, following = ([fill for fill in ALL_DAY if midnight(fill.second) == FIRST_DAY + n * DAY] for n in (0, 1))
+    cut = [fill for fill in day if fill.second < CUT_AT][:-1]  # even inside a second
+    write_archive(tmp_path / "set/1.parquet", cut)
+    following = following if with_next_day else []
+    write_archive(tmp_path / "set/2.parquet", following) if following else None
+    rig.cli("import", tmp_path / "set")
+    assert_holds(rig.folder, cut + following)
+    assert holes(rig.folder, V1_ERA, 1) == [Span(cut[-1].second, FIRST_DAY + DAY)]
+    if mended_by == "a fuller file":
+        write_archive(tmp_path / "set/1.parquet", day)
+        rig.cli("import", tmp_path / "set")
+        assert_holds(rig.folder, day + following)
+        assert bool(holes(rig.folder, V1_ERA, 1)) != with_next_day
+    assert rig.fetch().table("order_filled")["log_index"].to_list() == [fill.log_index for fill in ALL_DAY]
+
+
+@pytest.mark.parametrize("focus", [[], ["--wallet", M]])
+def test_a_revised_file_brings_the_rows_that_a_held_day_lacks(tmp_path, focus):
+    cli("import", write_archive(tmp_path / "a.parquet", ALL_DAY[:100] + ALL_DAY[140:]), *focus)
+    assert "added 40" in cli("import", write_archive(tmp_path / "a.parquet", ALL_DAY)).output
+    assert_holds(tmp_path / "data", ALL_DAY)
+    assert "added 0" in cli("import", tmp_path / "a.parquet").output
 
 
 def in_the_last_row(name, value):

@@ -18,6 +18,7 @@ from poly_pipeline.store.parts import Part
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, csv_text, order, placed, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows, cli, fingerprint, read_table, stored_fills
 from poly_pipeline_tests.poly_data.archive_files import write_archive
+from poly_pipeline_tests.recorded import EXPECTED, recorded_world
 
 OTHER, THIRD = "0x" + "11" * 20, "0x" + "22" * 20
 
@@ -39,7 +40,7 @@ def test_a_wallet_gets_its_whole_matches_from_an_archive_and_then_another_s(tmp_
         rows = read_table(tmp_path / "data", "order_filled")
         assert rows["log_index"].to_list() == [fill.log_index for fill in fills]
         assert rows["transaction_hash"].null_count() == len(fills)
-        assert Coverage(Lake(tmp_path / "data")).holes(FILLS, [Span(V1_ERA, V1_ERA + 99)]) == []
+        assert Coverage(Lake(tmp_path / "data")).holes(FILLS, [Span(V1_ERA, V1_ERA + 20)]) == []
 
 
 def test_with_the_ledger_a_wallet_s_imported_fills_are_fetched_again(serve, tmp_path):
@@ -108,6 +109,16 @@ def test_the_cursor_passes_idle_time_and_no_hole(held, described):
     ]
     manifest = Manifest(start=100, csv_start=100, exchanges=("v1_ctf",), focus=Focus(markets=tuple(markets.values())))
     assert csv_range(manifest, parts).span == described
+
+
+def test_a_wallet_that_used_a_pool_is_exact_at_once_from_another_folder(serve):
+    full = serve(recorded_world(), ledger=True).run()
+    wallet = full.table("activity").filter(kind="pool trade")["wallet"][0]
+    given = full.beside("given", ledger=None, start=None)
+    given.cli("import", full.folder, "--wallet", wallet)
+    ours, theirs = (rig.table("activity").filter(wallet=wallet) for rig in (given, full))
+    assert ours.equals(theirs)
+    assert round(ours["cash_usd"].sum() * 1e6) == EXPECTED["days"][-1]["cash"][wallet]
 
 
 @pytest.mark.very_slow

@@ -33,6 +33,9 @@ def test_a_released_folder_is_read_untouched(serve, tmp_path, name):
     for call, text in facts["answers"].items():
         then = pd.read_csv(io.StringIO(text), dtype=str)
         now = pd.read_csv(io.StringIO(getattr(reader, call)().to_csv(index=False)), dtype=str)
+        if call == "positions":  # it held no refunds, and took the logged fees for known
+            then["fees_known"] = then["fees_known"].where(then["fee_usd"].astype(float) == 0, "False")
+            assert set(then["fees_known"]) == {"True", "False"}
         pd.testing.assert_frame_equal(now[then.columns], then)
     status = json.loads(rig.cli("status", "--json", source=None).stdout)
     for key in ("start", "ranges", "holes", "cursor", "unlabelled_trades", "damaged_files"):

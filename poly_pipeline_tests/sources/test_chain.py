@@ -58,14 +58,14 @@ def test_sqd_reads_a_block_of_several_megabytes(serve):
     assert max(lengths) > transport.LINES_AT_ONCE
 
 
-def test_a_lookup_asks_sqd_once_for_each_list_of_keys_however_long_its_range(serve, monkeypatch):
+def test_a_lookup_asks_sqd_for_its_whole_range_with_each_list_of_keys(serve, monkeypatch):
     monkeypatch.setattr(selection, "MOST_TOPICS", 2)
     rig, keys = serve(world_of([order(0), order(300 * DAY)])), [some_hash(name) for name in "abc"]
     span = Span(V1_ERA, V1_ERA + 300 * DAY)
     pages = list(rig.new_run().source.pages(span, selection.Selection((RESOLVED,), keys=keys)))
     filters = [each for request in rig.asked("sqd", "/finalized-stream") for each in request.body["logs"]]
     assert [page.end for page in pages] == [span.end]
-    assert [each["topic1"] for each in filters] == [keys[:2], keys[2:]]
+    assert [each["topic1"] for each in filters] == [keys[:2], keys[:2], keys[2:], keys[2:]]  # silences are repeated
 
 
 def test_a_line_that_is_torn_anywhere_is_not_passed_over():
@@ -120,7 +120,7 @@ def test_rpc_learns_the_range_from_refusals(serve, limit, refusal, refusals):
     assert rig.fetch().fills() == as_rows(rig.world.fills)
     # A limit that the node does not name is tried again, ever more rarely.
     assert sum(width > limit for width in widths(rig)) == refusals
-    assert widths(rig)[-2] > limit / 2
+    assert widths(rig)[-3] > limit / 2
 
 
 def test_rpc_asks_for_less_where_there_are_too_many_logs(serve):

@@ -113,12 +113,12 @@ def test_short_parts_are_joined_unless_both_are_half_full(tmp_path, monkeypatch,
 def test_a_newer_format_is_refused_by_writers_and_readers(serve):
     rig = serve(busy_world()).run()
     manifest = json.loads(rig.lake.manifest_file.read_text())
-    rig.lake.manifest_file.write_text(json.dumps(manifest | {"format_version": 3, "novelty": True}))
+    rig.lake.manifest_file.write_text(json.dumps(manifest | {"format_version": 99, "novelty": True}))
     before = fingerprint(rig.folder)
-    with pytest.raises(PipelineError, match=r"format version 3.*upgrade"):
+    with pytest.raises(PipelineError, match=r"format version 99.*upgrade"):
         rig.run()
     for command in (["status"], ["sql", "select 1"], ["verify", "--offline"]):
-        assert "format version 3" in cli(*command, "-d", rig.folder, expect=1).output
+        assert "format version 99" in cli(*command, "-d", rig.folder, expect=1).output
     assert fingerprint(rig.folder) == before
 
 

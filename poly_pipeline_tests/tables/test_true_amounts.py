@@ -15,7 +15,7 @@ from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V2_ERA, YES, M, T, busy_world, logged, market, order, some_hash, world_of
 from poly_pipeline_tests.harness import CHAIN_SOURCES
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
-from poly_pipeline_tests.release.test_release import released
+from poly_pipeline_tests.release.test_format_1 import released
 from poly_pipeline_tests.sources.test_distrust import asks_for_logs
 
 

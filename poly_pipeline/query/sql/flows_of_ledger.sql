@@ -11,3 +11,5 @@ SELECT moved.*, transferred_shares * coalesce(mark, _even_price(outcomes))
 FROM (FROM _flows WHERE transferred_shares <> 0) AS moved
 ASOF LEFT JOIN _marks ON _marks.token_id = moved.token_id AND _marks.date <= moved.date
 LEFT JOIN _tokens ON _tokens.token_id = moved.token_id;
+
+CREATE MACRO _has_whole_life(born) AS coalesce(born, to_timestamp(0)) >= _whole_since();

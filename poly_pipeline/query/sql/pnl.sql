@@ -18,7 +18,8 @@ WITH ended AS (
         arg_max(basis, date) AS basis, bool_or(basis = 'payout' AND date < first_day) AS was_resolved
     FROM _marks WHERE date < end_day GROUP BY token_id
 ), marked AS (
-    SELECT sums.*, basis, coalesce(was_resolved, false) AS was_resolved, coalesce(_tokens.market_id, of_condition.market_id) AS market_id, outcome,
+    SELECT sums.*, basis, coalesce(was_resolved, false) AS was_resolved, created_at AS born,
+        coalesce(_tokens.market_id, of_condition.market_id) AS market_id, outcome,
         coalesce(flow_condition, _tokens.condition_id) AS condition_id,
         coalesce(first_price, _even_price(outcomes)) AS first_mark,
         CASE WHEN token_id IS NOT NULL THEN coalesce(last_price, _even_price(outcomes)) END AS mark
@@ -37,6 +38,7 @@ SELECT wallet, market_id, token_id, outcome, net_shares::DOUBLE AS net_shares, b
             WHEN basis IS NULL THEN 'no price yet'
             WHEN _keeps_only_wallets() AND basis = 'trade' THEN 'stale price, of its own last trade'
         END END,
+        CASE WHEN net_shares < 0 AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
         CASE WHEN transfers > 0 THEN 'transfers, valued at that day''s price' END,
         CASE WHEN pool_steps > 0 THEN 'liquidity, which counts only once it is removed' END
     ), '') AS flag,
