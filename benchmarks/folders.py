@@ -12,16 +12,16 @@ import pyarrow.parquet
 from benchmarks import data
 from benchmarks.bench import expect
 from benchmarks.logs import logs_of
-from poly_pipeline.engine import waiting
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.start import settle_start
 from poly_pipeline.events.decoding import Decoded, decode
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.ingest import row_buffer
 from poly_pipeline.markets.freshness import note_refreshed
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.walks import asking_gamma
 from poly_pipeline.poly_data.exports import update_csv_files
+from poly_pipeline.run.opening import Run
+from poly_pipeline.run.start import settle_start
 from poly_pipeline.schema import as_time
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import Span
@@ -51,17 +51,18 @@ def store(folder: Path, first: int, blocks: int, *, every: int = 1) -> int:
         fills, span = data.fills(start, count, every=every), Span(*map(data.time_of, (start, start + count * every)))
         found = decode(logs_of(fills, ledger=True), run.events()) if run.keeps_ledger else {FILLS: Decoded(fills)}
         for event, rows in found.items():
-            waiting.store(run, event, waiting.batch_of(run, event, span, [rows]))
+            row_buffer.store(run, event, run.request((event,)).batch(event, span, [rows]))
     return first + blocks * every
 
 
 def store_thin_parts(folder: Path, span: Span, count: int) -> None:
     """As many files as a long history makes, each with a few rows."""
     run, sample = _run(folder), data.fills(data.FIRST_BLOCK, 1).head(5)
+    request = run.request((FILLS,))
     with StoredTable(run.lake, ORDER_FILLED).transaction() as table:
         for piece in span.split(count):
             place = {"timestamp": as_time(pl.lit(piece.start, pl.Int64)), "block_number": data.block_at(piece.start)}
-            batch = waiting.batch_of(run, FILLS, piece, [Decoded(ORDER_FILLED.conform(sample.with_columns(**place)))])
+            batch = request.batch(FILLS, piece, [Decoded(ORDER_FILLED.conform(sample.with_columns(**place)))])
             table.write(batch.as_part(), batch.rows)
 
 

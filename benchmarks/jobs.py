@@ -5,13 +5,13 @@ import sys
 import psutil
 
 from benchmarks.timing import run_the_named_job
+from poly_pipeline.answers.reader import Reader
 from poly_pipeline.cli.main import main
-from poly_pipeline.engine.follow import Follower
-from poly_pipeline.engine.helper import Helper
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import run_steps
-from poly_pipeline.query.reader import Reader
+from poly_pipeline.follow.helper import Helper
+from poly_pipeline.follow.loop import Follower
+from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import load_settings
+from poly_pipeline.steps import run_steps
 
 
 def steps(*assets: str) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from poly_pipeline.errors import PipelineError
 
 if TYPE_CHECKING:
-    from poly_pipeline.query.reader import Reader
+    from poly_pipeline.answers.reader import Reader
     from poly_pipeline.syncing import sync
 
 __all__ = ["PipelineError", "Reader", "sync"]
@@ -22,7 +22,7 @@ os.environ.setdefault(
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that the command line does not pay for DuckDB, pandas and Dagster.
     if name == "Reader":
-        from poly_pipeline.query.reader import Reader
+        from poly_pipeline.answers.reader import Reader
 
         return Reader
     if name == "sync":

@@ -17,16 +17,16 @@ from click.testing import CliRunner
 
 from poly_pipeline.catalog import DERIVED, STORED
 from poly_pipeline.cli.main import main
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import run_steps
+from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
 from poly_pipeline.query import views
-from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.run.opening import Run
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.schema import SECOND
 from poly_pipeline.settings import load_settings
+from poly_pipeline.steps import run_steps
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
 

@@ -21,7 +21,10 @@ GROUND = {
     "progress_bars",
 }
 # Each may import those before it.
-LAYERS = ["events", "tables", "store", "sources", "markets", "catalog", "poly_data", "query", "engine"]
+LAYERS = [
+    *("events", "tables", "store", "sources", "markets", "catalog", "poly_data", "coverage", "imports", "derive"),
+    *("query", "answers", "run", "ingest", "steps", "quality", "follow"),
+]
 MAY_IMPORT = {
     **{name: set() for name in GROUND},
     **{name: set(LAYERS[:place]) for place, name in enumerate(LAYERS)},

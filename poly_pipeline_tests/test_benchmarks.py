@@ -7,10 +7,10 @@ from polars.testing import assert_frame_equal
 from benchmarks import data, folders, logs, replies
 from benchmarks.server import serving
 from poly_pipeline import catalog
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import run_steps
 from poly_pipeline.events.decoding import decode
+from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import load_settings
+from poly_pipeline.steps import run_steps
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -16,7 +16,7 @@ from nbclient import NotebookClient
 
 from poly_pipeline import Reader
 from poly_pipeline.cli.main import main
-from poly_pipeline.engine.checks import CHECKS
+from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.query.dictionary import data_dictionary
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import made_up_world

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
+from poly_pipeline.answers.spreadsheets import as_csv
 from poly_pipeline.cli.terminal import console, show_table, warn
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
-from poly_pipeline.query.spreadsheets import as_csv
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import Moment, midnight, parse_time, show_time
 from poly_pipeline.store.lake import Lake
@@ -51,7 +51,7 @@ def write_csv(rows: pl.DataFrame) -> None:
 
 
 def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool) -> None:
-    from poly_pipeline.query import plots
+    from poly_pipeline.answers import plots
 
     read(lake, lambda reading: plots.draw(reading, question))[0].save(path)
     console(stderr=stderr).print(printable(f"Wrote {path}."), soft_wrap=True)

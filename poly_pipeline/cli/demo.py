@@ -13,13 +13,13 @@ import psutil
 from poly_pipeline.catalog import STORED
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
+from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
 from poly_pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
 from poly_pipeline.query import views
-from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import demo_world
 from poly_pipeline.sandbox.server import Sandbox

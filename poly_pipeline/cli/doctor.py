@@ -5,8 +5,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.engine.doctor import Doctor
 from poly_pipeline.progress_bars import showing_progress
+from poly_pipeline.quality.doctor import Doctor
 from poly_pipeline.settings import load_settings
 
 _STYLES = {"ok": None, "warning": "yellow", "FAILED": "red"}

@@ -3,9 +3,9 @@
 import click
 
 from poly_pipeline.cli.terminal import say, show_facts
-from poly_pipeline.engine.dry_run import DryRun, dry_run
-from poly_pipeline.engine.estimates import Size
-from poly_pipeline.poly_data.adoption import awaits_adoption
+from poly_pipeline.imports.adoption import awaits_adoption
+from poly_pipeline.ingest.dry_run import DryRun, dry_run
+from poly_pipeline.ingest.estimates import Size
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from poly_pipeline.answers import summaries
 from poly_pipeline.cli.answering import lake_at, save_plot, show_answer
-from poly_pipeline.query import summaries
 from poly_pipeline.query.choice import Question
 
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.engine.follow import Follower
-from poly_pipeline.engine.helper import Helper
+from poly_pipeline.follow.helper import Helper
+from poly_pipeline.follow.loop import Follower
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Stopped

@@ -5,15 +5,15 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.answers import holdings, market_data
+from poly_pipeline.answers.summaries import state
+from poly_pipeline.answers.valuing import with_chain_payouts
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say, warn
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.query import answers, holdings
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.lookup import search_markets
 from poly_pipeline.query.reading import Reading, read
-from poly_pipeline.query.summaries import state
-from poly_pipeline.query.valuing import with_chain_payouts
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars
 
@@ -40,7 +40,7 @@ def show_market(
     question = Question(found["market_id"][0], start=start, end=end)
     answering.say_window(start, end)
     if as_csv:
-        days, notes = read(lake, lambda reading: answers.candles(reading, question, "1d"))
+        days, notes = read(lake, lambda reading: market_data.candles(reading, question, "1d"))
         answering.write_csv(days)
         warn(notes, stderr=True)
     else:
@@ -85,7 +85,7 @@ def _describe(lake: Lake, market: dict[str, Any], question: Question) -> None:
 
 
 def _figures(reading: Reading, market: dict[str, Any], question: Question) -> dict[str, object]:
-    candles, volume = answers.candles(reading, question, "1m"), answers.volume(reading, question)
+    candles, volume = market_data.candles(reading, question, "1m"), market_data.volume(reading, question)
     if candles.is_empty():
         reading.note(f"It has no priced fill here. {reading.coverage.how_to_get()}")
         return {}

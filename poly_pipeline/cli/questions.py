@@ -77,8 +77,8 @@ def top() -> None:
 @data_dir_option
 def wallets(by: Literal["pnl", "volume"], count: int, data_dir: Path | None, **asked: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
+    from poly_pipeline.answers import rankings
     from poly_pipeline.cli.answering import show_answer
-    from poly_pipeline.query import rankings
     from poly_pipeline.query.choice import Question
 
     show_answer(data_dir, Question(**asked), partial(rankings.wallets, by=by, count=count), by_day=True)
@@ -92,8 +92,8 @@ def wallets(by: Literal["pnl", "volume"], count: int, data_dir: Path | None, **a
 @data_dir_option
 def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **asked: Any) -> None:
     """The busiest markets, or those whose price moved most."""
+    from poly_pipeline.answers import rankings
     from poly_pipeline.cli.answering import show_answer
-    from poly_pipeline.query import rankings
     from poly_pipeline.query.choice import Question
 
     show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count), by_day=True)
@@ -106,8 +106,8 @@ def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **
 @data_dir_option
 def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
     """The largest trades, each from its taker's side."""
+    from poly_pipeline.answers import rankings
     from poly_pipeline.cli.answering import show_answer
-    from poly_pipeline.query import rankings
     from poly_pipeline.query.choice import Question
 
     show_answer(data_dir, Question(**asked), partial(rankings.trades, count=count))

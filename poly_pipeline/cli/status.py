@@ -6,13 +6,13 @@ from pathlib import Path
 
 from poly_pipeline import catalog
 from poly_pipeline.cli.terminal import say, show_facts, show_table
-from poly_pipeline.engine.status import HeldRange, Status, faults_of, read_status
 from poly_pipeline.events.contracts import EXCHANGES, V1, names
 from poly_pipeline.progress import show_bytes
+from poly_pipeline.quality.status import HeldRange, Status, faults_of, read_status
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import show_duration, show_spans, show_time
-from poly_pipeline.store.coverage import seen_by
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.scope import seen_by
 
 _ODD_LOGS_SHOWN = 5
 
@@ -58,7 +58,7 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
 
 def check_status(data_dir: Path | None, max_lag: int) -> bool:
     """For cron and health checks. It asks no service."""
-    from poly_pipeline.engine.run import Run
+    from poly_pipeline.run.opening import Run
 
     settings = load_settings(data_dir=data_dir)
     run = Run(settings)

@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.answers import pnl, summaries
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say, warn
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import EXCHANGES, addresses
-from poly_pipeline.query import pnl, summaries
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading, read

@@ -9,12 +9,12 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.answers.following import follow_in_batches
 from poly_pipeline.cli.answering import say_window
 from poly_pipeline.cli.terminal import warn
-from poly_pipeline.engine.notify import Channel
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.follow.notify import Channel
 from poly_pipeline.query.choice import Question
-from poly_pipeline.query.following import follow_in_batches
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars, printable

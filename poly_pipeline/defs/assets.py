@@ -13,11 +13,11 @@ from poly_pipeline.defs.checks import evaluations, of_step
 from poly_pipeline.defs.metadata import GROUP, column_docs, description, kinds, materialization
 from poly_pipeline.defs.naming import TABLES_IO, Naming
 from poly_pipeline.defs.step import as_step, priority
-from poly_pipeline.engine import fetch, postponed
-from poly_pipeline.engine.checks import Check
-from poly_pipeline.engine.plan import Hole, Plan
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import STEPS, Added, Asset, Step, finish_fetch
+from poly_pipeline.ingest import fetch, postponed
+from poly_pipeline.ingest.plan import Hole, Plan
+from poly_pipeline.quality.checks import Check
+from poly_pipeline.run.opening import Run
+from poly_pipeline.steps import STEPS, Added, Asset, Step, finish_fetch
 
 _RESOURCES = {"pipeline"}
 

@@ -7,15 +7,15 @@ import dagster as dg
 
 from poly_pipeline.defs.naming import JOB, Naming
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
-from poly_pipeline.engine.notify import Alarm, stall
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.start import wanted_span
-from poly_pipeline.engine.steps import ASSETS, has_work
 from poly_pipeline.errors import DOCTOR, PipelineError, explain
-from poly_pipeline.poly_data.adoption import awaits_adoption, is_ours
+from poly_pipeline.follow.notify import Alarm, stall
+from poly_pipeline.imports.adoption import awaits_adoption, is_ours
 from poly_pipeline.poly_data.cursor import read_cursor, write_cursor
 from poly_pipeline.poly_data.folder import refuse_wrong_folder
+from poly_pipeline.run.opening import Run
+from poly_pipeline.run.start import wanted_span
 from poly_pipeline.spans import show_time
+from poly_pipeline.steps import ASSETS, has_work
 from poly_pipeline.store.lake import Lake
 
 TICK_SECONDS = 30

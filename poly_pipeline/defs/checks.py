@@ -9,12 +9,12 @@ import dagster as dg
 from poly_pipeline import catalog
 from poly_pipeline.defs.naming import Naming
 from poly_pipeline.defs.step import Context, as_step, priority
-from poly_pipeline.engine.checks import CHECKS, Check
-from poly_pipeline.engine.finding import Finding
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import ASSETS, STEPS, Step
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.quality.checks import CHECKS, Check
+from poly_pipeline.quality.finding import Finding
+from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import load_settings
+from poly_pipeline.steps import ASSETS, STEPS, Step
 
 
 def undeclared_checks() -> list[Check]:

@@ -6,9 +6,9 @@ import dagster as dg
 import polars as pl
 
 from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.engine.steps import ASSETS
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.settings import load_settings
+from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 
@@ -22,7 +22,7 @@ class TablesIOManager(dg.ConfigurableIOManager):
         """The rows are in the lake already."""
 
     def load_input(self, context: dg.InputContext) -> pl.LazyFrame:
-        from poly_pipeline.query.reader import Reader
+        from poly_pipeline.answers.reader import Reader
 
         name = context.asset_key.path[-1]
         rows = Reader(self.pipeline.open().lake.root).table(ASSETS[name].table.name)

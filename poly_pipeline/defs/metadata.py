@@ -7,15 +7,15 @@ import dagster as dg
 import polars as pl
 
 from poly_pipeline import catalog
-from poly_pipeline.engine import postponed
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.status import table_status
-from poly_pipeline.engine.steps import GAMMA, Asset
+from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.ingest import postponed
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.exports import EXPORTED
-from poly_pipeline.query.coverage import Coverage
+from poly_pipeline.quality.status import table_status
+from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import show_duration, show_spans
+from poly_pipeline.steps import GAMMA, Asset
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from poly_pipeline.engine.run import Run
+from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import Settings, load_settings
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ import psutil
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
 from poly_pipeline.defs.naming import JOB, Naming
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import ASSETS, STEPS
 from poly_pipeline.errors import DOCTOR
+from poly_pipeline.run.opening import Run
 from poly_pipeline.spans import DAY, HOUR, show_duration, show_time
+from poly_pipeline.steps import ASSETS, STEPS
 from poly_pipeline.store.state import State
 
 AUTOMATIC = {"poly_pipeline/automatic": "true"}

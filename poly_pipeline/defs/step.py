@@ -9,9 +9,9 @@ import dagster as dg
 from poly_pipeline.defs import runs
 from poly_pipeline.defs.naming import Naming
 from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import STEPS, Step
 from poly_pipeline.errors import DOCTOR, PipelineError, explain
+from poly_pipeline.run.opening import Run
+from poly_pipeline.steps import STEPS, Step
 
 Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 

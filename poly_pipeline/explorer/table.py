@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import polars as pl
 import streamlit as st
 
+from poly_pipeline.answers.spreadsheets import as_csv
+from poly_pipeline.answers.summaries import state
 from poly_pipeline.explorer.markup import Html, as_html, link, show_message, wallet_link
-from poly_pipeline.query.spreadsheets import as_csv
-from poly_pipeline.query.summaries import state
 from poly_pipeline.text import dollars
 
 _MOST_SHOWN = 100

@@ -5,10 +5,10 @@ from dataclasses import replace
 import polars as pl
 import streamlit as st
 
+from poly_pipeline.answers import holdings, market_data, rankings
 from poly_pipeline.explorer import charts, table
 from poly_pipeline.explorer.markup import show_message
 from poly_pipeline.explorer.visit import Visit, section
-from poly_pipeline.query import answers, holdings, rankings
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import exact_sum
@@ -35,7 +35,7 @@ def show_prices(visit: Visit, question: Question, volume: pl.DataFrame) -> None:
     with section("Price"):
         seconds = (volume["date"][-1] - volume["date"][0]).total_seconds() + DAY if volume.height else DAY
         interval = next((name for name, length in _INTERVALS.items() if seconds / length <= _MOST_POINTS), "1d")
-        prices = visit.ask(answers.prices, question, interval, fill=True, side=0)
+        prices = visit.ask(market_data.prices, question, interval, fill=True, side=0)
         charts.show_prices(prices)
         show_message(f"The last price of each {interval}, carried on while nothing trades.")
         table.offer_download("prices", prices.unpivot(index="timestamp", variable_name="outcome", value_name="price"))
@@ -65,14 +65,14 @@ def show_largest_trades(visit: Visit, question: Question, *naming: table.Column)
 
 
 def _largest_trades(reading: Reading, question: Question) -> pl.DataFrame:
-    return answers.with_market(reading, rankings.trades(reading, question, _LARGEST_TRADES), ["group_item_title"])
+    return market_data.with_market(reading, rankings.trades(reading, question, _LARGEST_TRADES), ["group_item_title"])
 
 
 def _holders(reading: Reading, question: Question) -> pl.DataFrame:
     """At the period's end. A plain date would stand for the end of that day."""
     as_of = None if question.end is None else to_datetime(parse_time(question.end))
     found = holdings.holders(reading, replace(question, start=None, end=None), as_of)
-    return answers.with_market(reading, found, ["question", "group_item_title"])
+    return market_data.with_market(reading, found, ["question", "group_item_title"])
 
 
 def _show_open_interest(visit: Visit, question: Question) -> None:

@@ -1,1 +1,1 @@
-"""All that serves poly_data's users: its formats, its cursor, its CSV files, import and adoption."""
+"""poly_data's formats, cursor and CSV files."""

@@ -8,10 +8,10 @@ from poly_pipeline.poly_data.focus_file import OWN_ROWS, write_focus_file
 from poly_pipeline.poly_data.folder import CURSOR_FILE, FOCUS_FILE
 from poly_pipeline.spans import END_OF_TIME, Span, intersect, union
 from poly_pipeline.store import files
-from poly_pipeline.store.coverage import Scope, held, partial_seconds
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.parts import Part
+from poly_pipeline.store.scope import Scope, held, partial_seconds
 from poly_pipeline.store.table import StoredTable
 
 

@@ -1,1 +1,1 @@
-"""Reading a data folder: DuckDB views and the pandas reader. Nothing here writes, or imports Dagster."""
+"""Choosing rows, reading them, and the SQL views over them. Nothing here writes."""

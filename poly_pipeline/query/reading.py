@@ -7,9 +7,9 @@ from typing import TypeVar
 import polars as pl
 import psutil
 
+from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.progress import show_bytes
-from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.schema import TEXT, Table, during
 from poly_pipeline.spans import ALL_TIME, DAY, Span
 from poly_pipeline.store.key_index import may_hold

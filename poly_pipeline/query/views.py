@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from poly_pipeline import catalog
+from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.fee_refunds import REFUNDS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.query.coverage import Coverage
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.sql_scripts import definitions, quoted, words_in
 from poly_pipeline.query.view_schemas import VIEWS

@@ -15,10 +15,10 @@ from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import DAY, Span, intersect, subtract, union, without
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
-from poly_pipeline.store.coverage import Scope, held, partial_seconds
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.multisets import shared_columns, surplus
 from poly_pipeline.store.parts import IMPORT, LOOKED_UP, Part, rows_before, within
+from poly_pipeline.store.scope import Scope, held, partial_seconds
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
 # Is told of stored rows that their replacement lacks, before they go. It may refuse.

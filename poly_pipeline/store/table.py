@@ -14,11 +14,11 @@ import tenacity
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, subtract, union, without
 from poly_pipeline.store import files, parquet
-from poly_pipeline.store.coverage import held
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot, listing_of
 from poly_pipeline.store.parts import Part, Parts, in_groups
+from poly_pipeline.store.scope import held
 from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from poly_pipeline.engine import doctor
+from poly_pipeline.quality import doctor
 from poly_pipeline.sandbox.server import URL_KEY
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import HOUR

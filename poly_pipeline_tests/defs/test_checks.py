@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from poly_pipeline.definitions import build_defs, defs
-from poly_pipeline.engine.checks import CHECKS
-from poly_pipeline.engine.steps import ASSETS
+from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.spans import DAY, HOUR
+from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.trades import TRADES
 from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, market, order, swap, world_of

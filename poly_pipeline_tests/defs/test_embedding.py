@@ -4,7 +4,7 @@ import dagster as dg
 import polars as pl
 
 from poly_pipeline.definitions import build_defs
-from poly_pipeline.engine.steps import ASSETS
+from poly_pipeline.steps import ASSETS
 from poly_pipeline_tests.builders import swap, world_of
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

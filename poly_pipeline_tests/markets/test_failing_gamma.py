@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from poly_pipeline.engine import markets
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.ingest import markets
 from poly_pipeline.markets import walks
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import DAY

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from poly_pipeline.engine.markets import refresh_unresolved
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.ingest.markets import refresh_unresolved
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline_tests.builders import NO, V1_ERA, V2_EXCHANGE, YES, iso, market, order, resolved, some_hash, world_of

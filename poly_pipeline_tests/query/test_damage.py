@@ -9,7 +9,7 @@ from poly_pipeline.query import views
 from poly_pipeline.spans import DAY
 from poly_pipeline.store import parquet, soundness
 from poly_pipeline_tests.builders import busy_world, swap, world_of
-from poly_pipeline_tests.engine.test_disturbed import flip
+from poly_pipeline_tests.ingest.test_disturbed import flip
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

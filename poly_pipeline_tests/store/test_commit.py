@@ -23,10 +23,10 @@ from poly_pipeline.spans import DAY, Span, parse_time, union
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit, join_small_parts
-from poly_pipeline.store.coverage import Scope, held, holes
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.parts import within
+from poly_pipeline.store.scope import Scope, held, holes
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import V1_ERA, busy_world
 from poly_pipeline_tests.harness import cli, fingerprint, read_table

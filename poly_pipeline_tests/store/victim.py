@@ -11,14 +11,14 @@ from itertools import count
 from pathlib import Path
 from unittest import mock
 
-from poly_pipeline.engine.run import Run
-from poly_pipeline.engine.steps import run_steps
 from poly_pipeline.errors import PipelineError, explain
-from poly_pipeline.poly_data import adoption, importing
-from poly_pipeline.poly_data.csv_input import CsvFile
+from poly_pipeline.imports import adoption, csv_files
+from poly_pipeline.imports.csv_input import CsvFile
 from poly_pipeline.poly_data.formats import FILL_HEADER, as_lines
 from poly_pipeline.poly_data.overwriter import Overwriter
+from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import load_settings
+from poly_pipeline.steps import run_steps
 from poly_pipeline.store import files, parts
 
 KILLED = 9
@@ -28,7 +28,7 @@ def shrink_limits(set_attribute=setattr):
     """So that a few hundred rows make several parts, blocks and writes."""
     set_attribute(parts, "FULL_ROWS", 100)
     set_attribute(parts, "MOST_ROWS", 160)
-    set_attribute(importing, "BLOCK_BYTES", 30_000)
+    set_attribute(csv_files, "BLOCK_BYTES", 30_000)
 
 
 @contextmanager
@@ -78,7 +78,7 @@ def watching_changes(on_change):
 def work(run, archive=None):
     if archive:
         adoption.adopt(run.lake, made_up=False)
-        importing.import_fills(run.lake, CsvFile(Path(archive), FILL_HEADER))
+        csv_files.import_fills(run.lake, CsvFile(Path(archive), FILL_HEADER))
     else:
         run_steps(run)
 

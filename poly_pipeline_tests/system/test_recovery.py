@@ -8,8 +8,8 @@ import requests
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import HOUR, Span
 from poly_pipeline_tests.builders import V1_ERA, busy_world, write
-from poly_pipeline_tests.engine.test_fetch import failing_in
 from poly_pipeline_tests.harness import PROJECT, wait_for
+from poly_pipeline_tests.ingest.test_fetch import failing_in
 from poly_pipeline_tests.system.processes import free_port, running
 
 WHERE = 'repositoryName: "__repository__", repositoryLocationName: "poly_pipeline.definitions"'

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline.catalog import EVENTS
-from poly_pipeline.engine.inputs import RecipeInputs
+from poly_pipeline.derive.inputs import RecipeInputs
 from poly_pipeline.events.contracts import NO_WALLETS, NOBODY
 from poly_pipeline.events.event import KEY
 from poly_pipeline.events.transfers import TRANSFERRED

@@ -4,23 +4,26 @@ from dataclasses import replace
 
 import polars as pl
 
+from poly_pipeline.answers import market_data, rankings
 from poly_pipeline.explorer import table, trading
 from poly_pipeline.explorer.charts import MOST_LINES
 from poly_pipeline.explorer.filters import filtered
 from poly_pipeline.explorer.markup import link, show_figures, show_message, show_title
 from poly_pipeline.explorer.visit import Visit, named, section
-from poly_pipeline.query import answers, rankings
 from poly_pipeline.query.choice import Question
 
 
 def show(visit: Visit) -> None:
     question = Question(event=named("event"))
-    markets = visit.ask(answers.markets, question)
+    markets = visit.ask(market_data.markets, question)
     first = markets.row(0, named=True)
     tags = (link(f"#{tag}", "", tag=tag) for tag in first["tags"] or ())
     show_title(first["event_title"] or first["event_slug"] or question.event, visit.made_up, *tags)
     question = filtered(question, with_tag=False)
-    volume, moves = visit.ask(answers.volume, question), visit.ask(rankings.markets, question, "volume", markets.height)
+    volume, moves = (
+        visit.ask(market_data.volume, question),
+        visit.ask(rankings.markets, question, "volume", markets.height),
+    )
     show_figures({"Outcomes": f"{markets.height:,}"} | trading.volume_figures(volume))
     outcomes = (
         markets.select(pl.exclude(pl.List(pl.String)))

@@ -4,11 +4,11 @@ from typing import Literal
 
 import streamlit as st
 
+from poly_pipeline.answers import rankings
 from poly_pipeline.explorer import table
 from poly_pipeline.explorer.filters import filtered, recent_start
 from poly_pipeline.explorer.markup import show_title, wallet_link
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.query import rankings
 from poly_pipeline.query.choice import Question
 
 _LISTED = 100

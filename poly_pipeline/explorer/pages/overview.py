@@ -6,12 +6,12 @@ from typing import Literal
 import polars as pl
 import streamlit as st
 
+from poly_pipeline.answers import market_data, rankings
 from poly_pipeline.explorer import table, trading
 from poly_pipeline.explorer.coverage_calendar import day_states, draw_calendar
 from poly_pipeline.explorer.filters import filtered, recent_start
 from poly_pipeline.explorer.markup import show_figures, show_message, show_title, wallet_link
 from poly_pipeline.explorer.visit import Visit, explaining, section
-from poly_pipeline.query import answers, rankings
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.spans import DAY, show_duration, show_spans
@@ -34,7 +34,7 @@ def show(visit: Visit) -> None:
 
 
 def _show_trading(visit: Visit, question: Question) -> None:
-    volume = visit.ask(answers.volume, question)
+    volume = visit.ask(market_data.volume, question)
     show_figures(
         trading.volume_figures(volume) | {"Markets traded": f"{volume['market_id'].drop_nulls().n_unique():,}"}
     )
@@ -52,4 +52,4 @@ def _show_trading(visit: Visit, question: Question) -> None:
 
 
 def _top_markets(reading: Reading, question: Question, by: Literal["volume", "move"]) -> pl.DataFrame:
-    return answers.with_market(reading, rankings.markets(reading, question, by, _LISTED), table.EVENT_COLUMNS)
+    return market_data.with_market(reading, rankings.markets(reading, question, by, _LISTED), table.EVENT_COLUMNS)

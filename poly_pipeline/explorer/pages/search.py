@@ -5,13 +5,13 @@ from contextlib import suppress
 import polars as pl
 import streamlit as st
 
+from poly_pipeline.answers.valuing import with_chain_payouts
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.explorer import table
 from poly_pipeline.explorer.markup import link, show_message, show_title
 from poly_pipeline.explorer.visit import Visit, parameter
 from poly_pipeline.query.lookup import search_markets, wallet_address
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.valuing import with_chain_payouts
 
 _LISTED = 100
 

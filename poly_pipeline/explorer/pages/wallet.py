@@ -2,13 +2,13 @@
 
 import polars as pl
 
+from poly_pipeline.answers import holdings, market_data, pnl, summaries
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.explorer import charts, table
 from poly_pipeline.explorer.filters import filtered
 from poly_pipeline.explorer.markup import show_figures, show_message, show_title
 from poly_pipeline.explorer.visit import Visit, named, section
-from poly_pipeline.query import answers, holdings, pnl, summaries
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading
@@ -70,7 +70,7 @@ def _show_positions(positions: pl.DataFrame) -> None:
 
 def _show_activity(visit: Visit, question: Question) -> None:
     def activity(reading: Reading) -> pl.DataFrame:
-        return answers.with_market(reading, holdings.activity(reading, question))
+        return market_data.with_market(reading, holdings.activity(reading, question))
 
     table.show_table(
         "activity",
@@ -83,7 +83,7 @@ def _show_activity(visit: Visit, question: Question) -> None:
 def _show_trades(visit: Visit, question: Question) -> None:
     table.show_table(
         "trades",
-        visit.ask(answers.trades, question, with_question=True).reverse(),
+        visit.ask(market_data.trades, question, with_question=True).reverse(),
         *(table.MARKET, table.text("Side", "maker_direction"), table.OUTCOME),
         *(table.number("Shares", "token_amount"), table.price("Price", "price"), table.money("Amount", "usd_amount")),
         table.TIME,

@@ -1,0 +1,148 @@
+"""New trades as they land, each once."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from poly_pipeline.answers.market_data import with_market
+from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.query.choice import Choice, Question, choose
+from poly_pipeline.query.reading import Reading, conditions, read
+from poly_pipeline.schema import SECOND
+from poly_pipeline.spans import ALL_TIME, END_OF_TIME, Span, intersect, parse_time, union
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.trades import TRADES
+
+POLL_EVERY = 0.2
+
+
+class Position(NamedTuple):
+    """It counts all trades of the second, so it means the same under any filter."""
+
+    second: int
+    passed: int = 0
+
+    @staticmethod
+    def parse(text: str) -> "Position":
+        found = re.fullmatch(r"([0-9]{1,10})-([0-9]{1,9})", str(text).strip())
+        if not found or int(found[1]) >= END_OF_TIME:
+            raise PipelineError(f"{text!r} is no position. Give that of the last trade you had, such as 1774958400-3.")
+        return Position(int(found[1]), int(found[2]))
+
+
+def follow(
+    lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    """Rows of trades, each with its `question`, and the `position` from which to go on after it."""
+    batches = follow_in_batches(lake, question, min_usd, position, note)
+    return (trade for batch in batches for trade in batch.iter_rows(named=True))
+
+
+def follow_in_batches(
+    lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
+) -> Iterator[pl.DataFrame]:
+    """Where to begin is settled by this call, not by the first step of the iterator. It ends only at `question.end`."""
+    if not min_usd >= 0:
+        raise PipelineError(f"The least size must be 0 dollars or more, not {min_usd}.")
+    return _Tail(Lake(lake.root, for_one_run=True), question, min_usd, position, note).batches()
+
+
+class _Tail:
+    def __init__(
+        self, lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
+    ) -> None:
+        self._lake, self._min_usd, self._note = lake, min_usd, note
+        self._question = replace(question, start=question.start or 0)
+        self._grows = question.tag is not None or question.event is not None
+        self._noted: set[str] = set()
+        self._markets: list[Part] = []
+        self._choice, notes = read(lake, self._choose)
+        self._say(notes)
+        if position is not None:
+            self._position = Position.parse(position)
+        elif question.start is not None:
+            self._position = Position(parse_time(question.start))
+        else:
+            coverage = Coverage(lake)
+            self._position = Position(max([coverage.manifest.start or 0, *(s.end for s in coverage.held(TRADES))]))
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        stored = StoredTable(self._lake, TRADES)
+        while self._position.second < self._choice.window.end:
+            listed = stored.parts()
+            (rows, reached), notes = read(self._lake, self._next)
+            self._say(notes)
+            is_waiting, self._position = reached == self._position, reached
+            if rows is not None and rows.height:
+                yield rows
+            while is_waiting and stored.parts() == listed:
+                time.sleep(POLL_EVERY)
+
+    def _choose(self, reading: Reading) -> Choice:
+        markets, choice = reading.coverage.parts(MARKETS), choose(reading, self._question)
+        self._markets = markets
+        return choice
+
+    def _next(self, reading: Reading) -> tuple[pl.DataFrame | None, Position]:
+        """One part's new trades. It never passes time that a run has yet to fill."""
+        coverage, second = reading.coverage, self._position.second
+        holding = coverage.held(TRADES)
+        settled = intersect([*holding, *coverage.scope(FILLS).idle], [Span(0, holding[-1].end if holding else 0)])
+        if (end := next((span.end for span in settled if span.start <= second < span.end), None)) is None:
+            return None, self._over_a_hole(reading, settled)
+        if self._grows and coverage.parts(MARKETS) != self._markets:
+            self._choice = replace(self._choice, markets=self._choose(reading).markets)
+        window, where = Span(second, min(end, self._choice.window.end)), self._choice.where(TRADES)
+        if intersect(holding, [window]):
+            reading.note(*coverage.caveats(TRADES, window))
+        if self._choice.markets is not None and any(
+            part.notes.get("unlabelled") for part in reading.parts(TRADES, window)
+        ):
+            reading.note(
+                "Some trades are of markets that Gamma has not named yet. A filter by market passes them over."
+            )
+        if not (parts := reading.parts(TRADES, window, where)):
+            return None, Position(window.end)
+        window = Span(second, min(window.end, max(parts[0].end, second + 1)))
+        rows = reading.rows(TRADES, window, is_optional=True, among=parts[:1])
+        return with_market(reading, self._wanted(rows)), Position(window.end)
+
+    def _wanted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        place, (second, passed) = pl.col("position"), self._position
+        return (
+            rows.with_columns(position=pl.int_range(1, pl.len() + 1).over("timestamp"))
+            .filter(
+                (second < SECOND) | (place > passed),
+                pl.col("usd_amount") >= self._min_usd,
+                *conditions(TRADES, ALL_TIME, self._choice.where(TRADES)),
+            )
+            .with_columns(position=pl.format("{}-{}", SECOND, place))
+        )
+
+    def _over_a_hole(self, reading: Reading, settled: list[Span]) -> Position:
+        """No run fetches what lies before the folder's start, so only that is skipped."""
+        coverage, second = reading.coverage, self._position.second
+        coming = union([*coverage.folder_time, Span(coverage.manifest.start or 0, END_OF_TIME)])
+        if (first := next(span.start for span in coming if second < span.end)) > second:
+            reading.note(f"The folder does not hold {Span(second, first)}, so the trades of that time are left out.")
+            return Position(first)
+        if later := [span.start for span in settled if span.start > second]:
+            reading.note(f"Waiting for {reading.lake.command('sync')} to fill {Span(second, later[0])}.")
+        return self._position
+
+    def _say(self, notes: list[str]) -> None:
+        for text in notes:
+            # A lasting lack would be told anew for every few seconds. Skipped time is always told.
+            kind = text if "left out" in text else re.sub("[0-9]", "", text)
+            if kind not in self._noted:
+                self._noted.add(kind)
+                self._note(text)

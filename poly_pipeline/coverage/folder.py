@@ -1,0 +1,268 @@
+"""What time each table holds, and what an answer about some time would lack."""
+
+import re
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, needs
+from poly_pipeline.coverage.layout import Layout
+from poly_pipeline.coverage.settled import settled_until
+from poly_pipeline.coverage.stale_lookups import Doubts
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.markets.freshness import is_being_refetched
+from poly_pipeline.schema import Table
+from poly_pipeline.spans import (
+    ALL_TIME,
+    DAY,
+    HOUR,
+    Span,
+    intersect,
+    parse_time,
+    show_day,
+    show_spans,
+    show_time,
+    subtract,
+    union,
+    without,
+)
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.listing import Snapshot
+from poly_pipeline.store.parquet import DamagedFile
+from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
+from poly_pipeline.store.scope import Scope, covered, held, holes, partial_seconds
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.tables.derived import Derived
+
+
+def root_event(table: Table) -> Event:
+    return EVENT_OF.get(table) or root_event(RECIPE_OF[table].lead)
+
+
+class Faulty(NamedTuple):
+    transactions: int
+    example: str
+    span: Span  # in which the example lies
+
+
+def faults_in(parts: Iterable[Part]) -> dict[str, Faulty]:
+    """What recipes reported."""
+    found: dict[str, Faulty] = {}
+    for part in parts:
+        for fault, (count, example) in part.notes.get("faults", {}).items():
+            found[fault] = Faulty(count + (found[fault].transactions if fault in found else 0), example, part.span)
+    return found
+
+
+class Coverage:
+    """A folder at one moment: each table is listed once. It takes no lock and writes nothing."""
+
+    def __init__(self, lake: Lake) -> None:
+        self.lake, self.manifest = lake, lake.manifest()
+        self._snapshots: dict[Table, Snapshot] = {}
+        self._doubted: dict[Derived, set[str]] = {}
+        self._behind: dict[tuple[Table, Span], list[Span]] = {}
+
+    def snapshot(self, table: Table) -> Snapshot:
+        if table not in self._snapshots:
+            self._snapshots[table] = StoredTable(self.lake, table).snapshot()
+        return self._snapshots[table]
+
+    def parts(self, table: Table) -> Parts:
+        return self.snapshot(table).parts
+
+    def scope(self, event: Event, sees: frozenset[str] | None = None) -> Scope:
+        focus = self.manifest.focus
+        members = focus.members if focus else None
+        if focus.wallets and event.fact:  # in other people's transactions, so only ever looked up
+            members = {}
+        elif focus.wallets and sees is not None:  # a subgraph gives the wallets' own rows, not whole transactions
+            members = {f"own rows of {name}": life for name, life in focus.members.items()}
+        elif event.senders and (known := self.senders_known(event.senders)):
+            members = {f"{name} {known}": life for name, life in (members or {"all": ALL_TIME}).items()}
+        elif event.senders:
+            members = {}
+        return Scope(event, sees, members)
+
+    def senders_known(self, event: Event) -> str:
+        """Changes whenever senders turn up whose logs were not asked for in time that is already held."""
+        parts = self.parts(event.table)
+        first = next((part.hours[0][0] for part in parts if part.rows), None)
+        looked_up = sum(part.rows for part in parts if part.focus == LOOKED_UP)
+        return "" if first is None else f"{first}-{len(held(parts, self.scope(event)))}-{looked_up}"
+
+    @cached_property
+    def folder_time(self) -> list[Span]:
+        """The time that the folder is about: that of its fills."""
+        return held(self.parts(ORDER_FILLED), with_tails=True)
+
+    @cached_property
+    def _lost_fills(self) -> list[Part]:
+        return StoredTable(self.lake, ORDER_FILLED).lost(self.parts(ORDER_FILLED))
+
+    @property
+    def has_earlier_trades(self) -> bool:
+        """Whether there was trading before the folder's start that belongs in it."""
+        first = FIRST_LEDGER_DAY if self.manifest.ledger else FIRST_FILL_DAY
+        return bool(self.folder_time and subtract(Span(first, self.folder_time[0].start), self.scope(FILLS).idle))
+
+    def held(self, table: Table) -> list[Span]:
+        if table in EVENT_OF and table is not ORDER_FILLED:
+            return intersect(self.whole(table), [*self.folder_time, *held(self.parts(table))])
+        if table in RECIPE_OF and any(part.format == 1 and not part.is_in_row_order for part in self.parts(table)):
+            return self.held(RECIPE_OF[table].lead)  # version 1 noted no range for its days
+        return held(self.parts(table))
+
+    def whole(self, table: Table) -> list[Span]:
+        """The time that it holds for every contract."""
+        parts, scope = self.parts(table), self.scope(root_event(table))
+        spans = (
+            covered(parts, scope)
+            if table in EVENT_OF
+            else held(parts, scope if parts and parts[0].is_in_row_order else None)
+        )
+        return without(spans, partial_seconds(parts))
+
+    def holes(self, event: Event, wanted: list[Span], sees: frozenset[str] | None = None) -> list[Span]:
+        parts, start = self.parts(event.table), self.manifest.start
+        # A folder that began at a poly_data cursor does not want the rows before it.
+        if self.manifest.after_id is not None and wanted and wanted[0].start == start:
+            parts = Parts(part._replace(partial_start=False) if part.start == start else part for part in parts)
+        return holes(parts, wanted, self.scope(event, sees))
+
+    def layout(self, recipe: Derived) -> Layout:
+        tables = [*recipe.inputs, *recipe.optional]
+        return Layout(
+            recipe, {each: self.parts(each) for each in tables}, {each: self.whole(each) for each in tables[1:]}
+        )
+
+    def doubted(self, recipe: Derived) -> set[str]:
+        if recipe.looks_up and recipe not in self._doubted:
+            self._doubted[recipe] = Doubts(self.lake, recipe, self.parts).files() or set()
+        return self._doubted.get(recipe, set())
+
+    def outdated(self, recipe: Derived, window: Span = ALL_TIME) -> list[Span]:
+        """Where the table is not what its inputs, as they are now, would give."""
+        layout, doubted, stored = self.layout(recipe), self.doubted(recipe), self.parts(recipe.table)
+        spans = [part.extent for part in stored if part.name in doubted]
+        unsettled = window & Span(settled_until(self.lake, layout, stored), ALL_TIME.end)
+        recent = (part for part in stored if part.end >= unsettled.start)
+        made = {layout.key(part): part for part in recent if part.extent.overlaps(unsettled)}
+        for file in layout.files(unsettled):
+            old = made.pop(layout.key(file), None)
+            if old is None or not layout.is_current(old, file):
+                start = old.extent.end if old and layout.only_lacks_its_end(old, file) else file.start
+                spans.append(Span(start, file.extent.end))
+        return intersect([*spans, *(part.extent for part in made.values())], [window])
+
+    def behind(self, table: Table, window: Span = ALL_TIME) -> list[Span]:
+        """Where it has not caught up with the fills."""
+        if table is ORDER_FILLED:
+            return []
+        if table in EVENT_OF:
+            return intersect(without(held(self.parts(ORDER_FILLED)), self.whole(table)), [window])
+        if (table, window) not in self._behind:
+            recipe = RECIPE_OF[table]
+            inherited = (span for each in recipe.inputs for span in self.behind(each, window))
+            self._behind[table, window] = union([*self.outdated(recipe, window), *inherited])
+        return self._behind[table, window]
+
+    def ledger_whole_since(self) -> int:
+        """The ledger has no hole from then on. 0 where nothing can have happened before."""
+        whole = union([*self.held(BALANCE_CHANGES), *self.scope(FILLS).idle, Span(0, FIRST_LEDGER_DAY)])
+        newest = max((span.end for span in self.held(BALANCE_CHANGES)), default=ALL_TIME.end)
+        return next((span.start for span in whole if span.start < newest <= span.end), newest)
+
+    def why_absent(self, table: Table) -> str | None:
+        """Why the folder is not meant to have this table."""
+        if is_ledger(table) and not self.manifest.ledger:
+            cure = self.lake.command("sync --ledger")
+            return f"That needs the ledger, which this folder does not keep. {cure} adds it."
+        if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
+            return (
+                f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "
+                "--market MARKET -d ANOTHER_FOLDER` answers it, or the same with --event."
+            )
+        return None
+
+    def require_sound(self, table: Table, window: Span = ALL_TIME) -> None:
+        for name in self.snapshot(table).damaged:
+            day = re.search(r"\d{4}-\d\d-\d\d", name)
+            if not day or window.overlaps(Span(start := parse_time(day[0]), start + DAY)):
+                raise DamagedFile(StoredTable(self.lake, table).path(name), "its footer cannot be read")
+        for first, second in self.snapshot(table).overlaps:
+            if second.extent.overlaps(window):
+                raise DamagedFile(StoredTable(self.lake, table).path(second.name), f"it overlaps {first.name}")
+
+    def caveats(self, table: Table, window: Span = ALL_TIME) -> list[str]:
+        """Why an answer from this table would not be whole. Damage is an error."""
+        if why := self.why_absent(table):
+            raise PipelineError(why)
+        self.require_sound(table, window)
+        cure = f"Run {self.lake.command('sync')}."
+        if table not in EVENT_OF and table not in RECIPE_OF:
+            is_lacking = StoredTable(self.lake, table).lost(self.parts(table)) or is_being_refetched(self.lake)
+            return [f"A file of {table.name} was lost, so some markets are missing. {cure}"] if is_lacking else []
+        found = []
+        if behind := self.behind(table, window):
+            found.append(
+                f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}. {cure}"
+            )
+        for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
+            logs = (log for part in self.parts(event.table) for log in part.odd_logs)
+            if odd := sum(window.start <= log["second"] < window.end for log in logs):
+                found.append(
+                    f"{odd:,} odd logs of that time are not in {event.name}; {self.lake.command('status')} names them."
+                )
+        if ACTIVITY in needs(table):
+            faults = faults_in(part for part in self.parts(ACTIVITY) if part.extent.overlaps(window))
+            found += [
+                f"The ledger is in doubt for {each.transactions:,} transactions ({fault}), such as {each.example}."
+                for fault, each in faults.items()
+            ]
+        return [*self._time_not_held(window), *found]
+
+    def how_to_get(self, since: int = 0) -> str:
+        """What the folder holds, and the command that fetches what it lacks since then. 0 is no particular time."""
+        holds = f"The folder holds {show_spans(self.folder_time) or 'no fills'}."
+        if self.manifest.made_up:
+            return f"{holds} It is made-up data."
+        if since and max(since, self.manifest.kept_from) >= (self.manifest.start or ALL_TIME.end):
+            return f"{holds} {self.lake.command('sync')} fetches more."
+        day = show_day(since) if since else "DAY"
+        return f"{holds} {self.lake.command(f'sync --start {day}')} fetches more."
+
+    def _time_not_held(self, window: Span) -> list[str]:
+        holding, start, now = self.folder_time, self.manifest.start, int(time.time())
+        if (
+            window != ALL_TIME
+            and not (holding and window.start >= holding[-1].end)
+            and not intersect(holding, [window])
+        ):
+            raise PipelineError(f"That window is outside the ranges held. {self.how_to_get(window.start)}")
+        if not holding:
+            return [self.how_to_get(start or 0)]
+        lost = [part.span for part in self._lost_fills]
+        first, last = window.start or min(holding[0].start, start or holding[0].start), holding[-1].end
+        # The newest rows are always a little behind the clock, which goes without saying.
+        if window.start >= last or (window != ALL_TIME and last < now - HOUR):
+            last = max(min(window.end, now), window.start + 1)
+        inner, found = Span(first, min(window.end, last)), []
+        if lacking := union([*subtract(inner, [*holding, *self.scope(FILLS).idle]), *intersect(lost, [window])]):
+            found.append(f"Part of that time is not held: {show_spans(lacking)}. {self.how_to_get(lacking[0].start)}")
+        if window.start < (kept_from := self.manifest.kept_from):
+            found.append(f"The folder begins at {show_time(kept_from)} UTC: POLY_KEEP drops what is older.")
+        parts = self.parts(ORDER_FILLED)
+        narrow = without(held(parts), without(held(parts, self.scope(FILLS)), partial_seconds(parts.stretches[1:])))
+        if narrow := intersect(narrow, [window]):
+            found.append(
+                f"Some fills are lacking for {show_spans(narrow)}: that time was stored without "
+                "all exchanges, with a cut second, or for a narrower focus. A run from a chain source completes it."
+            )
+        return found

@@ -1,0 +1,94 @@
+"""What a recipe is given, and what it notes on the way."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from poly_pipeline.derive.reference_data import Known
+from poly_pipeline.focus import Focus
+from poly_pipeline.schema import TEXT, Table
+from poly_pipeline.spans import Span, union
+from poly_pipeline.store.keys import keys_of
+from poly_pipeline.store.parts import Part, seconds_of
+from poly_pipeline.tables.derived import Derived
+
+
+class Noted:
+    """About one file: its footer's notes, and the keys that it asked about in vain."""
+
+    def __init__(self, earlier: Part | None = None) -> None:
+        self.notes: dict[str, Any] = dict(earlier.notes) if earlier else {}
+        self.awaited = pl.Series("key", [], pl.UInt64)
+
+    def count(self, what: str, rows: int) -> None:
+        if rows:
+            self.notes[what] = self.notes.get(what, 0) + rows
+
+
+class RecipeInputs:
+    """`tables.derived.Inputs`, for one file or for several that are made together. `noted` is in their order."""
+
+    def __init__(self, recipe: Derived, known: Known, focus: Focus, files: Sequence[Part], noted: list[Noted]) -> None:
+        self._recipe, self._known, self.focus, self._files, self._noted = recipe, known, focus, files, noted
+        self.rows: dict[Table, pl.DataFrame] = {}
+
+    def __getitem__(self, table: Table) -> pl.DataFrame:
+        return self.rows[table]
+
+    def lacks(self, table: Table) -> list[Span]:
+        return union(Span(*span) for file in self._files for span in file.lacks.get(table.name, ()))
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        labels = self._known.labels(tokens)
+        self._await(labels.filter(pl.col("market_id").is_null())["token_id"])
+        return labels.drop_nulls("market_id")
+
+    def find(self, table: Table, keys: pl.Series, *, awaits: bool = True) -> pl.DataFrame:
+        found = self._known.find(table, column := self._recipe.finds[table], keys)
+        if awaits and len(keys):
+            self._await(keys.filter(~keys.is_in(found[column].implode())).unique())
+        return found
+
+    def in_focus(self, wallet: str | None, *naming_a_market: str) -> pl.Expr:
+        if self.focus.wallets and wallet:
+            return pl.col(wallet).is_in(self.focus.wallets)
+        if self.focus.markets:
+            return pl.any_horizontal(pl.col(*naming_a_market).is_in(self.focus.keys))
+        return pl.lit(True)
+
+    def report(self, fault: str, *transactions: pl.Series) -> None:
+        for noted, found in self._by_file(pl.concat(transactions).unique()):
+            count, example = noted.notes.get("faults", {}).get(fault, (0, found.min()))
+            noted.notes["faults"] = noted.notes.get("faults", {}) | {fault: [count + len(found), example]}
+
+    def count(self, what: str, rows: pl.DataFrame) -> None:
+        for noted, count in zip(self._noted, np.bincount(self._places(rows)).tolist(), strict=False):
+            noted.count(what, count)
+
+    def _await(self, unknown: pl.Series) -> None:
+        for noted, keys in self._by_file(unknown):
+            noted.awaited = pl.concat([noted.awaited, keys_of(keys)])
+            noted.count("awaited", len(keys))
+
+    def _by_file(self, texts: pl.Series) -> Iterator[tuple[Noted, pl.Series]]:
+        """Each text goes to the files whose input has it, or if none has, to all."""
+        if not len(texts):
+            return
+        if len(self._files) == 1:
+            yield self._noted[0], texts
+            return
+        cells = pl.concat(
+            rows.select(pl.col(TEXT), place=self._places(rows)).unpivot(index="place").select("place", "value")
+            for rows in self.rows.values()
+        )
+        found = texts.to_frame("value").join(cells.unique(), on="value", how="left", maintain_order="left")
+        place = pl.col("place")
+        places = pl.int_ranges(place.fill_null(0), (place + 1).fill_null(len(self._files)))
+        for (index,), some in found.with_columns(place=places).explode("place").group_by("place"):
+            yield self._noted[index], some["value"]
+
+    def _places(self, rows: pl.DataFrame) -> pl.Series:
+        """Which file each row is for."""
+        return pl.Series(np.searchsorted([file.start for file in self._files[1:]], seconds_of(rows), side="right"))

@@ -1,1 +1,0 @@
-"""Planning, fetching, deriving and verifying: the same code for every table."""

@@ -1,0 +1,1 @@
+"""`sync --follow`: the loop, its helper thread, and notifications."""

@@ -1,0 +1,36 @@
+"""What a run would fetch and drop. Nothing is stored."""
+
+from typing import NamedTuple
+
+from poly_pipeline.ingest.estimates import Size, sample
+from poly_pipeline.ingest.plan import Hole, all_holes
+from poly_pipeline.poly_data.folder import refuse_wrong_folder
+from poly_pipeline.run.focusing import asked_focus, with_focus
+from poly_pipeline.run.keep import doomed_parts
+from poly_pipeline.run.opening import Run
+from poly_pipeline.settings import Settings
+from poly_pipeline.spans import Span, union
+from poly_pipeline.store.lake import ImaginedLake
+from poly_pipeline.store.parts import Part
+
+
+class DryRun(NamedTuple):
+    run: Run
+    holes: list[Hole]
+    dropped: list[Part]  # of fills, by POLY_KEEP
+
+    @property
+    def missing(self) -> list[Span]:
+        return union(hole.span for hole in self.holes)
+
+    def size(self) -> Size:
+        return sample(self.run, self.holes)
+
+
+def dry_run(settings: Settings) -> DryRun:
+    run = Run(settings)
+    refuse_wrong_folder(run.lake)
+    added, _ = asked_focus(run)
+    if added:
+        run.lake = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
+    return DryRun(run, all_holes(run), doomed_parts(run))

@@ -1,0 +1,191 @@
+"""Fetching missing ranges with several workers, committing as they go."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import pyarrow as pa
+
+from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.events.selection import Selection
+from poly_pipeline.ingest.estimates import announce_size, sample_rows
+from poly_pipeline.ingest.plan import Hole
+from poly_pipeline.ingest.row_buffer import Waiting
+from poly_pipeline.ingest.segments import Scheduler, Segment
+from poly_pipeline.poly_data.exports import update_csv_files
+from poly_pipeline.progress import Progress
+from poly_pipeline.run.opening import Run
+from poly_pipeline.sources.failures import Stopped
+from poly_pipeline.spans import DAY, Span, total_seconds
+from poly_pipeline.store import parts
+
+log = logging.getLogger(__name__)
+
+COMMIT_EVERY = 8.0
+EXPORT_EVERY = 4.0
+MOST_WAITING_CELLS = 9_000_000  # of all workers and tables, which bounds the memory: 600,000 fills
+SHORTEST_SEGMENT = 60
+SHORTEST_WINDOW = 600
+
+
+@dataclass
+class Fetched:
+    run_id: str
+    added: Counter[str] = field(default_factory=Counter)
+    failures: list[str] = field(default_factory=list)
+
+
+def windows(run: Run, holes: list[Hole]) -> list[list[Hole]]:
+    """What to hand to Dagster's steps. On one machine there is one, since threads share work better than steps do."""
+    if run.settings.celery_url is None:
+        return [holes] if holes else []
+    # Many more than there are workers, because activity is uneven; each costs a step's start-up, hence the cap.
+    seconds = total_seconds(hole.span for hole in holes)
+    if seconds > 7 * DAY:
+        with suppress(PipelineError):  # a window's own fetch reports it
+            announce_size(run, rows := sample_rows(run, holes), rows)
+    return [[hole] for hole in _divided(holes, min(max(16, seconds // DAY), 500), SHORTEST_WINDOW)]
+
+
+def fetch(run: Run, holes: list[Hole]) -> Fetched:
+    """A failed segment is reported in the result, and lets the others finish."""
+    return _Fetch(run, holes).to_the_end() if holes else Fetched(run.id)
+
+
+def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
+    length = max(shortest, total_seconds(hole.span for hole in holes) // pieces)
+    return [Hole(piece, tables) for span, tables in holes for piece in span.split(max(1, span.seconds // length))]
+
+
+class _Fetch:
+    def __init__(self, run: Run, holes: list[Hole]) -> None:
+        self._run, self._source, self._workers = run, run.source, run.settings.workers
+        self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT), self._workers)
+        self._has_fills = ORDER_FILLED.name in holes[0].tables
+        self._result = Fetched(run.id)
+        self._counting = threading.Lock()
+        self._rows = self._commits = self._exported = self._failures_in_a_row = 0
+        self._announce_above = 0.0
+        self._disk_holds_it = True
+        self._exported_at = time.monotonic()
+
+    def to_the_end(self) -> Fetched:
+        task = "Fetching fills" if self._has_fills else "Fetching other events"
+        with ThreadPoolExecutor(self._workers) as pool, Progress(task, "rows") as progress:
+            workers = [pool.submit(self._work) for _ in range(self._workers)]
+            try:
+                while wait(workers, timeout=0.1).not_done:
+                    self._supervise(progress)
+            except BaseException:
+                # On Ctrl-C each worker commits what it has before the pool lets go.
+                self._stop()
+                wait(workers)
+                self._export()
+                raise
+            progress.advance(self._rows - progress.done)
+        for worker in workers:
+            worker.result()
+        _give_memory_back()
+        log.info("Fetched %s rows.", f"{self._rows:,}")
+        return self._result
+
+    def _stop(self) -> None:
+        self._scheduler.abandon()
+        self._source.http.stop.set()
+
+    def _work(self) -> None:
+        while (segment := self._scheduler.next()) is not None:
+            try:
+                self._read(segment)
+            except Stopped:
+                return
+            except PipelineError as error:
+                self._fail(error)
+            except OSError as error:
+                self._fail(error)
+                self._stop()
+            except BaseException:
+                self._stop()
+                raise
+            finally:
+                self._scheduler.done(segment)
+
+    def _read(self, segment: Segment) -> None:
+        selection = segment.begin(self._run)
+        try:
+            while segment.seconds_left or self._scheduler.extend(segment):
+                self._read_until_split(segment, selection)
+        finally:
+            self._flush(segment, segment.waiting)
+
+    def _read_until_split(self, segment: Segment, selection: Selection) -> None:
+        """The source is then asked anew, so that its last reply does not run on into another worker's range."""
+        span = Span(segment.position, segment.end)
+        for page in self._source.pages(span, selection, segment.last_id):
+            rows = self._scheduler.deliver(segment, page)
+            with self._counting:
+                self._rows, self._failures_in_a_row = self._rows + rows, 0
+            # Each table by itself, since a commit writes its last part again until that is full.
+            for waiting in sorted(segment.waiting, key=attrgetter("cells"), reverse=True):
+                if waiting.rows >= parts.FULL_ROWS or _is_due(waiting) or self._must_make_room(segment):
+                    self._flush(segment, [waiting])
+            if segment.end != span.end:
+                return
+
+    def _must_make_room(self, segment: Segment) -> bool:
+        """A worker may pass its share while others leave room."""
+        of_all = sum(each.waiting_cells for each in self._scheduler.active())
+        return min(of_all, segment.waiting_cells * self._workers) >= MOST_WAITING_CELLS
+
+    def _fail(self, error: PipelineError | OSError) -> None:
+        log.warning("A segment failed: %s", explain(error))
+        with self._counting:
+            self._result.failures.append(explain(error))
+            self._failures_in_a_row += 1
+            # The source is down, and each further segment would wait out POLY_RETRY_FOR again.
+            if self._failures_in_a_row >= self._workers + 2:
+                self._scheduler.abandon()
+
+    def _flush(self, segment: Segment, tables: list[Waiting]) -> None:
+        added = segment.flush(self._run, tables)
+        with self._counting:
+            self._result.added.update(added)
+            self._commits += ORDER_FILLED.name in added
+
+    def _supervise(self, progress: Progress) -> None:
+        # A worker that waits on a stalled request cannot commit what it has.
+        for segment in self._scheduler.active():
+            if due := list(filter(_is_due, segment.waiting)):
+                with suppress(PipelineError):  # its worker meets the same refusal, and reports it
+                    self._flush(segment, due)
+        if (left := self._scheduler.rows_left()) is not None:
+            progress.total = expected = self._rows + left
+            if self._has_fills and self._disk_holds_it and expected > self._announce_above:
+                self._announce_above = 2 * expected + 10_000
+                self._disk_holds_it = announce_size(self._run, expected, left)
+        progress.advance(self._rows - progress.done)
+        if self._commits > self._exported and time.monotonic() - self._exported_at > EXPORT_EVERY:
+            self._exported, self._exported_at = self._commits, time.monotonic()
+            self._export(most_parts=8)
+
+    def _export(self, most_parts: int = 16) -> None:
+        # Whatever stops this also stops `finish`, which reports it.
+        with suppress(OSError, PipelineError):
+            if self._run.settings.csv and self._has_fills:
+                update_csv_files(self._run.lake, ORDER_FILLED, append_only=most_parts)
+
+
+def _give_memory_back() -> None:
+    """These allocators keep what the replies took, and polars, which makes the derived tables, has its own."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
+
+
+def _is_due(waiting: Waiting) -> bool:
+    return waiting.seconds_waited >= COMMIT_EVERY

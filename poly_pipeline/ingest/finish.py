@@ -1,0 +1,93 @@
+"""After a fetch: tidy the parts, bring poly_data's files up to them, and fail unless all that was wanted is held."""
+
+import logging
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from poly_pipeline.catalog import EVENTS
+from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.ingest.plan import Hole, Plan
+from poly_pipeline.poly_data.cursor import csv_range, write_cursor
+from poly_pipeline.poly_data.exports import update_csv_files
+from poly_pipeline.run.opening import Run
+from poly_pipeline.spans import Span, intersect, show_spans, union
+from poly_pipeline.store.commit import join_small_parts
+from poly_pipeline.store.key_index import update_index
+from poly_pipeline.store.scope import held, holes
+from poly_pipeline.store.table import StoredTable
+
+log = logging.getLogger(__name__)
+
+
+def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
+    def joined(event: Event) -> StoredTable:
+        table = StoredTable(run.lake, event.table)
+        join_small_parts(table, union(hole.span for hole in fetched if event.name in hole.tables))
+        return table
+
+    # Later tables are joined while the CSV file is written. What can take long stays where Ctrl-C reaches it.
+    with ThreadPoolExecutor(1) as pool:
+        for table in pool.map(joined, events):
+            if table.folder.exists():
+                with table.transaction() as transaction:
+                    transaction.save_index()
+                    update_index(transaction)
+            if table.table is ORDER_FILLED:
+                _follow_fills(run)
+
+
+def finish(run: Run, planned: Plan, failures: list[str]) -> None:
+    touched = {*planned.scopes, *(name for hole in planned.holes for name in hole.tables)}
+    try:
+        tidy_up(run, [event for event in EVENTS if event.name in touched], planned.holes)
+    except OSError as error:
+        failures = [*failures, explain(error)]
+    events = [event for event in EVENTS if event.name in planned.scopes]
+    left = union(span for event in events for span in _still_missing(run, event, planned))
+    if failures or left:
+        still = [f"Still missing: {show_spans(left)}. The next run fetches only that."] if left else []
+        raise PipelineError(" ".join([*list(dict.fromkeys(failures))[:3], *still]))
+    if FILLS in events:
+        _say_what_the_csv_files_lack(run)
+
+
+def _still_missing(run: Run, event: Event, planned: Plan) -> list[Span]:
+    """What another run has added to the focus since the plan is that run's to fetch."""
+    coverage = run.coverage()
+    as_planned = holes(coverage.parts(event.table), planned.wanted, planned.scopes[event.name])
+    return intersect(as_planned, coverage.holes(event, planned.wanted, run.sees))
+
+
+def _follow_fills(run: Run) -> None:
+    coverage = run.coverage()
+    unfinished = tuple(window for window in coverage.manifest.windows if coverage.holes(FILLS, [window], run.sees))
+    if unfinished != coverage.manifest.windows:
+        finished = set(coverage.manifest.windows) - set(unfinished)
+        run.lake.change_manifest(lambda old: replace(old, windows=tuple(w for w in old.windows if w not in finished)))
+    write_cursor(run.lake)
+    if run.settings.csv:
+        update_csv_files(run.lake, ORDER_FILLED)
+
+
+def _say_what_the_csv_files_lack(run: Run) -> None:
+    coverage = run.coverage()
+    if (described := csv_range(coverage.manifest, parts := coverage.parts(ORDER_FILLED))) is None:
+        return
+    if narrower := coverage.holes(FILLS, [described.span], run.sees):
+        log.warning(
+            "%s lacks exchanges that this source sees, or the start of a second, in the CSV files too, and lies "
+            "outside the time asked for. A run with POLY_START=%s replaces it.",
+            show_spans(narrower),
+            narrower[0].start,
+        )
+    kept_from = coverage.manifest.kept_from
+    if apart := [span for span in held(parts) if not span.overlaps(described.span) and span.end > kept_from]:
+        log.warning(
+            "%s is in the lake alone. The CSV files and the cursor describe %s, and take in another range once the "
+            "time between the two is fetched.",
+            show_spans(apart),
+            described.span,
+        )

@@ -1,0 +1,176 @@
+"""Which of the wanted time is missing, and which events can share its requests."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from poly_pipeline.catalog import EVENTS
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.poly_data.cursor import csv_range, write_cursor
+from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.run.focusing import refresh_focus
+from poly_pipeline.run.opening import Run
+from poly_pipeline.run.start import refuse_unusable_folder, settle_start, wanted_span
+from poly_pipeline.spans import (
+    ALL_TIME,
+    Span,
+    intersect,
+    show_duration,
+    show_spans,
+    show_time,
+    subtract,
+    total_seconds,
+    union,
+    without,
+)
+from poly_pipeline.store.manifest import Manifest
+from poly_pipeline.store.scope import Scope, held
+from poly_pipeline.store.table import StoredTable
+
+log = logging.getLogger(__name__)
+
+_GAMMA_TIMEOUT = 10
+
+
+class Hole(NamedTuple):
+    """Time that all these tables lack. It passes between Dagster's steps, so it holds names."""
+
+    span: Span
+    tables: tuple[str, ...]
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return tuple(event for event in EVENTS if event.name in self.tables)
+
+
+@dataclass(frozen=True)
+class Plan:
+    wanted: list[Span]
+    scopes: dict[str, Scope]  # of the tables that must then hold it; others only share requests
+    holes: list[Hole]
+
+
+def plan_fills(run: Run) -> Plan:
+    refuse_unusable_folder(run)
+    # The head comes first: a source that is down must not leave a start behind that the next one inherits.
+    head, settings = run.head(), run.settings
+    settle_start(run)
+    _look_for_new_members(run)
+    wanted = wanted_span(run)
+    keep_rows_of_lost_parts(run.lake)
+    planned = _plan(run, [wanted], [FILLS], _other_events(run))
+    run.lake.change_manifest(lambda manifest: _noting(run, manifest, wanted, bool(planned.holes)))
+    write_cursor(run.lake)
+    if not wanted.seconds:
+        log.warning(
+            "Nothing to fetch: the start, %s UTC, is not before the end, %s UTC. An earlier POLY_START moves it.",
+            *map(show_time, wanted),
+        )
+    elif not planned.holes:
+        log.info("Nothing to fetch: %s is held.", wanted)
+    if settings.end is not None and settings.end > head:
+        log.warning("POLY_END is past the source's head, %s UTC, so this run ends there.", show_time(head))
+    _announce(run, planned.holes, "To fetch")
+    _announce(
+        run,
+        _shared(run, time_of_other_events(run), _other_events(run), []),
+        "After the trades, to fetch",
+    )
+    return planned
+
+
+def plan_other_events(run: Run) -> Plan:
+    """They follow the fills: each is to hold the folder's time."""
+    events = _other_events(run)
+    if not events:
+        return Plan([], {}, [])
+    wanted = time_of_other_events(run)
+    if not run.includes(FILLS.name) and not run.is_retry:
+        refuse_unusable_folder(run)
+        run.head()
+        settle_start(run)
+        wanted = union([*wanted, wanted_span(run)])
+    planned = _plan(run, wanted, events, [])
+    if planned.holes:  # an import can reach past this source's head
+        planned = _plan(run, intersect(wanted, [Span(0, run.head())]), events, [])
+    _announce(run, planned.holes, "To fetch")
+    return planned
+
+
+def plan_by_senders(run: Run, wanted: list[Span]) -> Iterator[Plan]:
+    """These can be asked for only once their senders are known."""
+    for event in run.events():
+        if event.senders:
+            yield _plan(run, wanted, [event], [])
+
+
+def all_holes(run: Run) -> list[Hole]:
+    """Of all the steps that fetch. Stores nothing."""
+    wanted = wanted_span(run)
+    later = without(intersect(time_of_other_events(run), [Span(0, run.head())]), [wanted])
+    return _shared(run, later, _other_events(run), []) + _shared(run, [wanted], [FILLS, *_other_events(run)], [])
+
+
+def _look_for_new_members(run: Run) -> None:
+    """A later step asks again and reports a failure, so that fills need not wait for Gamma."""
+    if not all(market.keys for market in run.focus.markets):  # footers tell only the ids
+        refresh_focus(run)
+    elif run.focus.markets:
+        with suppress(PipelineError), run.gamma.http.hurried(_GAMMA_TIMEOUT, 0, "fills are waiting"):
+            refresh_focus(run)
+
+
+def _other_events(run: Run) -> list[Event]:
+    return [event for event in run.events() if event is not FILLS and not event.senders]
+
+
+def time_of_other_events(run: Run) -> list[Span]:
+    is_one_off = run.settings.start is not None and run.settings.end is not None
+    window = wanted_span(run) if is_one_off else Span(0, run.settings.end or ALL_TIME.end)
+    return intersect(held(run.coverage().parts(ORDER_FILLED)), [window])
+
+
+def _plan(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> Plan:
+    for event in (*leading, *sharing):
+        with StoredTable(run.lake, event.table).transaction() as table:
+            table.tidy()
+    scopes = {event.name: run.scope(event) for event in leading}
+    return Plan(wanted, scopes, _shared(run, wanted, leading, sharing))
+
+
+def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
+    """The holes of `leading`, cut so that each is one for the same events throughout."""
+    coverage = run.coverage()
+    missing = {event: coverage.holes(event, wanted, run.sees) for event in leading}
+    to_fetch = union(span for spans in missing.values() for span in spans)
+    missing |= {event: coverage.holes(event, to_fetch, run.sees) for event in sharing}
+    edges = sorted({edge for spans in missing.values() for span in spans for edge in span})
+    holes = (
+        Hole(span, tuple(event.name for event, spans in missing.items() if any(map(span.overlaps, spans))))
+        for span in (Span(*pair) for pair in pairwise(edges))
+    )
+    return [hole for hole in holes if hole.tables]
+
+
+def _noting(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Manifest:
+    sees, described = run.scope(FILLS).contracts, csv_range(manifest, run.coverage().parts(ORDER_FILLED))
+    # A narrower run must not pull the cursor back over ranges that it is not going to replace.
+    if described is None or sees <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
+        manifest = replace(manifest, exchanges=tuple(sorted(sees)))
+    if has_holes and run.settings.start is not None and run.settings.end is not None:
+        manifest = replace(manifest, windows=tuple(union([*manifest.windows, wanted])))
+    return manifest
+
+
+def _announce(run: Run, holes: list[Hole], opening: str) -> None:
+    if spans := union(hole.span for hole in holes):
+        tables = ", ".join(dict.fromkeys(name for hole in holes for name in hole.tables))
+        length = show_duration(total_seconds(spans))
+        log.info(
+            "%s from %s: %s of chain time (%s), for %s.", opening, run.source.name, length, show_spans(spans), tables
+        )

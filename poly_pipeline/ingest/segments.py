@@ -1,0 +1,170 @@
+"""Segments of time, and how workers share them."""
+
+import math
+import threading
+from collections.abc import Iterable
+
+from poly_pipeline.events.decoding import Decoded
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.events.selection import Selection
+from poly_pipeline.ingest import cores
+from poly_pipeline.ingest.plan import Hole
+from poly_pipeline.ingest.row_buffer import Waiting
+from poly_pipeline.run.opening import Run
+from poly_pipeline.sources.base import Page
+from poly_pipeline.spans import Span
+from poly_pipeline.store.parts import SUBGRAPH, rows_before
+from poly_pipeline.store.table import StoredTable
+
+# Each split wastes about half a reply, so only a segment with this many still to come is split.
+WORTH_SPLITTING = 3.0
+
+
+class Segment:
+    """A range that one worker reads in order. Its end moves closer when another worker takes the rest."""
+
+    def __init__(self, span: Span, events: tuple[Event, ...]) -> None:
+        self.position, self.end, self.events = span.start, span.end, events
+        self.last_id: str | None = None
+        self.pace: float | None = None  # chain seconds in the last reply
+        self.density = 0.0  # rows in each of them
+        self.lock = threading.Lock()
+        self._waiting: dict[Event, Waiting] = {}
+
+    @property
+    def waiting(self) -> list[Waiting]:
+        return list(self._waiting.values())
+
+    @property
+    def waiting_cells(self) -> int:
+        return sum(each.cells for each in self.waiting)
+
+    @property
+    def seconds_left(self) -> int:
+        return self.end - self.position
+
+    @property
+    def replies_left(self) -> float:
+        """Besides the one on its way."""
+        return self.seconds_left / self.pace - 1 if self.pace else 0
+
+    def begin(self, run: Run) -> Selection:
+        """Returns what to ask for, throughout the segment."""
+        request = run.request(self.events)
+        self._waiting = {event: Waiting(request, event, self.position) for event in self.events}
+        if request.source == SUBGRAPH:
+            self._resume_inside_second(run, request.scopes[FILLS].focus)
+        return request.selection
+
+    def _resume_inside_second(self, run: Run, focus: str) -> None:
+        """Let a subgraph go on in a second that it, or the poly_data cursor that began the folder, left unfinished."""
+        manifest, waiting = run.lake.manifest(), self._waiting[FILLS]
+        if manifest.after_id and manifest.start == self.position and run.settings.start in (None, manifest.start):
+            self.last_id, waiting.partial_start = manifest.after_id, True
+        with StoredTable(run.lake, ORDER_FILLED).transaction() as fills:
+            for part in fills.parts():
+                lacks_its_start = part.partial_start and part.start == part.end and not waiting.partial_start
+                if part.end == self.position and part.last_id and part.focus == focus and not lacks_its_start:
+                    self.last_id = part.last_id
+                    waiting.found = [Decoded(fills.rows_of(part).tail(part.tail_rows))]
+
+    def take(self, page: Page) -> int:
+        """Returns how many rows lie before the segment's end, as that is now: only fills, if it has those."""
+        taken, began, counted = 0, self.position, [FILLS] if FILLS in page.events else list(page.events)
+        for event, found in page.events.items():
+            rows = found.rows[: rows_before(found.rows, self.end)]
+            self._waiting[event].add(found._replace(rows=rows))
+            taken += rows.height if event in counted else 0
+            # A subgraph's page skips any silence before its first event, which says nothing about what follows.
+            if page.last_id and rows.height:
+                began = rows["timestamp"].to_physical()[0] // 1_000_000
+        self.pace = max(1, page.end - began)
+        self.density = sum(page.events[event].rows.height for event in counted) / self.pace
+        self.position, self.last_id = (page.end, page.last_id) if page.end < self.end else (self.end, None)
+        return taken
+
+    def flush(self, run: Run, tables: Iterable[Waiting]) -> dict[str, int]:
+        """Commit what has been taken for these. Returns the rows added to each."""
+        with self.lock:
+            return {each.event.name: each.commit(run, self.position, self.last_id) for each in tables}
+
+
+class Scheduler:
+    """Workers beyond one for each core begin only while the cores have time to spare.
+
+    They are there to wait for the source. With a fast one they would only add memory, and short parts to write again.
+    """
+
+    def __init__(self, holes: list[Hole], workers: int) -> None:
+        # The first workers begin far apart, so that each can run on into what follows.
+        apart = math.ceil(len(holes) / min(workers, cores.CORES))
+        segments = (Segment(hole.span, hole.events) for first in range(apart) for hole in holes[first::apart])
+        self._queue = {(segment.position, segment.events): segment for segment in segments}
+        self._active: list[Segment] = []
+        self._idle = 0
+        self._spare_time = cores.SpareTime()
+        self._abandoned = False
+        self._changed = threading.Condition()
+
+    def next(self) -> Segment | None:
+        """Waits until there is something to do, or nothing is left."""
+        with self._changed:
+            self._idle += 1
+            while (segment := self._to_begin()) is None and self._active:
+                self._changed.wait(0.05)
+            self._idle -= 1
+            if segment is not None:
+                self._active.append(segment)
+            return segment
+
+    def extend(self, segment: Segment) -> bool:
+        """Add the time that follows it, if nobody has begun that."""
+        with self._changed:
+            if following := self._queue.pop((segment.end, segment.events), None):
+                segment.end = following.end
+            return following is not None
+
+    def deliver(self, segment: Segment, page: Page) -> int:
+        with segment.lock, self._changed:
+            self._changed.notify_all()
+            return segment.take(page)
+
+    def done(self, segment: Segment) -> None:
+        with self._changed:
+            self._active.remove(segment)
+            self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._queue.clear()
+            self._abandoned = True
+
+    def active(self) -> list[Segment]:
+        with self._changed:
+            return list(self._active)
+
+    def rows_left(self) -> float | None:
+        """A guess from the latest replies. Segments that have had none are taken to be like the others."""
+        with self._changed:
+            known = [segment for segment in self._active if segment.pace]
+            if not known:
+                return None
+            usual = sum(segment.density for segment in known) / len(known)
+            segments = [*self._active, *self._queue.values()]
+            return sum(each.seconds_left * (each.density if each.pace else usual) for each in segments)
+
+    def _to_begin(self) -> Segment | None:
+        takers = self._idle if self._spare_time.is_ample() else min(self._idle, cores.CORES - len(self._active))
+        if takers < 1:
+            return None
+        return self._queue.pop(next(iter(self._queue))) if self._queue else self._split(takers)
+
+    def _split(self, takers: int) -> Segment | None:
+        busiest = max(self._active, key=lambda segment: segment.replies_left, default=None)
+        if self._abandoned or busiest is None or busiest.pace is None or busiest.replies_left < WORTH_SPLITTING:
+            return None
+        replies = max(busiest.replies_left / (takers + 1), WORTH_SPLITTING / 2)
+        cut = busiest.end - int(replies * busiest.pace)
+        taken, busiest.end = Segment(Span(cut, busiest.end), busiest.events), cut
+        return taken

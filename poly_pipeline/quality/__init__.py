@@ -1,0 +1,1 @@
+"""Whether a folder is sound: the asset checks, `verify`, `status` and `doctor`."""
