@@ -14,11 +14,10 @@ from benchmarks.bench import Bench, Figure
 from benchmarks.measures.fetching import decoding, ledger, one_wallet, sqd, subgraph
 from benchmarks.measures.files import archive_import, csv_import, trades
 from benchmarks.measures.querying import queries
-from benchmarks.measures.release import release
 from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
 _FETCHING = (sqd, decoding, subgraph, ledger, one_wallet)
-_OTHERS = (trades, csv_import, archive_import, history, ledger_history, following, busy_day, queries, release)
+_OTHERS = (trades, csv_import, archive_import, history, ledger_history, following, busy_day, queries)
 MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_OTHERS)}
 
 
@@ -37,7 +36,6 @@ def show(figure: Figure) -> None:
 @click.option("--scale", type=click.FloatRange(0.001, 1), default=1, help="The share of the full sizes to use.")
 @click.option("--repeats", type=click.IntRange(1, 9), default=3, help="Each time is the median of so many.")
 @click.option("--processor-time", is_flag=True, help="Give processor time and not elapsed time, for a busy machine.")
-@click.option("--release", type=click.Path(exists=True, resolve_path=True, path_type=Path), help="A checkout to beat.")
 @click.option("--cryo", type=click.Path(exists=True, dir_okay=False), help="A Python that has cryo 0.3.2.")
 def main(names: tuple[str, ...], cryo: str | None, **options: Any) -> None:
     """Run the named measures, or all. One that fails lets the others run, and makes the exit code 1."""

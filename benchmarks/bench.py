@@ -24,7 +24,6 @@ class Bench:
     scale: float = 1
     repeats: int = 3
     processor_time: bool = False
-    release: Path | None = None
     cryo: str | None = None
 
     def scaled(self, count: int) -> int:
@@ -46,7 +45,7 @@ class Bench:
         return Figure(name, one / other, f"{one:.2f} s against {other:.2f} s{detail}", at_most, None, ours.peak_bytes)
 
 
-def memory(name: str, timing: Timing, at_most: float, detail: str = "") -> Figure:
+def memory(name: str, timing: Timing, at_most: float | None, detail: str = "") -> Figure:
     return Figure(f"{name}, peak memory in GB", timing.peak_bytes / 1e9, detail, at_most, None, timing.peak_bytes)
 
 

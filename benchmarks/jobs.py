@@ -4,6 +4,10 @@ import sys
 
 import psutil
 
+import poly_pipeline.cli  # noqa: F401  (first, for the command's allocator settings)
+
+# isort: split
+
 from benchmarks.timing import run_the_named_job
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.cli.main import main

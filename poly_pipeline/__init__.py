@@ -1,6 +1,5 @@
 """Polymarket's trade history on your own disk. The public API is `sync`, `Reader` and `PipelineError`."""
 
-import os
 from typing import TYPE_CHECKING
 
 from poly_pipeline.errors import PipelineError
@@ -10,13 +9,6 @@ if TYPE_CHECKING:
     from poly_pipeline.syncing import sync
 
 __all__ = ["PipelineError", "Reader", "sync"]
-
-# polars reads this when it is imported. By default each thread has its own spare memory, and gives it back to the
-# system within a second, so every part is made in fresh pages. Here eight cores share theirs, and keep it for longer.
-os.environ.setdefault(
-    "_RJEM_MALLOC_CONF",
-    f"narenas:{(os.cpu_count() or 1) // 8 + 1},oversize_threshold:0,dirty_decay_ms:5000,muzzy_decay_ms:0",
-)
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,5 @@
 """The Dagster entry point: `dagster asset materialize --select '*' -m poly_pipeline.definitions`."""
 
-import atexit
-import gc
 from collections.abc import Sequence
 
 import dagster as dg
@@ -41,7 +39,3 @@ def _definitions(naming: Naming, *, stands_alone: bool) -> dg.Definitions:
 
 
 defs = _definitions(Naming(), stands_alone=True)
-
-# What was imported lives for ever. Without this, the collector walks all of it again and again in each run.
-gc.freeze()
-atexit.register(gc.freeze)  # nor is a run's garbage worth collecting as the process ends

@@ -62,7 +62,7 @@ def exact_sum(name: str) -> pl.Expr:
 
 
 def hash_of(*names: str) -> pl.Expr:
-    """Of these columns together, in a third of the time that hashing a struct takes."""
+    """A hash of these columns together."""
     return reduce(xor, (pl.col(name).hash(seed) for seed, name in enumerate(names)))
 
 

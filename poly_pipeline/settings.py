@@ -2,10 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AliasChoices, Field, SecretStr, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AliasChoices,
+    ByteSize,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from poly_pipeline.errors import PipelineError
@@ -20,7 +29,9 @@ SourceUrl = Annotated[SecretStr, "source"]
 Names = Annotated[tuple[str, ...], NoDecode]
 
 
-class Settings(BaseSettings):
+class QuerySettings(BaseSettings):
+    """All that reading a folder depends on, so that a wrong setting for fetching stops no question."""
+
     model_config = SettingsConfigDict(
         env_prefix="POLY_",
         env_file=".env",
@@ -29,8 +40,20 @@ class Settings(BaseSettings):
         extra="ignore",
         frozen=True,
         allow_inf_nan=False,
+        validate_by_name=True,
     )
 
+    memory: ByteSize | None = None
+
+    @field_validator("memory")
+    @classmethod
+    def _enough_for_a_query(cls, value: ByteSize | None) -> ByteSize | None:
+        if value is not None and value < 100_000_000:
+            raise ValueError("It must be 100MB or more, such as 4GB")
+        return value
+
+
+class Settings(QuerySettings):
     data_dir: Path = Path("data")
     source: str = "sqd"
     start: int | Literal["all"] | None = None
@@ -152,19 +175,30 @@ def local_folder(path: Path) -> Path:
     return path.expanduser().absolute()
 
 
+S = TypeVar("S", bound=QuerySettings)
+
+
 def source_names() -> list[str]:
     return [name.removesuffix("_url") for name, field in Settings.model_fields.items() if "source" in field.metadata]
 
 
 def load_settings(**overrides: Any) -> Settings:
     """The settings, with each override that is not None on top."""
+    return _loaded(Settings, overrides)
+
+
+def load_query_settings() -> QuerySettings:
+    return _loaded(QuerySettings, {})
+
+
+def _loaded(kind: type[S], overrides: dict[str, Any]) -> S:
     given = {name: value for name, value in overrides.items() if value is not None}
 
     def called(name: str) -> str:
         return f"The value given for {name}" if name in given else f"POLY_{name.upper().removeprefix('POLY_')}"
 
     try:
-        return Settings(**given)
+        return kind(**given)
     except UnicodeDecodeError:
         problems = ["The .env file is not UTF-8 text. Save it as UTF-8."]
     except ValidationError as error:

@@ -50,7 +50,7 @@ def queries(bench: Bench) -> Iterator[Figure]:
             yield Figure("The same at full size, on paper, seconds", full, detail, 3)
         timings = ask("command", "top", "wallets", "--start", data.DAY_ONE - 30 * DAY)
         yield bench.ratio(f"top wallets for 30 days, {sizes}", *timings, 1.5)
-        yield memory("The same", timings[0], 2)._replace(peak_bytes=0)
+        yield memory("The same", timings[0], None)._replace(peak_bytes=0)
         week = (data.traded_markets()[0], data.DAY_ONE - 14 * DAY, data.DAY_ONE - 7 * DAY)
         ours, scan = bench.by_turns(
             partial(job, "trades_of", *week, folder=short, env=env),

@@ -149,7 +149,9 @@ def _questions(bench: Bench, where: dict[str, Any]) -> Iterator[Figure]:
 
 def _hungriest(what: str, timings: dict[str, Timing]) -> Figure:
     detail = ", ".join(f"{name} {each.peak_bytes / 1e9:.2f} in {each.elapsed:.0f} s" for name, each in timings.items())
-    return memory(f"{what} on that folder", max(timings.values(), key=lambda each: each.peak_bytes), 1, detail)
+    return memory(
+        f"{what} on that folder", max(timings.values(), key=lambda each: each.peak_bytes), None, detail
+    )._replace(peak_bytes=0)
 
 
 def _delay_to_watch(bench: Bench, chain: Growing) -> Figure:

@@ -1,7 +1,5 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help answers at once."""
 
-import atexit
-import gc
 import os
 import re
 import sys
@@ -17,10 +15,6 @@ from poly_pipeline.settings import load_settings, source_names
 from poly_pipeline.spans import parse_duration
 
 _SOURCES = click.Choice(source_names(), case_sensitive=False)
-
-# Imports and listings make many objects that last. Python's default would spend a fifth of a short command on them.
-gc.set_threshold(100_000)
-atexit.register(gc.freeze)  # nor is garbage worth collecting as the process ends
 
 
 class _Commands(click.Group):

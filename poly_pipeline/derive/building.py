@@ -147,7 +147,7 @@ class Builder:
 
 
 def _tokens_together(rows: pl.DataFrame) -> pl.DataFrame:
-    """Such a file is an eighth smaller, and is written again in two thirds of the time."""
+    """Sorts a token's rows next to each other, which packs better."""
     return rows.sort(pl.col("token_id").hash()) if "token_id" in rows.columns else rows
 
 

@@ -1,6 +1,5 @@
 """Keeping a folder up with the chain, one short update after another."""
 
-import gc
 import logging
 import time
 from collections.abc import Set as AbstractSet
@@ -126,7 +125,6 @@ class Follower:
             if is_thorough:
                 self._is_gamma_down, self._lasting = False, _check(run)
                 self._thorough_at = time.monotonic() + THOROUGH_EVERY
-                gc.collect()  # the command line makes Python's own collections rare
 
 
 def _check(run: Run) -> str | None:

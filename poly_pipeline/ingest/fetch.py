@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-import pyarrow as pa
-
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.selection import Selection
@@ -66,7 +64,7 @@ def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
 class _Fetch:
     def __init__(self, run: Run, holes: list[Hole]) -> None:
         self._run, self._source, self._workers = run, run.source, run.settings.workers
-        self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT), self._workers)
+        self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT))
         self._has_fills = ORDER_FILLED.name in holes[0].tables
         self._result = Fetched(run.id)
         self._counting = threading.Lock()
@@ -91,7 +89,6 @@ class _Fetch:
             progress.advance(self._rows - progress.done)
         for worker in workers:
             worker.result()
-        _give_memory_back()
         log.info("Fetched %s rows.", f"{self._rows:,}")
         return self._result
 
@@ -119,7 +116,7 @@ class _Fetch:
     def _read(self, segment: Segment) -> None:
         selection = segment.begin(self._run)
         try:
-            while segment.seconds_left or self._scheduler.extend(segment):
+            while segment.seconds_left:
                 self._read_until_split(segment, selection)
         finally:
             self._flush(segment, segment.waiting)
@@ -179,12 +176,6 @@ class _Fetch:
         with suppress(OSError, PipelineError):
             if self._run.settings.csv and self._has_fills:
                 update_csv_files(self._run.lake, ORDER_FILLED, append_only=most_parts)
-
-
-def _give_memory_back() -> None:
-    """These allocators keep what the replies took, and polars, which makes the derived tables, has its own."""
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()
 
 
 def _is_due(waiting: Waiting) -> bool:

@@ -1,14 +1,13 @@
 """Segments of time, and how workers share them."""
 
-import math
 import threading
+from collections import deque
 from collections.abc import Iterable
 
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.events.selection import Selection
-from poly_pipeline.ingest import cores
 from poly_pipeline.ingest.plan import Hole
 from poly_pipeline.ingest.row_buffer import Waiting
 from poly_pipeline.run.opening import Run
@@ -91,19 +90,12 @@ class Segment:
 
 
 class Scheduler:
-    """Workers beyond one for each core begin only while the cores have time to spare.
+    """Hands the holes to the workers. An idle worker takes the far end of the segment that has most replies to come."""
 
-    They are there to wait for the source. With a fast one they would only add memory, and short parts to write again.
-    """
-
-    def __init__(self, holes: list[Hole], workers: int) -> None:
-        # The first workers begin far apart, so that each can run on into what follows.
-        apart = math.ceil(len(holes) / min(workers, cores.CORES))
-        segments = (Segment(hole.span, hole.events) for first in range(apart) for hole in holes[first::apart])
-        self._queue = {(segment.position, segment.events): segment for segment in segments}
+    def __init__(self, holes: list[Hole]) -> None:
+        self._queue = deque(Segment(hole.span, hole.events) for hole in holes)
         self._active: list[Segment] = []
         self._idle = 0
-        self._spare_time = cores.SpareTime()
         self._abandoned = False
         self._changed = threading.Condition()
 
@@ -112,18 +104,11 @@ class Scheduler:
         with self._changed:
             self._idle += 1
             while (segment := self._to_begin()) is None and self._active:
-                self._changed.wait(0.05)
+                self._changed.wait()
             self._idle -= 1
             if segment is not None:
                 self._active.append(segment)
             return segment
-
-    def extend(self, segment: Segment) -> bool:
-        """Add the time that follows it, if nobody has begun that."""
-        with self._changed:
-            if following := self._queue.pop((segment.end, segment.events), None):
-                segment.end = following.end
-            return following is not None
 
     def deliver(self, segment: Segment, page: Page) -> int:
         with segment.lock, self._changed:
@@ -151,20 +136,17 @@ class Scheduler:
             if not known:
                 return None
             usual = sum(segment.density for segment in known) / len(known)
-            segments = [*self._active, *self._queue.values()]
+            segments = [*self._active, *self._queue]
             return sum(each.seconds_left * (each.density if each.pace else usual) for each in segments)
 
     def _to_begin(self) -> Segment | None:
-        takers = self._idle if self._spare_time.is_ample() else min(self._idle, cores.CORES - len(self._active))
-        if takers < 1:
-            return None
-        return self._queue.pop(next(iter(self._queue))) if self._queue else self._split(takers)
+        return self._queue.popleft() if self._queue else self._split()
 
-    def _split(self, takers: int) -> Segment | None:
+    def _split(self) -> Segment | None:
         busiest = max(self._active, key=lambda segment: segment.replies_left, default=None)
         if self._abandoned or busiest is None or busiest.pace is None or busiest.replies_left < WORTH_SPLITTING:
             return None
-        replies = max(busiest.replies_left / (takers + 1), WORTH_SPLITTING / 2)
+        replies = max(busiest.replies_left / (self._idle + 1), WORTH_SPLITTING / 2)
         cut = busiest.end - int(replies * busiest.pace)
         taken, busiest.end = Segment(Span(cut, busiest.end), busiest.events), cut
         return taken

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.poly_data.formats import CsvFormat
-from poly_pipeline.poly_data.overwriter import Overwriter, common_length, lines_to_compare
+from poly_pipeline.poly_data.overwriter import Overwriter, common_length, lines_in_pieces
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.spans import DAY
@@ -97,7 +97,7 @@ class CsvMirror:
                 for entry in written:
                     section = current.get(entry.key)
                     if section and section.detail == entry.detail and section.rows >= entry.rows:
-                        for content in lines_to_compare(self._form.cells(section.load().head(entry.rows))):
+                        for content in lines_in_pieces(self._form.cells(section.load().head(entry.rows))):
                             found, place = file.read(len(content)), file.tell()
                             if found != content:
                                 place += common_length(found, content) - len(found)

@@ -1,7 +1,6 @@
 """Writing a CSV file over an older version of itself."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
@@ -10,7 +9,7 @@ import polars as pl
 from poly_pipeline.poly_data.formats import as_lines
 from poly_pipeline.read_ahead import read_ahead
 
-COMPARED_AT_ONCE = 50_000  # rows
+ROWS_IN_A_PIECE = 50_000
 
 
 class Overwriter:
@@ -21,11 +20,8 @@ class Overwriter:
         self.has_cut = False
 
     def write_rows(self, cells: pl.DataFrame) -> None:
-        if self.has_cut:
-            self._append(cells)
-        else:
-            for content in lines_to_compare(cells):
-                self.write(content)
+        for content in lines_in_pieces(cells):
+            self.write(content)
 
     def write(self, content: bytes) -> None:
         if not self.has_cut:
@@ -53,20 +49,10 @@ class Overwriter:
         self._file.flush()
         os.fsync(self._file.fileno())
 
-    def _append(self, cells: pl.DataFrame) -> None:
-        """Straight to the file, which takes two thirds of the time that `write` does."""
-        self._file.flush()
-        try:
-            cells.write_csv(self._file, include_header=False)
-        except OSError as error:
-            # polars has the number, by which a full disk is known, only in its message.
-            number = re.search(r"os error (\d+)", str(error))
-            raise OSError(number and int(number[1]), str(error), self._file.name) from None
 
-
-def lines_to_compare(cells: pl.DataFrame) -> Iterator[bytes]:
-    texts = map(as_lines, cells.iter_slices(COMPARED_AT_ONCE))
-    return read_ahead(texts) if cells.height > COMPARED_AT_ONCE else texts
+def lines_in_pieces(cells: pl.DataFrame) -> Iterator[bytes]:
+    texts = map(as_lines, cells.iter_slices(ROWS_IN_A_PIECE))
+    return read_ahead(texts) if cells.height > ROWS_IN_A_PIECE else texts
 
 
 def common_length(first: bytes, second: bytes) -> int:

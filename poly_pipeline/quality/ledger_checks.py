@@ -70,14 +70,18 @@ def no_negative_balance(run: Run) -> Finding:
     with checklist(run.lake, "negative_balances", days := run.coverage().parts(BALANCE_CHANGES)) as done:
         pending = done.pending()
         since = pending[0].day if pending and not run.focus else 0
-        finding = negative_balances(run.lake, since) if pending else Finding(True, "There are no new days.")
+        finding = (
+            negative_balances(run.lake, since, run.settings.memory)
+            if pending
+            else Finding(True, "There are no new days.")
+        )
         for day in days if finding.passed else ():
             done.tick(day)
     return finding
 
 
-def negative_balances(lake: Lake, since: int = 0) -> Finding:
-    with views.connect_frugally(Coverage(lake), since=since) as tables:
+def negative_balances(lake: Lake, since: int = 0, memory: int | None = None) -> Finding:
+    with views.connect_frugally(Coverage(lake), since=since, memory=memory) as tables:
         tables.narrow_to_wallets()
         ((count, wallet, born, last_day),) = tables.sql(_NEGATIVE, day=show_day(since)).fetchall()
     if count:

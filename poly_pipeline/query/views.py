@@ -19,6 +19,7 @@ from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.sql_scripts import definitions, quoted, words_in
 from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.schema import Table
+from poly_pipeline.settings import load_query_settings
 from poly_pipeline.spans import intersect, show_day
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     import duckdb
 
 PUBLIC = {table.name: table for table in (*catalog.STORED, *VIEWS)}
-MEMORY_LIMIT = "600MB"
 _REUSED = ("_chain_payouts", "_single_tokens", "_tokens", "_marks")
 _TRADED = "SELECT token_id FROM _flows UNION SELECT condition_id FROM _flows UNION SELECT leg FROM combos"
 _NAMING_A_MARKET = ("condition_id", "token1", "token2", "alt_token1", "alt_token2")
@@ -177,11 +177,14 @@ def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
 
 
 @contextmanager
-def connect_frugally(coverage: Coverage, *, keeps_rows: bool = True, since: int = 0) -> Iterator[Views]:
-    """What does not fit in MEMORY_LIMIT goes to the system's temporary folder. Daily tables begin at `since`."""
+def connect_frugally(
+    coverage: Coverage, *, keeps_rows: bool = True, since: int = 0, memory: int | None = None
+) -> Iterator[Views]:
+    """The views over the files, with daily tables from `since` on. What does not fit in POLY_MEMORY spills to disk."""
     views = Views(coverage, None, keeps_rows, since)
     with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, _explaining_failures(views):
-        views.connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'; SET temp_directory = {quoted(spill)}")
+        limit = memory or load_query_settings().memory or _quarter_of_memory(views.connection)
+        views.connection.execute(f"SET memory_limit = '{int(limit)}B'; SET temp_directory = {quoted(spill)}")
         yield views
 
 
@@ -206,6 +209,12 @@ def _explaining_failures(views: Views) -> Iterator[None]:
         if is_about_a_file and views.has_outdated_files():
             raise FileNotFoundError(str(error)) from None
         raise PipelineError(str(error)) from None
+
+
+def _quarter_of_memory(connection: "duckdb.DuckDBPyConnection") -> int:
+    """Of the machine, or of its container. DuckDB knows which, and begins with a limit of 80%."""
+    ((limit,),) = connection.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
+    return int(limit / 0.8 / 4)
 
 
 def _days_without_refunds(coverage: Coverage) -> list[str]:

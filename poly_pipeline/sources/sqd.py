@@ -17,7 +17,7 @@ from poly_pipeline.sources.transport import Lines, Reply, unreadable
 
 # A reply may stop early anyway, so one that runs into a busy stretch is cut here.
 ENOUGH_BYTES = 64 * 2**20
-_BATCH_BYTES = 2**19  # the reader is a third faster while its scratch memory fits the processor's cache
+_BATCH_BYTES = 2**19  # so that the reader's scratch memory fits the processor's cache
 
 _HEADER = {"number": pa.int64(), "timestamp": pa.int64()}
 _LOG = {
@@ -103,7 +103,7 @@ def _as_request(wanted: LogFilter) -> dict[str, Any]:
 
 
 def _blocks_in(text: bytes) -> pa.Table:
-    """pyarrow's own reader takes twice as long, and refuses a line of 1 MB, which a busy block is."""
+    """Parses JSON lines. arro3's reader is here because it speeds up a whole fetch: see docs/performance.md."""
     usual_line = text.find(b"\n", len(text) // 2) - text.rfind(b"\n", 0, len(text) // 2)
     try:
         batches = arro3.io.read_json(text, _BLOCK, batch_size=min(_BATCH_BYTES // max(1, usual_line) + 1, 1_024))

@@ -14,14 +14,12 @@ from urllib.parse import urlsplit
 import polars as pl
 import requests
 import urllib3
-from isal import isal_zlib
 
 from poly_pipeline.sources.failures import Refused, Transient, Unreachable, WrongShape
 
 LARGEST_REPLY = 128 * 2**20
-_PIECE_BYTES = 2**16  # at worst, gzip makes a thousand times as many of them
+_PIECE_BYTES = 2**18
 LINES_AT_ONCE = 3 * 2**20
-_GZIP = 16 + isal_zlib.MAX_WBITS
 _PIECES_AHEAD = 64
 _TIMEOUTS = (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError)
 _THREAD_NAME = "poly-pipeline request"
@@ -98,13 +96,13 @@ class Exchange:
         """None after the timeout."""
         threading.Thread(target=self._receive, name=_THREAD_NAME, daemon=True).start()
         try:
-            body = self._body(self._unpacked(self._pieces(while_waiting)))
+            body = self._body(self._pieces(while_waiting))
             return Reply(self._response.status_code, self._response.headers, body)
         except _TIMEOUTS:
             return None
         except requests.exceptions.ProxyError as error:
             failure: Transient = Unreachable(f"{proxy_for(self._request['url'])} failed ({_root_cause(error)})")
-        except isal_zlib.error:  # type: ignore[misc]
+        except urllib3.exceptions.DecodeError:
             failure = Transient("the reply could not be unpacked")
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             was_never_made = isinstance(getattr(error.args[0], "reason", None), urllib3.exceptions.NewConnectionError)
@@ -113,16 +111,12 @@ class Exchange:
             self._deadline = 0
         raise failure
 
-    @property
-    def _is_gzip(self) -> bool:
-        return self._response.headers.get("content-encoding") == "gzip"
-
     def _receive(self) -> None:
         try:
             with self._session.request(
                 **self._request, timeout=self._timeout, stream=True, allow_redirects=False
             ) as self._response:
-                while piece := self._response.raw.read1(_PIECE_BYTES, decode_content=not self._is_gzip):
+                while piece := self._response.raw.read1(_PIECE_BYTES, decode_content=True):
                     if not self._pass_on(piece):
                         return
             self._pass_on(b"")
@@ -147,18 +141,6 @@ class Exchange:
                     return
                 yield arrival
         raise TimeoutError
-
-    def _unpacked(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        """ISA-L takes under half the time that urllib3 does."""
-        unpacker = isal_zlib.decompressobj(_GZIP)
-        for piece in pieces:
-            if not self._is_gzip:
-                yield piece
-            while self._is_gzip and piece:
-                # A stream may be several gzip members, one after another.
-                unpacker = isal_zlib.decompressobj(_GZIP) if unpacker.eof else unpacker
-                yield unpacker.decompress(piece)
-                piece = unpacker.unused_data
 
     def _body(self, pieces: Iterator[bytes]) -> bytes:
         whole, rest = list[bytes | memoryview](), list[bytes | memoryview]()  # lines, and what follows them

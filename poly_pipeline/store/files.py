@@ -4,9 +4,9 @@ import json
 import os
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import tenacity
-from isal.isal_zlib import crc32
 
 # On Windows a file cannot be replaced or removed while a reader has it open.
 _while_open_elsewhere = tenacity.retry(

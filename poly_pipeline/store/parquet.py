@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+from zlib import crc32
 
 import polars as pl
-from isal.isal_zlib import crc32
 
 from poly_pipeline.errors import PipelineError
 
@@ -54,7 +54,7 @@ def encode(rows: pl.DataFrame, footer: Footer) -> bytes:
 
 def encode_stream(rows: pl.LazyFrame, footer: Footer) -> bytes:
     """Holds only the packed form of the rows in memory."""
-    # Level 1 packs random hashes better than higher levels do, in half the time.
+    # Level 1 packs random hashes better than higher levels do.
     rows.sink_parquet(buffer := io.BytesIO(), compression_level=1, metadata=_metadata(footer), row_group_size=262_144)
     return _sealed(buffer)
 
@@ -98,7 +98,7 @@ def scanning(path: Path) -> Iterator[pl.LazyFrame]:
 
 @contextmanager
 def scanning_all(paths: Sequence[Path]) -> Iterator[pl.LazyFrame]:
-    """Files with the same columns as one scan, which costs a third of a scan for each."""
+    """Files with the same columns as one scan, since each scan has a fixed cost."""
     with ExitStack() as stack:
         files = [stack.enter_context(path.open("rb")) for path in paths]
         for path, file in zip(paths, files, strict=True):

@@ -8,7 +8,7 @@ import pytest
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import Contract, living
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED, V2_FILL
-from poly_pipeline.ingest import cores, fetch, row_buffer
+from poly_pipeline.ingest import fetch, row_buffer
 from poly_pipeline.ingest.plan import plan_fills
 from poly_pipeline.progress import Progress
 from poly_pipeline.sandbox.wire import Response
@@ -92,8 +92,7 @@ def test_a_segment_that_fails_for_good_costs_nothing_but_itself(serve):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_the_files_are_the_same_for_any_number_of_workers(serve, monkeypatch, source):
-    monkeypatch.setattr(cores, "CORES", 7)
+def test_the_files_are_the_same_for_any_number_of_workers(serve, source):
     one = serve(busy_world(start=V1_ERA + 13 * HOUR, matches=500), source=source, batch_size=25, workers=1)
     one.sandbox.sqd.most_logs = one.sandbox.hypersync.most_logs = 50
     many = one.beside("many", workers=7)
@@ -152,22 +151,6 @@ def test_a_table_with_few_rows_is_not_committed_whenever_another_is_full(serve, 
     assert len(batches["transfers"]) > len(batches["order_filled"]) > len(batches["merges"]) == 1
     monkeypatch.setattr(fetch, "COMMIT_EVERY", 0)
     rig.assert_same_as(rig.beside("all-at-once").run())
-
-
-def test_while_the_cores_are_busy_each_has_one_worker_which_runs_on_into_what_follows(serve, monkeypatch, batches):
-    monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
-    monkeypatch.setattr(cores, "CORES", 2)
-    monkeypatch.setattr(cores.SpareTime, "is_ample", lambda _: False)
-    rig, in_step = serve(busy_world(hours=6), end=V1_ERA + 6 * HOUR, workers=6), threading.Barrier(2, timeout=30)
-
-    def two_at_a_time(request, answer):
-        if request.route == "/finalized-stream" and request.body["logs"]:
-            in_step.wait()
-        return answer(request)
-
-    rig.sandbox.intercept = two_at_a_time
-    assert rig.fetch().fills() == as_rows(rig.world.fills)
-    assert {batch.span for batch in batches["order_filled"]} == set(Span(V1_ERA, V1_ERA + 6 * HOUR).split(2))
 
 
 def test_a_new_folder_starts_an_hour_before_the_head_and_says_how_to_get_more(serve, caplog):

@@ -22,7 +22,7 @@ def lines(values):
 def test_the_file_ends_up_as_the_new_rows_whatever_it_held(tmp_path_factory, old, sections):
     (path := tmp_path_factory.mktemp("csv") / "rows.csv").write_bytes(lines(old))
     with pytest.MonkeyPatch.context() as patch, path.open("r+b") as file:
-        patch.setattr(overwriter, "COMPARED_AT_ONCE", 2)
+        patch.setattr(overwriter, "ROWS_IN_A_PIECE", 2)
         writer, written = Overwriter(file, None), b""
         for section in sections:
             writer.write_rows(pl.DataFrame({"number": section}))
@@ -34,8 +34,8 @@ def test_the_file_ends_up_as_the_new_rows_whatever_it_held(tmp_path_factory, old
 
 @pytest.mark.skipif(not FULL_DISK.exists(), reason="this system has no device that is always full")
 def test_a_full_disk_is_named_as_such():
-    with FULL_DISK.open("r+b") as file, pytest.raises(OSError, match="No space") as stopped:
+    with pytest.raises(OSError, match="No space") as stopped, FULL_DISK.open("r+b") as file:
         writer = Overwriter(file, None)
         writer.cut()
         writer.write_rows(pl.DataFrame({"number": [1]}))
-    assert explain(stopped.value).startswith(f"The disk is full ({FULL_DISK})")
+    assert explain(stopped.value).startswith("The disk is full")

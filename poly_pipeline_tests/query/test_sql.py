@@ -4,6 +4,7 @@ import csv
 import io
 from pathlib import Path
 
+import psutil
 import pytest
 
 from poly_pipeline import Reader
@@ -75,3 +76,13 @@ def test_every_view_and_column_is_described_and_no_other_is_listed(rig):
 def test_only_the_tables_that_a_query_reads_count(rig, query):
     assert rows(rig, query) == [["2"]]
     assert "needs the ledger" in rig.cli("sql", f"{query}\n; FROM transfers", expect=1).output
+
+
+def test_poly_memory_is_what_a_query_may_use(rig):
+    def limit(**settings):
+        query = "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+        return int(rig.cli("sql", query, **settings).stdout.split()[-1])
+
+    assert limit(memory="2GiB") == 2**31
+    assert 0 < limit() <= psutil.virtual_memory().total / 3.9
+    assert "POLY_MEMORY is wrong" in rig.cli("sql", "SELECT 1", memory="4", expect=1).output

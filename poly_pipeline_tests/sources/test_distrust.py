@@ -111,7 +111,7 @@ def test_gzip_may_come_in_several_members_and_damaged_gzip_is_asked_for_again(se
         if not asks_for_logs(request):
             return response
         members = [gzip.compress(line) for line in response.body.splitlines(True)]
-        members[1:1] = [damage.pop()] if damage else []
+        members[:0] = [damage.pop()] if damage else []
         return Response(200, b"".join(members), {"Content-Encoding": "gzip"})
 
     rig.sandbox.intercept = in_members

@@ -14,7 +14,7 @@ from unittest import mock
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.imports import adoption, csv_files
 from poly_pipeline.imports.csv_input import CsvFile
-from poly_pipeline.poly_data.formats import FILL_HEADER, as_lines
+from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.poly_data.overwriter import Overwriter
 from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import load_settings
@@ -70,7 +70,7 @@ def watching_changes(on_change):
     with (
         mock.patch.multiple(Path, replace=renaming, unlink=unlinking),
         mock.patch.object(files, "write_durably", writing),
-        mock.patch.multiple(Overwriter, write=appending, _append=lambda self, cells: appending(self, as_lines(cells))),
+        mock.patch.object(Overwriter, "write", appending),
     ):
         yield
 

@@ -1,4 +1,4 @@
-"""Words as rows of 64 hex digits, and their values in each form. Polars's text functions take three times as long."""
+"""Words as rows of 64 hex digits, and their values in each form. It is the hot path of every fetch, hence numpy."""
 
 import binascii
 from collections.abc import Callable
