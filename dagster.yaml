@@ -4,6 +4,18 @@ telemetry:
 nux:
   enabled: false
 
+# Ends a run that never starts, as after a kill.
+run_monitoring:
+  enabled: true
+  poll_interval_seconds: 30
+
+# Each run has a rate limit of its own, so a backfill takes its days one after another.
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - key: poly_pipeline/backfill
+        limit: 1
+
 # The sensor ticks 2,880 times a day. Its runs are pruned by the sensor itself.
 retention:
   sensor:

@@ -20,7 +20,7 @@ from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.walks import asking_gamma
 from poly_pipeline.poly_data.exports import update_csv_files
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.run.start import settle_start
 from poly_pipeline.schema import as_time
 from poly_pipeline.settings import Settings
@@ -83,7 +83,7 @@ def bytes_of(paths: list[Path]) -> int:
 
 
 def _run(folder: Path, **settings: object) -> Run:
-    return Run(Settings(_env_file=None, data_dir=folder, source="sqd", **settings))
+    return open_run(Settings(_env_file=None, data_dir=folder, source="sqd", **settings))
 
 
 @cache

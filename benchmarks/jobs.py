@@ -13,16 +13,14 @@ from poly_pipeline.answers.reader import Reader
 from poly_pipeline.cli.main import main
 from poly_pipeline.follow.helper import Helper
 from poly_pipeline.follow.loop import Follower
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import open_run
+from poly_pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
-from poly_pipeline.steps import run_steps
 
 
 def steps(*assets: str) -> None:
     """The main job without Dagster: these assets, or all."""
-    run = Run(load_settings())
-    run.assets = assets or None
-    run_steps(run)
+    run_steps(open_run(load_settings(), assets or None))
 
 
 def follow(updates: str) -> None:

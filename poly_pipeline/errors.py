@@ -7,7 +7,14 @@ class PipelineError(Exception):
     """A failure whose message names the cause and the cure, and holds no secret."""
 
 
+Failures = dict[str, str]  # by asset, why it could not be made
+
 DOCTOR = "`poly-pipeline doctor` checks the services, the network and the folder."
+
+
+def joined(failures: Failures) -> str:
+    """Each cause once, on a line of its own."""
+    return "\n".join(dict.fromkeys(failures.values()))
 
 
 def explain(error: PipelineError | OSError) -> str:

@@ -1,6 +1,7 @@
 """Every setting, read from the environment or `.env`."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -26,6 +27,7 @@ PUBLIC_SUBGRAPH = (
 
 # A field NAME_url of this type makes NAME a source, which `sources/NAME.py` implements.
 SourceUrl = Annotated[SecretStr, "source"]
+_FOCUS_FLAGS = {"wallet": "focus_wallets", "event": "focus_events", "market": "focus_markets"}
 Names = Annotated[tuple[str, ...], NoDecode]
 
 
@@ -86,6 +88,10 @@ class Settings(QuerySettings):
     stuck_after: float = Field(900, gt=0)
     keep_runs: int = Field(200, ge=10)
     made_up: bool = False
+
+    @property
+    def names_a_focus(self) -> bool:
+        return bool(self.focus_wallets or self.focus_events or self.focus_markets)
 
     @field_validator("source", "markets", mode="before")
     @classmethod
@@ -180,6 +186,14 @@ S = TypeVar("S", bound=QuerySettings)
 
 def source_names() -> list[str]:
     return [name.removesuffix("_url") for name, field in Settings.model_fields.items() if "source" in field.metadata]
+
+
+def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments by the settings' names: `wallet`, `event` and `market` set the focus, as the flags do."""
+    given = {_FOCUS_FLAGS.get(name, name): value for name, value in arguments.items()}
+    if unknown := sorted(given.keys() - Settings.model_fields.keys()):
+        raise PipelineError(f"There is no setting {unknown[0]!r}. There are: {', '.join(Settings.model_fields)}.")
+    return given
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -2,20 +2,20 @@
 
 import time
 import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from poly_pipeline.definitions import defs
-from poly_pipeline.defs.resources import given_settings
+from poly_pipeline.defs.assembly import assemble
+from poly_pipeline.defs.site import Site
 from poly_pipeline.errors import DOCTOR, PipelineError
 from poly_pipeline.progress_bars import showing_progress
-from poly_pipeline.settings import Settings, load_settings
+from poly_pipeline.settings import as_settings, load_settings
 from poly_pipeline.spans import show_duration
-
-_FLAGS = {"wallet": "focus_wallets", "event": "focus_events", "market": "focus_markets"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,20 +39,19 @@ def sync(**settings: Any) -> Summary:
     Each argument is a setting, named as its POLY_ variable in lower case: `sync(start="7d", data_dir="week")`.
     `wallet`, `event` and `market` set the focus, as the command's flags do.
     """
-    given = {_FLAGS.get(name, name): value for name, value in settings.items()}
-    if unknown := sorted(given.keys() - Settings.model_fields.keys()):
-        raise PipelineError(f"There is no setting {unknown[0]!r}. There are: {', '.join(Settings.model_fields)}.")
     with showing_progress(quietly=True):
-        summary = run_job(load_settings(**given))
+        summary = run_job(as_settings(settings))
     for check in summary.failed_checks:
         warnings.warn(check, stacklevel=2)
     return summary
 
 
-def run_job(settings: Settings) -> Summary:
+def run_job(given: Mapping[str, Any], dagster_home: Path | None = None) -> Summary:
+    """With these settings on top of the environment's. Dagster's record of the run is kept only in a home."""
     began, quiet = time.monotonic(), {"console": {"config": {"log_level": "CRITICAL"}}}
-    with given_settings(settings):
-        result = defs.resolve_job_def("update").execute_in_process({"loggers": quiet}, raise_on_error=False)
+    data_dir, job = load_settings(**given).data_dir, assemble(Site(settings=given)).resolve_job_def("update")
+    with dg.DagsterInstance.from_config(str(dagster_home)) if dagster_home else nullcontext() as instance:
+        result = job.execute_in_process({"loggers": quiet}, instance, raise_on_error=False)
     failed = [
         f"Check {check.check_name} of {check.asset_key.path[-1]} failed: {check.description}"
         for check in result.get_asset_check_evaluations()
@@ -66,11 +65,10 @@ def run_job(settings: Settings) -> Summary:
         if event.asset_key
     }
     added, rows = (
-        {name: shown[figure].value for name, shown in made.items() if "off" not in shown}
-        for figure in ("rows added", "dagster/row_count")
+        {name: shown[figure].value for name, shown in made.items()} for figure in ("rows added", "dagster/row_count")
     )
     held = made["order_filled"]["range held"].value
-    return Summary(settings.data_dir, held, added, rows, failed, time.monotonic() - began)
+    return Summary(data_dir, held, added, rows, failed, time.monotonic() - began)
 
 
 def _raise_failure(result: dg.ExecuteInProcessResult, failed_checks: list[str]) -> None:
@@ -81,11 +79,10 @@ def _raise_failure(result: dg.ExecuteInProcessResult, failed_checks: list[str]) 
             raise KeyboardInterrupt
         if failure.user_failure_data and failure.user_failure_data.description:
             messages.append(failure.user_failure_data.description)
-        elif failure.error and failure.error.cls_name == "DagsterAssetCheckFailedError":
-            messages.append("A blocking check failed, so the later tables were not updated.")
         else:
             messages.append(failure.error.to_string() if failure.error else str(event.message))
     if not messages:
         raise KeyboardInterrupt
     causes = dict.fromkeys(message.removesuffix(DOCTOR).strip() for message in messages)
-    raise PipelineError("\n".join([*failed_checks, *causes, DOCTOR]))
+    warned = [check for check in failed_checks if not any(check in cause for cause in causes)]
+    raise PipelineError("\n".join([*warned, *causes, DOCTOR]))

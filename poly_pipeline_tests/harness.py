@@ -22,11 +22,11 @@ from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
 from poly_pipeline.query import views
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import open_run
+from poly_pipeline.runner import run_steps
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.schema import SECOND
 from poly_pipeline.settings import load_settings
-from poly_pipeline.steps import run_steps
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
 
@@ -73,15 +73,13 @@ class Rig:
         # Not the real environment: setenv crashes a polars thread that is in getenv at that moment.
         return mock.patch.object(os, "environ", self.env(**settings))
 
-    def new_run(self, **settings):
+    def new_run(self, *assets, **settings):
         with self.applied(**settings):
-            return Run(load_settings())
+            return open_run(load_settings(), assets or None)
 
     def steps(self, *assets, **settings):
         """The assets' work in their order, without the seconds that Dagster takes to start. Returns the rows added."""
-        run = self.new_run(**settings)
-        run.assets = assets or None
-        return run_steps(run)
+        return run_steps(self.new_run(*assets, **settings))
 
     steps_of = staticmethod(run_steps)
 

@@ -23,7 +23,7 @@ GROUND = {
 # Each may import those before it.
 LAYERS = [
     *("events", "tables", "store", "sources", "markets", "catalog", "poly_data", "coverage", "imports", "derive"),
-    *("query", "answers", "run", "ingest", "steps", "quality", "follow"),
+    *("query", "answers", "run", "ingest", "steps", "runner", "quality", "follow"),
 ]
 MAY_IMPORT = {
     **{name: set() for name in GROUND},

@@ -8,9 +8,9 @@ from benchmarks import data, folders, logs, replies
 from benchmarks.server import serving
 from poly_pipeline import catalog
 from poly_pipeline.events.decoding import decode
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import open_run
+from poly_pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
-from poly_pipeline.steps import run_steps
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -25,9 +25,7 @@ def test_each_source_serves_the_made_up_fills(source, tmp_path, monkeypatch):
     with serving(replies.busy_chain(source, 30)) as services:
         for name, value in services.env(source=source, start=data.DAY_ONE, csv=False).items():
             monkeypatch.setenv(name, value)
-        run = Run(load_settings(data_dir=tmp_path))
-        run.assets = ["order_filled"]
-        run_steps(run)
+        run_steps(open_run(load_settings(data_dir=tmp_path), ["order_filled"]))
     assert_frame_equal(pl.read_parquet(folders.parts_of(tmp_path, "order_filled")), data.fills(data.FIRST_BLOCK, 30))
     with pytest.raises(SystemExit, match="2,100 rows of order_filled"):
         folders.expect_rows(tmp_path, "order_filled", 2_101)

@@ -48,10 +48,11 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
             del os.environ[name]
         os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
         say("A made-up week of Polymarket, from made-up services on this machine.", "bold")
-        run_sync({"start": str(world.start), "ledger": True, "workers": 1})
+        home = None if ui_port is None else _new_dagster_home(lake)
+        run_sync({"start": str(world.start), "ledger": True, "workers": 1}, home)
         _show_what_it_made(lake, folder)
-        if ui_port is not None:
-            _serve_ui(lake.state / _DAGSTER_HOME, ui_port)
+        if home and ui_port:
+            _serve_ui(home, ui_port)
 
 
 def _fresh_lake(folder: Path) -> Lake:
@@ -112,11 +113,16 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
     say(f"To open Dagster's UI on it: `make demo-ui`, or `{command} demo --ui`.")
 
 
-def _serve_ui(home: Path, port: int) -> None:
-    home.mkdir()
+def _new_dagster_home(lake: Lake) -> Path:
+    (home := lake.state / _DAGSTER_HOME).mkdir()
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}\nnux: {enabled: false}\n", encoding="utf-8")
+    return home
+
+
+def _serve_ui(home: Path, port: int) -> None:
+    page = f"http://127.0.0.1:{port}/locations/poly_pipeline.definitions/asset-groups/trade_history"
     say()
-    say(f"In a few seconds the UI is at http://127.0.0.1:{port}.", "bold")
+    say(f"In a few seconds the UI is at {page}", "bold")
     say("Switch on new_fills under Automation to follow the chain. Ctrl-C ends the demo.")
     command = [sys.executable, "-m", "dagster", "dev", "-m", "poly_pipeline.definitions", "-p", str(port)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)

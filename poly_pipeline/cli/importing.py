@@ -21,7 +21,7 @@ from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
 from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.run.focusing import settle_focus
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.steps import derive_all
@@ -37,7 +37,7 @@ def run_import(file: Path, skip_bad_lines: bool, settings: Settings, start: str 
     if file.is_dir() and Lake(file).exists():
         _from_data_folder(Lake(file), settings, window)
     elif not (file / FILLS_FILE).is_file() and (archive := archive_files(file)):
-        run = Run(settings)
+        run = open_run(settings)
         with showing_progress():
             _prepare(run, "any" if skip_bad_lines else "torn_end")
             imported = import_archive(Intake(run.lake, window), archive, file)
@@ -45,7 +45,7 @@ def run_import(file: Path, skip_bad_lines: bool, settings: Settings, start: str 
         say(f"The archives have no transaction hashes. {run.lake.command('verify --repair --start all')} fetches them.")
         _say_what_follows(run.lake, imported)
     else:
-        _from_csv_files(file, skip_bad_lines, Run(settings), window)
+        _from_csv_files(file, skip_bad_lines, open_run(settings), window)
 
 
 def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Imported | None:
@@ -91,7 +91,7 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
     keeps_ledger = (
         (theirs.ledger or None) if settings.ledger is None and lake.manifest().start is None else settings.ledger
     )
-    run = Run(settings.model_copy(update={"made_up": theirs.made_up, "ledger": keeps_ledger}))
+    run = open_run(settings.model_copy(update={"made_up": theirs.made_up, "ledger": keeps_ledger}))
     with showing_progress():
         _prepare(run, "torn_end", source)
         take_on(run.lake, theirs.focus, str(source.root))

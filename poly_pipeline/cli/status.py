@@ -12,7 +12,6 @@ from poly_pipeline.quality.status import HeldRange, Status, faults_of, read_stat
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import show_duration, show_spans, show_time
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.scope import seen_by
 
 _ODD_LOGS_SHOWN = 5
 
@@ -20,7 +19,7 @@ _ODD_LOGS_SHOWN = 5
 def show_status(data_dir: Path | None, as_json: bool) -> None:
     settings = load_settings(data_dir=data_dir)
     lake = Lake(settings.data_dir)
-    status = read_status(lake, seen_by(settings.source))
+    status = read_status(lake, settings.source)
     if as_json:
         print(json.dumps({**asdict(status), "cursor": status.cursor and status.cursor._asdict()}, indent=2))
         return
@@ -58,11 +57,11 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
 
 def check_status(data_dir: Path | None, max_lag: int) -> bool:
     """For cron and health checks. It asks no service."""
-    from poly_pipeline.run.opening import Run
+    from poly_pipeline.run.opening import open_run
 
     settings = load_settings(data_dir=data_dir)
-    run = Run(settings)
-    status = read_status(run.lake, run.sees)
+    run = open_run(settings)
+    status = read_status(run.lake, run.settings.source)
     kept = [table.name for table in catalog.STORED if not run.why_off(table)]
     faults = faults_of(run.lake, status, kept, max_lag, settings.end)
     for fault in faults:

@@ -12,7 +12,7 @@ from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.quality.ledger_checks import compare_with_node
 from poly_pipeline.quality.verify_files import FileVerifier
 from poly_pipeline.quality.verify_source import Comparison, Difference, Verifier, choose_spans
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.schema import Table
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_duration, show_spans, show_time, total_seconds
@@ -34,7 +34,7 @@ def verify_offline(
     holes = found.holes
     if repair and (found.faults or found.behind):
         with showing_progress():
-            derive_all(Run(load_settings(data_dir=data_dir, made_up=lake.manifest().made_up)))
+            derive_all(open_run(load_settings(data_dir=data_dir, made_up=lake.manifest().made_up)))
             found = FileVerifier(lake, window).verify(chosen, csv=settings.csv)
         say("Everything that is derived was made again." + " These faults remain:" * bool(found.faults))
         for fault in found.faults:
@@ -66,7 +66,7 @@ def verify_online(
 ) -> bool:
     first, last = _window(start, end)
     # A real source would "repair" made-up rows, so the folder's kind must match here too.
-    run = Run(load_settings(data_dir=data_dir, source=against))
+    run = open_run(load_settings(data_dir=data_dir, source=against))
     chosen = _named(tables, list(catalog.EVENT_OF), " Derived tables are checked with --offline.")
     if not (events := [event for event in run.events() if event.table in chosen]):
         raise PipelineError(str(run.why_off(chosen[0])))
@@ -114,7 +114,7 @@ def verify_online(
 
 
 def verify_balances(data_dir: Path | None) -> bool:
-    run = Run(load_settings(data_dir=data_dir))
+    run = open_run(load_settings(data_dir=data_dir))
     run.lake.require_data()
     with showing_progress():
         sampled, different = compare_with_node(run)

@@ -11,7 +11,7 @@ from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import settled_until
 from poly_pipeline.coverage.stale_lookups import Doubts
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
+from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.markets.freshness import is_being_refetched
@@ -33,7 +33,7 @@ from poly_pipeline.spans import (
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
+from poly_pipeline.store.parts import LOOKED_UP, SUBGRAPH, Part, Parts
 from poly_pipeline.store.scope import Scope, covered, held, holes, partial_seconds
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
@@ -77,18 +77,19 @@ class Coverage:
     def parts(self, table: Table) -> Parts:
         return self.snapshot(table).parts
 
-    def scope(self, event: Event, sees: frozenset[str] | None = None) -> Scope:
+    def scope(self, event: Event, source: str = "") -> Scope:
+        """What this source can give of the event for the folder's focus. By default, what a chain source can."""
         focus = self.manifest.focus
         members = focus.members if focus else None
         if focus.wallets and event.fact:  # in other people's transactions, so only ever looked up
             members = {}
-        elif focus.wallets and sees is not None:  # a subgraph gives the wallets' own rows, not whole transactions
+        elif focus.wallets and source == SUBGRAPH:  # a subgraph gives the wallets' own rows, not whole transactions
             members = {f"own rows of {name}": life for name, life in focus.members.items()}
         elif event.senders and (known := self.senders_known(event.senders)):
             members = {f"{name} {known}": life for name, life in (members or {"all": ALL_TIME}).items()}
         elif event.senders:
             members = {}
-        return Scope(event, sees, members)
+        return Scope(event, V1 if source == SUBGRAPH else None, members)
 
     def senders_known(self, event: Event) -> str:
         """Changes whenever senders turn up whose logs were not asked for in time that is already held."""
@@ -129,12 +130,12 @@ class Coverage:
         )
         return without(spans, partial_seconds(parts))
 
-    def holes(self, event: Event, wanted: list[Span], sees: frozenset[str] | None = None) -> list[Span]:
+    def holes(self, event: Event, wanted: list[Span], source: str = "") -> list[Span]:
         parts, start = self.parts(event.table), self.manifest.start
         # A folder that began at a poly_data cursor does not want the rows before it.
         if self.manifest.after_id is not None and wanted and wanted[0].start == start:
             parts = Parts(part._replace(partial_start=False) if part.start == start else part for part in parts)
-        return holes(parts, wanted, self.scope(event, sees))
+        return holes(parts, wanted, self.scope(event, source))
 
     def layout(self, recipe: Derived) -> Layout:
         tables = [*recipe.inputs, *recipe.optional]

@@ -1,136 +1,110 @@
-"""An asset definition for each step of the engine."""
+"""Our assets and their checks, as one op that tells Dagster of each as it is made.
 
-import os
-import socket
-from collections.abc import Iterator, Sequence
+Separate ops would not do. Dagster abandons all that follows a failed op, and trades must be made when Gamma is down.
+"""
+
+from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 import dagster as dg
-from pydantic import Field
 
 from poly_pipeline import catalog
-from poly_pipeline.defs.checks import evaluations, of_step
-from poly_pipeline.defs.metadata import GROUP, column_docs, description, kinds, materialization
-from poly_pipeline.defs.naming import TABLES_IO, Naming
-from poly_pipeline.defs.step import as_step, priority
-from poly_pipeline.ingest import fetch, postponed
-from poly_pipeline.ingest.plan import Hole, Plan
-from poly_pipeline.quality.checks import Check
+from poly_pipeline.defs import metadata
+from poly_pipeline.defs.days import report_days
+from poly_pipeline.defs.op_work import opened_run, raise_failures
+from poly_pipeline.defs.site import Site
+from poly_pipeline.defs.windows import WINDOWS
+from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.run.opening import Run
-from poly_pipeline.steps import STEPS, Added, Asset, Step, finish_fetch
+from poly_pipeline.runner import Changed, Check, Checked, Made, Runner
+from poly_pipeline.steps import ASSETS, Asset
 
-_RESOURCES = {"pipeline"}
-
-
-class LookupConfig(dg.Config):
-    refresh_unresolved: bool = Field(
-        default=False, description="Also ask again about traded markets that are unresolved. It is done daily anyway."
-    )
+# The hourly schedule never warns, and the daily one never fails.
+FRESHNESS = dg.FreshnessPolicy.time_window(fail_window=timedelta(hours=26), warn_window=timedelta(hours=2))
 
 
-def build_assets(naming: Naming, undeclared: Sequence[Check]) -> list[dg.AssetsDefinition]:
-    return [(_fetching if step.plan else _in_one_op)(step, naming, of_step(step, undeclared)) for step in STEPS]
+def build_assets(site: Site) -> dg.AssetsDefinition:
+    check_specs = {check: _check_spec(check, site) for check in CHECKS}
 
-
-def _spec(asset: Asset, naming: Naming) -> dg.AssetSpec:
-    recipe = catalog.RECIPE_OF.get(asset.table)
-    return dg.AssetSpec(
-        naming.key(asset.name),
-        deps=map(naming.key, asset.after),
-        description=description(asset),
-        group_name=GROUP,
-        kinds=kinds(asset),
-        metadata=column_docs(asset.table),
-        code_version=str(recipe.version) if recipe else None,
-    )
-
-
-def _results(run: Run, step: Step, added: Added, naming: Naming) -> list[dg.MaterializeResult[None]]:
-    postponed.report(run, step.name)
-    coverage, chosen = run.coverage(), [asset for asset in step.assets if run.includes(asset.name)]
-    return [
-        dg.MaterializeResult(
-            asset_key=naming.key(asset.name), metadata=materialization(run, coverage, asset, added.get(asset.name, 0))
-        )
-        for asset in chosen
-    ]
-
-
-def _in_one_op(step: Step, naming: Naming, undeclared: list[Check]) -> dg.AssetsDefinition:
     @dg.multi_asset(
-        name=naming.op(step.name),
-        specs=[_spec(asset, naming).with_io_manager_key(TABLES_IO) for asset in step.assets],
-        can_subset=len(step.assets) > 1,
-        required_resource_keys=_RESOURCES,
-        config_schema=LookupConfig.to_fields_dict() if step.name == "missing_markets" else None,
-        op_tags=priority(step),
+        name=site.op("update_tables"),
+        specs=[_spec(asset, site) for asset in ASSETS.values()],
+        check_specs=list(check_specs.values()),
+        can_subset=True,
+        required_resource_keys=site.resource_keys,
     )
-    def work(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with as_step(context, naming) as run:
-            run.refreshes_unresolved |= (context.op_execution_context.op_config or {}).get("refresh_unresolved", False)
-            results = _results(run, step, step.work(run), naming)
-            checked = evaluations(context, run, undeclared, naming)
-        yield from (*results, *checked)
+    def update_tables(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        """Fetches what is missing, and brings the selected tables up to date."""
+        checks = [check for check, spec in check_specs.items() if spec.key in context.selected_asset_check_keys]
+        with opened_run(context.op_execution_context, site) as run:
+            runner, owed = Runner(run, checks), set(context.selected_asset_keys)
+            for outcome in runner.outcomes():
+                if isinstance(outcome, Checked):
+                    yield _check_result(context, outcome, site)
+                elif isinstance(outcome, Made) and (key := site.key(outcome.asset.name)) in owed:
+                    owed.remove(key)
+                    yield dg.MaterializeResult(asset_key=key, metadata=metadata.of_table(run, outcome.asset))
+                else:
+                    yield asset_event(run, outcome, site)
+            report_days(context.op_execution_context, run, site)
+            if runner.failures:
+                _unplan_what_is_off(context, run, site)
+        raise_failures(runner.failures)
 
-    return work
+    return update_tables
 
 
-def _fetching(step: Step, naming: Naming, undeclared: list[Check]) -> dg.AssetsDefinition:
-    """A graph: plan windows, fetch each, finish. Only descriptions of time pass between its ops."""
-    upstream, is_first = step.assets[0].after, step is STEPS[0]
+def asset_event(run: Run, outcome: Made | Changed, site: Site) -> dg.AssetMaterialization | dg.AssetObservation:
+    """For a result that is no output of the op."""
+    kind = dg.AssetMaterialization if isinstance(outcome, Made) else dg.AssetObservation
+    return kind(site.key(outcome.asset.name), metadata=metadata.of_table(run, outcome.asset))
 
-    def op(name: str, **options: Any) -> Any:
-        name = naming.op(name if is_first else f"{name}_of_{step.name}")
-        return dg.op(name=name, required_resource_keys=_RESOURCES, tags=priority(step), **options)
 
-    planned_out = dg.Out(Plan, io_manager_key=naming.steps_io)
-    windows_out = dg.DynamicOut(list[Hole], io_manager_key=naming.steps_io)
+def _unplan_what_is_off(context: dg.AssetExecutionContext, run: Run, site: Site) -> None:
+    """Dagster shows as failed every asset that a failed run planned and did not make. One with a history keeps it."""
+    off = [site.key(asset.name) for asset in ASSETS.values() if run.why_off(asset.table)]
+    made = context.instance.get_latest_materialization_events(off)
+    if never_made := [key for key in off if not made.get(key)]:
+        context.instance.wipe_assets(never_made)
 
-    def plan_windows(context: dg.OpExecutionContext) -> Iterator[Any]:
-        """Wanted minus held. One window on one machine, whose threads share the work; many for Celery."""
-        with as_step(context, naming) as run:
-            planned = step.plan(run) if step.plan else Plan([], {}, [])
-            windows = fetch.windows(run, planned.holes)
-        yield dg.Output(planned, "planned")
-        for index, window in enumerate(windows):
-            yield dg.DynamicOutput(window, str(index), "windows")
 
-    def fetch_window(context: dg.OpExecutionContext, window: list[Hole]) -> dg.Output[fetch.Fetched]:
-        """A failed segment is passed on to `finish`, so that the other windows and the CSV file are not held up."""
-        with as_step(context, naming) as run:
-            fetched = fetch.fetch(run, window)
-        worker = dg.MetadataValue.text(f"{socket.gethostname()}:{os.getpid()}")
-        return dg.Output(fetched, metadata={"rows added": fetched.added.total(), "worker": worker})
+def _spec(asset: Asset, site: Site) -> dg.AssetSpec:
+    recipe = catalog.RECIPE_OF.get(asset.table)
+    # The other events take the fills' time, but are not made from them. Their sixteen edges would bury the graph.
+    inputs = [] if asset.table in catalog.EVENT_OF else [*asset.needs, *asset.uses]
+    windows = [WINDOWS] if site.on_celery and asset.name == FILLS.name else []
+    return dg.AssetSpec(
+        site.key(asset.name),
+        deps=map(site.key, [*inputs, *windows]),
+        description=metadata.description(asset),
+        group_name=site.name(metadata.group(asset)),
+        kinds=metadata.kinds(asset),
+        metadata=metadata.column_docs(asset),
+        code_version=str(recipe.version) if recipe else None,
+        freshness_policy=FRESHNESS,
+        skippable=True,
+    ).with_io_manager_key(site.tables_io)
 
-    def finish(context: dg.OpExecutionContext, planned: Plan, fetched: list[fetch.Fetched]) -> Iterator[Any]:
-        """Fails unless everything wanted is held. Run again by itself after a failure, it fetches what is missing."""
-        with as_step(context, naming) as run:
-            is_alone = run.is_retry and all(window.run_id != run.id for window in fetched)
-            added = step.work(run) if is_alone else finish_fetch(run, step, planned, fetched)
-            results = _results(run, step, added, naming)
-            checked = evaluations(context, run, undeclared, naming)
-        yield from (*results, *checked)
 
-    after = {name: dg.In(dg.Nothing) for name in upstream}
-    outs = {asset.name: dg.Out(Any, is_required=is_first, io_manager_key=TABLES_IO) for asset in step.assets}
-    plan_op = op("plan_windows", ins=after, out={"planned": planned_out, "windows": windows_out})(plan_windows)
-    fetch_op = op("fetch_window", out=dg.Out(fetch.Fetched, io_manager_key=naming.steps_io))(fetch_window)
-    finish_op = op("finish", out=outs)(finish)
-
-    @dg.graph(
-        name=naming.op(step.name),
-        ins={name: dg.GraphIn() for name in upstream},
-        out={name: dg.GraphOut() for name in outs},
+def _check_spec(check: Check, site: Site) -> dg.AssetCheckSpec:
+    return dg.AssetCheckSpec(
+        check.name, asset=site.key(check.asset), description=check.description, blocking=check.blocking
     )
-    def graph(**inputs: Any) -> Any:
-        planned, windows = plan_op(**inputs)
-        results = finish_op(planned, windows.map(fetch_op).collect())
-        return results._asdict() if len(outs) > 1 else results
 
-    specs = {naming.key(asset.name): _spec(asset, naming) for asset in step.assets}
-    return dg.AssetsDefinition.from_graph(
-        graph,
-        keys_by_input_name={name: naming.key(name) for name in upstream},
-        keys_by_output_name={name: naming.key(name) for name in outs},
-        can_subset=len(outs) > 1,
-    ).map_asset_specs(lambda spec: specs[spec.key])
+
+def _check_result(context: dg.AssetExecutionContext, checked: Checked, site: Site) -> dg.AssetCheckResult:
+    """Also logs a failure."""
+    check, finding = checked
+    if not finding.passed:
+        context.log.warning(finding.message)
+    is_error = check.blocking and not finding.only_warns
+    return dg.AssetCheckResult(
+        asset_key=site.key(check.asset),
+        check_name=check.name,
+        passed=finding.passed,
+        severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+        description=finding.message,
+        metadata=finding.figures,
+    )

@@ -1,12 +1,12 @@
-"""The job, and the sensor and schedules that start it. All start switched off."""
+"""The sensor and the schedules that start the job `update`. All start switched off."""
 
 import time
 from typing import Any
 
 import dagster as dg
 
-from poly_pipeline.defs.naming import JOB, Naming
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
+from poly_pipeline.defs.site import Site
 from poly_pipeline.errors import DOCTOR, PipelineError, explain
 from poly_pipeline.follow.notify import Alarm, stall
 from poly_pipeline.imports.adoption import awaits_adoption, is_ours
@@ -14,8 +14,8 @@ from poly_pipeline.poly_data.cursor import read_cursor, write_cursor
 from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.run.opening import Run
 from poly_pipeline.run.start import wanted_span
-from poly_pipeline.spans import show_time
-from poly_pipeline.steps import ASSETS, has_work
+from poly_pipeline.spans import show_spans, show_time
+from poly_pipeline.steps import has_work
 from poly_pipeline.store.lake import Lake
 
 TICK_SECONDS = 30
@@ -25,28 +25,20 @@ _TICK_TIMEOUT = 10
 Answer = dg.RunRequest | dg.SkipReason
 
 
-def build_job(naming: Naming, executor: dg.ExecutorDefinition) -> Any:
-    return dg.define_asset_job(
-        JOB,
-        dg.AssetSelection.assets(*map(naming.key, ASSETS)),
-        description="Fetch what is missing, and bring every table up to date.",
-        executor_def=executor,
-    )
-
-
-def build_sensor(job: Any, naming: Naming) -> dg.SensorDefinition:
+def build_sensor(job: Any, site: Site) -> dg.SensorDefinition:
     @dg.sensor(
+        name=site.name("new_fills"),
         job=job,
         minimum_interval_seconds=TICK_SECONDS,
-        required_resource_keys={"pipeline"},
+        required_resource_keys=site.resource_keys,
         description="Starts a run when something wanted is not held, or a table is behind. Its cursor is the JSON of "
         "cursor_state.json.",
     )
     def new_fills(context: dg.SensorEvaluationContext) -> Answer:
         try:
-            run = context.resources.pipeline.open()
+            run = site.open(context.resources)
             origin, alarm = context.code_location_origin, Alarm(run.settings)
-            ours = OurRuns(context.instance, run, naming, origin.location_name if origin else None)
+            ours = OurRuns(context.instance, run, site, origin.location_name if origin else None)
             try:
                 ours.prune()
                 reason = ours.reason_to_wait() or _reason_to_skip(ours, run, alarm)
@@ -63,21 +55,25 @@ def build_sensor(job: Any, naming: Naming) -> dg.SensorDefinition:
     return new_fills
 
 
-def build_schedules(job: Any, naming: Naming) -> list[dg.ScheduleDefinition]:
+def build_schedules(job: Any, site: Site) -> list[dg.ScheduleDefinition]:
     def schedule(name: str, cron: str, description: str, run_config: dict[str, Any]) -> dg.ScheduleDefinition:
         def evaluate(context: dg.ScheduleEvaluationContext) -> Answer:
             try:
-                run = context.resources.pipeline.open()
-                ours = OurRuns(context.instance, run, naming, None)
+                run = site.open(context.resources)
+                ours = OurRuns(context.instance, run, site, None)
                 ours.prune()
                 return _answer(run, ours.reason_to_wait(), run_config)
             except (PipelineError, OSError) as error:
                 return dg.SkipReason(explain(error))
 
-        options = {"execution_timezone": "UTC", "required_resource_keys": {"pipeline"}, "description": description}
-        return dg.schedule(cron, name=name, job=job, **options)(evaluate)  # type: ignore[arg-type]
+        options = {
+            "execution_timezone": "UTC",
+            "required_resource_keys": site.resource_keys,
+            "description": description,
+        }
+        return dg.schedule(cron, name=site.name(name), job=job, **options)(evaluate)  # type: ignore[arg-type]
 
-    refresh = {"ops": {naming.op("missing_markets"): {"config": {"refresh_unresolved": True}}}}
+    refresh = {"resources": {site.name("pipeline"): {"config": {"refresh_unresolved": True}}}}
     return [
         schedule("hourly_update", "0 * * * *", "Updates every hour, for those who want no sensor.", {}),
         schedule("daily_update", "30 0 * * *", "Updates once a day, and asks again about unresolved markets.", refresh),
@@ -106,7 +102,9 @@ def _reason_to_skip(ours: OurRuns, run: Run, alarm: Alarm) -> str | None:
         alarm.report(stall(run.settings, run.head()))
     if failures or awaits_adoption(run.lake) or has_work(run, wanted):
         return None
-    return f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held."
+    windows = run.lake.manifest().windows
+    unfinished = f" These one-off windows are unfinished, and need a run of their own: {show_spans(list(windows))}."
+    return f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held.{unfinished * bool(windows)}"
 
 
 def _cursor_json(lake: Lake) -> str | None:

@@ -1,11 +1,13 @@
-"""Where steps run, and what passes between them."""
+"""Where ops run, and what passes between them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 import polars as pl
 
-from poly_pipeline.defs.resources import PipelineResource
+from poly_pipeline.defs.metadata import view_of
+from poly_pipeline.defs.site import Site
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.settings import load_settings
 from poly_pipeline.steps import ASSETS
@@ -13,10 +15,11 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 
 
-class TablesIOManager(dg.ConfigurableIOManager):
+class TablesIOManager(dg.IOManager):
     """Our assets write their own files. An asset that takes one as an input gets a polars LazyFrame."""
 
-    pipeline: dg.ResourceDependency[PipelineResource]
+    def __init__(self, site: Site, resources: Any) -> None:
+        self._site, self._resources = site, resources
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         """The rows are in the lake already."""
@@ -24,29 +27,41 @@ class TablesIOManager(dg.ConfigurableIOManager):
     def load_input(self, context: dg.InputContext) -> pl.LazyFrame:
         from poly_pipeline.answers.reader import Reader
 
-        name = context.asset_key.path[-1]
-        rows = Reader(self.pipeline.open().lake.root).table(ASSETS[name].table.name)
-        return rows.filter("looked_up") if name == "missing_markets" else rows
+        asset, reader = ASSETS[context.asset_key.path[-1]], Reader(self._site.open(self._resources).lake.root)
+        if view := view_of(asset):
+            with reader.connect() as connection:
+                return connection.table(view.name).pl().lazy()
+        rows = reader.table(asset.table.name)
+        return rows.filter("looked_up") if asset.name == "missing_markets" else rows
 
 
-def executor_and_io_manager() -> tuple[dg.ExecutorDefinition, dg.FilesystemIOManager]:
-    """The run's own process, or Celery's workers when POLY_CELERY_URL is set."""
+def io_managers(site: Site) -> dict[str, Any]:
+    @dg.io_manager(required_resource_keys=site.resource_keys)
+    def tables(context: dg.InitResourceContext) -> TablesIOManager:
+        return TablesIOManager(site, context.resources)
+
+    if not site.on_celery:
+        return {site.tables_io: tables}
+    shared = Lake(load_settings(**site.settings).data_dir).state_path(State.STEP_OUTPUTS)
+    return {site.tables_io: tables, site.steps_io: dg.FilesystemIOManager(base_dir=str(shared))}
+
+
+def uses_celery(given: Mapping[str, Any]) -> bool:
     try:
-        settings = load_settings()
-    except PipelineError:
-        # The first step reports a wrong setting; failing here would take the whole UI down with it.
-        return dg.in_process_executor, dg.FilesystemIOManager()
-    if settings.celery_url is None:
-        return dg.in_process_executor, dg.FilesystemIOManager()
-    return _celery(), dg.FilesystemIOManager(base_dir=str(Lake(settings.data_dir).state_path(State.STEP_OUTPUTS)))
+        return load_settings(**given).celery_url is not None
+    except PipelineError:  # a run reports a wrong setting; failing here would take the whole UI down with it
+        return False
 
 
-def _celery() -> dg.ExecutorDefinition:
+def executor(site: Site) -> dg.ExecutorDefinition:
+    """The run's own process, or Celery's workers."""
+    if not site.on_celery:
+        return dg.in_process_executor
     try:
         from dagster_celery import celery_executor
     except ImportError:
         raise PipelineError('POLY_CELERY_URL needs the extra: pip install ".[celery]"') from None
     # By name, so that a password in the URL is not stored with each run.
     redis = {"env": "POLY_CELERY_URL"}
-    executor: dg.ExecutorDefinition = celery_executor.configured({"broker": redis, "backend": redis}, name="celery")
-    return executor
+    on_celery: dg.ExecutorDefinition = celery_executor.configured({"broker": redis, "backend": redis}, name="celery")
+    return on_celery

@@ -1,63 +1,85 @@
 """What the UI shows of a table."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import dagster as dg
 import polars as pl
 
 from poly_pipeline import catalog
-from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.ingest import postponed
+from poly_pipeline.events.event import KEY
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.exports import EXPORTED
 from poly_pipeline.quality.status import table_status
+from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import show_duration, show_spans
-from poly_pipeline.steps import GAMMA, Asset
+from poly_pipeline.steps import Asset
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 
-# One group for all, since the UI folds the graph into boxes when there are several.
-GROUP = "polymarket"
-PREVIEW_ROWS = 5
-
+HEART = ("markets", "order_filled", "trades")
+GROUP_OF_HEART, GROUP_OF_DAILY_TABLES, GROUP_OF_CELERY = "trade_history", "daily_tables", "celery"
+PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 7
+_LEADING = (
+    *("timestamp", "date", "question", "market_id", "outcome", "kind", "maker_direction", "price", "usd_amount"),
+    *("maker", "wallet", "answer1", "answer2", "volume", "closed", "end_at", "maker_amount", "taker_amount"),
+)
 _text = dg.MetadataValue.text
 
 
+def group(asset: Asset) -> str:
+    if asset.name in HEART:
+        return GROUP_OF_HEART
+    if catalog.is_ledger(asset.table):
+        return "ledger"
+    if asset.table is MARKETS:
+        return "market_lookups"
+    return GROUP_OF_DAILY_TABLES if asset.table in catalog.RECIPE_OF else "settlement"
+
+
+def view_of(asset: Asset) -> Table | None:
+    """The view that the asset is named after, where it keeps only the changes that the view sums."""
+    return next((view for view in VIEWS if view.name == asset.name), None)
+
+
 def description(asset: Asset) -> str:
+    text = asset.description or asset.table.description
+    if view := view_of(asset):
+        text = f"{view.description} It is stored as {asset.table.name}, whose rows the count and the preview show."
     in_csv = " Also written to poly_data's CSV file." * (asset.table in EXPORTED and asset.name == asset.table.name)
-    ledger = " Part of the ledger, which POLY_LEDGER=true switches on." * catalog.is_ledger(asset.table)
-    return f"{asset.description or asset.table.description}{in_csv}{ledger}"
+    ledger = " Part of the ledger, which is off unless POLY_LEDGER=true." * catalog.is_ledger(asset.table)
+    return f"{text}{in_csv}{ledger}"
 
 
 def kinds(asset: Asset) -> set[str]:
     return {"parquet", *["csv"] * (asset.table in EXPORTED), *["polars"] * (asset.table in catalog.RECIPE_OF)}
 
 
-def column_docs(table: Table) -> dict[str, Any]:
+def column_docs(asset: Asset) -> dict[str, Any]:
+    table = view_of(asset) or asset.table
     columns = [dg.TableColumn(column.name, column.kind, description=column.meaning) for column in table.columns]
     return {"dagster/column_schema": dg.TableSchema(columns)}
 
 
-def materialization(run: Run, coverage: Coverage, asset: Asset, added: int) -> dict[str, Any]:
-    if why_off := run.why_off(asset.table):
-        return {"off": _text(why_off)}
+def of_table(run: Run, asset: Asset) -> dict[str, Any]:
+    """The asset's table as it is now."""
+    coverage = run.coverage()
     table, is_looked_up = StoredTable(run.lake, asset.table), asset.name == "missing_markets"
     counted = [
         (part, part.notes["looked_up"][0] if is_looked_up else part.rows) for part in coverage.parts(asset.table)
     ]
     newest = next((part for part, rows in reversed(counted) if rows), None)
     metadata: dict[str, Any] = {
-        "rows added": added,
+        "rows added": run.added[asset.name],
         "dagster/row_count": sum(rows for _, rows in counted),
         "folder": dg.MetadataValue.path(table.folder),
         "preview": _preview(table, newest, pl.col("looked_up") if is_looked_up else None),
     }
     if asset.table is MARKETS:
-        failure = postponed.failure_of(run, GAMMA)
-        return metadata | ({"incomplete": _text(failure)} if failure else {})
+        return metadata
     status = table_status(coverage, asset.table)
     metadata |= {"range held": _text(show_spans(status.ranges) or "nothing yet"), "lag": _text("nothing is held yet")}
     if status.lag_seconds is not None:
@@ -73,9 +95,20 @@ def _preview(table: StoredTable, part: Part | None, condition: pl.Expr | None) -
     if part:
         with suppress(FileNotFoundError), table.scanning(part) as scan:  # another run may have replaced it
             rows = (scan if condition is None else scan.filter(condition)).tail(PREVIEW_ROWS).collect()
-    records = [
-        {name: value if isinstance(value, int | float | None) else str(value) for name, value in row.items()}
-        for row in rows.iter_rows(named=True)
-    ]
-    schema = dg.TableSchema([dg.TableColumn(name) for name in rows.columns])
-    return dg.MetadataValue.table([dg.TableRecord(record) for record in records], schema)
+    rows = rows.select(_readable_first(rows)[:PREVIEW_COLUMNS])
+    records = [dg.TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows.to_dicts()]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in rows.columns]))
+
+
+def _readable_first(rows: pl.DataFrame) -> list[str]:
+    """The columns that say what happened, then amounts, and ids and hashes last."""
+    amounts = [name for name, kind in rows.schema.items() if kind.is_numeric() and name not in KEY]
+    return list(dict.fromkeys([*(name for name in _LEADING if name in rows.columns), *amounts, *rows.columns]))
+
+
+def _cell(value: object) -> str | int | float | None:
+    if isinstance(value, int | float | None):
+        return round(value, 4) if isinstance(value, float) else value
+    text = f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else str(value)
+    longest = 60 if " " in text else 12
+    return text if len(text) <= longest else f"{text[: longest - 2]}…"

@@ -3,31 +3,17 @@
 So setting one field in the Launchpad cannot reset another, and no URL or token is ever part of a run's stored config.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import Run, Services, open_run
 from poly_pipeline.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from poly_pipeline.sources.goldsky import GoldskySource
-
-_GIVEN: ContextVar[Settings | None] = ContextVar("given settings", default=None)
-
-
-@contextmanager
-def given_settings(settings: Settings) -> Iterator[None]:
-    """For a job that runs in this process. They go round its config, which Dagster stores, since they hold secrets."""
-    token = _GIVEN.set(settings)
-    try:
-        yield
-    finally:
-        _GIVEN.reset(token)
 
 
 class GoldskyResource(dg.ConfigurableResource[Any]):
@@ -39,9 +25,11 @@ class GoldskyResource(dg.ConfigurableResource[Any]):
     batch_size: int | None = Field(default=None, description="POLY_BATCH_SIZE: events a page, at most 1000.")
 
     def source(self, **overrides: Any) -> "GoldskySource":
+        """With these settings on top of the environment's, and this resource's own fields on top of both."""
         from poly_pipeline.sources.goldsky import GoldskySource  # a run from the chain does without gql
 
-        return GoldskySource(load_settings(**overrides, goldsky_url=self.url, batch_size=self.batch_size))
+        own = {"goldsky_url": self.url, "batch_size": self.batch_size}
+        return GoldskySource(load_settings(**overrides | {name: value for name, value in own.items() if value}))
 
 
 class PipelineResource(dg.ConfigurableResource[Any]):
@@ -64,18 +52,14 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     focus_markets: str | None = Field(default=None, description="POLY_FOCUS_MARKETS: keep only these markets.")
     keep: str | None = Field(default=None, description="POLY_KEEP: drop whole days older than this, such as `90d`.")
     data_dir: str | None = Field(default=None, description="POLY_DATA_DIR: where everything is written.")
-    _opened: Run | None = PrivateAttr(None)
+    refresh_unresolved: bool = Field(
+        default=False, description="Also ask again about traded markets that are unresolved. It is done daily anyway."
+    )
 
-    def for_run(self) -> Run:
-        """Shared by the steps that one process runs."""
-        if self._opened is None:
-            self._opened = self.open()
-        return self._opened
-
-    def open(self) -> Run:
-        if given := _GIVEN.get():
-            return Run(given)
-        typed = {name: getattr(self, name) for name in type(self).model_fields if name != "goldsky"}
-        overrides = {name: value for name, value in typed.items() if value != ""}
+    def open(self, given: Mapping[str, Any], assets: Iterable[str] | None = None, **window: int) -> Run:
+        """Of the settings, a `window` wins over this resource's fields, and those over what was `given`."""
+        typed = {name: getattr(self, name) for name in type(self).model_fields.keys() & Settings.model_fields.keys()}
+        overrides = {**given, **{name: value for name, value in typed.items() if value not in (None, "")}, **window}
         settings = load_settings(**overrides)
-        return Run(settings, self.goldsky.source(**overrides) if settings.source == "goldsky" else None)
+        services = Services(settings, self.goldsky.source(**overrides) if settings.source == "goldsky" else None)
+        return open_run(settings, assets, services=services, refreshes_unresolved=self.refresh_unresolved)

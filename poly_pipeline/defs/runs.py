@@ -1,4 +1,8 @@
-"""What the sensor and the schedules need to know of Dagster's runs, and the pruning of their history."""
+"""What the sensor and the schedules need to know of Dagster's runs, and the pruning of their history.
+
+Dagster's own monitoring ends runs that never start or never finish cancelling. It cannot tell that a local run's
+process has died, so that is done here.
+"""
 
 import shutil
 import socket
@@ -12,15 +16,18 @@ import dagster as dg
 import psutil
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
-from poly_pipeline.defs.naming import JOB, Naming
+from poly_pipeline.defs.site import Site
 from poly_pipeline.errors import DOCTOR
+from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.run.opening import Run
-from poly_pipeline.spans import DAY, HOUR, show_duration, show_time
-from poly_pipeline.steps import ASSETS, STEPS
+from poly_pipeline.spans import DAY, HOUR, show_time
+from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.state import State
 
 AUTOMATIC = {"poly_pipeline/automatic": "true"}
 FOLDER_TAG, PROCESS_TAG = "poly_pipeline/folder", "poly_pipeline/process"
+FAILED_ASSETS = "failed assets"  # in the metadata of a failure
+LONGEST_START = 60
 FIRST_PAUSE, LONGEST_PAUSE = 60, HOUR
 FAILURES_KEPT_FOR = 7 * DAY
 
@@ -28,6 +35,7 @@ _Status = dg.DagsterRunStatus
 _FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
 _LIVE = [status for status in _Status if status not in _FINISHED]
 _PRUNED_AT_ONCE = 10
+_REASON_TAG = "dagster/failure_reason"
 
 
 class Backoff(NamedTuple):
@@ -36,55 +44,63 @@ class Backoff(NamedTuple):
     cause: str = ""
 
 
-def claim(instance: dg.DagsterInstance, run: Run, *, in_one_process: bool) -> None:
+def claim(context: dg.OpExecutionContext, run: Run) -> None:
     """Tag Dagster's run with its folder and its process, by which a tick can tell that it is ours, and alive."""
-    process = psutil.Process()
-    tags = {PROCESS_TAG: f"{process.pid} {process.create_time():.0f} {socket.gethostname()}"} if in_one_process else {}
-    if instance.has_run(run.id):
-        instance.add_run_tags(run.id, {FOLDER_TAG: str(run.lake.root), **tags})
+    tags, process, run_id = {FOLDER_TAG: str(run.lake.root)}, psutil.Process(), context.run.run_id
+    if context.job_def.executor_def.name == "in_process":
+        tags[PROCESS_TAG] = f"{run_id} {process.pid} {process.create_time():.0f} {socket.gethostname()}"
+    if context.instance.has_run(run_id):
+        context.instance.add_run_tags(run_id, tags)
 
 
 class OurRuns:
     """Other code locations share the instance, and their runs are not ours to wait for, end or delete."""
 
-    def __init__(self, instance: dg.DagsterInstance, run: Run, naming: Naming, location: str | None) -> None:
-        self._instance, self._run, self._naming, self._location = instance, run, naming, location
+    def __init__(self, instance: dg.DagsterInstance, run: Run, site: Site, location: str | None) -> None:
+        self._instance, self._run, self._site, self._location = instance, run, site, location
 
     def reason_to_wait(self) -> str | None:
-        """A run whose process is gone is ended, and so is one gone silent, since a working one logs its progress."""
-        instance, limit = self._instance, self._run.settings.stuck_after
+        """Names a run that is still at work. One whose process is gone is ended.
+
+        One that has gone silent may be hung or only slow, so it is left alone, and no longer waited for: two runs at
+        once do no harm.
+        """
         for record in self._records(dg.RunsFilter(statuses=_LIVE)):
             run = record.dagster_run
             # A schedule is not told its code location, so it leaves a run that has yet to show whose it is.
             if FOLDER_TAG not in run.tags and run.remote_job_origin and self._location is None:
                 continue
-            newest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-            heard = max([record.update_timestamp.timestamp(), *(event.timestamp for event in newest)])
             if _has_lost_its_process(run):
-                instance.report_run_failed(run, "Its process is gone: it was killed, or the machine restarted.")
-            elif time.time() - heard >= limit:
-                with suppress(Exception):  # its process may be long gone, and launchers differ in how they say so
-                    instance.run_launcher.terminate(run.run_id)
-                silence = show_duration(time.time() - heard)
-                instance.report_run_failed(run, f"Given up after {silence} of silence (POLY_STUCK_AFTER).")
-            else:
+                self._instance.report_run_failed(run, "Its process is gone: it was killed, or the machine restarted.")
+            elif run.status == _Status.QUEUED and run.job_name != self._site.name("backfill"):
+                return f"Run {run.run_id[:8]} is waiting in Dagster's queue."
+            elif run.job_name != self._site.name("backfill") and time.time() < (until := self._waited_for(record)):
                 return (
-                    f"Run {run.run_id[:8]} is still live ({run.status.value.lower()}). If it stays silent, it is ended "
-                    f"at {show_time(int(heard + limit))} UTC (POLY_STUCK_AFTER). To end it now, choose Terminate on "
-                    "its page and tick Force termination."
+                    f"Run {run.run_id[:8]} is still live ({run.status.value.lower()}). If it stays silent, another "
+                    f"starts beside it at {show_time(int(until))} UTC."
                 )
         return None
 
     def backoff(self) -> Backoff:
-        latest = self._records(dg.RunsFilter(job_name=JOB, statuses=[_Status.SUCCESS, _Status.FAILURE]), limit=20)
-        if not (failed := list(takewhile(lambda record: record.dagster_run.status == _Status.FAILURE, latest))):
+        ended = dg.RunsFilter(job_name=self._site.name("update"), statuses=[_Status.SUCCESS, _Status.FAILURE])
+        failed = list(
+            takewhile(lambda each: each.dagster_run.status == _Status.FAILURE, self._records(ended, limit=20))
+        )
+        if not failed:
             return Backoff()
-        step, cause = self._cause(failed[0].dagster_run)
-        ended = failed[0].end_time or failed[0].update_timestamp.timestamp()
-        # The last step fails in the place of Gamma, which must not hold up the fills.
-        doublings = 0 if step.endswith(STEPS[-1].name) else len(failed) - 1
-        pause = 0 if _has_lost_its_process(failed[0].dagster_run) and not step else FIRST_PAUSE * 2**doublings
-        return Backoff(len(failed), ended + min(pause, LONGEST_PAUSE), cause)
+        run, (cause, assets) = failed[0].dagster_run, self._cause(failed[0].dagster_run)
+        was_cut_off = assets is None and (_has_lost_its_process(run) or run.tags.get(_REASON_TAG) == "START_TIMEOUT")
+        # A failing Gamma must not hold up the fills.
+        doublings = 0 if assets and all(ASSETS[name].table is MARKETS for name in assets) else len(failed) - 1
+        pause = 0 if was_cut_off else min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)
+        return Backoff(len(failed), (failed[0].end_time or failed[0].update_timestamp.timestamp()) + pause, cause)
+
+    def _waited_for(self, record: dg.RunRecord) -> float:
+        """Until when, if it stays silent. A run that works logs its progress."""
+        run, limit = record.dagster_run, self._run.settings.stuck_after
+        newest = self._instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+        heard = max([record.update_timestamp.timestamp(), *(event.timestamp for event in newest)])
+        return heard + (min(LONGEST_START, limit) if run.status == _Status.STARTING else limit)
 
     def prune(self) -> None:
         """Delete the oldest runs that the sensor and the schedules started. Runs started by hand are kept."""
@@ -107,16 +123,20 @@ class OurRuns:
         if origin and self._location not in (None, origin.repository_origin.code_location_origin.location_name):
             return False
         # It has not begun yet. "Materialize all" in the UI runs the same assets under another name.
-        return run.job_name == JOB or bool(self._naming.ours(run.asset_selection or ()) & ASSETS.keys())
+        return run.job_name == self._site.name("update") or bool(
+            self._site.ours(run.asset_selection or ()) & ASSETS.keys()
+        )
 
-    def _cause(self, run: dg.DagsterRun) -> tuple[str, str]:
-        """The step that failed, and what it said."""
+    def _cause(self, run: dg.DagsterRun) -> tuple[str, list[str] | None]:
+        """What a failed run said, and the assets that failed; None if no op reported a failure."""
         for kind in (dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE):
             for record in self._instance.get_records_for_run(run.run_id, of_type=kind, limit=1).records:
                 event = record.event_log_entry.get_dagster_event()
-                said = getattr(getattr(event.event_specific_data, "user_failure_data", None), "description", None)
-                return event.step_key or "", str(said or event.message).removesuffix(DOCTOR).strip()
-        return "", "See the run's page."
+                if (ours := getattr(event.event_specific_data, "user_failure_data", None)) is None:
+                    return str(event.message), None
+                named = ours.metadata[FAILED_ASSETS].value.split(", ") if FAILED_ASSETS in ours.metadata else []
+                return ours.description.removesuffix(DOCTOR).strip(), [name for name in named if name in ASSETS]
+        return "See the run's page.", None
 
     def _delete(self, run_id: str) -> None:
         self._instance.delete_run(run_id)
@@ -130,9 +150,11 @@ class OurRuns:
 
 
 def _has_lost_its_process(run: dg.DagsterRun) -> bool:
-    pid, began, machine = run.tags.get(PROCESS_TAG, "0 0 ").split(" ", 2)
-    if machine != socket.gethostname():
+    owner, *noted = run.tags.get(PROCESS_TAG, "").split(" ", 3)
+    # A re-execution inherits its parent's tags.
+    if owner != run.run_id or noted[2] != socket.gethostname():
         return False
+    pid, began, _ = noted
     try:
         process = psutil.Process(int(pid))
         # A process's start is worked out from the machine's, which can shift by a second or so.

@@ -7,7 +7,7 @@ from poly_pipeline.ingest.plan import Hole, all_holes
 from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.run.focusing import asked_focus, with_focus
 from poly_pipeline.run.keep import doomed_parts
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.settings import Settings
 from poly_pipeline.spans import Span, union
 from poly_pipeline.store.lake import ImaginedLake
@@ -28,9 +28,10 @@ class DryRun(NamedTuple):
 
 
 def dry_run(settings: Settings) -> DryRun:
-    run = Run(settings)
+    run = open_run(settings)
     refuse_wrong_folder(run.lake)
     added, _ = asked_focus(run)
     if added:
-        run.lake = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
+        imagined = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
+        run = open_run(settings, lake=imagined, services=run.services)
     return DryRun(run, all_holes(run), doomed_parts(run))

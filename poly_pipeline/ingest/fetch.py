@@ -3,10 +3,8 @@
 import logging
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
 from operator import attrgetter
 
 from poly_pipeline.errors import PipelineError, explain
@@ -16,7 +14,6 @@ from poly_pipeline.ingest.estimates import announce_size, sample_rows
 from poly_pipeline.ingest.plan import Hole
 from poly_pipeline.ingest.row_buffer import Waiting
 from poly_pipeline.ingest.segments import Scheduler, Segment
-from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.progress import Progress
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.failures import Stopped
@@ -32,28 +29,19 @@ SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 
 
-@dataclass
-class Fetched:
-    run_id: str
-    added: Counter[str] = field(default_factory=Counter)
-    failures: list[str] = field(default_factory=list)
-
-
-def windows(run: Run, holes: list[Hole]) -> list[list[Hole]]:
-    """What to hand to Dagster's steps. On one machine there is one, since threads share work better than steps do."""
-    if run.settings.celery_url is None:
-        return [holes] if holes else []
+def windows(run: Run, holes: list[Hole]) -> list[Hole]:
+    """The holes, cut up for the workers of many machines."""
     # Many more than there are workers, because activity is uneven; each costs a step's start-up, hence the cap.
     seconds = total_seconds(hole.span for hole in holes)
     if seconds > 7 * DAY:
         with suppress(PipelineError):  # a window's own fetch reports it
             announce_size(run, rows := sample_rows(run, holes), rows)
-    return [[hole] for hole in _divided(holes, min(max(16, seconds // DAY), 500), SHORTEST_WINDOW)]
+    return _divided(holes, min(max(16, seconds // DAY), 500), SHORTEST_WINDOW)
 
 
-def fetch(run: Run, holes: list[Hole]) -> Fetched:
-    """A failed segment is reported in the result, and lets the others finish."""
-    return _Fetch(run, holes).to_the_end() if holes else Fetched(run.id)
+def fetch(run: Run, holes: list[Hole]) -> list[str]:
+    """Returns why segments failed. One that does lets the others finish."""
+    return _Fetch(run, holes).to_the_end() if holes else []
 
 
 def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
@@ -66,14 +54,15 @@ class _Fetch:
         self._run, self._source, self._workers = run, run.source, run.settings.workers
         self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT))
         self._has_fills = ORDER_FILLED.name in holes[0].tables
-        self._result = Fetched(run.id)
+        self._failures: list[str] = []
+        self._tables = {event.table for hole in holes for event in hole.events}
         self._counting = threading.Lock()
         self._rows = self._commits = self._exported = self._failures_in_a_row = 0
         self._announce_above = 0.0
         self._disk_holds_it = True
         self._exported_at = time.monotonic()
 
-    def to_the_end(self) -> Fetched:
+    def to_the_end(self) -> list[str]:
         task = "Fetching fills" if self._has_fills else "Fetching other events"
         with ThreadPoolExecutor(self._workers) as pool, Progress(task, "rows") as progress:
             workers = [pool.submit(self._work) for _ in range(self._workers)]
@@ -90,7 +79,7 @@ class _Fetch:
         for worker in workers:
             worker.result()
         log.info("Fetched %s rows.", f"{self._rows:,}")
-        return self._result
+        return self._failures
 
     def _stop(self) -> None:
         self._scheduler.abandon()
@@ -143,7 +132,7 @@ class _Fetch:
     def _fail(self, error: PipelineError | OSError) -> None:
         log.warning("A segment failed: %s", explain(error))
         with self._counting:
-            self._result.failures.append(explain(error))
+            self._failures.append(explain(error))
             self._failures_in_a_row += 1
             # The source is down, and each further segment would wait out POLY_RETRY_FOR again.
             if self._failures_in_a_row >= self._workers + 2:
@@ -152,8 +141,8 @@ class _Fetch:
     def _flush(self, segment: Segment, tables: list[Waiting]) -> None:
         added = segment.flush(self._run, tables)
         with self._counting:
-            self._result.added.update(added)
-            self._commits += ORDER_FILLED.name in added
+            self._run.added.update(added)
+            self._commits += 1
 
     def _supervise(self, progress: Progress) -> None:
         # A worker that waits on a stalled request cannot commit what it has.
@@ -174,8 +163,8 @@ class _Fetch:
     def _export(self, most_parts: int = 16) -> None:
         # Whatever stops this also stops `finish`, which reports it.
         with suppress(OSError, PipelineError):
-            if self._run.settings.csv and self._has_fills:
-                update_csv_files(self._run.lake, ORDER_FILLED, append_only=most_parts)
+            for table in self._tables:
+                self._run.hook.during_fetch(table, most_parts)
 
 
 def _is_due(waiting: Waiting) -> bool:

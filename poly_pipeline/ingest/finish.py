@@ -1,4 +1,4 @@
-"""After a fetch: tidy the parts, bring poly_data's files up to them, and fail unless all that was wanted is held."""
+"""After a fetch: tidy the parts, tell the hook, and say which tables still lack what was wanted."""
 
 import logging
 from collections.abc import Iterable
@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from poly_pipeline.catalog import EVENTS
-from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.errors import Failures, explain
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.ingest.plan import Hole, Plan
-from poly_pipeline.poly_data.cursor import csv_range, write_cursor
-from poly_pipeline.poly_data.exports import update_csv_files
+from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.run.opening import Run
 from poly_pipeline.spans import Span, intersect, show_spans, union
 from poly_pipeline.store.commit import join_small_parts
@@ -35,48 +34,58 @@ def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
                 with table.transaction() as transaction:
                     transaction.save_index()
                     update_index(transaction)
-            if table.table is ORDER_FILLED:
-                _follow_fills(run)
+            run.hook.after_update(table.table)
 
 
-def finish(run: Run, planned: Plan, failures: list[str]) -> None:
+def finish(run: Run, planned: Plan, causes: list[str]) -> Failures:
+    """`causes` are those of the segments that failed."""
     touched = {*planned.scopes, *(name for hole in planned.holes for name in hole.tables)}
+    events = [event for event in EVENTS if event.name in planned.scopes]
+    if FILLS in events:
+        _forget_finished_windows(run)
     try:
         tidy_up(run, [event for event in EVENTS if event.name in touched], planned.holes)
     except OSError as error:
-        failures = [*failures, explain(error)]
-    events = [event for event in EVENTS if event.name in planned.scopes]
-    left = union(span for event in events for span in _still_missing(run, event, planned))
-    if failures or left:
-        still = [f"Still missing: {show_spans(left)}. The next run fetches only that."] if left else []
-        raise PipelineError(" ".join([*list(dict.fromkeys(failures))[:3], *still]))
-    if FILLS in events:
+        causes = [*causes, explain(error)]
+    missing = {event.name: spans for event in events if (spans := _still_missing(run, event, planned))}
+    said = list(dict.fromkeys(causes))[:3]
+    if missing:
+        spans = union(span for spans in missing.values() for span in spans)
+        said.append(f"Still missing: {show_spans(spans)}. {_how_to_go_on(run, planned)}")
+    elif FILLS in events and not said:
         _say_what_the_csv_files_lack(run)
+    return dict.fromkeys(missing or planned.scopes, " ".join(said)) if said else {}
+
+
+def _how_to_go_on(run: Run, planned: Plan) -> str:
+    if not run.is_one_off:
+        return "The next run fetches only that."
+    again = run.lake.command(f"sync --start {planned.wanted[0].start} --end {planned.wanted[-1].end}")
+    return f"Only a run of the same window goes back for it: re-execute this one, or run {again}."
 
 
 def _still_missing(run: Run, event: Event, planned: Plan) -> list[Span]:
     """What another run has added to the focus since the plan is that run's to fetch."""
     coverage = run.coverage()
     as_planned = holes(coverage.parts(event.table), planned.wanted, planned.scopes[event.name])
-    return intersect(as_planned, coverage.holes(event, planned.wanted, run.sees))
+    return intersect(as_planned, coverage.holes(event, planned.wanted, run.settings.source))
 
 
-def _follow_fills(run: Run) -> None:
+def _forget_finished_windows(run: Run) -> None:
     coverage = run.coverage()
-    unfinished = tuple(window for window in coverage.manifest.windows if coverage.holes(FILLS, [window], run.sees))
+    unfinished = tuple(
+        window for window in coverage.manifest.windows if coverage.holes(FILLS, [window], run.settings.source)
+    )
     if unfinished != coverage.manifest.windows:
         finished = set(coverage.manifest.windows) - set(unfinished)
         run.lake.change_manifest(lambda old: replace(old, windows=tuple(w for w in old.windows if w not in finished)))
-    write_cursor(run.lake)
-    if run.settings.csv:
-        update_csv_files(run.lake, ORDER_FILLED)
 
 
 def _say_what_the_csv_files_lack(run: Run) -> None:
     coverage = run.coverage()
     if (described := csv_range(coverage.manifest, parts := coverage.parts(ORDER_FILLED))) is None:
         return
-    if narrower := coverage.holes(FILLS, [described.span], run.sees):
+    if narrower := coverage.holes(FILLS, [described.span], run.settings.source):
         log.warning(
             "%s lacks exchanges that this source sees, or the start of a second, in the CSV files too, and lies "
             "outside the time asked for. A run with POLY_START=%s replaces it.",

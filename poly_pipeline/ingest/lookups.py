@@ -50,19 +50,11 @@ _HOUR_OF_ROW = SECOND // HOUR * HOUR
 Touched = Callable[[Table, str | pl.Expr], set[Any]]  # the values in the rows that are new since the last lookup
 
 
-def look_up_facts(run: Run) -> None:
-    """In this order, since each can name conditions for the next."""
-    needs = {
-        POOL_CREATED: _pools,
-        NEG_RISK_PREPARED: lambda _, touched: touched(CONVERSIONS, "neg_risk_id"),
-        COMBINED: _combos,
-        PREPARED: _unlisted_conditions,
-        RESOLVED: _conditions_without_payout,
-    }
-    for event, needed in needs.items():
-        if event in run.events() and (run.keeps_ledger or run.focus.wallets):
-            with run.lake.lock(f"{event.name}.lookups"):
-                _Lookups(run, event).update(needed)
+def look_up_facts(run: Run, event: Event) -> None:
+    """Finds the rows of one of NEEDS that the folder's new rows refer to."""
+    if run.keeps_ledger or run.focus.wallets:
+        with run.lake.lock(f"{event.name}.lookups"):
+            _Lookups(run, event).update(NEEDS[event])
 
 
 class _Lookups:
@@ -208,3 +200,13 @@ def _listed(run: Run, conditions: set[str], among: pl.Expr) -> set[str]:
         lambda rows: rows.filter(among).select("condition_id").join(wanted, on="condition_id", how="semi"),
     )
     return _as_set(found)
+
+
+# The keys that a folder needs of each event. They are in this order since each can name conditions for the next.
+NEEDS: dict[Event, Callable[[Run, Touched], set[str]]] = {
+    POOL_CREATED: _pools,
+    NEG_RISK_PREPARED: lambda _, touched: touched(CONVERSIONS, "neg_risk_id"),
+    COMBINED: _combos,
+    PREPARED: _unlisted_conditions,
+    RESOLVED: _conditions_without_payout,
+}

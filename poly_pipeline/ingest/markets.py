@@ -14,10 +14,9 @@ from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
 from poly_pipeline.markets.walks import Walker, asking_gamma
-from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.run.focusing import refresh_focus
 from poly_pipeline.run.opening import Run
-from poly_pipeline.run.start import refuse_unusable_folder, settle_start, take_over
+from poly_pipeline.run.start import prepare_folder, take_over
 from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.table import StoredTable
@@ -29,10 +28,7 @@ HURRIED_TIMEOUT, HURRIED_RETRY_FOR = 15, 30
 
 def prepare(run: Run) -> int:
     """Returns the time from which closed markets are wanted."""
-    refuse_unusable_folder(run)
-    if run.includes(ORDER_FILLED.name) and run.found_no_markets:
-        run.head()  # a dead source should fail the run now, not after a first walk of hours
-    start = settle_start(run)
+    start = prepare_folder(run, to_fetch=False)
     return 0 if run.settings.markets == "all" else start
 
 
@@ -84,7 +80,7 @@ def _refresh_the_focus(run: Run) -> int:
     """A wallet's open positions are marked at the prices that this brings."""
     changed = refresh_focus(run) if run.focus.markets else 0
     with _asking(run) as table:
-        ids = _unresolved(table).to_list() if run.focus.wallets and not run.found_no_markets else []
+        ids = _unresolved(table).to_list() if run.focus.wallets and not run.is_first else []
         changed += store_answers(table, "Asking about open markets", ids, lambda some: look_up(run.gamma, "id", some))
         note_refreshed(run.lake)
     return changed
@@ -107,6 +103,4 @@ def _asking(run: Run) -> Iterator[MarketTable]:
         with asking_gamma(run.lake) as table:
             yield table
     finally:
-        if run.settings.csv:
-            with MarketTable(run.lake).transaction():
-                update_csv_files(run.lake, MARKETS)
+        run.hook.after_update(MARKETS)

@@ -1,7 +1,6 @@
 """Which of the wanted time is missing, and which events can share its requests."""
 
 import logging
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,11 +10,12 @@ from poly_pipeline.catalog import EVENTS
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.poly_data.cursor import csv_range, write_cursor
+from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.run.focusing import refresh_focus
+from poly_pipeline.run.keep import drop_old_days
 from poly_pipeline.run.opening import Run
-from poly_pipeline.run.start import refuse_unusable_folder, settle_start, wanted_span
+from poly_pipeline.run.start import prepare_folder, wanted_span
 from poly_pipeline.spans import (
     ALL_TIME,
     Span,
@@ -56,16 +56,15 @@ class Plan:
 
 
 def plan_fills(run: Run) -> Plan:
-    refuse_unusable_folder(run)
-    # The head comes first: a source that is down must not leave a start behind that the next one inherits.
+    prepare_folder(run, to_fetch=True)
     head, settings = run.head(), run.settings
-    settle_start(run)
+    drop_old_days(run)  # before new days come, so that a full disk gets room
     _look_for_new_members(run)
     wanted = wanted_span(run)
     keep_rows_of_lost_parts(run.lake)
     planned = _plan(run, [wanted], [FILLS], _other_events(run))
     run.lake.change_manifest(lambda manifest: _noting(run, manifest, wanted, bool(planned.holes)))
-    write_cursor(run.lake)
+    run.hook.after_commit(ORDER_FILLED)
     if not wanted.seconds:
         log.warning(
             "Nothing to fetch: the start, %s UTC, is not before the end, %s UTC. An earlier POLY_START moves it.",
@@ -90,10 +89,8 @@ def plan_other_events(run: Run) -> Plan:
     if not events:
         return Plan([], {}, [])
     wanted = time_of_other_events(run)
-    if not run.includes(FILLS.name) and not run.is_retry:
-        refuse_unusable_folder(run)
-        run.head()
-        settle_start(run)
+    if not run.includes(FILLS.name):
+        prepare_folder(run, to_fetch=True)
         wanted = union([*wanted, wanted_span(run)])
     planned = _plan(run, wanted, events, [])
     if planned.holes:  # an import can reach past this source's head
@@ -102,11 +99,9 @@ def plan_other_events(run: Run) -> Plan:
     return planned
 
 
-def plan_by_senders(run: Run, wanted: list[Span]) -> Iterator[Plan]:
-    """These can be asked for only once their senders are known."""
-    for event in run.events():
-        if event.senders:
-            yield _plan(run, wanted, [event], [])
+def plan_by_senders(run: Run, event: Event, wanted: list[Span]) -> Plan:
+    """For an event that can be asked for only once its senders are known."""
+    return _plan(run, wanted, [event], [])
 
 
 def all_holes(run: Run) -> list[Hole]:
@@ -130,8 +125,7 @@ def _other_events(run: Run) -> list[Event]:
 
 
 def time_of_other_events(run: Run) -> list[Span]:
-    is_one_off = run.settings.start is not None and run.settings.end is not None
-    window = wanted_span(run) if is_one_off else Span(0, run.settings.end or ALL_TIME.end)
+    window = wanted_span(run) if run.is_one_off else Span(0, run.settings.end or ALL_TIME.end)
     return intersect(held(run.coverage().parts(ORDER_FILLED)), [window])
 
 
@@ -146,9 +140,9 @@ def _plan(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Even
 def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
     """The holes of `leading`, cut so that each is one for the same events throughout."""
     coverage = run.coverage()
-    missing = {event: coverage.holes(event, wanted, run.sees) for event in leading}
+    missing = {event: coverage.holes(event, wanted, run.settings.source) for event in leading}
     to_fetch = union(span for spans in missing.values() for span in spans)
-    missing |= {event: coverage.holes(event, to_fetch, run.sees) for event in sharing}
+    missing |= {event: coverage.holes(event, to_fetch, run.settings.source) for event in sharing}
     edges = sorted({edge for spans in missing.values() for span in spans for edge in span})
     holes = (
         Hole(span, tuple(event.name for event, spans in missing.items() if any(map(span.overlaps, spans))))
@@ -162,7 +156,7 @@ def _noting(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Mani
     # A narrower run must not pull the cursor back over ranges that it is not going to replace.
     if described is None or sees <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
         manifest = replace(manifest, exchanges=tuple(sorted(sees)))
-    if has_holes and run.settings.start is not None and run.settings.end is not None:
+    if has_holes and run.is_one_off:
         manifest = replace(manifest, windows=tuple(union([*manifest.windows, wanted])))
     return manifest
 

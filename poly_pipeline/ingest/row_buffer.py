@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.imports.dropped_rows import backing_up
-from poly_pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.run.opening import Run
 from poly_pipeline.run.request import Request
 from poly_pipeline.spans import Span
@@ -64,8 +62,7 @@ def store(run: Run, event: Event, batch: Batch, *, repair: bool = False, force: 
         # Rows that were asked for before the focus last widened may fill a gap, but must replace nothing.
         scope = current if (current := run.scope(event)).focus == batch.focus else None
         added = commit(table, batch, scope, backing_up(table, force=force), repair=repair)
-        if event is FILLS:
-            write_cursor(run.lake)
+        run.hook.after_commit(event.table)
     return added
 
 

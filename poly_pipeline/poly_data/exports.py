@@ -1,5 +1,6 @@
-"""Which rows of the lake each of poly_data's CSV files holds."""
+"""Which rows of the lake each of poly_data's files holds, and the hook by which they follow the lake."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import polars as pl
@@ -8,7 +9,7 @@ from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data import folder
 from poly_pipeline.poly_data.csv_mirror import CsvMirror, Section
-from poly_pipeline.poly_data.cursor import csv_range
+from poly_pipeline.poly_data.cursor import csv_range, write_cursor
 from poly_pipeline.poly_data.focus_file import write_focus_file
 from poly_pipeline.poly_data.formats import FILLS_CSV, MARKETS_CSV, TRADES_CSV, CsvFormat
 from poly_pipeline.schema import Table
@@ -18,6 +19,31 @@ from poly_pipeline.store.table import StoredTable, again_if_replaced
 from poly_pipeline.tables.trades import TRADES
 
 EXPORTED = (ORDER_FILLED, TRADES, MARKETS)
+
+
+class ExportHook:
+    """A run tells it of every change to any table, and need not know which tables have files."""
+
+    def __init__(self, lake: Lake, *, keeps_csv: bool) -> None:
+        self._lake, self._keeps_csv = lake, keeps_csv
+
+    def after_commit(self, table: Table) -> None:
+        """Called within the transaction, so it does only what is quick."""
+        if table is ORDER_FILLED:
+            write_cursor(self._lake)
+
+    def during_fetch(self, table: Table, most_parts: int) -> None:
+        """Appends a few parts' rows, where that rewrites nothing."""
+        if self._keeps_csv:
+            update_csv_files(self._lake, table, append_only=most_parts)
+
+    def after_update(self, table: Table) -> None:
+        """Brings the table's files up to it."""
+        self.after_commit(table)
+        if self._keeps_csv and table in EXPORTED:
+            # The fills' parts are only ever appended to or replaced, and their files take long, so others may go on.
+            with nullcontext() if table is ORDER_FILLED else StoredTable(self._lake, table).transaction():
+                update_csv_files(self._lake, table)
 
 
 def mirrors_of(lake: Lake, table: Table) -> list[CsvMirror]:

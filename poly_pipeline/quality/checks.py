@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, groupby
-from typing import NamedTuple
 
 import polars as pl
 
@@ -14,8 +13,8 @@ from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.progress import Progress
 from poly_pipeline.quality import ledger_checks
-from poly_pipeline.quality.finding import Finding
 from poly_pipeline.run.opening import Run
+from poly_pipeline.runner import Check, Finding
 from poly_pipeline.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, subtract, total_seconds, union
 from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.checklist import checklist
@@ -32,14 +31,6 @@ LEAST_ACTIVITY = 0.2
 NEWEST_HOURS = 3
 
 
-class Check(NamedTuple):
-    asset: str
-    name: str
-    description: str
-    look: Callable[[Run], Finding]
-    blocking: bool = False
-
-
 def no_hole(event: Event, run: Run) -> Finding:
     coverage = run.coverage()
     manifest, fills = coverage.manifest, coverage.parts(ORDER_FILLED)
@@ -51,10 +42,10 @@ def no_hole(event: Event, run: Run) -> Finding:
     else:
         in_csv = csv_range(manifest, fills)
         watched = union([Span(manifest.start, fills[-1].end if fills else 0), *([in_csv.span] if in_csv else [])])
-        missing = [hole for span in watched for hole in coverage.holes(event, [span], run.sees)]
+        missing = [hole for span in watched for hole in coverage.holes(event, [span], run.settings.source)]
         cure = f"A run with POLY_START={missing[0].start} fetches it." if missing else ""
         for window in manifest.windows:
-            if left := coverage.holes(event, [window], run.sees):
+            if left := coverage.holes(event, [window], run.settings.source):
                 missing = union([*missing, *left])
                 cure = run.lake.command(f"sync --start {window.start} --end {window.end}") + " finishes that window."
     if missing:
@@ -131,9 +122,9 @@ def trades_equal_fills(run: Run) -> Finding:
     return Finding(current.passed, "Each fill has one trade." if current.passed else current.message, figures, True)
 
 
-def labelled_share(run: Run) -> Finding:
+def unlabelled_share(run: Run) -> Finding:
     parts = [part for part in run.coverage().parts(TRADES) if part.rows]
-    with checklist(run.lake, "labelled_share", parts) as done:
+    with checklist(run.lake, "unlabelled_share", parts) as done:
         new = done.pending() or parts[-1:]
         for part in new:
             done.tick(part)
@@ -228,7 +219,7 @@ def on_new_parts(
 
 def _not_from_other_runs(run: Run, behind: list[Span]) -> list[Span]:
     """A run beside this one may have fetched newer fills, which it will follow up itself."""
-    return intersect(behind, [Span(0, run.known_head)]) if run.known_head else behind
+    return intersect(behind, [Span(0, run.head.known)]) if run.head.known else behind
 
 
 def _checks() -> Iterator[Check]:
@@ -238,8 +229,7 @@ def _checks() -> Iterator[Check]:
             yield Check(event.name, "no_hole", whole, partial(no_hole, event))
             yield Check(event.name, "unique_keys", unique, partial(unique_keys, event), blocking=True)
         else:
-            # One check for both, since Dagster records each in every run, even one whose table is off. A blocking
-            # check must also report then, or Dagster skips the steps after it.
+            # One check for both, since Dagster records each as planned in every run, even one whose table is off.
             look = partial(exactly_once, event)
             yield Check(event.name, "exactly_once", f"{whole} {unique}", look, blocking=not event.is_ledger)
     yield Check(FILLS.name, "no_odd_logs", "No log of any event had to be kept aside.", no_odd_logs)
@@ -252,7 +242,7 @@ def _checks() -> Iterator[Check]:
         exchanges_active,
     )
     yield Check(TRADES.name, "trades_equal_fills", "Each fill has exactly one trade.", trades_equal_fills, True)
-    yield Check(TRADES.name, "unlabelled_share", "At most 5% of the new trades lack a market.", labelled_share)
+    yield Check(TRADES.name, "unlabelled_share", "At most 5% of the new trades lack a market.", unlabelled_share)
     yield Check(TRADES.name, "prices_in_range", "New prices lie within 0 to 1.", prices_in_range)
     for asset in ASSETS.values():
         if asset.table in catalog.RECIPE_OF and asset.table is not TRADES:
@@ -273,3 +263,4 @@ def _checks() -> Iterator[Check]:
 
 
 CHECKS = tuple(_checks())
+BLOCKING = tuple(check for check in CHECKS if check.blocking)

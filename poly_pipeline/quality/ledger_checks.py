@@ -4,9 +4,9 @@ from poly_pipeline.coverage.folder import Coverage, Faulty, faults_in
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import CTF, POSITION_MANAGER
 from poly_pipeline.events.token_ids import is_position_id
-from poly_pipeline.quality.finding import Finding
 from poly_pipeline.query import views
 from poly_pipeline.run.opening import Run
+from poly_pipeline.runner import Finding
 from poly_pipeline.sources.rpc import RpcSource
 from poly_pipeline.spans import DAY, show_day, show_time
 from poly_pipeline.store.checklist import checklist

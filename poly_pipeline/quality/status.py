@@ -67,8 +67,8 @@ class Status:
     unfinished_windows: list[Span]
 
 
-def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
-    """Takes no lock and writes nothing. Holes are those of a source that sees these exchanges."""
+def read_status(lake: Lake, source: str = "") -> Status:
+    """Takes no lock and writes nothing. Holes are those that this source could fill."""
     coverage = Coverage(lake)
     manifest, fills = coverage.manifest, coverage.parts(ORDER_FILLED)
     tables = [table for table in catalog.STORED if not coverage.why_absent(table)]
@@ -81,7 +81,7 @@ def read_status(lake: Lake, sees: frozenset[str] | None = None) -> Status:
         made_up=manifest.made_up,
         start=manifest.start,
         ranges=_ranges(fills, union(span for spans in verified.values() for span in spans)),
-        holes=coverage.holes(FILLS, watched, sees),
+        holes=coverage.holes(FILLS, watched, source),
         verified=verified,
         rows={name: sum(part.rows for part in each.parts) for name, each in snapshots.items()},
         cursor=described.cursor if described else None,

@@ -35,7 +35,7 @@ def settle_focus(run: Run, elsewhere: Lake | None = None) -> None:
     if added:
         _widen(run, added, markets)
         log.info("The folder keeps only %s.", run.focus)
-        if added.wallets and run.sees is not None:
+        if added.wallets and run.reads_subgraph:
             log.warning("A subgraph gives a wallet's V1 fills alone, so its balances and P&L will not be exact.")
         if added.wallets and run.settings.source == "rpc":
             log.warning(
@@ -56,7 +56,7 @@ def refresh_focus(run: Run) -> int:
 def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.DataFrame]:
     """What the settings name and the folder does not yet know, with its markets. Stores nothing."""
     settings, focus = run.settings, run.focus
-    if not (settings.focus_wallets or settings.focus_events or settings.focus_markets):
+    if not settings.names_a_focus:
         return Focus(), MARKETS.empty()
     _refuse_what_cannot_be(run)
     names, wallets, events, found = dict(focus.names), list[str](), list[str](), [MARKETS.empty()]

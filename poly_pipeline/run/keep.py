@@ -43,7 +43,11 @@ def doomed_parts(run: Run) -> list[Part]:
 
 def drop_old_days(run: Run) -> None:
     """For a folder whose start is settled. The start moves first, so that a kill leaves extra days and no hole."""
+    if run.settings.keep != run.keep:
+        log.info("POLY_KEEP does not apply to a folder with a focus, so nothing is dropped.")
     lake, first = run.lake, first_kept(run)
+    if not (first or lake.manifest().kept_from):
+        return
     fills = StoredTable(lake, ORDER_FILLED)
     holding = held(fills.parts())
     if _moved(lake.manifest(), first, holding) != lake.manifest():

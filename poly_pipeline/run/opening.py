@@ -1,10 +1,10 @@
-"""What the steps of one run share: the settings, the folder and the services."""
+"""What the steps of one run share: the settings, the folder and the services. `open_run` makes it."""
 
 import math
 import time
-import uuid
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from poly_pipeline import catalog
@@ -15,6 +15,7 @@ from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.focus import Focus
 from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.poly_data.exports import ExportHook
 from poly_pipeline.poly_data.folder import refuse_mixing
 from poly_pipeline.run.request import Request
 from poly_pipeline.schema import Table
@@ -22,45 +23,80 @@ from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source, source_named
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.scope import Scope, seen_by
+from poly_pipeline.store.parts import SUBGRAPH
+from poly_pipeline.store.scope import Scope
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 _HEAD_IS_FRESH_FOR = 60
 
 
-class Run:
-    def __init__(self, settings: Settings, source: Source | None = None) -> None:
-        self.settings = settings
-        self.lake = Lake(settings.data_dir, for_one_run=True)
-        refuse_mixing(self.lake, settings.made_up)
-        self.id = uuid.uuid4().hex
-        self.assets: Collection[str] | None = None  # those selected; None for all
-        self.is_retry = False  # Dagster runs only what failed in an earlier run, and what follows it
-        self.refreshes_unresolved = False
-        self.added = Counter[str]()  # rows, by table: one step's requests also serve another's tables
-        self.found_no_markets = not (self.lake.tables / MARKETS.name).exists()
-        self._skipped = _skipped(settings)
-        self._source = source
-        self._head: tuple[float, int] | None = None
-        self._head_failure: str | None = None
+class Services:
+    """The source and Gamma, each connected when it is first needed. Runs that follow each other can share them."""
 
-    def successor(self) -> "Run":
-        """A run for later steps. It goes by this one's head however long it takes, and so leaves the source alone."""
-        run = Run(self.settings, self.source)
-        run.lake, run._head = self.lake, self._head and (math.inf, self._head[1])
-        return run
+    def __init__(self, settings: Settings, source: Source | None = None) -> None:
+        self._settings, self._source = settings, source
 
     @cached_property
     def source(self) -> Source:
-        return self._source or source_named(self.settings.source)(self.settings)
+        return self._source or source_named(self._settings.source)(self._settings)
 
     @cached_property
     def gamma(self) -> Gamma:
-        return Gamma(self.settings)
+        return Gamma(self._settings)
+
+
+class Head:
+    """The source's head. Steps that follow each other share one answer, so a dead source is waited for once."""
+
+    def __init__(self, services: Services, fixed: int | None = None) -> None:
+        self._services, self.known = services, fixed
+        self._asked_at = -math.inf if fixed is None else math.inf
+        self._failure: str | None = None
+
+    def __call__(self) -> int:
+        if self._failure:
+            raise PipelineError(self._failure)
+        if self.known is None or time.monotonic() - self._asked_at > _HEAD_IS_FRESH_FOR:
+            try:
+                self._asked_at, self.known = time.monotonic(), self._services.source.head()
+            except PipelineError as error:
+                self._failure = str(error)
+                raise
+        return self.known
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    settings: Settings
+    lake: Lake
+    services: Services
+    head: Head
+    assets: frozenset[str] | None  # those selected; None for all
+    skipped: frozenset[Table]  # by POLY_SKIP
+    refreshes_unresolved: bool
+    is_first: bool  # the folder had no markets when the run began
+    added: Counter[str] = field(default_factory=Counter)  # rows, by asset: one step's requests also serve another's
 
     @property
-    def sees(self) -> frozenset[str] | None:
-        return seen_by(self.settings.source)
+    def source(self) -> Source:
+        return self.services.source
+
+    @property
+    def gamma(self) -> Gamma:
+        return self.services.gamma
+
+    @property
+    def hook(self) -> ExportHook:
+        return ExportHook(self.lake, keeps_csv=self.settings.csv)
+
+    @property
+    def reads_subgraph(self) -> bool:
+        return self.settings.source == SUBGRAPH
+
+    @property
+    def is_one_off(self) -> bool:
+        """Whether it fetches a window, which later runs do not go on from."""
+        return self.settings.start is not None and self.settings.end is not None
 
     @property
     def keeps_ledger(self) -> bool:
@@ -73,25 +109,7 @@ class Run:
     @property
     def keep(self) -> int | None:
         """POLY_KEEP. A folder with a focus is about the past, and is never cut."""
-        settings = self.settings
-        has_focus = self.focus or settings.focus_wallets or settings.focus_events or settings.focus_markets
-        return None if has_focus else settings.keep
-
-    def head(self) -> int:
-        """Asked once for steps that follow each other, so that a dead source is waited for once."""
-        if self._head_failure:
-            raise PipelineError(self._head_failure)
-        if self._head is None or time.monotonic() - self._head[0] > _HEAD_IS_FRESH_FOR:
-            try:
-                self._head = time.monotonic(), self.source.head()
-            except PipelineError as error:
-                self._head_failure = str(error)
-                raise
-        return self._head[1]
-
-    @property
-    def known_head(self) -> int | None:
-        return self._head[1] if self._head else None
+        return None if self.focus or self.settings.names_a_focus else self.settings.keep
 
     def includes(self, asset: str) -> bool:
         return self.assets is None or asset in self.assets
@@ -100,30 +118,30 @@ class Run:
         return Coverage(self.lake)
 
     def scope(self, event: Event) -> Scope:
-        return self.coverage().scope(event, self.sees)
+        return self.coverage().scope(event, self.settings.source)
 
     @again_if_replaced
     def request(self, events: tuple[Event, ...]) -> Request:
         """For the folder as it is at this moment. Events with `senders` are asked for by themselves."""
-        coverage, keys = self.coverage(), None
+        coverage, source, keys = self.coverage(), self.settings.source, None
         if (senders := events[0].senders) and (fact := senders.fact):
             stored, parts = StoredTable(self.lake, senders.table), coverage.parts(senders.table)
             found = stored.gather(parts, lambda rows: rows.select(fact.column))
             keys = [key for rows in found for key in rows.to_series()]
-        with_ledger = self.sees is None and (self.keeps_ledger or any(event.is_ledger for event in events))
+        with_ledger = not self.reads_subgraph and (self.keeps_ledger or any(event.is_ledger for event in events))
         selection = Selection(events, coverage.manifest.focus, keys, with_ledger)
-        return Request(self.source.name, selection, {event: coverage.scope(event, self.sees) for event in events})
+        return Request(source, selection, {event: coverage.scope(event, source) for event in events})
 
     def why_off(self, table: Table) -> str | None:
         """Why this run leaves the table alone, and how to change that."""
         needed = catalog.needs(table)
-        if skipped := sorted(each.name for each in needed & self._skipped):
+        if skipped := sorted(each.name for each in needed & self.skipped):
             return f"POLY_SKIP leaves out {skipped[0]}."
         if catalog.is_ledger(table) and not self.keeps_ledger:
             return f"The ledger is off. Set POLY_LEDGER=true, or run {self.lake.command('sync --ledger')}, to keep it."
         if table in catalog.RECIPE_OF and catalog.RECIPE_OF[table].needs_everyone and self.focus.wallets:
             return "The folder keeps only some wallets, and this table is about whole markets."
-        if self.sees is not None and any(each in catalog.EVENT_OF and each is not ORDER_FILLED for each in needed):
+        if self.reads_subgraph and any(each in catalog.EVENT_OF and each is not ORDER_FILLED for each in needed):
             return "A subgraph gives fills alone. This table needs a chain source, such as POLY_SOURCE=sqd."
         return None
 
@@ -132,10 +150,37 @@ class Run:
         return [event for event in catalog.EVENTS if self.includes(event.name) and not self.why_off(event.table)]
 
 
-def _skipped(settings: Settings) -> set[Table]:
+def open_run(
+    settings: Settings,
+    assets: Iterable[str] | None = None,
+    *,
+    lake: Lake | None = None,
+    services: Services | None = None,
+    head: int | None = None,
+    refreshes_unresolved: bool = False,
+) -> Run:
+    """A run of these assets, or of all. It asks no service and writes nothing.
+
+    It can take over an earlier run's `lake`, with its listings, and its `services`. Given a `head`, it goes by that.
+    """
+    lake, services = lake or Lake(settings.data_dir, for_one_run=True), services or Services(settings)
+    refuse_mixing(lake, settings.made_up)
+    return Run(
+        settings,
+        lake,
+        services,
+        Head(services, head),
+        None if assets is None else frozenset(assets),
+        _skipped(settings),
+        refreshes_unresolved,
+        is_first=not (lake.tables / MARKETS.name).exists(),
+    )
+
+
+def _skipped(settings: Settings) -> frozenset[Table]:
     optional = {table.name: table for table in catalog.STORED if table not in (ORDER_FILLED, MARKETS)}
     if wrong := [name for name in settings.skip if name.lower() not in optional]:
         raise PipelineError(
             f"POLY_SKIP is wrong: {wrong[0]!r} is not a table that can be left out. These are: {', '.join(optional)}."
         )
-    return {optional[name.lower()] for name in settings.skip}
+    return frozenset(optional[name.lower()] for name in settings.skip)

@@ -35,9 +35,16 @@ def take_over(run: Run) -> None:
     run.lake.change_manifest(lambda manifest: replace(manifest, ledger=run.keeps_ledger))
 
 
-def settle_start(run: Run) -> int:
-    """Store the folder's start, and return it."""
+def prepare_folder(run: Run, *, to_fetch: bool) -> int:
+    """What each step that asks a service does first; it is safe to repeat. Returns the folder's start."""
+    refuse_unusable_folder(run)
+    if to_fetch:
+        run.head()  # a source that is down must not leave a start behind that the next one inherits
     take_over(run)
+    return _settle_start(run)
+
+
+def _settle_start(run: Run) -> int:
     start, rule = _start(run)
     if rule is None:
         return start
@@ -72,7 +79,7 @@ def _start(run: Run) -> tuple[int, str | None]:
         return asked, "as POLY_START says."
     if run.focus:
         return _beginning(run), "the beginning. Only the time in which its focus can have rows is read."
-    if run.sees is not None:
+    if run.reads_subgraph:
         return _beginning(run), "the beginning, as poly_data does. POLY_START sets a later start."
     end = run.head() if settings.end is None else min(run.head(), settings.end)
     before = "the source's head" if end == run.head() else "POLY_END"
@@ -90,6 +97,6 @@ def _asked_start(run: Run) -> int | None:
 
 
 def _beginning(run: Run) -> int:
-    first = FIRST_LEDGER_DAY if run.keeps_ledger and run.sees is None else FIRST_FILL_DAY
+    first = FIRST_LEDGER_DAY if run.keeps_ledger and not run.reads_subgraph else FIRST_FILL_DAY
     # A development chain's clock can stand before Polymarket's first day.
     return first if run.head() > first else 0

@@ -2,15 +2,9 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.event import Event
 from poly_pipeline.spans import ALL_TIME, Span, intersect, subtract, union, without
-from poly_pipeline.store.parts import SUBGRAPH, Part, Parts
-
-
-def seen_by(source: str) -> frozenset[str] | None:
-    """The names of the contracts whose logs a source has. None for all."""
-    return V1 if source == SUBGRAPH else None
+from poly_pipeline.store.parts import Part, Parts
 
 
 class Scope:

@@ -30,7 +30,6 @@ class State(Enum):
     GAMMA = "gamma.json", "How far each of Gamma's listings has been walked"
     UNKNOWN_TOKENS = "unknown.tokens", "Traded tokens that Gamma does not know, and when to ask again"
     LOOKUPS = "{}.lookups.json", "Facts that are needed from outside the folder, and how far they were searched for"
-    POSTPONED = "postponed.json", "Failures that a run reports once its other steps are done"
     TROUBLE = "trouble.json", "Since when updates have failed, and whether POLY_NOTIFY_URL was told"
     MANIFEST_COPY = "manifest.copy.json", "Stands in for a lost `manifest.json`"
     IMPORT = "import/{}", "An import's rows until the whole file is read"

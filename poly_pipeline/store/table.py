@@ -53,6 +53,10 @@ class StoredTable:
     def parts(self) -> Parts:
         return self.snapshot().parts
 
+    def stamp(self) -> bytes:
+        """Changes with every change to the table."""
+        return self._listing.stamp()
+
     def lost(self, listed: Parts | None = None) -> list[Part]:
         """Parts that were deleted or damaged from outside, and whose range nothing holds since."""
         parts = self.parts() if listed is None else listed

@@ -1,6 +1,9 @@
 import json
+import os
 import re
+import socket
 import time
+import uuid
 
 import dagster as dg
 import pytest
@@ -9,19 +12,12 @@ from dagster._core.test_utils import create_run_for_test
 
 from poly_pipeline.definitions import defs
 from poly_pipeline.defs import runs
-from poly_pipeline.defs.naming import Naming
+from poly_pipeline.defs.site import Site
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import V1_ERA, busy_world, csv_text, write
 
 Status = dg.DagsterRunStatus
 new_fills, (hourly_update, daily_update) = defs.sensors[0], defs.schedules
-
-
-@pytest.fixture
-def instance(tmp_path):
-    (tmp_path / "home").mkdir()
-    with dg.instance_for_test(temp_dir=str(tmp_path / "home")) as opened:
-        yield opened
 
 
 def tick(rig, instance, cursor=None, **settings):
@@ -83,7 +79,7 @@ def test_a_poly_data_folder_is_left_for_the_run_to_adopt(serve, instance):
 
 
 @pytest.mark.parametrize("job", ["update", "__ASSET_JOB"])
-def test_nothing_starts_while_a_run_is_live_but_a_silent_one_is_given_up(serve, instance, monkeypatch, job):
+def test_nothing_starts_while_a_run_is_live_but_a_silent_one_is_neither_waited_for_nor_ended(serve, instance, job):
     rig, run = (
         serve(busy_world()),
         create_run_for_test(instance, job_name=job, status=Status.STARTED, asset_selection={dg.AssetKey("trades")}),
@@ -94,17 +90,16 @@ def test_nothing_starts_while_a_run_is_live_but_a_silent_one_is_given_up(serve, 
         on_schedule(daily_update, rig, instance),
     ):
         assert f"{run.run_id[:8]} is still live" in result.skip_message
-    monkeypatch.setattr(runs, "FIRST_PAUSE", 0)
     time.sleep(0.02)
     assert len(tick(rig, instance, stuck_after=0.01).run_requests) == 1
-    assert instance.get_run_by_id(run.run_id).status == Status.FAILURE
+    assert instance.get_run_by_id(run.run_id).status == Status.STARTED
 
 
 def test_the_pause_doubles_with_each_failure_and_ends_with_a_success(serve, instance):
     rig, pauses = serve(busy_world()), []
     for _ in range(3):
         create_run_for_test(instance, job_name="update", status=Status.FAILURE)
-        pauses.append(runs.OurRuns(instance, rig.new_run(), Naming(), None).backoff().until - time.time())
+        pauses.append(runs.OurRuns(instance, rig.new_run(), Site(), None).backoff().until - time.time())
     assert pauses == pytest.approx([60, 120, 240], abs=20)
     assert "Backing off after 3 failed runs" in tick(rig, instance).skip_message
     create_run_for_test(instance, job_name="update", status=Status.SUCCESS)
@@ -142,13 +137,46 @@ def test_runs_of_another_code_location_are_left_alone(serve, instance):
         create_run_for_test(instance, job_name="update", status=Status.STARTED, tags={runs.FOLDER_TAG: "/another"}),
     ]
     for location in ("ours", None):
-        assert runs.OurRuns(instance, rig.new_run(stuck_after=1e-9), Naming(), location).reason_to_wait() is None
+        assert runs.OurRuns(instance, rig.new_run(stuck_after=1e-9), Site(), location).reason_to_wait() is None
     assert [instance.get_run_by_id(run.run_id).status for run in others] == [Status.STARTED] * 3
 
 
-def test_a_live_run_is_told_when_it_will_be_ended_and_how_to_force_it(serve, instance):
-    create_run_for_test(instance, job_name="update", status=Status.STARTING)
-    assert re.search(r"ended at 20\d\d-.*Force termination", tick(serve(busy_world()), instance).skip_message)
+@pytest.mark.parametrize(
+    ("status", "minutes", "waits"), [("STARTING", 0, True), ("STARTING", 2, False), ("QUEUED", 90, True)]
+)
+def test_a_queued_run_is_always_waited_for_and_one_that_never_starts_a_minute(
+    serve, instance, time_machine, status, minutes, waits
+):
+    origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("ours"), "repository"), "update")
+    rig, run = (
+        serve(busy_world()),
+        create_run_for_test(instance, "update", status=Status[status], remote_job_origin=origin),
+    )
+    time_machine.move_to(time.time() + 60 * minutes)
+    assert bool(runs.OurRuns(instance, rig.new_run(), Site(), "ours").reason_to_wait()) == waits
+    assert instance.get_run_by_id(run.run_id).status == Status[status]
+
+
+def test_a_run_whose_own_process_is_gone_is_ended_but_not_its_re_execution(serve, instance):
+    rig, parent = serve(busy_world()), str(uuid.uuid4())
+    tags = {runs.PROCESS_TAG: f"{parent} {os.getpid()} 1 {socket.gethostname()}"}  # that pid began much later
+    create_run_for_test(instance, "update", parent, status=Status.STARTED, tags=tags)
+    assert len(tick(rig, instance).run_requests) == 1
+    assert instance.get_run_by_id(parent).status == Status.FAILURE
+    child = create_run_for_test(instance, "update", status=Status.STARTING, tags=tags)
+    assert "is still live" in tick(rig, instance).skip_message
+    assert instance.get_run_by_id(child.run_id).status == Status.STARTING
+
+
+def test_a_failing_gamma_does_not_lengthen_the_pause(serve, instance):
+    rig = serve(busy_world(matches=10))
+    rig.sandbox.intercept = lambda request, answer: Response(503) if request.service == "gamma" else answer(request)
+    with rig.applied():
+        for _ in range(2):
+            defs.resolve_job_def("update").execute_in_process(instance=instance, raise_on_error=False)
+    failures, until, cause = runs.OurRuns(instance, rig.new_run(), Site(), None).backoff()
+    assert (failures, "Gamma" in cause) == (2, True)
+    assert until <= time.time() + runs.FIRST_PAUSE
 
 
 def test_tables_that_are_behind_start_a_run_also_with_an_end(serve, instance):

@@ -6,7 +6,8 @@ import dagster as dg
 import polars as pl
 import pytest
 
-from poly_pipeline.definitions import build_defs, defs
+from poly_pipeline.catalog import is_ledger
+from poly_pipeline.definitions import defs
 from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.steps import ASSETS
@@ -44,7 +45,8 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     result = execute(rig)
     assert result.success
     assert (len(result.get_asset_check_evaluations()), failed(result)) == (13, {})
-    for spec in defs.resolve_all_asset_specs():
+    for spec in (spec for spec in defs.resolve_all_asset_specs() if spec.key.path[-1] != "days"):
+        assert spec.freshness_policy
         assert spec.description.startswith("One row per")
         assert spec.kinds
         assert spec.group_name != "default"
@@ -53,7 +55,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
         event.asset_key.to_user_string(): event.step_materialization_data.materialization.metadata
         for event in result.get_asset_materialization_events()
     }
-    assert shown.keys() == ASSETS.keys()
+    assert shown.keys() == {name for name, asset in ASSETS.items() if not is_ledger(asset.table)}
     for name in ("order_filled", "resolutions", "fee_refunds", "trades", "candles", "daily_volume", "wallet_flows"):
         assert shown[name]["rows added"].value == shown[name]["dagster/row_count"].value == rig.table(name).height
         assert {"range held", "lag"} <= shown[name].keys()
@@ -88,33 +90,14 @@ def test_another_events_hole_warns_and_its_doubled_key_fails_the_run(serve):
     assert not result.success
 
 
-def test_the_ledgers_checks_are_declared_only_where_it_is_on(serve):
-    def declared(**settings):
-        with rig.applied(**settings):
-            return sum(len(each.check_keys) for each in build_defs().asset_checks)
-
-    rig = serve(busy_world())
-    assert (declared(), declared(ledger=True), declared(workers="wrong")) == (13, len(CHECKS), len(CHECKS))
-    assert not rig.folder.exists()
-    rig.run(ledger=True)
-    assert (declared(), declared(ledger=False)) == (len(CHECKS), 13)
-
-
-def test_a_ledger_switched_on_after_loading_is_checked_all_the_same(serve):
-    rig = serve(recorded_world())
-    with rig.applied():
-        job = build_defs().resolve_job_def("update")
-
-    def evaluated(selection=None):
-        with rig.applied(ledger=True):
-            return job.execute_in_process(asset_selection=selection).get_asset_check_evaluations()
-
-    found = sorted((each.asset_key.path[-1], each.check_name) for each in evaluated())
+def test_the_ledgers_checks_run_where_it_is_on(serve):
+    rig = serve(recorded_world(), ledger=True)
+    found = sorted((each.asset_key.path[-1], each.check_name) for each in execute(rig).get_asset_check_evaluations())
     assert found == sorted((check.asset, check.name) for check in CHECKS)
     with_rows = [part.rows > 0 for part in rig.stored("splits").parts()].index(True)
     rig.rewrite("splits", lambda rows: pl.concat([rows.head(1), rows]), with_rows)
-    (doubled,) = evaluated([dg.AssetKey("splits")])
-    assert (doubled.passed, "1 keys twice" in doubled.description) == (False, True)
+    result = execute(rig, {dg.AssetCheckKey(dg.AssetKey("splits"), "exactly_once")})
+    assert "1 keys twice" in failed(result)["exactly_once"].description
 
 
 def test_a_lost_trade_fails_the_run(serve):
@@ -170,3 +153,13 @@ def test_the_graph_shows_markets_upstream_of_trades_and_each_recipes_version():
     graph = defs.resolve_asset_graph()
     assert dg.AssetKey("markets") in graph.get(dg.AssetKey("trades")).parent_keys
     assert graph.get(dg.AssetKey("wallet_flows")).code_version == "2"
+
+
+def test_the_heart_is_a_group_of_its_own_and_previews_lead_with_what_people_read(serve):
+    heart = {spec.key.path[-1] for spec in defs.resolve_all_asset_specs() if spec.group_name == "trade_history"}
+    assert heart == {"markets", "order_filled", "trades"}
+    shown = serve(busy_world(matches=20, ledger=True), ledger=True).shown()
+    assert list(shown["trades"]["preview"].records[0].data)[:3] == ["timestamp", "market_id", "outcome"]
+    assert next(iter(shown["markets"]["preview"].records[0].data)) == "question"
+    rows = [record.data for each in shown.values() for record in each["preview"].records]
+    assert max(len(" ".join(map(str, row.values()))) for row in rows) < 160

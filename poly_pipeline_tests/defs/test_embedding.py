@@ -2,10 +2,15 @@
 
 import dagster as dg
 import polars as pl
+from polars.testing import assert_frame_equal
 
+from poly_pipeline import Reader
+from poly_pipeline.catalog import is_ledger
 from poly_pipeline.definitions import build_defs
 from poly_pipeline.steps import ASSETS
-from poly_pipeline_tests.builders import swap, world_of
+from poly_pipeline.store.lake import Lake
+from poly_pipeline_tests.builders import M, busy_world, swap, world_of
+from poly_pipeline_tests.harness import as_rows
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -55,5 +60,46 @@ def test_our_sensor_and_schedules_run_only_our_assets(serve):
             (request,) = merged.resolve_schedule_def("daily_update").evaluate_tick(context).run_requests
         result = merged.resolve_job_def("update").execute_in_process(request.run_config | QUIET)
     made = {event.asset_key for event in result.get_asset_materialization_events()}
-    assert made == {dg.AssetKey([*prefix, name]) for name in ASSETS}
+    assert made == {dg.AssetKey([*prefix, name]) for name, asset in ASSETS.items() if not is_ledger(asset.table)}
     rig.assert_holds(rig.world.fills)
+
+
+def test_balances_and_open_interest_are_what_their_names_say(serve):
+    rig, received = serve(busy_world(hours=30, matches=40, ledger=True)).run(ledger=True), {}
+
+    @dg.asset
+    def theirs(balances, open_interest):
+        received.update(balances=balances.collect(), open_interest=open_interest.collect())
+
+    job = dg.Definitions.merge(build_defs(), dg.Definitions([theirs])).resolve_implicit_global_asset_job_def()
+    with rig.applied():
+        job.execute_in_process(QUIET, asset_selection=[theirs.key])
+    for name, rows in received.items():
+        assert_frame_equal(rows, Reader(rig.folder).connect().table(name).pl(), check_row_order=False)
+        assert "complete" in rows.columns
+
+
+def test_two_folders_share_a_project(serve, instance):
+    rig = serve(world_of(swap(0)))
+    whole, focused = rig.beside("whole"), rig.beside("focused")
+    merged = dg.Definitions.merge(
+        build_defs("all", data_dir=whole.folder), build_defs("one", data_dir=focused.folder, wallet=M, sqd_token="hush")
+    )
+    dg.Definitions.validate_loadable(merged)
+    repository = merged.get_repository_def()
+    with rig.applied():
+        for prefix in ("all", "one"):
+            with dg.build_sensor_context(instance, definitions=merged, resources=merged.resources) as context:
+                assert merged.resolve_sensor_def(f"{prefix}__new_fills").evaluate_tick(context).run_requests
+            with dg.build_schedule_context(instance, repository_def=repository, resources=merged.resources) as context:
+                (request,) = merged.resolve_schedule_def(f"{prefix}__daily_update").evaluate_tick(context).run_requests
+            job = merged.resolve_job_def(f"{prefix}__update")
+            assert job.execute_in_process(request.run_config | QUIET, instance).success
+    assert (whole.fills(), focused.fills()) == (as_rows(rig.world.fills), as_rows(rig.world.fills[:1]))
+    assert not rig.folder.exists()
+    assert "hush" not in "".join(map(dg.serialize_value, instance.get_runs()))
+
+
+def test_definitions_load_without_reading_the_folder(monkeypatch):
+    monkeypatch.setattr(Lake, "_stored_manifest", lambda _: 1 / 0)
+    dg.Definitions.validate_loadable(build_defs())

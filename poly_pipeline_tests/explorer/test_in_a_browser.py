@@ -11,8 +11,8 @@ from poly_pipeline.spans import DAY, show_day
 from poly_pipeline.text import dollars
 from poly_pipeline_tests.builders import V2_ERA, busy_world
 from poly_pipeline_tests.harness import COMMAND, fingerprint
+from poly_pipeline_tests.system.browser import QUIET
 from poly_pipeline_tests.system.processes import free_port, program, running
-from poly_pipeline_tests.system.test_ui_and_daemon import QUIET
 
 pytestmark = [pytest.mark.system("Chromium, Playwright and the extra `explore`"), pytest.mark.very_slow]
 

@@ -9,10 +9,10 @@ from unittest import mock
 
 import pytest
 
-from poly_pipeline import steps
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.follow import helper, loop
 from poly_pipeline.follow.loop import Follower
+from poly_pipeline.ingest import other_events
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V1_ERA, busy_world, swap, world_of
@@ -109,7 +109,7 @@ def test_the_helper_goes_on_while_another_event_cannot_be_fetched(serve, monkeyp
     rig.world.head = rig.world.block_at(V1_ERA + 600)
     follower.update()
     rig.world.head = last
-    monkeypatch.setattr(steps, "look_up_facts", mock.Mock(side_effect=PipelineError("HTTP 503")))
+    monkeypatch.setattr(other_events, "look_up_facts", mock.Mock(side_effect=PipelineError("HTTP 503")))
     follower.update()
     beside.wait(100)
     assert "HTTP 503" in follower.trouble

@@ -287,7 +287,7 @@ def test_other_events_that_cannot_be_planned_hold_up_no_table_and_fail_the_run(s
         raise PipelineError("The source has no head.")
 
     rig = serve(world_of(swap(0)))
-    monkeypatch.setattr("poly_pipeline.steps.plan_other_events", refuse)
+    monkeypatch.setattr("poly_pipeline.ingest.other_events.plan_other_events", refuse)
     with pytest.raises(PipelineError, match="no head"):
         rig.run()
     assert rig.table("wallet_flows").height == 2

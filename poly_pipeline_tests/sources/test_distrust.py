@@ -158,7 +158,7 @@ def test_no_sum_wraps(serve, amounts):
 @pytest.mark.parametrize("fault", ["a later block", "another time", "out of order"])
 def test_logs_outside_what_was_asked_for_are_not_believed(serve, source, fault):
     rig = serve(world_of([order(second) for second in (0, 10, 20, 500)]), source=source, end=V1_ERA + 100, workers=1)
-    run, (first, second, *_, last) = rig.new_run(), rig.world.fills
+    run, (first, second, *_, last) = rig.new_run("order_filled"), rig.world.fills
     read, wrong = run.source._logs, {"a later block": last.block, "out of order": second.block + 15}.get(fault)
 
     def misread(*asked):
@@ -166,7 +166,7 @@ def test_logs_outside_what_was_asked_for_are_not_believed(serve, source, fault):
         column, value = ("block_number", wrong) if wrong else ("second", first.second - 50)
         return found._replace(logs=found.logs.with_columns(found.logs[column].scatter(0, value)))
 
-    run.source._logs, run.assets = misread, ["order_filled"]
+    run.source._logs = misread
     with pytest.raises(PipelineError, match="were asked for, and others"):
         rig.steps_of(run)
     assert not rig.fills()

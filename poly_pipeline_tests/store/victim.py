@@ -16,9 +16,9 @@ from poly_pipeline.imports import adoption, csv_files
 from poly_pipeline.imports.csv_input import CsvFile
 from poly_pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.poly_data.overwriter import Overwriter
-from poly_pipeline.run.opening import Run
+from poly_pipeline.run.opening import open_run
+from poly_pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
-from poly_pipeline.steps import run_steps
 from poly_pipeline.store import files, parts
 
 KILLED = 9
@@ -94,7 +94,7 @@ def main(_job, how, fatal, archive=None):
     shrink_limits()
     try:
         with watching_changes(die):
-            work(Run(load_settings()), archive)
+            work(open_run(load_settings()), archive)
     except (PipelineError, OSError) as error:
         sys.exit(explain(error))
 

@@ -34,7 +34,6 @@ def postgres(tmp_path):
             yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
 
 
-@pytest.mark.very_slow
 @pytest.mark.system("Redis, Postgres and the extra celery")
 def test_a_backfill_survives_a_killed_worker(serve, postgres, tmp_path, monkeypatch):
     home, port = tmp_path / "home", free_port()
@@ -65,14 +64,12 @@ def test_a_backfill_survives_a_killed_worker(serve, postgres, tmp_path, monkeypa
                 for entry in events()
                 if entry.dagster_event and entry.dagster_event.is_successful_output
             )
-            done = (
-                event.step_output_data.metadata for event in outputs if event.step_key.startswith("order_filled.fetch")
-            )
+            done = (event.step_output_data.metadata for event in outputs if ".fetch_window" in event.step_key)
             return {int(metadata["worker"].value.rpartition(":")[2]) for metadata in done}
 
         def windows_running():
             steps = instance.get_run_step_stats(instance.get_run_ids()[0])
-            return sum(step.status.value == "IN_PROGRESS" and "fetch_window" in step.step_key for step in steps)
+            return sum(step.status.value == "IN_PROGRESS" and ".fetch_window" in step.step_key for step in steps)
 
         doomed, survivor = start_worker("doomed"), start_worker("survivor")
         with running(MAIN_JOB, tmp_path / "first.log", env=env) as first:
@@ -90,6 +87,12 @@ def test_a_backfill_survives_a_killed_worker(serve, postgres, tmp_path, monkeypa
         start_worker("fresh")
         with running(MAIN_JOB, tmp_path / "second.log", env=env) as second:
             assert second.wait(400) == 0
+        day = [sys.executable, "-m", "dagster", "job", "execute", "-m", "poly_pipeline.definitions", "-j", "backfill"]
+        with running(
+            [*day, "--tags", '{"dagster/partition": "2026-09-30"}'], tmp_path / "day.log", env=env
+        ) as backfill:
+            assert backfill.wait(400) == 0
+        assert instance.get_materialized_partitions(dg.AssetKey("days")) == {"2026-09-30"}
         assert {doomed.pid, survivor.pid} <= windows_done_by()
         assert PASSWORD not in "".join(map(dg.serialize_value, [*events(), *instance.get_runs()]))
     assert PASSWORD not in Path(tmp_path / "second.log").read_text()
@@ -98,4 +101,4 @@ def test_a_backfill_survives_a_killed_worker(serve, postgres, tmp_path, monkeypa
     times = sorted(request.received for request in rig.asked("sqd"))
     assert max(sum(start <= time < start + 3 for time in times) for start in times) <= 3 * MAX_RPS + 4
     rig.assert_holds(rig.world.fills)
-    rig.assert_same_as(rig.beside("local").run())
+    rig.assert_same_as(rig.beside("local").run().run(start="2026-09-30", end="2026-10-01"))

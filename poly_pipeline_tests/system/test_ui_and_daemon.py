@@ -1,9 +1,7 @@
 """`poly-pipeline demo --ui`: Dagster's real web server and daemon, on a chain that keeps growing."""
 
 import json
-import os
 import re
-from pathlib import Path
 
 import psutil
 import pytest
@@ -12,38 +10,31 @@ import requests
 from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.store.lake import Lake
 from poly_pipeline_tests.harness import COMMAND, cli, read_table, wait_for
-from poly_pipeline_tests.system.processes import free_port, program, running
+from poly_pipeline_tests.system.browser import page_on, see
+from poly_pipeline_tests.system.processes import free_port, running
 
 STATE = """{ repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } sensors {
     sensorState { typeSpecificData { ... on SensorData { lastCursor } } ticks(limit: 1) { status timestamp } }
 } } } } runsOrError { ... on Runs { results { status jobName } } } }"""
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-def click_materialize_all(url, screenshots):
-    from playwright.sync_api import expect, sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 2000, "height": 950})
-        page.set_default_timeout(60_000)
-        page.route("**/*", lambda route: route.continue_() if route.request.url.startswith(url) else route.abort())
-        graph = f"{url}/asset-groups"
+def click_materialize_all(graph):
+    url = graph.partition("/locations")[0]
+    with page_on(url) as page:
         page.goto(graph)
+        see(page, "Materialized", "heart")
+        for name in ("markets", "order_filled", "trades"):
+            box = page.get_by_text(name, exact=True).last.bounding_box()
+            assert 0 < box["x"] < 1200 and 0 < box["y"] < 780, name
+        assert page.get_by_text("Never materialized").count() == 0
+        page.goto(f"{url}/assets/trades")
+        see(page, "One row per row of order_filled", "trades")
+        page.goto(f"{url}/asset-groups")
+        see(page, "daily_tables", "graph")
+        page.goto(f"{url}/locations/poly_pipeline.definitions/jobs/update")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_text("View", exact=True).first.click()
-        expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=180_000)
-        page.screenshot(path=screenshots / "run.png")
-        page.goto(graph)
-        try:
-            # The page draws only the assets that are in view.
-            expect(page.get_by_text("Materialized", exact=True).nth(4)).to_be_visible(timeout=20_000)
-        finally:
-            page.screenshot(path=screenshots / "graph.png")
-        page.goto(f"{url}/assets/markets")
-        expect(page.get_by_text(re.compile("One row per market")).first).to_be_visible(timeout=60_000)
-        page.screenshot(path=screenshots / "asset.png")
-        browser.close()
+        page.get_by_text("Success", exact=True).first.wait_for(timeout=180_000)
 
 
 @pytest.mark.very_slow
@@ -78,15 +69,16 @@ def test_the_ui_materialises_everything_and_the_sensor_follows_the_chain(tmp_pat
 
     with running([*COMMAND, "demo", "--ui", "--port", port], tmp_path / "demo.log", port) as demo:
         first_rows = read_table(lake.root, "trades").height
-        click_materialize_all(url, Path(os.environ.get("SCREENSHOTS", tmp_path)))
+        click_materialize_all(re.search(r"UI is at (\S+)", (tmp_path / "demo.log").read_text())[1])
         clicked_rows, clicked = (
             read_table(lake.root, "trades").height,
             json.loads((lake.root / CURSOR_FILE).read_text()),
         )
         assert clicked_rows > first_rows
 
+        earlier = len(runs())
         change_sensor("startSensor")
-        wait_for(lambda: "SUCCESS" in runs(), "the sensor's first run succeeds", 240)
+        wait_for(lambda: runs().count("SUCCESS") > earlier, "the sensor's first run succeeds", 240)
         assert read_table(lake.root, "trades").height > clicked_rows
         assert json.loads(cli("status", "--json", "-d", lake.root).stdout)["holes"] == []
 
@@ -96,7 +88,7 @@ def test_the_ui_materialises_everything_and_the_sensor_follows_the_chain(tmp_pat
         change_sensor("setSensorCursor", 'cursor: "reset"')
         wait_for(cursors_agree, "the sensor's cursor equals the file again", 240)
         assert json.loads(sensor_cursor())["last_timestamp"] > clicked["last_timestamp"]
-        wait_for(lambda: len(runs()) >= 2, "the sensor launches again", 240)
+        wait_for(lambda: len(runs()) >= earlier + 2, "the sensor launches again", 240)
         assert "FAILURE" not in runs()
 
         # Ended just as a run starts, which then outlives its parents.

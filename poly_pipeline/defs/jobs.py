@@ -1,0 +1,56 @@
+"""The two jobs: `update`, and `backfill` for days that are picked in the UI."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from poly_pipeline.defs.assets import asset_event
+from poly_pipeline.defs.days import DAYS, report_days
+from poly_pipeline.defs.op_work import opened_run, raise_failures
+from poly_pipeline.defs.site import Site
+from poly_pipeline.defs.windows import WINDOWS
+from poly_pipeline.quality.checks import BLOCKING
+from poly_pipeline.runner import Checked, Runner
+from poly_pipeline.steps import ASSETS
+
+# dagster.yaml lets one run with this tag work at a time, since each has a rate limit of its own.
+BACKFILL_TAG = "poly_pipeline/backfill"
+
+
+def build_update(site: Site, executor: dg.ExecutorDefinition) -> Any:
+    return dg.define_asset_job(
+        site.name("update"),
+        dg.AssetSelection.assets(*map(site.key, [*ASSETS, *[WINDOWS] * site.on_celery])),
+        description="Fetch what is missing, and bring every table up to date.",
+        executor_def=executor,
+    )
+
+
+def build_backfill(site: Site, executor: dg.ExecutorDefinition, windows: dg.GraphDefinition | None) -> dg.JobDefinition:
+    @dg.op(
+        name=site.op("update_day"),
+        ins={"fetched": dg.In(dg.Nothing)},
+        out=dg.Out(dg.Nothing),
+        required_resource_keys=site.resource_keys,
+    )
+    def update_day(context: dg.OpExecutionContext) -> Iterator[Any]:
+        """Fetches the day, and brings every table up to date."""
+        with opened_run(context, site) as run:
+            runner = Runner(run, BLOCKING)
+            yield from (asset_event(run, each, site) for each in runner.outcomes() if not isinstance(each, Checked))
+            report_days(context, run, site)
+        raise_failures(runner.failures)
+        yield dg.Output(None)
+
+    @dg.job(
+        name=site.name("backfill"),
+        description="Fetch the UTC days that you pick. The asset `days` shows which are missing.",
+        partitions_def=DAYS,
+        executor_def=executor,
+        tags={BACKFILL_TAG: "true"},
+    )
+    def backfill() -> None:
+        update_day(windows()) if windows else update_day()
+
+    return backfill

@@ -1,0 +1,52 @@
+"""Working inside a Dagster op: our log goes to Dagster's, and failures become one clear message."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from poly_pipeline.defs import runs
+from poly_pipeline.defs.site import Site
+from poly_pipeline.errors import DOCTOR, Failures, PipelineError, explain, joined
+from poly_pipeline.run.opening import Run
+from poly_pipeline.spans import DAY, parse_time
+
+
+class _Forward(logging.Handler):
+    def __init__(self, target: logging.Logger) -> None:
+        super().__init__(logging.INFO)
+        self._target = target
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._target.log(record.levelno, record.getMessage())
+
+
+@contextmanager
+def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
+    """Our run for Dagster's: of the assets that are selected, or in a backfill of all of them for one day."""
+    ours, forward = logging.getLogger("poly_pipeline"), _Forward(context.log)
+    ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
+    ours.addHandler(forward)
+    try:
+        if context.job_name == site.name("backfill"):
+            day = parse_time(context.partition_key)
+            run = site.open(context.resources, start=day, end=day + DAY)
+        else:
+            run = site.open(context.resources, site.ours(context.job_def.asset_layer.selected_asset_keys))
+        runs.claim(context, run)
+        yield run
+    except (PipelineError, OSError) as error:
+        failure = dg.Failure(f"{explain(error)} {DOCTOR}", allow_retries=False)
+    else:
+        return
+    finally:
+        ours.removeHandler(forward)
+    # With no chain of causes, Dagster shows the message once.
+    raise failure from None
+
+
+def raise_failures(failures: Failures) -> None:
+    if failures:
+        named = {runs.FAILED_ASSETS: ", ".join(failures)}
+        raise dg.Failure(f"{joined(failures)} {DOCTOR}", metadata=named, allow_retries=False)

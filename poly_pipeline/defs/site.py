@@ -1,0 +1,48 @@
+"""One set of our definitions in a Dagster project: its names, and the settings that it was given."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+
+from poly_pipeline.defs.resources import PipelineResource
+from poly_pipeline.run.opening import Run
+
+
+@dataclass(frozen=True)
+class Site:
+    prefix: tuple[str, ...] = ()  # of asset keys and ops
+    prefixes_names: bool = False  # it also goes before the jobs, the sensor, the schedules and the resources
+    settings: Mapping[str, Any] = field(default_factory=dict)  # not in Dagster's stored config, as they can be secret
+    on_celery: bool = False
+
+    def key(self, asset: str) -> dg.AssetKey:
+        return dg.AssetKey([*self.prefix, asset])
+
+    def op(self, name: str) -> str:
+        return "__".join([*self.prefix, name]).replace("-", "_")
+
+    def name(self, name: str) -> str:
+        """Of a job, sensor, schedule or resource."""
+        return self.op(name) if self.prefixes_names else name
+
+    def ours(self, keys: Iterable[dg.AssetKey]) -> set[str]:
+        return {key.path[-1] for key in keys if tuple(key.path[:-1]) == self.prefix}
+
+    @property
+    def resource_keys(self) -> set[str]:
+        return {self.name("pipeline")}
+
+    @property
+    def tables_io(self) -> str:
+        return self.name("poly_pipeline_tables")
+
+    @property
+    def steps_io(self) -> str:
+        return self.name("poly_pipeline_steps")
+
+    def open(self, resources: Any, assets: Iterable[str] | None = None, **window: int) -> Run:
+        """`resources` are a Dagster context's."""
+        pipeline: PipelineResource = getattr(resources, self.name("pipeline"))
+        return pipeline.open(self.settings, assets, **window)
