@@ -87,6 +87,7 @@ class Table:
     columns: tuple[Column, ...]
     files: tuple[str, ...] = (PART_FILES,)
     indexed: tuple[str, ...] = ()  # columns by which a query can pass over files
+    version: int = 1  # of an event: raise it with any change to its rows, and they are fetched again
 
     @cached_property
     def schema(self) -> pl.Schema:

@@ -5,11 +5,14 @@ import re
 
 import pytest
 
+from poly_pipeline.catalog import STORED
+from poly_pipeline.settings import source_names
 from poly_pipeline_tests.harness import PROJECT
 
 PACKAGE = PROJECT / "poly_pipeline"
 GROUND = {
     "errors",
+    "origins",
     "spans",
     "progress",
     "read_ahead",
@@ -59,8 +62,17 @@ def test_a_layer_imports_only_those_below_it(layer):
     assert [(path.name, found) for path in files for found in imported_layers(path) if found not in allowed] == []
 
 
-def test_the_store_knows_no_table_by_name():
-    files = [path for path in PACKAGE.glob("store/*.py") if path.name != "formats.py"]
-    assert [
-        path.name for path in files if re.search("order_filled|ORDER_FILLED|FILLS|TRADES", path.read_text("utf-8"))
-    ] == []
+def names_in(path):
+    """Its identifiers, the modules that it imports from, and its strings other than prose."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        for field in ("id", "attr", "name", "arg", "module", "value"):
+            if isinstance(text := getattr(node, field, None), str) and " " not in text:
+                yield text.lower()
+
+
+def test_the_store_knows_no_table_or_source_by_name():
+    named = {*(table.name for table in STORED), *source_names(), "gamma", "subgraph", "fills"}
+    pattern = re.compile(rf"(?<![a-z])({'|'.join(named)})(?![a-z])")
+    assert any(map(pattern.search, names_in(PACKAGE / "store/format_1.py")))
+    files = [path for path in PACKAGE.glob("store/*.py") if path.name != "format_1.py"]
+    assert [(path.name, name) for path in files for name in names_in(path) if pattern.search(name)] == []

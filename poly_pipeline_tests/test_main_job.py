@@ -38,7 +38,7 @@ def test_two_instalments_with_a_second_of_2300_fills_and_an_idle_run(serve, sour
     assert fingerprint(rig.folder) == before
 
 
-@pytest.mark.very_slow
+@pytest.mark.slow
 def test_a_bare_path_a_space_and_another_time_zone_change_nothing(serve, monkeypatch):
     plain = serve(busy_world(start=V2_ERA + 13 * 3600)).run()
     monkeypatch.setenv("PATH", "")
@@ -97,7 +97,7 @@ def test_no_secret_reaches_the_output_or_dagsters_events(serve, tmp_path, monkey
         assert secret.encode() not in stored
 
 
-@pytest.mark.very_slow
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize("command", [MAIN_JOB, [*COMMAND, "sync"]], ids=["dagster", "sync"])
 def test_ctrl_c_commits_what_was_fetched_with_its_sticky_state(serve, command):
@@ -124,7 +124,7 @@ def test_ctrl_c_commits_what_was_fetched_with_its_sticky_state(serve, command):
     assert rig.asked("goldsky")[5].body["variables"]["id"] == last_id
 
 
-@pytest.mark.very_slow
+@pytest.mark.slow
 def test_two_runs_at_once_double_nothing(serve):
     rig = serve(busy_world(start=V2_ERA, hours=30, matches=3000))
     rig.sandbox.sqd.most_logs, rig.sandbox.latency = 100, 0.1

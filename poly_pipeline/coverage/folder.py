@@ -9,12 +9,13 @@ from typing import NamedTuple
 from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, needs
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import settled_until
-from poly_pipeline.coverage.stale_lookups import Doubts
+from poly_pipeline.coverage.stale_lookups import StaleLookups
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.markets.freshness import is_being_refetched
+from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import (
     ALL_TIME,
@@ -30,10 +31,11 @@ from poly_pipeline.spans import (
     union,
     without,
 )
+from poly_pipeline.store import format_1
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.parts import LOOKED_UP, SUBGRAPH, Part, Parts
+from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
 from poly_pipeline.store.scope import Scope, covered, held, holes, partial_seconds
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
@@ -66,7 +68,7 @@ class Coverage:
     def __init__(self, lake: Lake) -> None:
         self.lake, self.manifest = lake, lake.manifest()
         self._snapshots: dict[Table, Snapshot] = {}
-        self._doubted: dict[Derived, set[str]] = {}
+        self._stale: dict[Derived, set[str]] = {}
         self._behind: dict[tuple[Table, Span], list[Span]] = {}
 
     def snapshot(self, table: Table) -> Snapshot:
@@ -114,10 +116,11 @@ class Coverage:
         return bool(self.folder_time and subtract(Span(first, self.folder_time[0].start), self.scope(FILLS).idle))
 
     def held(self, table: Table) -> list[Span]:
+        """The time of which it holds rows, if only for some contracts. `whole` is stricter."""
         if table in EVENT_OF and table is not ORDER_FILLED:
             return intersect(self.whole(table), [*self.folder_time, *held(self.parts(table))])
-        if table in RECIPE_OF and any(part.format == 1 and not part.is_in_row_order for part in self.parts(table)):
-            return self.held(RECIPE_OF[table].lead)  # version 1 noted no range for its days
+        if table in RECIPE_OF and RECIPE_OF[table].by_day and any(map(format_1.claims_whole_days, self.parts(table))):
+            return self.held(RECIPE_OF[table].lead)
         return held(self.parts(table))
 
     def whole(self, table: Table) -> list[Span]:
@@ -131,6 +134,7 @@ class Coverage:
         return without(spans, partial_seconds(parts))
 
     def holes(self, event: Event, wanted: list[Span], source: str = "") -> list[Span]:
+        """The wanted time that the event lacks, and that this source could fill."""
         parts, start = self.parts(event.table), self.manifest.start
         # A folder that began at a poly_data cursor does not want the rows before it.
         if self.manifest.after_id is not None and wanted and wanted[0].start == start:
@@ -143,22 +147,23 @@ class Coverage:
             recipe, {each: self.parts(each) for each in tables}, {each: self.whole(each) for each in tables[1:]}
         )
 
-    def doubted(self, recipe: Derived) -> set[str]:
-        if recipe.looks_up and recipe not in self._doubted:
-            self._doubted[recipe] = Doubts(self.lake, recipe, self.parts).files() or set()
-        return self._doubted.get(recipe, set())
+    def stale(self, recipe: Derived) -> set[str]:
+        """The names of the table's files for which a label or a fact has since turned up, or changed."""
+        if recipe.looks_up and recipe not in self._stale:
+            self._stale[recipe] = StaleLookups(self.lake, recipe, self.parts).files() or set()
+        return self._stale.get(recipe, set())
 
     def outdated(self, recipe: Derived, window: Span = ALL_TIME) -> list[Span]:
         """Where the table is not what its inputs, as they are now, would give."""
-        layout, doubted, stored = self.layout(recipe), self.doubted(recipe), self.parts(recipe.table)
-        spans = [part.extent for part in stored if part.name in doubted]
+        layout, stale, stored = self.layout(recipe), self.stale(recipe), self.parts(recipe.table)
+        spans = [part.extent for part in stored if part.name in stale]
         unsettled = window & Span(settled_until(self.lake, layout, stored), ALL_TIME.end)
         recent = (part for part in stored if part.end >= unsettled.start)
         made = {layout.key(part): part for part in recent if part.extent.overlaps(unsettled)}
         for file in layout.files(unsettled):
             old = made.pop(layout.key(file), None)
             if old is None or not layout.is_current(old, file):
-                start = old.extent.end if old and layout.only_lacks_its_end(old, file) else file.start
+                start = old.extent.end if old and layout.can_be_extended(old, file) else file.start
                 spans.append(Span(start, file.extent.end))
         return intersect([*spans, *(part.extent for part in made.values())], [window])
 

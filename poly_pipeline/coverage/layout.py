@@ -62,8 +62,8 @@ class Layout:
     def is_current(self, made: Part, file: Part) -> bool:
         return _shape(made) == _shape(file)
 
-    def only_lacks_its_end(self, made: Part, file: Part) -> bool:
-        """Whether the rows that `made` was made from are still all that its time has."""
+    def can_be_extended(self, made: Part, file: Part) -> bool:
+        """Whether `made` only lacks later rows: those that it was made from are still all that its time has."""
         then = self._describe(made.extent) if made.start == file.start and made.end <= file.end else None
         return then is not None and _origin(then) == _origin(made)
 
@@ -105,13 +105,13 @@ class Layout:
         file = Part("", 0, *extent)
         if not self.recipe.by_day:
             lead = inputs[self.recipe.lead][0]
-            file = lead._replace(hours=(), odd_logs=(), edition="", notes={})
+            file = lead._replace(hours=(), odd_logs=(), build_id="", notes={})
             if extent != lead.extent:
                 file = file._replace(start=extent.start, end=extent.end, tail_rows=0, last_id=None)
                 file = file._replace(lineage=lead.lineage + f"-{extent.start}" * (extent.start != lead.start))
         lacks = {table.name: _inside(self._lacking[table], extent) for table in self.recipe.optional}
         return file._replace(
-            recipe=self.recipe.version,
+            recipe_version=self.recipe.version,
             inputs=";".join(stamps).rstrip(";"),
             gaps=_inside(self._unreached, extent),
             lacks={name: spans for name, spans in lacks.items() if spans},
@@ -124,7 +124,7 @@ def _of_day(parts: list[Part], day: int) -> list[Part]:
 
 def _stamp(part: Part, extent: Span) -> str:
     """A tail's second can gain rows, so a file that holds it is never merely extended."""
-    return f"{part.version}+{part.tail_rows}" if part.tail_rows and part.end < extent.end else part.version
+    return f"{part.rows_id}+{part.tail_rows}" if part.tail_rows and part.end < extent.end else part.rows_id
 
 
 def _inside(spans: list[Span], extent: Span) -> list[list[int]]:
@@ -132,7 +132,7 @@ def _inside(spans: list[Span], extent: Span) -> list[list[int]]:
 
 
 def _origin(file: Part) -> tuple[object, ...]:
-    return file.recipe, file.inputs, list(file.gaps), dict(file.lacks)
+    return file.recipe_version, file.inputs, list(file.gaps), dict(file.lacks)
 
 
 def _shape(file: Part) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Which files of a derived table are in doubt, because something that they looked up has turned up or changed."""
+"""Which files of a derived table are stale, because something that they looked up has turned up or changed."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -17,11 +17,11 @@ from poly_pipeline.tables.derived import Derived
 
 
 def mark_of(part: Part) -> str:
-    return f"{part.version} {part.rows}"
+    return f"{part.rows_id} {part.rows}"
 
 
-class Doubts:
-    """A state file keeps the keys that each file asked about in vain, and how the tables stood that could answer."""
+class StaleLookups:
+    """Compares the record that `MissingKeyLog` keeps with the tables that could answer its keys now."""
 
     def __init__(self, lake: Lake, recipe: Derived, parts_of: Callable[[Table], list[Part]]) -> None:
         self.file = lake.state_file(State.AWAITED, recipe.name)
@@ -50,7 +50,7 @@ class Doubts:
         return self.file.load_rows() if self.stored else pl.DataFrame(schema={"file": TEXT, "key": pl.UInt64})
 
     def files(self) -> set[str] | None:
-        """None where the state file is lost, so that nothing is known."""
+        """The names of the stale files; None where the record is lost, so that nothing is known."""
         if not self.stored:
             return None
         changed = [each for each in self._buckets if self.stored["seen"].get(each.name) != self.seen[each.name]]

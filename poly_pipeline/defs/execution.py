@@ -30,7 +30,8 @@ class TablesIOManager(dg.IOManager):
         asset, reader = ASSETS[context.asset_key.path[-1]], Reader(self._site.open(self._resources).lake.root)
         if view := view_of(asset):
             with reader.connect() as connection:
-                return connection.table(view.name).pl().lazy()
+                whole: pl.DataFrame = connection.table(view.name).pl()
+            return whole.lazy()
         rows = reader.table(asset.table.name)
         return rows.filter("looked_up") if asset.name == "missing_markets" else rows
 

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.coverage.layout import Layout
-from poly_pipeline.derive.inputs import Noted, RecipeInputs
-from poly_pipeline.derive.reference_data import Known
+from poly_pipeline.derive.inputs import FileNotes, RecipeInputs
+from poly_pipeline.derive.reference_data import ReferenceData
+from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import INTEGER, Table, hash_of
 from poly_pipeline.spans import DAY, Span, subtract
 from poly_pipeline.store import parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import GROUP_ROWS, IMPORT, SUBGRAPH, Part, new_lineage, within
+from poly_pipeline.store.parts import GROUP_ROWS, Part, new_lineage, within
 from poly_pipeline.store.table import StoredTable, encode
 from poly_pipeline.tables.derived import ByDay, Derived
 
@@ -32,13 +33,13 @@ class Built(NamedTuple):
 class Builder:
     def __init__(self, lake: Lake, layout: Layout) -> None:
         self._lake, self._layout, self._recipe = lake, layout, layout.recipe
-        self._stored, self._known = StoredTable(lake, self._recipe.table), Known(lake)
+        self._stored, self._known = StoredTable(lake, self._recipe.table), ReferenceData(lake)
         self._focus = lake.manifest().focus
         self._columns = {**self._recipe.inputs, **self._recipe.optional}
         self._last_read: dict[Table, tuple[Part, pl.DataFrame]] = {}
 
     def look_ahead(self, files: list[Part]) -> None:
-        """One lookup for many files, since each lookup opens hundreds of the markets' files."""
+        """Fetches the labels for many files at once, since each lookup opens hundreds of the markets' files."""
         if (tokens := self._recipe.tokens) is not None:
             lead = self._recipe.lead
             parts = [part for file in files for part in self._layout.inputs_of(file.extent)[lead] if part.rows]
@@ -47,10 +48,10 @@ class Builder:
 
     def build(self, file: Part, earlier: Part | None = None) -> Built:
         """`earlier` is a stored file with the rows of the beginning of that time."""
-        inputs = RecipeInputs(self._recipe, self._known, self._focus, [file], [noted := Noted(earlier)])
+        inputs = RecipeInputs(self._recipe, self._known, self._focus, [file], [noted := FileNotes(earlier)])
         made = self._slices(file, earlier.extent.end if earlier else file.start, inputs)
-        edition = earlier.edition if earlier and not self._recipe.by_day else new_lineage()
-        file = file._replace(edition=edition, format=PART_FORMAT)
+        build_id = earlier.build_id if earlier and not self._recipe.by_day else new_lineage()
+        file = file._replace(build_id=build_id, format_version=PART_FORMAT)
         if self._recipe.by_day:
             return self._merged(self._recipe.by_day, file, earlier, made, noted)
         rows = pl.concat([self._stored.rows_of(earlier) if earlier else self._recipe.table.empty(), *made])
@@ -67,7 +68,7 @@ class Builder:
         """The same as `build` for each, from one call of the recipe, whose fixed cost is most of a small file's."""
         recipe, noted, wanted = (
             self._recipe,
-            [Noted() for _ in files],
+            [FileNotes() for _ in files],
             [self._layout.inputs_of(f.extent) for f in files],
         )
         inputs = RecipeInputs(recipe, self._known, self._focus, files, noted)
@@ -87,7 +88,9 @@ class Builder:
         if recipe.by_day:
             made = self._regrouped(recipe.by_day, made)
         for file, about, rows in zip(files, noted, _by_file(made, files, recipe), strict=True):
-            file = file._replace(edition=new_lineage(), format=PART_FORMAT, rows=rows.height, notes=about.notes)
+            file = file._replace(
+                build_id=new_lineage(), format_version=PART_FORMAT, rows=rows.height, notes=about.notes
+            )
             yield Built(file, encode(file, rows) if recipe.by_day else rows, about.awaited)
 
     def _made_from(self, inputs: RecipeInputs) -> pl.DataFrame:
@@ -124,14 +127,14 @@ class Builder:
         return pl.concat(found)
 
     def _merged(
-        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], noted: Noted
+        self, by_day: ByDay, file: Part, earlier: Part | None, made: Iterator[pl.DataFrame], noted: FileNotes
     ) -> Built:
         regrouped = partial(self._regrouped, by_day)
         content, count = b"", 0
         if earlier:
             parquet.check(path := self._stored.path(earlier.name))
             content, count = path.read_bytes(), earlier.rows
-        for later in _in_heaps(map(regrouped, read_ahead(made)), self._recipe.table):
+        for later in _in_large_batches(map(regrouped, read_ahead(made)), self._recipe.table):
             rest, touched = self._recipe.table.empty().lazy(), later.clear()
             if content:
                 # Only those rows of the day so far that the later ones may touch are loaded and grouped again.
@@ -161,8 +164,8 @@ def _by_file(made: pl.DataFrame, files: list[Part], recipe: Derived) -> list[pl.
     return [days.get((file.day,), made.clear()) for file in files]
 
 
-def _in_heaps(summaries: Iterator[pl.DataFrame], table: Table) -> Iterator[pl.DataFrame]:
-    """At least one, and each large enough to be worth a pass over the day so far."""
+def _in_large_batches(summaries: Iterator[pl.DataFrame], table: Table) -> Iterator[pl.DataFrame]:
+    """Joins summaries into batches that are worth a pass over the day so far. There is at least one."""
     waiting = table.empty()
     for summary in summaries:
         if waiting.height > _MERGE_AT_ROWS:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from poly_pipeline.derive.reference_data import Known
+from poly_pipeline.derive.reference_data import ReferenceData
 from poly_pipeline.focus import Focus
 from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.spans import Span, union
@@ -15,7 +15,7 @@ from poly_pipeline.store.parts import Part, seconds_of
 from poly_pipeline.tables.derived import Derived
 
 
-class Noted:
+class FileNotes:
     """About one file: its footer's notes, and the keys that it asked about in vain."""
 
     def __init__(self, earlier: Part | None = None) -> None:
@@ -30,7 +30,9 @@ class Noted:
 class RecipeInputs:
     """`tables.derived.Inputs`, for one file or for several that are made together. `noted` is in their order."""
 
-    def __init__(self, recipe: Derived, known: Known, focus: Focus, files: Sequence[Part], noted: list[Noted]) -> None:
+    def __init__(
+        self, recipe: Derived, known: ReferenceData, focus: Focus, files: Sequence[Part], noted: list[FileNotes]
+    ) -> None:
         self._recipe, self._known, self.focus, self._files, self._noted = recipe, known, focus, files, noted
         self.rows: dict[Table, pl.DataFrame] = {}
 
@@ -72,7 +74,7 @@ class RecipeInputs:
             noted.awaited = pl.concat([noted.awaited, keys_of(keys)])
             noted.count("awaited", len(keys))
 
-    def _by_file(self, texts: pl.Series) -> Iterator[tuple[Noted, pl.Series]]:
+    def _by_file(self, texts: pl.Series) -> Iterator[tuple[FileNotes, pl.Series]]:
         """Each text goes to the files whose input has it, or if none has, to all."""
         if not len(texts):
             return

@@ -14,8 +14,8 @@ from poly_pipeline.tables.derived import LABELS
 _MOST_REMEMBERED = 500_000
 
 
-class Known:
-    """Neighbouring parts trade mostly the same tokens, so answers are remembered, "unknown" too."""
+class ReferenceData:
+    """Gives tokens' labels and facts. Labels are cached, "unknown" too, since parts share their tokens."""
 
     def __init__(self, lake: Lake) -> None:
         self._lake, self._markets = lake, MarketTable(lake)

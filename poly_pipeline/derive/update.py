@@ -13,7 +13,7 @@ from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import note_settled, settled_until
 from poly_pipeline.derive.building import Builder, Built
-from poly_pipeline.derive.missing_keys import Awaited
+from poly_pipeline.derive.missing_keys import MissingKeyLog
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.spans import END_OF_TIME, Span
@@ -62,10 +62,10 @@ class _Task(NamedTuple):
 class _Update:
     def __init__(self, table: Transaction, layout: Layout) -> None:
         self._table, self._layout, self._builder = table, layout, Builder(table.lake, layout)
-        self._awaited = Awaited(table, layout.recipe) if layout.recipe.looks_up else None
-        stored, doubted = table.parts(), self._awaited.doubted if self._awaited else ()
+        self._missing_keys = MissingKeyLog(table, layout.recipe) if layout.recipe.looks_up else None
+        stored, stale_names = table.parts(), self._missing_keys.stale if self._missing_keys else ()
         since = min(
-            [settled_until(table.lake, layout, stored), *(part.start for part in stored if part.name in doubted)]
+            [settled_until(table.lake, layout, stored), *(part.start for part in stored if part.name in stale_names)]
         )
         self._files = layout.files(Span(since, END_OF_TIME))
         since = min([since, *(file.start for file in self._files[:1])])
@@ -73,24 +73,26 @@ class _Update:
         self._made, self._removed = self._remove_outdated(stored[len(self._settled) :])
 
     def apply(self) -> None:
-        doubted = set(self._awaited.doubted) if self._awaited else set()
+        stale_names = set(self._missing_keys.stale) if self._missing_keys else set()
         pairs = [(file, self._made.get(self._layout.key(file))) for file in self._files]
         stale = [
-            _Task(file, old, old is not None and old.name not in doubted and self._layout.only_lacks_its_end(old, file))
+            _Task(
+                file, old, old is not None and old.name not in stale_names and self._layout.can_be_extended(old, file)
+            )
             for file, old in pairs
-            if not old or old.name in doubted or not self._layout.is_current(old, file)
+            if not old or old.name in stale_names or not self._layout.is_current(old, file)
         ]
         saved_at = 0.0
         with Progress(f"Making {self._table.name}", "files", len(stale)) as progress:
             for (_, old, extends), result in self._built(stale):
                 self._write(old, extends, result)
                 progress.advance(1)
-                if self._awaited and len(stale) > 1 and time.monotonic() - saved_at > _SAVE_EVERY:
-                    self._awaited.save()
+                if self._missing_keys and len(stale) > 1 and time.monotonic() - saved_at > _SAVE_EVERY:
+                    self._missing_keys.save()
                     saved_at = time.monotonic()
-        if self._awaited:
-            self._awaited.keep_only(self._table.parts())
-            self._awaited.save()
+        if self._missing_keys:
+            self._missing_keys.keep_only(self._table.parts())
+            self._missing_keys.save()
 
     def is_whole(self, made: list[Part]) -> bool:
         """False if a file was deleted or damaged from outside meanwhile."""
@@ -139,7 +141,7 @@ class _Update:
         part = part._replace(name=old.name if old and keeps_name else self._layout.name_for(part))
         is_unchanged = False
         if old and not extends and isinstance(rows, pl.DataFrame) and self._begins_with(rows, old):
-            part = part._replace(edition=old.edition) if old.lineage == part.lineage else part
+            part = part._replace(build_id=old.build_id) if old.lineage == part.lineage else part
             is_unchanged = (
                 rows.height == old.rows
                 and (part.name, part.notes.get("faults")) == (old.name, old.notes.get("faults"))
@@ -150,11 +152,13 @@ class _Update:
         else:
             content = rows if isinstance(rows, bytes) else encode(part, rows)
             self._table.replace([old.name] if old and old.name != part.name else [], {part.name: content})
-        if self._awaited:
-            self._awaited.note(part, awaited, extends=old.name if old and extends else None)
+        if self._missing_keys:
+            self._missing_keys.note(part, awaited, extends=old.name if old and extends else None)
 
     def _begins_with(self, rows: pl.DataFrame, old: Part) -> bool:
         try:
-            return old.recipe == self._layout.recipe.version and rows.head(old.rows).equals(self._table.rows_of(old))
+            return old.recipe_version == self._layout.recipe.version and rows.head(old.rows).equals(
+                self._table.rows_of(old)
+            )
         except DamagedFile:
             return False

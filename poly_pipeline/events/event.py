@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -91,7 +91,7 @@ class Event:
 
 
 def event_table(
-    name: str, description: str, *columns: tuple[str, pl.DataType, str], indexed: Iterable[str] = ()
+    name: str, description: str, *columns: tuple[str, pl.DataType, str], indexed: Iterable[str] = (), version: int = 1
 ) -> Table:
     """A table that begins with the columns that place a log."""
     place = (
@@ -101,4 +101,4 @@ def event_table(
         ("contract", TEXT, "Address of the contract that logged it."),
         ("transaction_hash", TEXT, "The transaction, as lower-case hex."),
     )
-    return schema.table(name, description, *place, *columns, indexed=tuple(indexed))
+    return replace(schema.table(name, description, *place, *columns, indexed=tuple(indexed)), version=version)

@@ -21,6 +21,7 @@ from poly_pipeline.imports.csv_files import Imported, begin_at, warn_of_silences
 from poly_pipeline.imports.csv_stage import stage_folder, stage_name
 from poly_pipeline.imports.intake import Intake, is_held, place
 from poly_pipeline.imports.sorting import Census, cut_at, sort_at
+from poly_pipeline.origins import IMPORT
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
@@ -28,7 +29,7 @@ from poly_pipeline.spans import DAY, HOUR, Span, intersect, midnight, show_day, 
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit_file, join_small_parts
-from poly_pipeline.store.parts import IMPORT, Part
+from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import StateFile
 from poly_pipeline.store.table import StoredTable, encode
 

@@ -19,6 +19,7 @@ from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.imports.intake import Intake, place
 from poly_pipeline.imports.sorting import Census, cut_at, sort_at
+from poly_pipeline.origins import IMPORT
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
 from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import DAY, Span, midnight, without
@@ -26,7 +27,7 @@ from poly_pipeline.store import files, parquet, parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit_file, rewrite
 from poly_pipeline.store.multisets import surplus
-from poly_pipeline.store.parts import IMPORT, Part, rows_before, within
+from poly_pipeline.store.parts import Part, rows_before, within
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.state import State, StateFile
 from poly_pipeline.store.table import StoredTable, Transaction, encode

@@ -13,13 +13,14 @@ from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.focus import Focus
 from poly_pipeline.imports.dropped_rows import backing_up
+from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
 from poly_pipeline.schema import TEXT
 from poly_pipeline.spans import ALL_TIME, END_OF_TIME, Span, intersect, subtract, union, without
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit, rewrite
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import IMPORT, LOOKED_UP, SUBGRAPH, Part, within
+from poly_pipeline.store.parts import LOOKED_UP, Part, within
 from poly_pipeline.store.scope import Scope, held, partial_seconds
 from poly_pipeline.store.table import Transaction
 
@@ -159,7 +160,8 @@ def _widened(table: Transaction, event: Event, part: Part, batch: Batch, new: Pa
     focus = ",".join(sorted({*part.focus.split(","), *new.focus.split(",")})) if part.focus and new.focus else ""
     source = IMPORT if IMPORT in (part.source, new.source) else part.source
     odd_logs = (*stored.odd_logs, *(log for log in coming.odd_logs if log not in stored.odd_logs))
-    return Batch(span, rows, source, contracts, odd_logs=odd_logs, focus=focus)
+    version = min(part.event_version, new.event_version)
+    return Batch(span, rows, source, contracts, odd_logs=odd_logs, focus=focus, event_version=version)
 
 
 def _covers(event: Event, wide: Part, narrow: Part, span: Span) -> bool:

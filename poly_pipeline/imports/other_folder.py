@@ -17,6 +17,7 @@ from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.imports.csv_files import Imported, begin_at
 from poly_pipeline.imports.intake import Intake, place
 from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
 from poly_pipeline.progress import Progress
 from poly_pipeline.schema import TEXT
@@ -25,7 +26,7 @@ from poly_pipeline.store import parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import add_looked_up, join_small_parts
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import IMPORT, LOOKED_UP, SUBGRAPH, Part
+from poly_pipeline.store.parts import LOOKED_UP, Part
 from poly_pipeline.store.scope import Scope, held
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 

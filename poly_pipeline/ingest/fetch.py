@@ -12,7 +12,7 @@ from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest.estimates import announce_size, sample_rows
 from poly_pipeline.ingest.plan import Hole
-from poly_pipeline.ingest.row_buffer import Waiting
+from poly_pipeline.ingest.row_buffer import RowBuffer
 from poly_pipeline.ingest.segments import Scheduler, Segment
 from poly_pipeline.progress import Progress
 from poly_pipeline.run.opening import Run
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
 EXPORT_EVERY = 4.0
-MOST_WAITING_CELLS = 9_000_000  # of all workers and tables, which bounds the memory: 600,000 fills
+MOST_BUFFERED_CELLS = 9_000_000  # of all workers and tables, which bounds the memory: 600,000 fills
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 
@@ -108,7 +108,7 @@ class _Fetch:
             while segment.seconds_left:
                 self._read_until_split(segment, selection)
         finally:
-            self._flush(segment, segment.waiting)
+            self._flush(segment, segment.buffers)
 
     def _read_until_split(self, segment: Segment, selection: Selection) -> None:
         """The source is then asked anew, so that its last reply does not run on into another worker's range."""
@@ -118,16 +118,16 @@ class _Fetch:
             with self._counting:
                 self._rows, self._failures_in_a_row = self._rows + rows, 0
             # Each table by itself, since a commit writes its last part again until that is full.
-            for waiting in sorted(segment.waiting, key=attrgetter("cells"), reverse=True):
-                if waiting.rows >= parts.FULL_ROWS or _is_due(waiting) or self._must_make_room(segment):
-                    self._flush(segment, [waiting])
+            for buffer in sorted(segment.buffers, key=attrgetter("cells"), reverse=True):
+                if buffer.rows >= parts.FULL_ROWS or _is_due(buffer) or self._must_make_room(segment):
+                    self._flush(segment, [buffer])
             if segment.end != span.end:
                 return
 
     def _must_make_room(self, segment: Segment) -> bool:
         """A worker may pass its share while others leave room."""
-        of_all = sum(each.waiting_cells for each in self._scheduler.active())
-        return min(of_all, segment.waiting_cells * self._workers) >= MOST_WAITING_CELLS
+        of_all = sum(each.buffered_cells for each in self._scheduler.active())
+        return min(of_all, segment.buffered_cells * self._workers) >= MOST_BUFFERED_CELLS
 
     def _fail(self, error: PipelineError | OSError) -> None:
         log.warning("A segment failed: %s", explain(error))
@@ -138,7 +138,7 @@ class _Fetch:
             if self._failures_in_a_row >= self._workers + 2:
                 self._scheduler.abandon()
 
-    def _flush(self, segment: Segment, tables: list[Waiting]) -> None:
+    def _flush(self, segment: Segment, tables: list[RowBuffer]) -> None:
         added = segment.flush(self._run, tables)
         with self._counting:
             self._run.added.update(added)
@@ -147,7 +147,7 @@ class _Fetch:
     def _supervise(self, progress: Progress) -> None:
         # A worker that waits on a stalled request cannot commit what it has.
         for segment in self._scheduler.active():
-            if due := list(filter(_is_due, segment.waiting)):
+            if due := list(filter(_is_due, segment.buffers)):
                 with suppress(PipelineError):  # its worker meets the same refusal, and reports it
                     self._flush(segment, due)
         if (left := self._scheduler.rows_left()) is not None:
@@ -167,5 +167,5 @@ class _Fetch:
                 self._run.hook.during_fetch(table, most_parts)
 
 
-def _is_due(waiting: Waiting) -> bool:
-    return waiting.seconds_waited >= COMMIT_EVERY
+def _is_due(buffer: RowBuffer) -> bool:
+    return buffer.seconds_waited >= COMMIT_EVERY

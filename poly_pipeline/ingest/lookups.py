@@ -64,6 +64,9 @@ class _Lookups:
         self._run, self._event, self._table = run, event, StoredTable(run.lake, event.table)
         self._file = run.lake.state_file(State.LOOKUPS, event.name)
         self._state = self._file.load()
+        if self._state.get("version") != event.table.version:
+            self._state = {"version": event.table.version}
+            self._drop_outdated_rows()
         self._searched_to: dict[str, int] = self._state.setdefault("searched_to", {})
         self._column, self._is_topic = event.fact or ("", False)
 
@@ -73,7 +76,7 @@ class _Lookups:
 
         def since_last_lookup(stored: StoredTable) -> Checklist:
             parts = Checklist(stored.parts(), self._state.get("done", {}).get(stored.name, {}))
-            done[stored.name] = parts.done | {part.version: part.rows for part in parts.pending()}
+            done[stored.name] = parts.done | {part.rows_id: part.rows for part in parts.pending()}
             return parts
 
         def touched(table: Table, column: str | pl.Expr) -> set[Any]:
@@ -93,6 +96,13 @@ class _Lookups:
                 self._search(unknown)
         finally:
             self._file.save(self._state | {"searched_to": self._searched_to, "done": done})
+
+    def _drop_outdated_rows(self) -> None:
+        """Removes what an older version of the event looked up, so that it is looked up again."""
+        with self._table.transaction() as table:
+            for part in table.parts():
+                if part.focus == LOOKED_UP and part.event_version < self._event.table.version:
+                    table.replace([part.name], {})
 
     def _lacking(self, keys: set[str], parts: list[Part]) -> set[str]:
         found = rows_with(self._table, parts, self._column, pl.Series(list(keys), dtype=TEXT))

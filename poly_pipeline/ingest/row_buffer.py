@@ -15,8 +15,8 @@ from poly_pipeline.store.parts import rows_before
 from poly_pipeline.store.table import StoredTable
 
 
-class Waiting:
-    """Those of one table in one segment, from second `start` on."""
+class RowBuffer:
+    """Holds one table's rows of one segment, from second `start` on, until they are committed."""
 
     def __init__(self, request: Request, event: Event, start: int) -> None:
         self._request, self.event, self.start = request, event, start

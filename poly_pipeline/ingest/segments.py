@@ -9,11 +9,12 @@ from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest.plan import Hole
-from poly_pipeline.ingest.row_buffer import Waiting
+from poly_pipeline.ingest.row_buffer import RowBuffer
+from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.base import Page
 from poly_pipeline.spans import Span
-from poly_pipeline.store.parts import SUBGRAPH, rows_before
+from poly_pipeline.store.parts import rows_before
 from poly_pipeline.store.table import StoredTable
 
 # Each split wastes about half a reply, so only a segment with this many still to come is split.
@@ -29,15 +30,15 @@ class Segment:
         self.pace: float | None = None  # chain seconds in the last reply
         self.density = 0.0  # rows in each of them
         self.lock = threading.Lock()
-        self._waiting: dict[Event, Waiting] = {}
+        self._buffers: dict[Event, RowBuffer] = {}
 
     @property
-    def waiting(self) -> list[Waiting]:
-        return list(self._waiting.values())
+    def buffers(self) -> list[RowBuffer]:
+        return list(self._buffers.values())
 
     @property
-    def waiting_cells(self) -> int:
-        return sum(each.cells for each in self.waiting)
+    def buffered_cells(self) -> int:
+        return sum(each.cells for each in self.buffers)
 
     @property
     def seconds_left(self) -> int:
@@ -51,29 +52,29 @@ class Segment:
     def begin(self, run: Run) -> Selection:
         """Returns what to ask for, throughout the segment."""
         request = run.request(self.events)
-        self._waiting = {event: Waiting(request, event, self.position) for event in self.events}
+        self._buffers = {event: RowBuffer(request, event, self.position) for event in self.events}
         if request.source == SUBGRAPH:
             self._resume_inside_second(run, request.scopes[FILLS].focus)
         return request.selection
 
     def _resume_inside_second(self, run: Run, focus: str) -> None:
         """Let a subgraph go on in a second that it, or the poly_data cursor that began the folder, left unfinished."""
-        manifest, waiting = run.lake.manifest(), self._waiting[FILLS]
+        manifest, buffer = run.lake.manifest(), self._buffers[FILLS]
         if manifest.after_id and manifest.start == self.position and run.settings.start in (None, manifest.start):
-            self.last_id, waiting.partial_start = manifest.after_id, True
+            self.last_id, buffer.partial_start = manifest.after_id, True
         with StoredTable(run.lake, ORDER_FILLED).transaction() as fills:
             for part in fills.parts():
-                lacks_its_start = part.partial_start and part.start == part.end and not waiting.partial_start
+                lacks_its_start = part.partial_start and part.start == part.end and not buffer.partial_start
                 if part.end == self.position and part.last_id and part.focus == focus and not lacks_its_start:
                     self.last_id = part.last_id
-                    waiting.found = [Decoded(fills.rows_of(part).tail(part.tail_rows))]
+                    buffer.found = [Decoded(fills.rows_of(part).tail(part.tail_rows))]
 
     def take(self, page: Page) -> int:
         """Returns how many rows lie before the segment's end, as that is now: only fills, if it has those."""
         taken, began, counted = 0, self.position, [FILLS] if FILLS in page.events else list(page.events)
         for event, found in page.events.items():
             rows = found.rows[: rows_before(found.rows, self.end)]
-            self._waiting[event].add(found._replace(rows=rows))
+            self._buffers[event].add(found._replace(rows=rows))
             taken += rows.height if event in counted else 0
             # A subgraph's page skips any silence before its first event, which says nothing about what follows.
             if page.last_id and rows.height:
@@ -83,7 +84,7 @@ class Segment:
         self.position, self.last_id = (page.end, page.last_id) if page.end < self.end else (self.end, None)
         return taken
 
-    def flush(self, run: Run, tables: Iterable[Waiting]) -> dict[str, int]:
+    def flush(self, run: Run, tables: Iterable[RowBuffer]) -> dict[str, int]:
         """Commit what has been taken for these. Returns the rows added to each."""
         with self.lock:
             return {each.event.name: each.commit(run, self.position, self.last_id) for each in tables}

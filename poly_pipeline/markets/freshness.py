@@ -8,15 +8,15 @@ from poly_pipeline.store.state import State
 
 
 def is_being_refetched(lake: Lake) -> bool:
-    return bool(lake.state_file(State.GAMMA).load().get("refetching"))
+    return bool(lake.state_file(State.WALKS).load().get("refetching"))
 
 
 def note_refreshed(lake: Lake) -> None:
     """For a folder with a focus, which looks all its markets up and walks no listing."""
     if is_daily_refresh_due(lake) or is_being_refetched(lake):
-        lake.state_file(State.GAMMA).save({"open_walked_at": int(time.time())})
+        lake.state_file(State.WALKS).save({"open_walked_at": int(time.time())})
 
 
 def is_daily_refresh_due(lake: Lake) -> bool:
     # A time in the future was noted while the clock was wrong.
-    return not -HOUR < time.time() - lake.state_file(State.GAMMA).load().get("open_walked_at", 0) < DAY
+    return not -HOUR < time.time() - lake.state_file(State.WALKS).load().get("open_walked_at", 0) < DAY

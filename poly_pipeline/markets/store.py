@@ -16,7 +16,6 @@ from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.schema import TEXTS
 from poly_pipeline.spans import HOUR, to_datetime
-from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, new_lineage
@@ -62,9 +61,9 @@ class MarketTable(StoredTable):
             return sum(self._write(transaction, revised) for revised in work_ahead(jobs, 2) if revised)
 
     def upgrade(self) -> None:
-        """Give the buckets of format version 1 today's columns, and the true ids of their later tokens."""
+        """Give older buckets today's columns, and the true ids of their later tokens."""
         with self.transaction() as transaction:
-            for bucket in (bucket for bucket in transaction.parts() if bucket.format < PART_FORMAT):
+            for bucket in (bucket for bucket in transaction.parts() if self.lacks_columns(bucket)):
                 stored = self.rows_of(bucket)
                 many = stored.drop_nulls("more_tokens")
                 rows = many.select("condition_id", pl.concat_list("token1", "token2", "more_tokens")).iter_rows()

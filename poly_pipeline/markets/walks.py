@@ -58,7 +58,7 @@ def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
             if transaction.lost() or transaction.snapshot().damaged:
                 log.warning("A file of the markets table is lost, so the markets are fetched again.")
                 lake.state_file(State.UNKNOWN_TOKENS).remove()
-                lake.state_file(State.GAMMA).save({"refetching": True})
+                lake.state_file(State.WALKS).save({"refetching": True})
             transaction.tidy()
             table.upgrade()
             transaction.save_index()
@@ -75,7 +75,7 @@ class Walker:
 
     def __init__(self, gamma: Gamma, table: MarketTable, closed_since: int) -> None:
         self._gamma, self._table = gamma, table
-        self._file = table.lake.state_file(State.GAMMA)
+        self._file = table.lake.state_file(State.WALKS)
         self._state = self._file.load()
         self._closed_since = min(closed_since, self._state.get("closed_since", closed_since))
         self._deadline: float | None = None

@@ -7,6 +7,7 @@ import polars as pl
 
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.origins import IMPORT
 from poly_pipeline.poly_data import folder
 from poly_pipeline.poly_data.csv_mirror import CsvMirror, Section
 from poly_pipeline.poly_data.cursor import csv_range, write_cursor
@@ -14,7 +15,7 @@ from poly_pipeline.poly_data.focus_file import write_focus_file
 from poly_pipeline.poly_data.formats import FILLS_CSV, MARKETS_CSV, TRADES_CSV, CsvFormat
 from poly_pipeline.schema import Table
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import IMPORT, Part
+from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 from poly_pipeline.tables.trades import TRADES
 
@@ -86,7 +87,7 @@ def _up_to_cursor(table: StoredTable, form: CsvFormat) -> list[Section]:
         return whole + (part.tail_rows if part.end == end and described.last_id else 0)
 
     return [
-        Section(part.lineage, part.edition, rows, partial(load, part))
+        Section(part.lineage, part.build_id, rows, partial(load, part))
         for part in parts
         if (rows := rows_up_to_cursor(part))
     ]

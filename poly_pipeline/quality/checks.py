@@ -10,6 +10,7 @@ import polars as pl
 from poly_pipeline import catalog
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.progress import Progress
 from poly_pipeline.quality import ledger_checks
@@ -18,7 +19,7 @@ from poly_pipeline.runner import Check, Finding
 from poly_pipeline.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, subtract, total_seconds, union
 from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.checklist import checklist
-from poly_pipeline.store.parts import IMPORT, SUBGRAPH, Part, seconds_of
+from poly_pipeline.store.parts import Part, seconds_of
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 from poly_pipeline.tables.activity import ACTIVITY, UNBOOKED

@@ -20,7 +20,7 @@ from poly_pipeline.quality.checks import key_columns, key_fault
 from poly_pipeline.quality.ledger_checks import describe_fault, negative_balances
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import ALL_TIME, Span
-from poly_pipeline.store import parquet
+from poly_pipeline.store import format_1, parquet
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import read_part
 from poly_pipeline.store.parquet import DamagedFile
@@ -92,15 +92,17 @@ class FileVerifier:
             return None if read_part(stored.folder, part.name) != now else "has a wrong footer"
         if stored.table is MARKETS:
             return None if bucket_name(rows[first][0]) == part.name else "is out of place"
-        if now.format == 1 and stored.table is ORDER_FILLED and not self._agrees_with_trades(now):
+        if format_1.has_unchecked_footer(now) and stored.table is ORDER_FILLED and not self._agrees_with_trades(now):
             return "has a footer that its trades' does not repeat"
         event = catalog.EVENT_OF.get(stored.table)
         return key_fault(now, stored.rows_of(now, key_columns(event, now))) if event else None
 
     def _agrees_with_trades(self, part: Part) -> bool:
-        """Format version 1 has no checksum over a footer, but it copied each to a part of trades."""
+        """Whether the copy of its footer in trades says the same."""
         twins = (each for each in StoredTable(self._lake, TRADES).parts() if each.name == part.name)
-        return all(twin.span == part.span for twin in twins if twin.format == 1 and twin.rows == part.rows)
+        return all(
+            twin.span == part.span for twin in twins if format_1.has_unchecked_footer(twin) and twin.rows == part.rows
+        )
 
     def _check_recipe(self, recipe: Derived) -> None:
         coverage, stored = Coverage(self._lake), StoredTable(self._lake, recipe.table)
@@ -108,7 +110,7 @@ class FileVerifier:
             return
         layout = coverage.layout(recipe)
         builder, files = Builder(self._lake, layout), {layout.key(file): file for file in layout.files(self._window)}
-        waiting = coverage.doubted(recipe)
+        waiting = coverage.stale(recipe)
         made = [part for part in coverage.parts(recipe.table) if layout.key(part) in files]
         current = [
             part for part in made if layout.is_current(part, files[layout.key(part)]) and part.name not in waiting
@@ -127,7 +129,7 @@ class FileVerifier:
                     _row_hashes(pl.scan_parquet(rows) if isinstance(rows, bytes) else rows.lazy())
                 )
             now = read_part(stored.folder, part.name)
-            was_remade = now is not None and (now.version, now.end) != (part.version, part.end)
+            was_remade = now is not None and (now.rows_id, now.end) != (part.rows_id, part.end)
             return None if is_equal or was_remade else "does not match its inputs"
 
         self._each(

@@ -14,6 +14,7 @@ from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.imports.dropped_rows import WouldDropRows
 from poly_pipeline.ingest.row_buffer import store
+from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.progress import Progress
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import SECOND
@@ -22,7 +23,7 @@ from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import join_small_parts
 from poly_pipeline.store.multisets import shared_columns, surplus
-from poly_pipeline.store.parts import IMPORT, LOOKED_UP, SUBGRAPH, Part, rows_before, within
+from poly_pipeline.store.parts import LOOKED_UP, Part, rows_before, within
 from poly_pipeline.store.scope import held, partial_seconds
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 

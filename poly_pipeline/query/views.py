@@ -21,7 +21,7 @@ from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.schema import Table
 from poly_pipeline.settings import load_query_settings
 from poly_pipeline.spans import intersect, show_day
-from poly_pipeline.store.formats import PART_FORMAT
+from poly_pipeline.store import format_1
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable
@@ -218,8 +218,7 @@ def _quarter_of_memory(connection: "duckdb.DuckDBPyConnection") -> int:
 
 
 def _days_without_refunds(coverage: Coverage) -> list[str]:
-    """Format version 1 summed fees as they were logged."""
-    days = (part for part in coverage.parts(WALLET_FLOWS) if part.format == 1)
+    days = filter(format_1.ignores_refunds, coverage.parts(WALLET_FLOWS))
     return [show_day(part.day) for part in days if intersect([part.span], REFUNDS.live)]
 
 
@@ -230,8 +229,7 @@ def _view_name(table: Table) -> str:
 def _rows_of(coverage: Coverage, table: Table, globs: list[str]) -> str:
     if not globs:
         return no_rows(table)
-    # An earlier format's markets lack some columns.
-    is_mixed = table is MARKETS and any(part.format < PART_FORMAT for part in coverage.parts(table))
+    is_mixed = any(map(StoredTable(coverage.lake, table).lacks_columns, coverage.parts(table)))
     rows = (
         f"FROM read_parquet([{', '.join(map(quoted, globs))}], hive_partitioning = false, union_by_name = {is_mixed})"
     )

@@ -15,6 +15,7 @@ from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.focus import Focus
 from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.poly_data.exports import ExportHook
 from poly_pipeline.poly_data.folder import refuse_mixing
 from poly_pipeline.run.request import Request
@@ -23,7 +24,6 @@ from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source, source_named
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import SUBGRAPH
 from poly_pipeline.store.scope import Scope
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 

@@ -23,4 +23,6 @@ class Request(NamedTuple):
         """`found` is all that came for `span`."""
         rows, scope = pl.concat([event.table.empty(), *(each.rows for each in found)]), self.scopes[event]
         odd = tuple(log for each in found for log in each.odd_logs if span.start <= log["second"] < span.end)
-        return Batch(span, rows, self.source, scope.contracts, odd_logs=odd, focus=scope.focus)
+        return Batch(
+            span, rows, self.source, scope.contracts, odd_logs=odd, focus=scope.focus, event_version=scope.event_version
+        )

@@ -25,10 +25,11 @@ class Batch:
     odd_logs: tuple[Mapping[str, Any], ...] = ()
     lineage: str | None = None
     focus: str = ""
+    event_version: int = 1
 
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
-        kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage, part.focus)
+        kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage, part.focus, part.event_version)
         rows = table.rows_of(part) if part.rows else table.table.empty()
         return Batch(part.span, rows, part.source, frozenset(part.contracts), *kept)
 
@@ -43,8 +44,7 @@ class Batch:
 
     def is_like(self, part: Part) -> bool:
         """Whether its rows may follow that part's in one file."""
-        kinds = (part.source, frozenset(part.contracts), part.focus), (self.source, self.contracts, self.focus)
-        return kinds[0] == kinds[1] and not self.partial_start
+        return part.kind == (self.source, self.contracts, self.focus, self.event_version) and not self.partial_start
 
     def day_of_first_row(self, default: int) -> int:
         return midnight(self._second_of(0)) if self.rows.height else default
@@ -95,6 +95,7 @@ class Batch:
             source=self.source,
             contracts=sorted(self.contracts),
             focus=self.focus,
+            event_version=self.event_version,
             lineage=self.lineage or parts.new_lineage(),
             hours=parts.rows_by_hour(self.rows),
             tail_rows=self.tail_rows,

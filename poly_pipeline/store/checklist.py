@@ -11,16 +11,16 @@ from poly_pipeline.store.state import State
 class Checklist:
     def __init__(self, parts: list[Part], stored: dict[str, int]) -> None:
         self._parts = parts
-        self.done = {part.version: stored[part.version] for part in parts if part.version in stored}
+        self.done = {part.rows_id: stored[part.rows_id] for part in parts if part.rows_id in stored}
 
     def pending(self) -> list[Part]:
         return [part for part in self._parts if self.rows_done(part) < part.rows]
 
     def rows_done(self, part: Part) -> int:
-        return self.done.get(part.version, 0)
+        return self.done.get(part.rows_id, 0)
 
     def tick(self, part: Part) -> None:
-        self.done[part.version] = part.rows
+        self.done[part.rows_id] = part.rows
 
 
 @contextmanager

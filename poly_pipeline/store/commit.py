@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.events.event import Event
+from poly_pipeline.events.event import KEY, Event
 from poly_pipeline.progress import Progress
 from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import DAY, Span, intersect, subtract, union, without
@@ -17,7 +17,7 @@ from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.multisets import shared_columns, surplus
-from poly_pipeline.store.parts import IMPORT, LOOKED_UP, Part, rows_before, within
+from poly_pipeline.store.parts import LOOKED_UP, Part, rows_before, within
 from poly_pipeline.store.scope import Scope, held, partial_seconds
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
@@ -56,7 +56,8 @@ def add_looked_up(table: Transaction, event: Event, span: Span, rows: pl.DataFra
             old = [part for part in near if part.focus == LOOKED_UP and part.extent.overlaps(free)]
             both = pl.concat([*map(table.rows_of, old), within(rows, free & span)]).unique(event.key).sort(event.key)
             if gained := both.height - sum(part.rows for part in old):
-                rewrite(table, old, [Batch(free, both, source, contracts, focus=LOOKED_UP)])
+                batch = Batch(free, both, source, contracts, focus=LOOKED_UP, event_version=event.table.version)
+                rewrite(table, old, [batch])
                 added += gained
     return added
 
@@ -127,7 +128,7 @@ def join_small_parts(table: StoredTable, spans: list[Span]) -> None:
 def _fits(group: list[Part], part: Part) -> bool:
     first, last, rows = group[0], group[-1], sum(member.rows for member in group)
     return (
-        (last.end, last.source, last.contracts, last.focus) == (part.start, part.source, part.contracts, part.focus)
+        (last.end, last.kind) == (part.start, part.kind)
         and not part.partial_start
         and (part.rows == 0 or (part.day == first.day and rows < parts.FULL_ROWS))
         and rows + part.rows <= parts.MOST_ROWS
@@ -146,7 +147,7 @@ def _targets(stored: list[Part], batch: Batch, scope: Scope | None, repair: bool
     else:
         whole = Span(start + batch.partial_start, end)
         partial = (second & whole for second in partial_seconds(filter(scope.may_replace, near)))
-        spans = union([*subtract(batch.span, held(near, None if batch.source == IMPORT else scope)), *partial])
+        spans = union([*subtract(batch.span, held(near, scope)), *partial])
     # A tail may only take the place of nothing, or of a shorter tail.
     with_tail = batch.tail_rows > 0 and not any(
         part.start <= end < part.end or (part.end == end and part.tail_rows >= batch.tail_rows) for part in near
@@ -186,7 +187,10 @@ def _publish(table: Transaction, new: Batch, on_drop: OnDrop) -> int:
 
 def _dropped(stored: Batch, new: Batch, span: Span) -> pl.DataFrame:
     ours, theirs = within(stored.rows, span), within(new.rows, span)
-    return surplus(ours, theirs, shared_columns(ours, theirs)) if ours.height else ours
+    columns = shared_columns(ours, theirs)
+    if stored.event_version != new.event_version:  # a correction may change anything but which logs there are
+        columns = [name for name in columns if name in ("timestamp", *KEY)]
+    return surplus(ours, theirs, columns) if ours.height else ours
 
 
 def _confirmed(table: Transaction, part: Part, new: Batch) -> Batch | None:

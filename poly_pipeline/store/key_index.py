@@ -75,7 +75,10 @@ def update_index(table: Transaction) -> None:
         return
     # A focus makes thousands of tiny files, and nearly all of them hold what is asked for.
     least = _FEW_ROWS if table.lake.manifest().focus else 1
-    folder, parts = _folder(table), [part for part in table.parts() if part.rows >= (least if part.recipe else 1)]
+    folder, parts = (
+        _folder(table),
+        [part for part in table.parts() if part.rows >= (least if part.recipe_version else 1)],
+    )
     wanted = {_name(part): part for part in (parts[:-1] if parts and parts[-1].has_time else parts)}
     present = set(os.listdir(folder)) if os.path.isdir(folder) else set()  # noqa: PTH112, PTH208
     for name in present - wanted.keys():
@@ -96,7 +99,7 @@ def _folder(table: StoredTable) -> str:
 
 
 def _name(part: Part) -> str:
-    content = f"{HASH_ID} {part.version} {part.inputs} {part.notes.get('listed')} {part.notes.get('looked_up')}"
+    content = f"{HASH_ID} {part.rows_id} {part.inputs} {part.notes.get('listed')} {part.notes.get('looked_up')}"
     return f"{part.name.replace('/', '-').removesuffix('.parquet')}.{part.rows}.{zlib.crc32(content.encode()):08x}"
 
 

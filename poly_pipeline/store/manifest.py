@@ -7,8 +7,8 @@ from pathlib import Path
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.focus import Focus
 from poly_pipeline.spans import Span
-from poly_pipeline.store import files
-from poly_pipeline.store.formats import FORMAT_VERSION, current_manifest
+from poly_pipeline.store import files, format_1
+from poly_pipeline.store.formats import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Manifest:
 def read_manifest(path: Path) -> Manifest | None:
     """None where the file is absent. ValueError where it is damaged."""
     try:
-        stored = current_manifest(json.loads(path.read_bytes()))
+        stored = format_1.manifest(json.loads(path.read_bytes()))
         if (version := stored["format_version"]) > FORMAT_VERSION:
             raise PipelineError(
                 f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "

@@ -14,14 +14,14 @@ from zlib import crc32
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.store import format_1
 
 Footer = dict[str, Any]
 
 _FOOTER_KEY = "poly_pipeline"
 # A listing reads footers alone, so they have a checksum of their own.
 _FOOTER_CHECKSUM_KEY = "poly_pipeline_crc32"
-# Format version 1 has no "-all": its checksum ends where the footer begins.
-_CHECKSUM = re.compile(rb"poly-crc32(-all)?:([0-9a-f]{8})")
+_CHECKSUM = re.compile(rb"(poly-crc32-all|%s):([0-9a-f]{8})" % format_1.CHECKSUM_WITHOUT_FOOTER)
 _MOST_REMEMBERED = 100_000
 _FEW_ROWS = 200
 
@@ -141,7 +141,8 @@ def _checksum(content: memoryview) -> tuple[slice, bytes] | None:
         return None
     # Column statistics, which can hold outside text, come before our keys.
     first, last = (data_end + place for place in found[-1].span(2))
-    checksum = crc32(content[last:], crc32(content[:first])) if found[-1][1] else crc32(content[:data_end])
+    covers_all = found[-1][1] != format_1.CHECKSUM_WITHOUT_FOOTER
+    checksum = crc32(content[last:], crc32(content[:first])) if covers_all else crc32(content[:data_end])
     return slice(first, last), b"%08x" % checksum
 
 

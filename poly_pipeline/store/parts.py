@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import polars as pl
 
 from poly_pipeline.spans import HOUR, Span, midnight, show_day
-from poly_pipeline.store.formats import PART_FORMAT, current_footer
+from poly_pipeline.store import format_1
+from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.parquet import Footer
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ FULL_ROWS = 150_000  # a part with fewer still grows
 MOST_ROWS = 250_000
 # Small files are handled together, up to so many and so many rows.
 GROUP_FILES, GROUP_ROWS = 100, 50_000
-# The two origins whose rows are not logs: an imported row has no key, and a subgraph row's key is its id.
-IMPORT, SUBGRAPH = "import", "goldsky"
 LOOKED_UP = "looked-up"  # the focus of a part that holds only some rows which the folder needed
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
+_KEY_OF_FIELD = {"recipe_version": "recipe", "build_id": "edition", "format_version": "format"}  # in a footer
+_FIELD_OF_KEY = {key: name for name, key in _KEY_OF_FIELD.items()}
 T = TypeVar("T")
 
 
@@ -45,24 +46,26 @@ class Part(NamedTuple):
     source: str = ""
     contracts: Sequence[str] = ()
     focus: str = ""  # whose rows it holds, with commas between; empty for everyone's
-    lineage: str = ""  # stays the same while its whole seconds keep their rows, and only later ones are added
+    event_version: int = 1  # of the event's definition when its logs were decoded
+    lineage: str = ""  # a random id, which stays the same while rows are only appended
     hours: Sequence[Sequence[int]] = ()  # (first second of an hour, its rows)
     tail_rows: int = 0
     last_id: str | None = None  # a subgraph's tail is whole up to this id
     partial_start: bool = False  # second `start` may lack rows: a file or a poly_data cursor began in it
     odd_logs: Sequence[Mapping[str, Any]] = ()  # logs of this time that the table cannot take, whole
     # These describe a derived table's file.
-    recipe: int = 0
-    edition: str = ""  # changes when its rows are made again and come out differently
+    recipe_version: int = 0
+    build_id: str = ""  # a random id, which changes when the rows are made again and come out differently
     inputs: str = ""  # what it was made from
     gaps: Sequence[Sequence[int]] = ()  # time within its range that a required input lacked
     lacks: Mapping[str, Sequence[Sequence[int]]] = _NOTHING  # the same for each optional input
     notes: Mapping[str, Any] = _NOTHING
-    format: int = PART_FORMAT
+    format_version: int = PART_FORMAT
 
     @staticmethod
     def of(name: str, footer: Footer) -> "Part":
-        return Part(name, **current_footer(footer))
+        current = footer if "format" in footer else format_1.footer(footer)
+        return Part(name, **{_FIELD_OF_KEY.get(key, key): value for key, value in current.items()})
 
     @property
     def span(self) -> Span:
@@ -84,16 +87,22 @@ class Part(NamedTuple):
         return bool(self.source)
 
     @property
+    def kind(self) -> tuple[str, frozenset[str], str, int]:
+        """Only rows of one kind can share a file."""
+        return self.source, frozenset(self.contracts), self.focus, self.event_version
+
+    @property
     def day(self) -> int:
         return midnight(self.start)
 
     @property
-    def version(self) -> str:
-        """Two parts with the same have the same rows in every second that both hold whole."""
-        return self.lineage + self.edition
+    def rows_id(self) -> str:
+        """Two parts with the same id have the same rows in every second that both hold whole."""
+        return self.lineage + self.build_id
 
     def footer(self) -> Footer:
-        return {key: value for key, value in zip(self._fields[1:], self[1:], strict=True) if value}
+        fields = zip(self._fields[1:], self[1:], strict=True)
+        return {_KEY_OF_FIELD.get(name, name): value for name, value in fields if value}
 
 
 class Parts(list[Part]):
@@ -119,7 +128,7 @@ class Parts(list[Part]):
         """Changes with anything that they hold before then. A part that runs on past it may grow."""
         count = bisect_left(self, second, key=attrgetter("start"))
         if count and (last := self[count - 1]).end > second:
-            return hash(tuple(self._files[: count - 1])), last.start, last.version, last.rows > 0, last.partial_start
+            return hash(tuple(self._files[: count - 1])), last.start, last.rows_id, last.rows > 0, last.partial_start
         return hash(tuple(self._files[:count]))
 
 
@@ -128,6 +137,7 @@ def _runs_on(earlier: Part, part: Part) -> bool:
         earlier.end == part.start
         and earlier.contracts == part.contracts
         and earlier.focus == part.focus
+        and earlier.event_version == part.event_version
         and not (earlier.tail_rows or earlier.gaps or part.gaps or part.partial_start)
     )
 

@@ -15,6 +15,7 @@ class Scope:
         self, event: Event, contracts: Collection[str] | None = None, members: Mapping[str, Span] | None = None
     ) -> None:
         self._lives = {each.name: each.life for each in event.contracts if contracts is None or each.name in contracts}
+        self.event_version = event.table.version
         self._members, self.contracts = members, frozenset(self._lives)
         self.focus = ",".join(sorted(members or ()))
         # Nothing can have happened then, so nothing is lacking.
@@ -26,10 +27,10 @@ class Scope:
 
     def lacking(self, part: Part) -> list[Span]:
         """When parts like this one lack something, if it may be replaced for that."""
-        kind = (part.focus, *part.contracts)
+        kind = (str(part.event_version), part.focus, *part.contracts)
         if kind not in self._lacking:
             lives = [self._lives[name] for name in self.contracts.difference(part.contracts)]
-            if part.focus and self._members is None:
+            if part.event_version < self.event_version or (part.focus and self._members is None):
                 lives.append(ALL_TIME)
             elif part.focus and self._members:
                 lives += [self._members[name] for name in self._members.keys() - set(part.focus.split(","))]

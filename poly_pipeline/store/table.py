@@ -13,7 +13,7 @@ import tenacity
 
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, subtract, union, without
-from poly_pipeline.store import files, parquet
+from poly_pipeline.store import files, format_1, parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot, listing_of
@@ -68,20 +68,28 @@ class StoredTable:
     def intruders(self) -> list[str]:
         """Of parts that overlap, as when a replaced one comes back from a backup, those that must go."""
         names = []
-        for pair in self.snapshot().overlaps:
-            unknown = [part.name for part in pair if part.name not in self._listing.indexed()]
-            # Unless the index tells, or one is a copy of the other, nothing shows which of the two is wrong.
-            names += unknown if len(unknown) == 1 else [part.name for part in pair[pair[0][1:] == pair[1][1:] :]]
+        for first, second in self.snapshot().overlaps:
+            unknown = [part.name for part in (first, second) if part.name not in self._listing.indexed()]
+            if len(unknown) == 1:
+                names += unknown
+            elif first.footer() == second.footer():  # one is a copy of the other
+                names.append(second.name)
+            else:  # nothing shows which of the two is wrong
+                names += [first.name, second.name]
         return list(dict.fromkeys(names))
 
     def path(self, name: str) -> Path:
         return self.folder / name
 
+    def lacks_columns(self, part: Part) -> bool:
+        """Whether it may have been written before the table had all of today's columns."""
+        return format_1.lacks_columns(part) or part.event_version < self.table.version
+
     @contextmanager
     def scanning(self, part: Part) -> Iterator[pl.LazyFrame]:
         """Raises DamagedFile, or FileNotFoundError if it has been replaced. Columns that it lacks are null."""
         with parquet.scanning(self.path(part.name)) as rows:
-            if part.format < PART_FORMAT:
+            if self.lacks_columns(part):
                 found = rows.collect_schema()
                 rows = rows.select(
                     name if name in found else pl.lit(None, dtype).alias(name)
@@ -112,7 +120,7 @@ class StoredTable:
         for first in range(0, len(parts), _OPEN_AT_ONCE):
             some = parts[first : first + _OPEN_AT_ONCE]
             with ExitStack() as stack:
-                if all(part.format == PART_FORMAT for part in some):
+                if not any(map(self.lacks_columns, some)):
                     rows = stack.enter_context(parquet.scanning_all([self.path(part.name) for part in some]))
                 else:
                     rows = pl.concat([stack.enter_context(self.scanning(part)) for part in some])
@@ -218,4 +226,4 @@ class Transaction(StoredTable):
 
 
 def encode(part: Part, rows: pl.DataFrame) -> bytes:
-    return parquet.encode(rows, part._replace(format=PART_FORMAT).footer())
+    return parquet.encode(rows, part._replace(format_version=PART_FORMAT).footer())

@@ -14,7 +14,7 @@ from poly_pipeline_tests.harness import COMMAND, fingerprint
 from poly_pipeline_tests.system.browser import QUIET
 from poly_pipeline_tests.system.processes import free_port, program, running
 
-pytestmark = [pytest.mark.system("Chromium, Playwright and the extra `explore`"), pytest.mark.very_slow]
+pytestmark = pytest.mark.system("Chromium, Playwright and the extra `explore`")
 
 QUESTION = '=1+1 <b>bold</b> <img src="/planted"> **stars** [link](/planted) :smile: `code` $5 or $6 &amp;?'
 CANDIDATE = "<i>Zoë</i> **Z** $1 or $2"
@@ -163,6 +163,7 @@ def test_from_the_overview_to_a_holders_wallet_and_back_with_the_commands_figure
     assert fingerprint(rig.folder) == before
 
 
+@pytest.mark.very_slow
 def test_a_folder_says_what_it_lacks_and_which_command_gets_it(serve):
     rig = serve(busy_world(start=V2_ERA, hours=3, matches=60))
     market, wallet = rig.world.markets[0]["id"], rig.world.fills[0].maker

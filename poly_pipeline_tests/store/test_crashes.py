@@ -157,7 +157,7 @@ def left_by_a_full_disk(prepared, archive, fatal, occurrence):
     [
         replacement,
         second_table,
-        *(pytest.param(each, marks=pytest.mark.very_slow) for each in (growth, importing, adoption)),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in (growth, importing, adoption)),
     ],
 )
 def test_a_run_stopped_at_each_step_is_healed_by_the_next(serve, scenario):

@@ -1,0 +1,4 @@
+"""The two origins whose rows are not logs, as a part's footer names them."""
+
+IMPORT = "import"  # a row from a CSV file has no key, and one from an archive no transaction hash
+SUBGRAPH = "goldsky"  # a row's key is its id
