@@ -1,11 +1,14 @@
 import os
+import threading
 from contextlib import ExitStack
 
 import hypothesis
 import pytest
 
+from poly_pipeline.follow import notify
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline_tests.harness import REAL, Rig
+from poly_pipeline_tests.inbox import Inbox
 
 pytest.register_assert_rewrite("poly_pipeline_tests.ledger")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -67,3 +70,12 @@ def real():
     if not REAL.is_dir():
         pytest.skip("the real data, ../shared/real, is absent")
     return REAL
+
+
+@pytest.fixture
+def inbox(monkeypatch):
+    monkeypatch.setattr(notify, "RESEND_AFTER", 0)
+    with Inbox() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()

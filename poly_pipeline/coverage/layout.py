@@ -27,14 +27,16 @@ class Layout:
         required = (span for table in recipe.inputs if table in whole for span in self._lacking[table])
         self._unreached = union([*subtract(ALL_TIME, held(self._leading, with_tails=True)), *required])
         # In the order of the recipe, but a first input that gives the files their shape is not found by time.
-        self._by_day = {
+        self._matched_by_time = {
             table: found if recipe.by_day or table is not recipe.lead else [] for table, found in parts.items()
         }
         self._lead_at: dict[int, Part] = {}
 
     def files(self, window: Span = ALL_TIME) -> list[Part]:
         """Each one's rows lie in one day, so a file begins wherever an input has rows on a new day."""
-        days = sorted({part.start - part.start % DAY for found in self._by_day.values() for part in found if part.rows})
+        days = sorted(
+            {part.start - part.start % DAY for found in self._matched_by_time.values() for part in found if part.rows}
+        )
         extents = self._days(days, window) if self.recipe.by_day else self._parts(days, window)
         described = (self._describe(extent) for extent in extents if extent.overlaps(window))
         return [file for file in described if file]
@@ -70,7 +72,7 @@ class Layout:
     def inputs_of(self, extent: Span) -> dict[Table, list[Part]]:
         found = {
             table: [part for part in _of_day(parts, midnight(extent.start)) if part.extent.overlaps(extent)]
-            for table, parts in self._by_day.items()
+            for table, parts in self._matched_by_time.items()
         }
         return found if self.recipe.by_day else found | {self.recipe.lead: [self._lead_at[extent.start]]}
 

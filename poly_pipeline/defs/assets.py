@@ -50,7 +50,7 @@ def build_assets(site: Site) -> dg.AssetsDefinition:
                     yield asset_event(run, outcome, site)
             report_days(context.op_execution_context, run, site)
             if runner.failures:
-                _unplan_what_is_off(context, run, site)
+                _wipe_unmade_assets_that_are_off(context, run, site)
         raise_failures(runner.failures)
 
     return update_tables
@@ -62,7 +62,7 @@ def asset_event(run: Run, outcome: Made | Changed, site: Site) -> dg.AssetMateri
     return kind(site.key(outcome.asset.name), metadata=metadata.of_table(run, outcome.asset))
 
 
-def _unplan_what_is_off(context: dg.AssetExecutionContext, run: Run, site: Site) -> None:
+def _wipe_unmade_assets_that_are_off(context: dg.AssetExecutionContext, run: Run, site: Site) -> None:
     """Dagster shows as failed every asset that a failed run planned and did not make. One with a history keeps it."""
     off = [site.key(asset.name) for asset in ASSETS.values() if run.why_off(asset.table)]
     made = context.instance.get_latest_materialization_events(off)

@@ -10,8 +10,13 @@ from poly_pipeline.defs.days import DAYS, report_days
 from poly_pipeline.defs.op_work import opened_run, raise_failures
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.quality.checks import BLOCKING
+from poly_pipeline.run.keep import first_kept
+from poly_pipeline.run.opening import Run
 from poly_pipeline.runner import Checked, Runner
+from poly_pipeline.spans import DAY, Span, parse_time, show_day, show_time
 from poly_pipeline.steps import ASSETS
 
 # dagster.yaml lets one run with this tag work at a time, since each has a rate limit of its own.
@@ -40,6 +45,8 @@ def build_backfill(site: Site, executor: dg.ExecutorDefinition, windows: dg.Grap
             runner = Runner(run, BLOCKING)
             yield from (asset_event(run, each, site) for each in runner.outcomes() if not isinstance(each, Checked))
             report_days(context, run, site)
+            if not runner.failures:
+                _require_whole_day(run, parse_time(context.partition_key))
         raise_failures(runner.failures)
         yield dg.Output(None)
 
@@ -54,3 +61,10 @@ def build_backfill(site: Site, executor: dg.ExecutorDefinition, windows: dg.Grap
         update_day(windows()) if windows else update_day()
 
     return backfill
+
+
+def _require_whole_day(run: Run, day: int) -> None:
+    """Dagster marks the partition of every run that succeeds."""
+    if run.coverage().holes(FILLS, [Span(day, day + DAY)], run.settings.source):
+        cause = "POLY_KEEP drops it" if day < first_kept(run) else f"the source ends at {show_time(run.head())} UTC"
+        raise PipelineError(f"{show_day(day)} is not held whole: {cause}.")

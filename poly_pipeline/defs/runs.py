@@ -35,7 +35,7 @@ _Status = dg.DagsterRunStatus
 _FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
 _LIVE = [status for status in _Status if status not in _FINISHED]
 _PRUNED_AT_ONCE = 10
-_REASON_TAG = "dagster/failure_reason"
+_REASON_TAG, _CUT_OFF_TAG = "dagster/failure_reason", "poly_pipeline/cut_off"
 
 
 class Backoff(NamedTuple):
@@ -71,6 +71,7 @@ class OurRuns:
             if FOLDER_TAG not in run.tags and run.remote_job_origin and self._location is None:
                 continue
             if _has_lost_its_process(run):
+                self._instance.add_run_tags(run.run_id, {_CUT_OFF_TAG: run.run_id})
                 self._instance.report_run_failed(run, "Its process is gone: it was killed, or the machine restarted.")
             elif run.status == _Status.QUEUED and run.job_name != self._site.name("backfill"):
                 return f"Run {run.run_id[:8]} is waiting in Dagster's queue."
@@ -89,7 +90,7 @@ class OurRuns:
         if not failed:
             return Backoff()
         run, (cause, assets) = failed[0].dagster_run, self._cause(failed[0].dagster_run)
-        was_cut_off = assets is None and (_has_lost_its_process(run) or run.tags.get(_REASON_TAG) == "START_TIMEOUT")
+        was_cut_off = run.tags.get(_CUT_OFF_TAG) == run.run_id or run.tags.get(_REASON_TAG) == "START_TIMEOUT"
         # A failing Gamma must not hold up the fills.
         doublings = 0 if assets and all(ASSETS[name].table is MARKETS for name in assets) else len(failed) - 1
         pause = 0 if was_cut_off else min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)

@@ -126,11 +126,12 @@ class _Update:
         groups = list(in_groups(stale, lambda task: GROUP_ROWS + 1 if task.extends else builder.size_of(task.file)))
         for index, group in enumerate(groups):
             if len(groups) > 2 and index % _FILES_A_LOOKUP == 0:
-                builder.look_ahead([each[0].file for each in groups[index : index + _FILES_A_LOOKUP] if not each[1:]])
+                coming = groups[index : index + _FILES_A_LOOKUP]
+                builder.look_ahead([each[0].file for each in coming if len(each) == 1])
             yield partial(self._build, group)
 
     def _build(self, group: list[_Task]) -> list[tuple[_Task, Built]]:
-        if group[1:]:
+        if len(group) > 1:
             return list(zip(group, self._builder.build_together([task.file for task in group]), strict=True))
         return [(task, self._builder.build(task.file, task.old if task.extends else None)) for task in group]
 

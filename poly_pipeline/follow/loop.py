@@ -1,4 +1,7 @@
-"""Keeping a folder up with the chain, one short update after another."""
+"""Keeping a folder up with the chain, one short update after another.
+
+Now and then an update is thorough: it also walks Gamma's listings, and runs every check.
+"""
 
 import logging
 import time
@@ -44,7 +47,7 @@ class Follower:
         self.reached: int | None = None  # the head of the last update that stored all it should
         self.trouble: str | None = None
         self._failures, self._thorough_at = 0, 0.0
-        self._lasting: str | None = None  # a trouble that only a thorough update can show to be over
+        self._unresolved_trouble: str | None = None  # a trouble that only a thorough update can show to be over
         self._is_gamma_down = False
         self._helper, self._helpers_services = helper, Services(settings)
         self._failed: Failures = {}  # in the last update
@@ -54,7 +57,7 @@ class Follower:
         """Does nothing if the chain has not moved. Returns the seconds to wait before the next."""
         try:
             head = self._update()
-            self._failures, trouble = 0, self._lasting or stall(self._settings, head)
+            self._failures, trouble = 0, self._unresolved_trouble or stall(self._settings, head)
         except (PipelineError, OSError) as error:
             self._failures, trouble = self._failures + 1, explain(error)
         if trouble and trouble != self.trouble:
@@ -86,13 +89,13 @@ class Follower:
                 assets = _UP_TO_TRADES - ({"missing_markets"} if is_walking else set())
                 self._failed = self._take_steps(assets, self._run.services, head, is_thorough=False)
             if self._stored != self._summed_up or is_thorough:
-                self._helper.offer(partial(self._sum_up, head, self._stored, self._failed))
+                self._helper.offer(partial(self._update_in_background, head, self._stored, self._failed))
         if has_moved and self._failed:
             raise PipelineError(joined(self._failed))
         self.reached = head
         return head
 
-    def _sum_up(self, head: int, stored: int, failed: Failures) -> None:
+    def _update_in_background(self, head: int, stored: int, failed: Failures) -> None:
         """Makes all that is no event, in the helper's thread. A failure lasts until a thorough update succeeds."""
         is_thorough = time.monotonic() >= self._thorough_at
         try:
@@ -101,7 +104,8 @@ class Follower:
         except (PipelineError, OSError) as error:
             trouble = explain(error)
         if trouble:
-            self._lasting = trouble
+            self._unresolved_trouble = trouble
+        if trouble and is_thorough:
             self._thorough_at = max(self._thorough_at, time.monotonic() + THOROUGH_EVERY)
         self._summed_up = stored
 
@@ -120,6 +124,6 @@ class Follower:
         others = {asset: cause for asset, cause in runner.failures.items() if asset not in _FROM_GAMMA}
         is_gamma_down = len(others) < len(runner.failures)
         if is_thorough or is_gamma_down:
-            self._is_gamma_down, self._lasting = is_gamma_down, joined(runner.failures) or None
+            self._is_gamma_down, self._unresolved_trouble = is_gamma_down, joined(runner.failures) or None
             self._thorough_at = time.monotonic() + (GAMMA_PAUSE if is_gamma_down else THOROUGH_EVERY)
         return others

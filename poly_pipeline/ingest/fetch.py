@@ -59,7 +59,7 @@ class _Fetch:
         self._counting = threading.Lock()
         self._rows = self._commits = self._exported = self._failures_in_a_row = 0
         self._announce_above = 0.0
-        self._disk_holds_it = True
+        self._disk_holds_it, self._has_stopped_itself = True, False
         self._exported_at = time.monotonic()
 
     def to_the_end(self) -> list[str]:
@@ -78,6 +78,8 @@ class _Fetch:
             progress.advance(self._rows - progress.done)
         for worker in workers:
             worker.result()
+        if self._has_stopped_itself:  # the run's later steps ask the same source
+            self._source.http.stop.clear()
         log.info("Fetched %s rows.", f"{self._rows:,}")
         return self._failures
 
@@ -95,6 +97,7 @@ class _Fetch:
                 self._fail(error)
             except OSError as error:
                 self._fail(error)
+                self._has_stopped_itself = True
                 self._stop()
             except BaseException:
                 self._stop()

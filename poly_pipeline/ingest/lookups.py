@@ -91,6 +91,7 @@ class _Lookups:
             unknown = {_EVERY_KEY} if unknown or self._state.get("is_paused") else set()
         searched_to = {key: self._searched_to.get(key, 0) for key in sorted(unknown)}
         self._searched_to = searched_to if self._is_topic else self._searched_to | searched_to
+        self._state["is_paused"] = bool(unknown)  # until the search has ended
         try:
             if not 0 < time.time() - self._state.get("long_search_at", 0) < HOUR:
                 self._search(unknown)
@@ -128,7 +129,7 @@ class _Lookups:
                             self._event.name,
                             show_time(page.end),
                         )
-                        self._state |= {"long_search_at": time.time(), "is_paused": True}
+                        self._state |= {"long_search_at": time.time()}
                         return
         self._state["is_paused"] = False
         if pages > FEW_PAGES and not run.focus.wallets:

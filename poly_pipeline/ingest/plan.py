@@ -63,7 +63,7 @@ def plan_fills(run: Run) -> Plan:
     wanted = wanted_span(run)
     keep_rows_of_lost_parts(run.lake)
     planned = _plan(run, [wanted], [FILLS], _other_events(run))
-    run.lake.change_manifest(lambda manifest: _noting(run, manifest, wanted, bool(planned.holes)))
+    run.lake.change_manifest(lambda manifest: _with_exchanges_and_window(run, manifest, wanted, bool(planned.holes)))
     run.hook.after_commit(ORDER_FILLED)
     if not wanted.seconds:
         log.warning(
@@ -112,7 +112,7 @@ def all_holes(run: Run) -> list[Hole]:
 
 
 def _look_for_new_members(run: Run) -> None:
-    """A later step asks again and reports a failure, so that fills need not wait for Gamma."""
+    """Adds an event's new markets and tokens to the focus. Fills wait for Gamma only if a market has no keys yet."""
     if not all(market.keys for market in run.focus.markets):  # footers tell only the ids
         refresh_focus(run)
     elif run.focus.markets:
@@ -151,11 +151,11 @@ def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Ev
     return [hole for hole in holes if hole.tables]
 
 
-def _noting(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Manifest:
-    sees, described = run.scope(FILLS).contracts, csv_range(manifest, run.coverage().parts(ORDER_FILLED))
+def _with_exchanges_and_window(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Manifest:
+    contracts, described = run.scope(FILLS).contracts, csv_range(manifest, run.coverage().parts(ORDER_FILLED))
     # A narrower run must not pull the cursor back over ranges that it is not going to replace.
-    if described is None or sees <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
-        manifest = replace(manifest, exchanges=tuple(sorted(sees)))
+    if described is None or contracts <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
+        manifest = replace(manifest, exchanges=tuple(sorted(contracts)))
     if has_holes and run.is_one_off:
         manifest = replace(manifest, windows=tuple(union([*manifest.windows, wanted])))
     return manifest

@@ -170,7 +170,10 @@ class Views:
 
 
 def connect(lake: Lake) -> "duckdb.DuckDBPyConnection":
-    """With every view. They glob their folders, so a connection that stays open sees new data."""
+    """With every view. They glob their folders, so a connection that stays open sees new data.
+
+    A table that is empty at that moment stays empty until one connects again.
+    """
     views = Views(Coverage(lake), None, keeps_rows=False)
     views.publish(PUBLIC)
     return views.connection

@@ -70,7 +70,8 @@ def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.Data
             if (asked := f"{kind} {text.lower()}") not in names:
                 found.append(markets := _markets_of(run, kind, text, elsewhere))
                 names[asked] = markets["event_slug" if kind == "event" else "market_id"][0] or naming.event_in(text)
-                events += [names[asked]] * (kind == "event")
+                if kind == "event":
+                    events.append(names[asked])
     markets = pl.concat(found).unique("market_id", maintain_order=True)
     added = Focus(tuple(wallets), _members(run, markets), tuple(events), tuple(names.items()))
     return (Focus() if focus.widened(added) == focus else added), markets
@@ -96,8 +97,9 @@ def _refuse_what_cannot_be(run: Run) -> None:
     settings, focus = run.settings, run.focus
     asks_for_markets = settings.focus_events or settings.focus_markets
     if (settings.focus_wallets or focus.wallets) and (asks_for_markets or focus.markets):
+        kept = f", and this one keeps {focus}" if focus else ""
         raise PipelineError(
-            f"A folder's focus is wallets, or else events and markets{f', and this one keeps {focus}' * bool(focus)}. "
+            f"A folder's focus is wallets, or else events and markets{kept}. "
             "Give each kind a folder of its own, with -d."
         )
     named = {naming.address_in(text) or naming.profile_in(text): text for text in settings.focus_wallets}

@@ -41,10 +41,10 @@ def prepare_folder(run: Run, *, to_fetch: bool) -> int:
     if to_fetch:
         run.head()  # a source that is down must not leave a start behind that the next one inherits
     take_over(run)
-    return _settle_start(run)
+    return settle_start(run)
 
 
-def _settle_start(run: Run) -> int:
+def settle_start(run: Run) -> int:
     start, rule = _start(run)
     if rule is None:
         return start

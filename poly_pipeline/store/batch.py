@@ -29,9 +29,18 @@ class Batch:
 
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
-        kept = (part.last_id, part.partial_start, tuple(part.odd_logs), part.lineage, part.focus, part.event_version)
-        rows = table.rows_of(part) if part.rows else table.table.empty()
-        return Batch(part.span, rows, part.source, frozenset(part.contracts), *kept)
+        return Batch(
+            part.span,
+            table.rows_of(part) if part.rows else table.table.empty(),
+            part.source,
+            frozenset(part.contracts),
+            last_id=part.last_id,
+            partial_start=part.partial_start,
+            odd_logs=tuple(part.odd_logs),
+            lineage=part.lineage,
+            focus=part.focus,
+            event_version=part.event_version,
+        )
 
     @property
     def tail_rows(self) -> int:

@@ -1,4 +1,4 @@
-"""The only code that changes an event's table."""
+"""Commits, joins and drops an event table's parts."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,6 +1,6 @@
 """The one cache over a table's footers. The files remain the truth.
 
-Looking at all of history's files takes a tenth of a second, and a run asks dozens of times. So a writer empties the
+Listing a table looks at each of its files, and a run asks for the list many times. So a writer empties the
 table's stamp file before a change, and writes a new stamp after it. While the stamp stays as it was, a run need not
 look. A kill in between leaves it empty, which vouches for nothing. A new process starts from the index file, and opens
 only the files whose size or time is not the one noted there.
@@ -47,19 +47,21 @@ class Listing:
         self._snapshot = Snapshot(Parts(), [], [], [], 0)
         self._index: tuple[object, Entries] = (None, {})
         self._changed: set[str] = set()
-        self._run: object = None
+        self._owner: object = None
         self._stamp, self._looked_at = b"", 0.0
 
-    def snapshot(self, run: object) -> Snapshot:
-        """A `run` of None, or a new one, always looks."""
+    def snapshot(self, owner: object) -> Snapshot:
+        """The last listing serves only the same `owner` again. With None it always looks."""
         with self._lock:
             stamp, now = self.stamp(), time.monotonic()
-            if not (run and run is self._run and stamp and stamp == self._stamp and now < self._looked_at + LOOK_EVERY):
+            if not (
+                owner and owner is self._owner and stamp and stamp == self._stamp and now < self._looked_at + LOOK_EVERY
+            ):
                 found = self._parquet_files()
                 ours = [(name, file) for name, file in found if self._is_ours(name)]
                 strays = sorted(name for name, _ in found if not self._is_ours(name)) if len(found) > len(ours) else []
                 self._take(self._entries_of(ours, self._unchanged() or self.indexed()), strays)
-                self._run, self._stamp, self._looked_at = run, stamp, now
+                self._owner, self._stamp, self._looked_at = owner, stamp, now
             elif self._changed:
                 paths = ((name, self._folder / name) for name in self._changed)
                 strays = [name for name in self._snapshot.strays if name not in self._changed]
@@ -74,10 +76,10 @@ class Listing:
             return self._index[1]
         return {}
 
-    def save_index(self, run: object) -> None:
+    def save_index(self, owner: object) -> None:
         """A few files that only grew are not worth megabytes of index."""
         with self._lock:
-            self.snapshot(run)
+            self.snapshot(owner)
             entries, indexed = {name: each for name, each in self._entries.items() if each.part}, self.indexed()
             outdated = sum(entry != indexed.get(name) for name, entry in entries.items())
             if entries.keys() != indexed.keys() or outdated > len(entries) // 100:
@@ -92,7 +94,7 @@ class Listing:
                 with suppress(FileNotFoundError):
                     if entry and entry.part and (part := read_part(self._folder, name)) and part != entry.part:
                         self._index_file.remove()
-                        self._entries, self._index, self._run = {}, (None, {}), None
+                        self._entries, self._index, self._owner = {}, (None, {}), None
                         raise PipelineError(f"{self._folder / name} changed during the run, and was kept. Run again.")
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Every file under `lake/_state/`, and how it is read and written. None is the truth: any can be lost or damaged.
+"""Every file under `lake/_state/`, and how it is read and written. Any of them may be lost or damaged.
 
 Only just after a kill can a journal and its scratch files be the one copy of some rows, which are then fetched again.
 """

@@ -38,13 +38,13 @@ class StoredTable:
         self.folder = lake.tables / table.name
         stamp, index = (lake.state_path(kind, self.name) for kind in (State.STAMP, State.INDEX))
         self._listing = listing_of(self.folder, table.files, stamp, index)
-        self._run = lake if lake.for_one_run else None
+        self._owner = lake if lake.for_one_run else None
 
     def snapshot(self) -> Snapshot:
         """Takes no lock. A replacement that is half done would look like a hole, so it is waited for."""
         deadline = time.monotonic() + _LONGEST_SWAP
         while True:
-            stamp, snapshot = self._listing.stamp(), self._listing.snapshot(self._run)
+            stamp, snapshot = self._listing.stamp(), self._listing.snapshot(self._owner)
             is_settled = not self.lake.state_path(State.JOURNAL, self.name).exists() and stamp == self._listing.stamp()
             if is_settled or time.monotonic() > deadline:
                 return snapshot
@@ -193,7 +193,7 @@ class Transaction(StoredTable):
                 log.warning("%s %s. It was moved to %s.", self.path(name), fault, self.set_aside(name))
 
     def save_index(self) -> None:
-        self._listing.save_index(self._run)
+        self._listing.save_index(self._owner)
 
     def mark_verified(self, source: str, agreed: list[Span]) -> None:
         known = self.verified()

@@ -40,5 +40,4 @@ DAILY_CLOSE_RECIPE = Derived(
     _build,
     optional={POOL_TRADES: (*PRICE_INPUTS, "token_id")},
     by_day=ByDay(("market_id", "token_id", "date"), (pl.col("close").last(),)),
-    asset="candles",
 )

@@ -98,7 +98,9 @@ def test_nothing_starts_while_a_run_is_live_but_a_silent_one_is_neither_waited_f
 def test_the_pause_doubles_with_each_failure_and_ends_with_a_success(serve, instance):
     rig, pauses = serve(busy_world()), []
     for _ in range(3):
-        create_run_for_test(instance, job_name="update", status=Status.FAILURE)
+        run_id = str(uuid.uuid4())
+        exited = {runs.PROCESS_TAG: f"{run_id} {os.getpid()} 1 {socket.gethostname()}"}
+        create_run_for_test(instance, "update", run_id, status=Status.FAILURE, tags=exited)
         pauses.append(runs.OurRuns(instance, rig.new_run(), Site(), None).backoff().until - time.time())
     assert pauses == pytest.approx([60, 120, 240], abs=20)
     assert "Backing off after 3 failed runs" in tick(rig, instance).skip_message

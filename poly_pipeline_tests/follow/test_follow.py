@@ -16,8 +16,8 @@ from poly_pipeline.ingest import other_events
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V1_ERA, busy_world, swap, world_of
-from poly_pipeline_tests.follow.conftest import SECRET
 from poly_pipeline_tests.harness import COMMAND, wait_for
+from poly_pipeline_tests.inbox import SECRET
 
 NEVER = 10**10
 

@@ -88,13 +88,14 @@ def test_whatever_adoption_alters_is_kept_and_the_run_says_where(serve, caplog, 
     )
 
 
-def test_a_source_that_is_down_leaves_the_folder_as_it_was(serve):
+def test_a_source_that_is_down_leaves_the_old_file_as_it_was_for_another_to_go_on(serve):
     rig = serve(busy_world(), source="goldsky", start=None)
     write(rig.fills_csv, csv_text(rig.world.fills))
-    rig.sandbox.goldsky.switched_off, before = True, fingerprint(rig.folder)
+    rig.sandbox.goldsky.switched_off, before = True, rig.fills_csv.read_bytes()
     with pytest.raises(PipelineError):
         rig.run()
-    assert fingerprint(rig.folder) == before
+    assert rig.fills_csv.read_bytes() == before
+    rig.run(source="sqd").assert_holds(rig.world.fills)
 
 
 def test_a_bad_line_in_the_middle_stops_adoption_until_it_is_skipped(serve):

@@ -29,7 +29,7 @@ def run_together(rig, first, second, is_the_moment):
             if not started and is_the_moment(request):
                 started.append(None)
                 started[0] = pool.submit(run_steps, runs[1])
-                wait(started, 1 if request.service == "gamma" else 60)
+                wait(started, 1 if request.service == "gamma" else 15)
             return answer(request)
 
         rig.sandbox.intercept = intercept

@@ -1,3 +1,4 @@
+import errno
 import logging
 import shutil
 import threading
@@ -134,7 +135,7 @@ def test_rows_are_committed_while_a_request_hangs(serve, monkeypatch):
 @pytest.mark.parametrize("workers", [1, 4])
 def test_rows_are_committed_before_too_many_wait(serve, monkeypatch, batches, workers):
     monkeypatch.setattr(fetch, "COMMIT_EVERY", HOUR)
-    monkeypatch.setattr(fetch, "MOST_WAITING_CELLS", 100 * len(ORDER_FILLED.columns))
+    monkeypatch.setattr(fetch, "MOST_BUFFERED_CELLS", 100 * len(ORDER_FILLED.columns))
     rig = serve(busy_world(), workers=workers)
     rig.sandbox.sqd.most_logs = 20
     assert rig.fetch().fills() == as_rows(rig.world.fills)
@@ -291,3 +292,13 @@ def test_other_events_that_cannot_be_planned_hold_up_no_table_and_fail_the_run(s
     with pytest.raises(PipelineError, match="no head"):
         rig.run()
     assert rig.table("wallet_flows").height == 2
+
+
+def test_a_full_disk_fails_the_fetch_and_leaves_the_source_to_the_later_steps(serve, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = serve(busy_world()).new_run()
+    monkeypatch.setattr(row_buffer, "store", refuse)
+    assert "The disk is full" in fetch.fetch(run, plan_fills(run).holes)[0]
+    assert run.source.head() == run.head()

@@ -1,10 +1,7 @@
+"""A server that takes notifications."""
+
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-
-import pytest
-
-from poly_pipeline.follow import notify
 
 SECRET = "hush-4b1d77e0"
 
@@ -32,12 +29,3 @@ class Receiver(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-@pytest.fixture
-def inbox(monkeypatch):
-    monkeypatch.setattr(notify, "RESEND_AFTER", 0)
-    with Inbox() as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
