@@ -29,7 +29,7 @@ test-slow: .venv/.installed
 	$(MAKE) test PYTEST_FLAGS="--very-slow -m 'slow or very_slow'"
 
 test-live: .venv/.installed
-	$(BIN)/pytest poly_pipeline_tests/live --live
+	$(BIN)/pytest poly_pipeline_tests/live --live -rP
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

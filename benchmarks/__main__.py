@@ -11,12 +11,13 @@ import click
 import psutil
 
 from benchmarks.bench import Bench, Figure
-from benchmarks.measures.fetching import decoding, ledger, one_wallet, sqd, subgraph
+from benchmarks.measures.fetching import decoding, ledger, sqd, subgraph
 from benchmarks.measures.files import archive_import, csv_import, trades
+from benchmarks.measures.focusing import focus
 from benchmarks.measures.querying import queries
 from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
-_FETCHING = (sqd, decoding, subgraph, ledger, one_wallet)
+_FETCHING = (sqd, decoding, subgraph, ledger, focus)
 _OTHERS = (trades, csv_import, archive_import, history, ledger_history, following, busy_day, queries)
 MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_OTHERS)}
 

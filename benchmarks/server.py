@@ -30,7 +30,7 @@ class Services:
     control: Connection
 
     def env(self, **settings: object) -> dict[str, str]:
-        urls = {f"{name}_url": f"{self.url}/{name}" for name in (*source_names(), "gamma")}
+        urls = {f"{name}_url": f"{self.url}/{name}" for name in (*source_names(), "gamma", "data_api")}
         settings = {**urls, "max_rps": 0, "retry_for": 5, "hypersync_token": "made-up", **settings}
         return {f"POLY_{name.upper()}": str(value) for name, value in settings.items()} | {"NO_PROXY": "127.0.0.1"}
 

@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from poly_pipeline.discovery import declared_in
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.schema import Table
 from poly_pipeline.tables.derived import Derived
@@ -24,7 +25,9 @@ DERIVED = _inputs_first(declared_in("poly_pipeline.tables", Derived))
 
 EVENT_OF = {event.table: event for event in EVENTS}
 RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
-STORED = (MARKETS, *EVENT_OF, *RECIPE_OF)
+BY_TIME = (*EVENT_OF, *RECIPE_OF)  # each of their files covers a range of time
+STORED = (MARKETS, *BY_TIME, MARKET_PRICES)
+OF_WALLETS = frozenset([MARKET_PRICES, *(event.table for event in EVENTS if event.is_per_wallet)])
 
 
 @cache

@@ -2,3 +2,5 @@
 
 IMPORT = "import"  # a row from a CSV file has no key, and one from an archive no transaction hash
 SUBGRAPH = "goldsky"  # a row's key is its id
+
+V1_ARCHIVE, V2_ARCHIVE = "hf://datasets/TimeSeventeen/Polymarket-v1", "hf://datasets/TimeSeventeen/Polymarket-v2"

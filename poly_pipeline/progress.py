@@ -24,7 +24,7 @@ class Progress:
 
     def __init__(self, task: str, unit: str, total: float | None = None) -> None:
         self.task, self.unit, self.total = task, unit, total
-        self.done = 0.0
+        self.done, self.position = 0.0, ""
         self._began = self._last_line = time.monotonic()
 
     def __enter__(self) -> "Progress":
@@ -33,6 +33,11 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._report(finished=True)
 
+    @property
+    def seconds_left(self) -> float:
+        """At the pace so far. 0 while that, or the total, is unknown."""
+        return max(0, (self.total or 0) - self.done) * (time.monotonic() - self._began) / self.done if self.done else 0
+
     def advance(self, amount: float) -> None:
         self.done += amount
         self._report(finished=False)
@@ -40,9 +45,9 @@ class Progress:
     def _report(self, finished: bool) -> None:
         now = time.monotonic()
         rate = self.done / max(now - self._began, 1e-6)
-        detail = f"{self.done:,.0f} {self.unit}, {rate:,.0f} a second"
+        detail = self.position or f"{self.done:,.0f} {self.unit}, {rate:,.0f} a second"
         if self.total and rate:
-            detail += f", about {show_duration(max(0, self.total - self.done) / rate)} left"
+            detail += f", about {show_duration(self.seconds_left)} left"
         level = logging.DEBUG
         if now - self._last_line >= LINE_EVERY and not finished:
             self._last_line, level = now, logging.INFO

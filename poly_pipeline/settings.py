@@ -69,6 +69,7 @@ class Settings(QuerySettings):
     focus_wallets: Names = ()
     focus_events: Names = ()
     focus_markets: Names = ()
+    scan: bool = False
     keep: int | None = None  # seconds
     # URLs are secrets, since providers put keys in them.
     sqd_url: SourceUrl = SecretStr("https://portal.sqd.dev/datasets/polygon-mainnet")
@@ -76,6 +77,7 @@ class Settings(QuerySettings):
     rpc_url: SourceUrl = SecretStr("https://polygon.drpc.org")
     hypersync_url: SourceUrl = SecretStr("https://polygon.hypersync.xyz")
     gamma_url: SecretStr = SecretStr("https://gamma-api.polymarket.com")
+    data_api_url: SecretStr = SecretStr("https://data-api.polymarket.com")
     celery_url: SecretStr | None = None
     notify_url: SecretStr | None = None
     sqd_token: SecretStr | None = None

@@ -76,12 +76,20 @@ def subtract(whole: Span, taken: Iterable[Span]) -> list[Span]:
 
 
 def intersect(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
-    theirs = union(others)
-    return union(span & other for span in union(spans) for other in theirs)
+    ours, theirs, common = union(spans), union(others), []
+    while ours and theirs:
+        common.append(ours[-1] & theirs[-1])
+        (ours if ours[-1].start > theirs[-1].start else theirs).pop()
+    return union(common)
 
 
 def without(spans: Iterable[Span], taken: Iterable[Span]) -> list[Span]:
     return intersect(spans, subtract(ALL_TIME, taken))
+
+
+def bridged(spans: Iterable[Span], gap: int) -> list[Span]:
+    """Joined wherever they are at most so many seconds apart."""
+    return [Span(start, end - gap) for start, end in union((span.start, span.end + gap) for span in spans)]
 
 
 def midnight(second: int) -> int:

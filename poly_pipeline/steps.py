@@ -14,7 +14,10 @@ from poly_pipeline.ingest.fetch import fetch
 from poly_pipeline.ingest.finish import finish, tidy_up
 from poly_pipeline.ingest.other_events import update_other_events
 from poly_pipeline.ingest.plan import plan_fills, time_of_other_events
+from poly_pipeline.ingest.prices import update_prices
+from poly_pipeline.ingest.proof import prove
 from poly_pipeline.markets.freshness import is_daily_refresh_due
+from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.run.opening import Run
@@ -42,7 +45,7 @@ class Step(NamedTuple):
 def has_work(run: Run, wanted: Span) -> bool:
     """Whether a run that wants this time would change anything."""
     coverage = run.coverage()
-    kept = [table for table in (*catalog.EVENT_OF, *catalog.RECIPE_OF) if not run.why_off(table)]
+    kept = [table for table in catalog.BY_TIME if not run.why_off(table)]
     return bool(
         coverage.holes(FILLS, [wanted], run.settings.source)
         or is_daily_refresh_due(run.lake)
@@ -66,7 +69,10 @@ def asset_of(table: Table) -> str:
 
 def _fetch_fills(run: Run) -> Failures:
     planned = plan_fills(run)
-    return finish(run, planned, fetch(run, planned.holes))
+    failures = finish(run, planned, fetch(run, planned.holes))
+    if not failures:
+        prove(run)
+    return failures
 
 
 def _list_new_markets(run: Run) -> None:
@@ -135,6 +141,7 @@ STEPS = (
     DERIVING[0],
     Step(_OTHER_EVENTS, update_other_events),
     *DERIVING[1:],
+    Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
     Step((Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN),), _walk_open_markets),
 )
 ASSETS = {asset.name: asset for step in STEPS for asset in step.assets}

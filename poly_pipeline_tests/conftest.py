@@ -6,7 +6,8 @@ import hypothesis
 import pytest
 
 from poly_pipeline.follow import notify
-from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.server import SERVICES, Sandbox
+from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline_tests.harness import REAL, Rig
 from poly_pipeline_tests.inbox import Inbox
 
@@ -43,8 +44,8 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
         return
     for name in [name for name in os.environ if name.startswith(("POLY_", "DAGSTER_", "HYPERSYNC_"))]:
         monkeypatch.delenv(name)
-    for service in ("GOLDSKY", "SQD", "RPC", "HYPERSYNC", "GAMMA"):
-        monkeypatch.setenv(f"POLY_{service}_URL", "http://127.0.0.1:9")
+    for setting in SERVICES.values():
+        monkeypatch.setenv(setting, "http://127.0.0.1:9")
     monkeypatch.setenv("POLY_RETRY_FOR", "0")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -54,13 +55,12 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def serve(tmp_path):
-    """Serves a world, and gives a rig that points the pipeline at it."""
+    """Serves a world, and gives a rig that points the pipeline at it. Given `chunks`, SQD's replies end with those."""
     with ExitStack() as stack:
 
-        def start(world, **settings):
-            return Rig(
-                stack.enter_context(Sandbox(world)), tmp_path / "data", {"start": world.start, "workers": 2, **settings}
-            )
+        def start(world, chunks=ONE_CHUNK, **settings):
+            sandbox = stack.enter_context(Sandbox(world, chunks=chunks))
+            return Rig(sandbox, tmp_path / "data", {"start": world.start, "workers": 2, **settings})
 
         yield start
 

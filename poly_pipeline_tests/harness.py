@@ -15,7 +15,7 @@ from unittest import mock
 import polars as pl
 from click.testing import CliRunner
 
-from poly_pipeline.catalog import DERIVED, STORED
+from poly_pipeline.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.cli.main import main
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
@@ -146,14 +146,15 @@ class Rig:
 
     def contents(self):
         """Everything that must be the same however the folder came about."""
-        tables = {table.name: self.table(table.name) for table in STORED if table.name != "markets"}
+        tables = {table.name: self.table(table.name) for table in BY_TIME}
         tables |= {each.name: tables[each.name].sort(each.by_day.keys) for each in DERIVED if each.by_day}
         files = {name: (self.folder / name).read_bytes() for name in CSV_FILES}
         return {name: table.write_json() for name, table in tables.items()} | files | {"cursor": self.cursor()}
 
-    def assert_same_as(self, other):
+    def assert_same_as(self, other, but=()):
         ours, theirs = self.contents(), other.contents()
-        assert [name for name in ours if ours[name] != theirs[name]] == []
+        different = [name for name in ours if ours[name] != theirs[name] and name not in but]
+        assert not different, different
 
     def assert_holds(self, fills):
         """Both tables and both event CSV files hold just these fills."""

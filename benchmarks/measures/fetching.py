@@ -7,17 +7,14 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import polars as pl
 
 from benchmarks import data, replies
 from benchmarks.bench import Bench, Figure, expect, memory
 from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of
-from benchmarks.logs import logs_of
 from benchmarks.server import Services, serving
 from benchmarks.timing import Timing, job, self_timed
 from poly_pipeline.events.order_filled import V2_FILL
-from poly_pipeline.spans import to_datetime
 
 _CRYO = """
 import sys, time, cryo
@@ -125,32 +122,3 @@ def subgraph(bench: Bench) -> Iterator[Figure]:
             f"{five.elapsed:.1f} s against {one.elapsed:.1f} s",
         )
         yield Figure(name, one.elapsed / five.elapsed, detail, None, 4, five.peak_bytes)
-
-
-def one_wallet(bench: Bench) -> Iterator[Figure]:
-    """A smaller scale shortens the wallet's life, and not the chain's."""
-    matches, wallet, folder = bench.scaled(10_000), data.wallets()[-1], bench.scratch / "data"
-    every = 4 * 365 * data.BLOCKS_A_DAY // 10_000
-    fills = data.fills(data.FIRST_BLOCK - matches * every, matches, every=every)
-    is_aggressor = pl.int_range(pl.len()) % 2 == 1
-    fills = fills.filter(pl.int_range(pl.len()) % data.FILLS_A_BLOCK < 2).with_columns(
-        maker=pl.when(is_aggressor).then(pl.lit(wallet)).otherwise("maker"),
-        taker=pl.when(is_aggressor).then("taker").otherwise(pl.lit(wallet)),
-    )
-    prepared = replies.chain("sqd", [logs_of(fills, ledger=True)], data.FIRST_BLOCK)
-    created = to_datetime(data.time_of(prepared.blocks[0])).isoformat()
-    traded = np.repeat(data.traded_markets(), 2)[
-        data.tokens().is_in(pl.concat([fills["maker_asset_id"], fills["taker_asset_id"]]).implode())
-    ]
-    for market in traded.tolist():
-        prepared.markets |= {data.token_of(market, side): replies.gamma_market(market, created) for side in (0, 1)}
-    with serving(prepared) as services:
-        timing = job("steps", folder=folder, env=services.env(focus_wallets=wallet))
-        counts = services.take_counts()
-    own = pl.scan_parquet(parts_of(folder, "trades")).filter(maker=wallet).select(pl.len()).collect().item()
-    expect("trades of the wallet", own, matches)
-    name, days = f"One wallet with {matches:,} fills", matches * every // data.BLOCKS_A_DAY
-    detail = f"in {days:,} days; {counts['gamma']} more to Gamma; {bench.seconds(timing):.0f} s"
-    yield Figure(f"{name}, requests to SQD", counts["sqd"], detail, 500, None, timing.peak_bytes)
-    sizes = [-(-path.stat().st_size // 4096) * 4096 for path in folder.rglob("*")]
-    yield Figure(f"{name}, MB on disk", sum(sizes) / 1e6, f"{len(sizes):,} files and folders, in blocks of 4 kB", 150)

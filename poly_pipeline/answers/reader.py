@@ -12,7 +12,6 @@ import polars as pl
 from poly_pipeline import catalog
 from poly_pipeline.answers import holdings, market_data, pnl
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.query import views
 from poly_pipeline.query.choice import Names, Question
 from poly_pipeline.query.reading import Reading, read
@@ -222,8 +221,11 @@ class Reader:
         """One row for each range of time that a table holds."""
 
         def ranges(reading: Reading) -> pl.DataFrame:
-            tables = [table for table in catalog.STORED if table is not MARKETS]
-            rows = [(table.name, *map(to_datetime, span)) for table in tables for span in reading.coverage.held(table)]
+            rows = [
+                (table.name, *map(to_datetime, span))
+                for table in catalog.BY_TIME
+                for span in reading.coverage.held(table)
+            ]
             return pl.DataFrame(rows, schema={"table": pl.String(), "start": TIME, "end": TIME}, orient="row")
 
         return self._frame(ranges)
@@ -241,7 +243,12 @@ class Reader:
         return views.connect(self._lake)
 
     def _frame(self, ask: Callable[..., pl.DataFrame], *arguments: object, **options: object) -> pd.DataFrame:
-        return _to_pandas(self._answer(lambda reading: ask(reading, *arguments, **options), stacklevel=4))
+        def frame(reading: Reading) -> pd.DataFrame:
+            found = _to_pandas(ask(reading, *arguments, **options))
+            found.attrs["rests_on"] = reading.coverage.footing.kind
+            return found
+
+        return self._answer(frame, stacklevel=4)
 
     def _answer(self, ask: Callable[[Reading], T], stacklevel: int = 3) -> T:
         answer, notes = read(self._lake, ask, self._max_bytes)

@@ -8,6 +8,7 @@ import polars as pl
 from poly_pipeline.events.combos import COMBOS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.token_ids import related_conditions
+from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.query import views
@@ -54,6 +55,7 @@ def connect_for(
         table: flows,
         MARKETS: markets,
         COMBOS: combos,
+        MARKET_PRICES: reading.rows(MARKET_PRICES, where={"token_id": flows["token_id"].unique()}, is_optional=True),
         DAILY_CLOSE: reading.rows(DAILY_CLOSE, where={("market_id", "token_id"): pl.concat([ids, tokens])}),
         CONDITION_TOKENS: reading.rows(CONDITION_TOKENS, where={"condition_id": conditions}, is_optional=True),
         RESOLUTIONS: _resolutions(reading, markets, twins, conditions),

@@ -10,6 +10,7 @@ import polars as pl
 
 from poly_pipeline.answers.spreadsheets import as_csv
 from poly_pipeline.cli.terminal import console, show_table, warn
+from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.settings import load_settings
@@ -22,6 +23,13 @@ def lake_at(data_dir: Path | None) -> Lake:
     return Lake(load_settings(data_dir=data_dir).data_dir)
 
 
+def rests_on(lake: Lake) -> dict[str, object]:
+    """A fact to show, for a folder with a focus. What is not confirmed also comes as a warning."""
+    footing = Coverage(lake).footing
+    shown = "guided by Polymarket's index, and not confirmed" if footing.unconfirmed else footing
+    return {"rests on": shown} if lake.manifest().focus else {}
+
+
 def show_answer(
     data_dir: Path | None, question: Question, ask: Callable[[Reading, Question], pl.DataFrame], *, by_day: bool = False
 ) -> None:
@@ -30,6 +38,8 @@ def show_answer(
     rows, notes = read(lake_at(data_dir), lambda reading: ask(reading, question))
     (show_frame if sys.stdout.isatty() else write_csv)(rows)
     warn(notes, stderr=True)
+    for name, fact in rests_on(lake_at(data_dir)).items():
+        console(stderr=True).print(f"This {name}: {fact}", soft_wrap=True)
 
 
 def show_frame(rows: pl.DataFrame) -> None:

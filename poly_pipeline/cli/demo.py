@@ -23,6 +23,7 @@ from poly_pipeline.query import views
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import demo_world
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.settings import local_folder
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
@@ -42,7 +43,7 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
     lake = _fresh_lake(folder)
     world = demo_world(int(time.time()), growing=ui_port is not None)
     # Inside its own folder there is no .env to find, for us or for Dagster.
-    with Sandbox(world) as sandbox, chdir(lake.state):
+    with Sandbox(world, chunks=ONE_CHUNK) as sandbox, chdir(lake.state):
         sandbox.sqd.most_logs = 50_000
         for name in [name for name in os.environ if name.upper().startswith(("POLY_", "HYPERSYNC_API", "DAGSTER_"))]:
             del os.environ[name]

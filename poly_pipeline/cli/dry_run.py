@@ -1,17 +1,17 @@
-"""`sync --dry-run`, and the questions before a very large fetch and before a first cut."""
+"""`sync --dry-run`, and the questions before a very large or long fetch and before a first cut."""
 
 import click
 
 from poly_pipeline.cli.terminal import say, show_facts
 from poly_pipeline.imports.adoption import awaits_adoption
 from poly_pipeline.ingest.dry_run import DryRun, dry_run
-from poly_pipeline.ingest.estimates import Size
+from poly_pipeline.ingest.estimates import SLOW_PLAN, Size, archive_advice
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings
-from poly_pipeline.spans import DAY, Span, show_duration, show_spans, total_seconds, union
+from poly_pipeline.spans import DAY, HOUR, Span, show_duration, show_spans, total_seconds, union
 
-ASK_ABOVE = 20e9
+ASK_ABOVE, ASK_LONGER_THAN = 20e9, HOUR
 _SURELY_SMALL = 2 * DAY  # the busiest days, with the ledger and the CSV files, take under a quarter of that each
 
 
@@ -32,10 +32,10 @@ def ask_first(settings: Settings) -> None:
     if not planned.run.lake.manifest().kept_from and _show_the_cut(planned):
         click.confirm("Drop them? --yes skips this question", abort=True)
     with showing_progress():
-        if planned.run.focus.wallets or total_seconds(planned.missing) < _SURELY_SMALL:
+        if total_seconds(planned.missing) < _SURELY_SMALL and not planned.index_failure:
             return
         size = planned.size()
-    if size.disk > ASK_ABOVE:
+    if size.disk > ASK_ABOVE or size.seconds > ASK_LONGER_THAN or planned.index_failure:
         _show(planned, size)
         say("--wallet, --event or a later --start would fetch less. --yes skips this question.")
         click.confirm("Fetch it?", abort=True)
@@ -62,8 +62,14 @@ def _show(planned: DryRun, size: Size) -> None:
             "takes": f"about {size.seconds / 3600:,.1f} hours ({show_duration(size.seconds)}) from {run.source.name}",
         }
     )
+    if planned.index_failure:
+        say(f"{planned.index_failure} Without it every block is scanned.", "yellow")
+    elif moments := sum(len(hole.moments or ()) for hole in planned.holes):
+        say(f"Polymarket's index lists {moments:,} moments, and only those and the newest time are read.")
     if not size.rows:
         say("The sampled replies held no rows, so the size is not known. A few wallets usually take megabytes.")
+    if size.seconds > SLOW_PLAN and (advice := archive_advice(run, planned.holes)):
+        say(advice)
     say("These are estimates from a few replies, and can be off by a factor of several. Nothing was stored.")
     if awaits_adoption(run.lake):
         say("A run first takes in the poly_data files that are here, and then fetches only what follows them.")

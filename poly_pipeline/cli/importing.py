@@ -1,6 +1,8 @@
 """`import`."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from poly_pipeline import catalog
@@ -28,24 +30,34 @@ from poly_pipeline.steps import derive_all
 from poly_pipeline.store.lake import Lake
 
 
-def run_import(file: Path, skip_bad_lines: bool, settings: Settings, start: str | None, end: str | None) -> None:
+def run_import(file: Path | str, skip_bad_lines: bool, settings: Settings, start: str | None, end: str | None) -> None:
     first = 0 if start is None or start.strip().lower() == "all" else parse_time(start)
     window = Span(first, ALL_TIME.end if end is None else parse_time(end))
     if not window.seconds:
         raise PipelineError(f"The start must lie before the end, and they are {window}.")
     # What cannot be read at all is refused before the folder is touched.
-    if file.is_dir() and Lake(file).exists():
+    if isinstance(file, str):
+        from poly_pipeline.imports.hub import HubArchive
+
+        _from_archive(file, HubArchive(file).import_into, skip_bad_lines, open_run(settings), window)
+    elif file.is_dir() and Lake(file).exists():
         _from_data_folder(Lake(file), settings, window)
     elif not (file / FILLS_FILE).is_file() and (archive := archive_files(file)):
-        run = open_run(settings)
-        with showing_progress():
-            _prepare(run, "any" if skip_bad_lines else "torn_end")
-            imported = import_archive(Intake(run.lake, window), archive, file)
-        _report(run.lake, file, window, imported, " for the archive's exchanges, unverified")
-        say(f"The archives have no transaction hashes. {run.lake.command('verify --repair --start all')} fetches them.")
-        _say_what_follows(run.lake, imported)
+        take_in = partial(import_archive, archive=archive, origin=file)
+        _from_archive(file, take_in, skip_bad_lines, open_run(settings), window)
     else:
         _from_csv_files(file, skip_bad_lines, open_run(settings), window)
+
+
+def _from_archive(
+    origin: Path | str, take_in: Callable[[Intake], Imported], skip_bad_lines: bool, run: Run, window: Span
+) -> None:
+    with showing_progress():
+        _prepare(run, "any" if skip_bad_lines else "torn_end")
+        imported = take_in(Intake(run.lake, window))
+    _report(run.lake, origin, window, imported, " for the archive's exchanges, unverified")
+    say(f"The archives have no transaction hashes. {run.lake.command('verify --repair --start all')} fetches them.")
+    _say_what_follows(run.lake, imported)
 
 
 def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Imported | None:
@@ -105,7 +117,7 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
     say(f"Other events and markets came too, and the tables are made. {lake.command('sync')} carries on from there.")
 
 
-def _report(lake: Lake, origin: Path, window: Span, imported: Imported, how: str) -> None:
+def _report(lake: Lake, origin: Path | str, window: Span, imported: Imported, how: str) -> None:
     write_cursor(lake)
     focus = lake.manifest().focus
     if not imported.spans:

@@ -11,6 +11,7 @@ import click
 from poly_pipeline.cli import questions
 from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, window_options
 from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.origins import V1_ARCHIVE
 from poly_pipeline.settings import load_settings, source_names
 from poly_pipeline.spans import parse_duration
 
@@ -66,9 +67,14 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
 @click.option("--workers", type=int, help="The most segments fetched at once.  [POLY_WORKERS]")
 @click.option("--ledger/--no-ledger", default=None, help="Also keep every movement of shares and cash.  [POLY_LEDGER]")
 @focus_options
+@click.option(
+    "--scan", is_flag=True, default=None, help="Read every block of a focus's time, with no index.  [POLY_SCAN]"
+)
 @click.option("--keep", help="Drop whole days older than this, such as 90d.  [POLY_KEEP]")
 @click.option("--dry-run", is_flag=True, help="Say what a run would fetch and drop, and store nothing.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB, or a first cut by --keep.")
+@click.option(
+    "--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB or an hour, or a first cut by --keep."
+)
 @click.option("--follow", is_flag=True, help="Never end: stay seconds behind the chain, without Dagster.")
 @data_dir_option
 def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: Any) -> None:
@@ -121,21 +127,22 @@ def doctor(source: str | None, data_dir: Path | None) -> None:
     sys.exit(0 if run_doctor(source, data_dir) else 1)
 
 
-@main.command("import", epilog=example("import orderFilled.csv.xz", "import archive/ --start 2024-10-01"))
-@click.argument("file", type=click.Path(exists=True, path_type=Path))
+@main.command("import", epilog=example("import orderFilled.csv.xz", f"import {V1_ARCHIVE} --start 2024-10-01"))
+@click.argument("file")
 @click.option("--skip-bad-lines", is_flag=True, help="Leave out lines that cannot be read, and save them in backup/.")
 @window_options
 @focus_options
 @data_dir_option
-def import_(file: Path, skip_bad_lines: bool, start: str | None, end: str | None, **options: Any) -> None:
+def import_(file: str, skip_bad_lines: bool, start: str | None, end: str | None, **options: Any) -> None:
     """Take in fills from files.
 
     FILE is an orderFilled.csv (plain, .xz, .gz or .zst), a tar archive of a poly_data folder, a Parquet file or folder
-    of a public archive, or another data folder.
+    of a public archive, or another data folder. Of hf://datasets/OWNER/NAME, only the needed files are downloaded.
     """
     from poly_pipeline.cli.importing import run_import
 
-    run_import(file, skip_bad_lines, load_settings(**options), start, end)
+    origin = file if "://" in file else click.Path(exists=True, path_type=Path)(file)
+    run_import(origin, skip_bad_lines, load_settings(**options), start, end)
 
 
 @main.command(epilog=example("verify --start 7d --against rpc"))

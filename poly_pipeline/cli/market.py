@@ -76,10 +76,10 @@ def _describe(lake: Lake, market: dict[str, Any], question: Question) -> None:
         "outcomes": " / ".join(map(str, [market["answer1"], market["answer2"], *(market["more_answers"] or [])])),
         "state": state(market),
     }
-    terminal.show_facts(facts | figures)
+    terminal.show_facts(facts | figures | answering.rests_on(lake))
     if holders is not None and holders.height:
         say()
-        say(f"Top holders now, of {holders['wallet'].n_unique():,}:")
+        say(f"Top holders, of {holders['wallet'].n_unique():,}:")
         answering.show_frame(holders.head(LISTED_HOLDERS).select("wallet", "outcome", "shares"))
     warn(notes)
 

@@ -66,7 +66,9 @@ def show_wallet(
                 say("P&L also counts splits, merges, redemptions and transfers, which are not in bought and sold.")
         say()
         count = f"{listed.height:,}{' open' * only_open}" + f", the {top} largest shown" * (listed.height > top)
-        terminal.show_facts(_totals(tokens) | {f"{by or 'position'}s": count, "ranges held": holding})
+        terminal.show_facts(
+            _totals(tokens) | {f"{by or 'position'}s": count, "ranges held": holding} | answering.rests_on(lake)
+        )
     warn(notes, stderr=as_csv)
     if not as_csv and not lake.manifest().ledger:
         say(PNL_CAVEAT)

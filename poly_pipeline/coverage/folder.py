@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, needs
+from poly_pipeline.catalog import EVENT_OF, OF_WALLETS, RECIPE_OF, is_ledger, needs
+from poly_pipeline.coverage.footing import Footing, footing
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import settled_until
 from poly_pipeline.coverage.stale_lookups import StaleLookups
@@ -106,6 +107,10 @@ class Coverage:
         return held(self.parts(ORDER_FILLED), with_tails=True)
 
     @cached_property
+    def footing(self) -> Footing:
+        return footing(self.lake, self.parts)
+
+    @cached_property
     def _lost_fills(self) -> list[Part]:
         return StoredTable(self.lake, ORDER_FILLED).lost(self.parts(ORDER_FILLED))
 
@@ -187,6 +192,8 @@ class Coverage:
 
     def why_absent(self, table: Table) -> str | None:
         """Why the folder is not meant to have this table."""
+        if needs(table) & OF_WALLETS and not self.manifest.focus.wallets:
+            return "Only a folder of some wallets has that: `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER`."
         if is_ledger(table) and not self.manifest.ledger:
             cure = self.lake.command("sync --ledger")
             return f"That needs the ledger, which this folder does not keep. {cure} adds it."
@@ -215,7 +222,7 @@ class Coverage:
         if table not in EVENT_OF and table not in RECIPE_OF:
             is_lacking = StoredTable(self.lake, table).lost(self.parts(table)) or is_being_refetched(self.lake)
             return [f"A file of {table.name} was lost, so some markets are missing. {cure}"] if is_lacking else []
-        found = []
+        found = [f"This folder is {self.footing}"] if intersect(self.footing.unconfirmed, [window]) else []
         if behind := self.behind(table, window):
             found.append(
                 f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}. {cure}"

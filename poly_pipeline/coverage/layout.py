@@ -107,7 +107,7 @@ class Layout:
         file = Part("", 0, *extent)
         if not self.recipe.by_day:
             lead = inputs[self.recipe.lead][0]
-            file = lead._replace(hours=(), odd_logs=(), build_id="", notes={})
+            file = lead._replace(hours=(), odd_logs=(), skipped=(), build_id="", notes={})
             if extent != lead.extent:
                 file = file._replace(start=extent.start, end=extent.end, tail_rows=0, last_id=None)
                 file = file._replace(lineage=lead.lineage + f"-{extent.start}" * (extent.start != lead.start))

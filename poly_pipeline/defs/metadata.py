@@ -9,7 +9,6 @@ import polars as pl
 
 from poly_pipeline import catalog
 from poly_pipeline.events.event import KEY
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.exports import EXPORTED
 from poly_pipeline.quality.status import table_status
 from poly_pipeline.query.view_schemas import VIEWS
@@ -35,7 +34,7 @@ def group(asset: Asset) -> str:
         return GROUP_OF_HEART
     if catalog.is_ledger(asset.table):
         return "ledger"
-    if asset.table is MARKETS:
+    if asset.table not in catalog.BY_TIME:
         return "market_lookups"
     return GROUP_OF_DAILY_TABLES if asset.table in catalog.RECIPE_OF else "settlement"
 
@@ -78,7 +77,7 @@ def of_table(run: Run, asset: Asset) -> dict[str, Any]:
         "folder": dg.MetadataValue.path(table.folder),
         "preview": _preview(table, newest, pl.col("looked_up") if is_looked_up else None),
     }
-    if asset.table is MARKETS:
+    if asset.table not in catalog.BY_TIME:
         return metadata
     status = table_status(coverage, asset.table)
     metadata |= {"range held": _text(show_spans(status.ranges) or "nothing yet"), "lag": _text("nothing is held yet")}

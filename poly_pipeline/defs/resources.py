@@ -50,6 +50,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     focus_wallets: str | None = Field(default=None, description="POLY_FOCUS_WALLETS: keep only these wallets.")
     focus_events: str | None = Field(default=None, description="POLY_FOCUS_EVENTS: keep only these events.")
     focus_markets: str | None = Field(default=None, description="POLY_FOCUS_MARKETS: keep only these markets.")
+    scan: bool | None = Field(default=None, description="POLY_SCAN: read every block of a focus's time.")
     keep: str | None = Field(default=None, description="POLY_KEEP: drop whole days older than this, such as `90d`.")
     data_dir: str | None = Field(default=None, description="POLY_DATA_DIR: where everything is written.")
     refresh_unresolved: bool = Field(

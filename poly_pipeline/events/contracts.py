@@ -63,6 +63,9 @@ NEG_RISK_ADAPTER = Contract("neg_risk_adapter", "0xd91e80cf2e7be2e162c6513ced06f
 POOL_FACTORY = Contract("pool_factory", "0x8b9805a2f595b6705e74f7310829f2d299d21522")
 ANY_POOL = Contract("pool", "")
 USDCE = Contract("usdce", "0x2791bca1f2de4661ed88a30c99a7a9449aa84174")
+USDC = Contract("usdc", "0x3c499c542cef5e3811e1192ce70d8cc03d5c3359")
+PUSD = Contract("pusd", "0xc011a7e12a19f7b1f670d46f03b03f3342e82dfb", _V2)
+CASH_TOKENS = (USDCE, USDC, PUSD)
 REDEEMERS = (
     Contract("redeemer_1", "0x05cd9922a5d37fae921fc5dee280a9dbc4c3b393", _V2),
     Contract("redeemer_2", "0xf3cfb6a6ebfeb51876289eb235719eb1c65252b0", _V2),

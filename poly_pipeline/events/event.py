@@ -37,11 +37,16 @@ class Log:
     signature: str
     columns: Mapping[str, pl.Expr]
     one_row_per: tuple[str, ...] = ()
+    wallets: tuple[str, ...] = ()  # indexed arguments, each also a column, by which a folder of wallets asks for it
 
     @cached_property
     def arguments(self) -> list[Argument]:
         found = re.findall(r"([\w\[\]]+)(\*?) (\w+)", self.signature.partition("(")[2])
         return [Argument(kind, bool(star), name) for kind, star, name in found]
+
+    def place_of(self, argument: str) -> int:
+        """Among the log's topics."""
+        return 1 + [each.name for each in self.arguments if each.is_indexed].index(argument)
 
     @cached_property
     def reads(self) -> list[tuple[str, words.Form]]:
@@ -61,6 +66,11 @@ class Fact(NamedTuple):
 
     column: str
     is_topic: bool = True  # the first indexed argument; else a lookup must fetch every row
+    telling: str | None = None  # where only some rows tell the fact: a column that the others leave null
+
+    @property
+    def is_told(self) -> pl.Expr:
+        return pl.col(self.telling or self.column).is_not_null()
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +82,7 @@ class Event:
     lifetime: Span | None = None  # when it can happen, where that is not just its contracts' lives
     fact: Fact | None = None
     senders: "Event | None" = None  # only logs whose first indexed argument is a key of that fact are wanted
+    is_per_wallet: bool = False  # most of its logs have nothing to do with Polymarket, so only a wallet's own are kept
 
     @property
     def name(self) -> str:

@@ -31,5 +31,5 @@ NEG_RISK_PREPARED = Event(
         ),
     ),
     is_ledger=True,
-    fact=Fact("neg_risk_id"),
+    fact=Fact("neg_risk_id", telling="fee_bips"),
 )

@@ -46,6 +46,7 @@ V1_FILL = Log(
     V1_EXCHANGES,
     f"OrderFilled({_PARTIES}, uint256 given, uint256 got, {_AMOUNTS})",
     {**_SHARED, "maker_asset_id": token("given"), "taker_asset_id": token("got")},
+    wallets=("maker",),
 )
 V2_FILL = Log(
     V2_EXCHANGES,
@@ -56,6 +57,7 @@ V2_FILL = Log(
         "taker_asset_id": pl.when(_BUYS).then(token("token")).otherwise(pl.lit(CASH)),
         "builder": bytes32("builder"),
     },
+    wallets=("maker",),
 )
 
 FILLS = Event(ORDER_FILLED, (V1_FILL, V2_FILL), emitter="exchange", lifetime=ALL_TIME)

@@ -1,6 +1,7 @@
 """Which logs to ask a source for, and which of their rows to keep."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +9,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.events.contracts import addresses
 from poly_pipeline.events.decoding import Decoded, decode
-from poly_pipeline.events.event import Event
+from poly_pipeline.events.event import Event, Log
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
 
-MOST_TOPICS = 2_000  # in one request
+MOST_TOPICS = 1_000  # at one place of a filter: nodes refuse more
 # Decoding a reply doubles its memory. With one at a time, the other workers often all wait, and a core is idle.
 _DECODING = threading.Semaphore(2)
 _NAMING_A_MARKET = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id")
@@ -50,11 +52,15 @@ class Selection:
                 for some in lists
             ]
         if wallets:
-            # A fill's maker and taker, and a transfer's sender and receiver, are the last two topics.
-            ((addresses, (topics,), _),) = _plain(self._deciding)
-            places = ([None, wallets], [None, None, wallets])[: 1 + self.with_ledger]
-            return [[LogFilter(addresses, [topics, *place], True) for place in places]]
+            own = [event for event in self.events if event.is_per_wallet]
+            deciding = self._deciding if len(own) < len(self.events) else ()
+            return [[*_naming(deciding, wallets, whole_transactions=True), *_naming(own, wallets)]]
         return [_plain(self._decoded)]
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the source picks out a few logs, so that more blocks hardly make a reply larger."""
+        return bool(self.focus.wallets) or self.keys is not None
 
     def decode(self, logs: pl.DataFrame) -> dict[Event, Decoded]:
         if self.keys is not None:
@@ -69,9 +75,16 @@ class Selection:
         filled = {event: found.rows for event, found in decoded.items() if found.rows.height}
         if not filled:
             return {event: decoded[event] for event in self.events}
-        hits = [rows.filter(self._names_the_focus(event))["transaction_hash"] for event, rows in filled.items()]
+        hits = [
+            rows.filter(self._names_the_focus(event) & (not event.is_per_wallet))["transaction_hash"]
+            for event, rows in filled.items()
+        ]
         in_a_hit = pl.col("transaction_hash").is_in(pl.concat(hits).implode())
-        by_row = [event for event in self.events if self.focus.markets and (event is FILLS or event.fact)]
+        by_row = [
+            event
+            for event in self.events
+            if event.is_per_wallet or (self.focus.markets and (event is FILLS or event.fact))
+        ]
         return {
             event: decoded[event]._replace(
                 rows=filled[event].filter(self._names_the_focus(event) if event in by_row else in_a_hit)
@@ -96,7 +109,8 @@ class Selection:
     def _names_the_focus(self, event: Event) -> pl.Expr:
         names: Iterable[str] = _NAMING_A_MARKET
         if self.focus.wallets:
-            names = ("maker", "sender", "receiver") if event in self._deciding else ()
+            is_asked_by_wallet = event in self._deciding or event.is_per_wallet
+            names = {name for log in event.logs for name in log.wallets} if is_asked_by_wallet else ()
         values = pl.Series([*self.focus.keys, *self.focus.wallets], dtype=pl.String).implode()
         return pl.any_horizontal(
             pl.lit(False), *(pl.col(name).is_in(values) for name in names if name in event.table.schema)
@@ -109,6 +123,22 @@ def _plain(events: Iterable[Event]) -> list[LogFilter]:
     named = sorted({address for address, _ in pairs if address})
     topics = [sorted({topic for address, topic in pairs if bool(address) == is_named}) for is_named in (True, False)]
     return [LogFilter(emitters, [some]) for emitters, some in zip((named, None), topics, strict=True) if some]
+
+
+def _naming(events: Iterable[Event], wallets: list[str], *, whole_transactions: bool = False) -> list[LogFilter]:
+    """A filter for each place at which a log of these events names a wallet."""
+    by_place = defaultdict[int, list[Log]](list)
+    for log in (log for event in events for log in event.logs):
+        for name in log.wallets:
+            by_place[log.place_of(name)].append(log)
+    return [
+        LogFilter(
+            sorted({address for log in logs for address in addresses(log.contracts)}),
+            [sorted({log.topic for log in logs}), *[None] * (place - 1), wallets],
+            whole_transactions,
+        )
+        for place, logs in sorted(by_place.items())
+    ]
 
 
 def _as_topics(values: Iterable[str]) -> list[str]:

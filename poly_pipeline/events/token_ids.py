@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from poly_pipeline.events.contracts import NEG_RISK_ADAPTER, USDCE, WRAPPED_COLLATERAL
+from poly_pipeline.events.contracts import CTF, NEG_RISK_ADAPTER, POSITION_MANAGER, USDCE, WRAPPED_COLLATERAL
 from poly_pipeline.events.words import keccak256
 
 _FIELD = 0x30644E72E131A029B85045B68181585D97816A916871CA8D3C208C16D87CFD47  # alt_bn128's prime
@@ -30,6 +30,10 @@ def is_position_id(token: str) -> bool:
     """Whether a token id has Protocol V2's structure. The module byte alone would also match 1.2% of hashed ids."""
     number = int(token) if len(token) in (75, 76) and token.isascii() and token.isdigit() else 0
     return number >> 248 in (1, 2, 3) and (number >> 40) % 2**64 == 0
+
+
+def contract_of(token: str) -> str:
+    return (POSITION_MANAGER if is_position_id(token) else CTF).address
 
 
 def position_condition(token: str) -> str:

@@ -33,11 +33,13 @@ SINGLE = Log(
     _CONTRACTS,
     f"TransferSingle({_PARTIES}, uint256 id, uint256 value)",
     {**_COLUMNS, "item": pl.lit(0), "is_batch": pl.lit(False)},
+    wallets=("sender", "receiver"),
 )
 BATCH = Log(
     _CONTRACTS,
     f"TransferBatch({_PARTIES}, uint256[] id, uint256[] value)",
     {**_COLUMNS, "is_batch": pl.lit(True)},
     one_row_per=("id", "value"),
+    wallets=("sender", "receiver"),
 )
 TRANSFERRED = Event(TRANSFERS, (SINGLE, BATCH), is_ledger=True)

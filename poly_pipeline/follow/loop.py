@@ -68,9 +68,9 @@ class Follower:
 
     def interrupt(self) -> None:
         """From another thread: ends every wait for a service."""
-        self._run.source.http.stop.set()
-        self._run.gamma.http.stop.set()
-        self._helpers_services.gamma.http.stop.set()
+        for services in (self._run.services, self._helpers_services):
+            for service in (services.source, services.gamma, services.data_api, services.node):
+                service.http.stop.set()
 
     def _update(self) -> int:
         """Each takes over the connections and the listings of the tables, unless the one before failed."""

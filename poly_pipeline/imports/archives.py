@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 65_536
 _MOST_USUAL_GAPS = 10  # by chance, one silence in 20,000 is longer
-_FILLS_FOLDER = "OrderFilled"
-_NOTHING = "Nothing was stored."
+FILLS_FOLDER = "OrderFilled"
+NO_CHANGE = "Nothing was stored."
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _V3 = next(each for each in EXCHANGES if each.name == "v3")
 
@@ -57,7 +57,7 @@ class ArchiveFile:
                 rows = pl.DataFrame(batch)
                 if not rows.select(second.is_between(0, latest).fill_null(False).all()).item():
                     raise PipelineError(
-                        f"{self.path} has a {self.layout.time} that is not a past time in Unix seconds. {_NOTHING}"
+                        f"{self.path} has a {self.layout.time} that is not a past time in Unix seconds. {NO_CHANGE}"
                     )
                 yield rows.filter(second.is_between(*days, closed="left")).select(
                     *(pl.col(name).cast(NUMBER if name in NUMBERS else TEXT) for name in columns),
@@ -86,7 +86,7 @@ class ArchiveFile:
             if getattr(error, "errno", None):
                 raise
             raise PipelineError(
-                f"{self.path} is cut short, damaged or not Parquet ({str(error)[:200]}). Download it again. {_NOTHING}"
+                f"{self.path} is cut short, damaged or not Parquet ({str(error)[:200]}). Download it again. {NO_CHANGE}"
             ) from None
 
 
@@ -113,17 +113,18 @@ def archive_files(path: Path) -> list[ArchiveFile] | None:
         return [ArchiveFile(path)] if is_parquet else None
     found = sorted(path.rglob("*.parquet"))
     found = [file for file in found if not any(name.startswith(".") for name in file.relative_to(path).parts)]
-    of_fills = [file for file in found if _FILLS_FOLDER in file.relative_to(path).parts]
+    of_fills = [file for file in found if FILLS_FOLDER in file.relative_to(path).parts]
     return [ArchiveFile(file) for file in of_fills or found] or None
 
 
-def import_archive(intake: Intake, archive: list[ArchiveFile], origin: Path) -> Imported:
+def import_archive(intake: Intake, archive: list[ArchiveFile], origin: Path, *, goes_on: bool = False) -> Imported:
+    """`goes_on` says that the archive has later files than these."""
     fills = StoredTable(intake.lake, ORDER_FILLED)
     with stage_folder(intake, origin.resolve()) as folder:
         groups, staged, spans, rows = _groups(archive, intake), list[Path](), list[Span](), 0
         with Progress(f"Reading {origin.name}", "files", sum(len(group.files) for group in groups)) as progress:
             for group, following in zip_longest(groups, groups[1:]):
-                is_followed = following is not None and following.layout is group.layout
+                is_followed = goes_on if following is None else following.layout is group.layout
                 stage = _Stage(intake, group, folder, is_followed=is_followed)
                 staged += stage.runs()
                 spans, rows = [*spans, *stage.wanted], rows + stage.rows
@@ -210,7 +211,7 @@ class _Stage:
             except BadRow as fault:
                 raise PipelineError(
                     f"{' or '.join(str(file.path) for file in self._group.files[:3])}, on {show_day(day.start)}: "
-                    f"{fault}. {_NOTHING} Download the file again, or leave it out, and a sync fetches its days."
+                    f"{fault}. {NO_CHANGE} Download the file again, or leave it out, and a sync fetches its days."
                 ) from None
             for wanted in self._intake.fills(batch):
                 yield from wanted.in_parts()
@@ -267,7 +268,7 @@ def _is_sound(path: Path) -> bool:
 
 def _layout_of(path: Path, schema: pa.Schema) -> Layout:
     if any(name.startswith("daily_aligned") for name in path.resolve().parts[-3:]):
-        raise PipelineError(f"{path} is of a folder that leaves out rows. Import the folder {_FILLS_FOLDER} instead.")
+        raise PipelineError(f"{path} is of a folder that leaves out rows. Import the folder {FILLS_FOLDER} instead.")
     lacking = {
         layout: [name for name in layout.columns if name not in schema.names] for layout in (V1_LAYOUT, V2_LAYOUT)
     }
@@ -275,11 +276,11 @@ def _layout_of(path: Path, schema: pa.Schema) -> Layout:
     if lacking[layout]:
         raise PipelineError(
             f"{path} has an unknown layout: it lacks the columns {', '.join(lacking[layout])}. Give the files of "
-            f"{_FILLS_FOLDER}/ in one of the archives that docs/archives.md names, or a whole data folder. {_NOTHING}"
+            f"{FILLS_FOLDER}/ in one of the archives that docs/archives.md names, or a whole data folder. {NO_CHANGE}"
         )
     types = pl.DataFrame(pa.schema(map(schema.field, layout.columns)).empty_table()).schema
     for name, found in types.items():
         fits = found.is_integer() if name == layout.time else found == NUMBER if name in NUMBERS else found in _TEXTS
         if not (fits or found == pl.Null):
-            raise PipelineError(f"{path} has an unknown layout: its column {name} is of type {found}. {_NOTHING}")
+            raise PipelineError(f"{path} has an unknown layout: its column {name} is of type {found}. {NO_CHANGE}")
     return layout

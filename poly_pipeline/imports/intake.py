@@ -161,7 +161,8 @@ def _widened(table: Transaction, event: Event, part: Part, batch: Batch, new: Pa
     source = IMPORT if IMPORT in (part.source, new.source) else part.source
     odd_logs = (*stored.odd_logs, *(log for log in coming.odd_logs if log not in stored.odd_logs))
     version = min(part.event_version, new.event_version)
-    return Batch(span, rows, source, contracts, odd_logs=odd_logs, focus=focus, event_version=version)
+    skipped = tuple(union([*stored.skipped, *coming.skipped]))
+    return Batch(span, rows, source, contracts, odd_logs=odd_logs, focus=focus, event_version=version, skipped=skipped)
 
 
 def _covers(event: Event, wide: Part, narrow: Part, span: Span) -> bool:

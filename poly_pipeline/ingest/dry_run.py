@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
-from poly_pipeline.ingest.estimates import Size, sample
-from poly_pipeline.ingest.plan import Hole, all_holes
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.ingest.estimates import Size, estimate_for
+from poly_pipeline.ingest.guide import guided
+from poly_pipeline.ingest.holes import Hole
+from poly_pipeline.ingest.plan import all_holes
 from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.run.focusing import asked_focus, with_focus
 from poly_pipeline.run.keep import doomed_parts
@@ -18,13 +21,14 @@ class DryRun(NamedTuple):
     run: Run
     holes: list[Hole]
     dropped: list[Part]  # of fills, by POLY_KEEP
+    index_failure: str | None = None
 
     @property
     def missing(self) -> list[Span]:
         return union(hole.span for hole in self.holes)
 
     def size(self) -> Size:
-        return sample(self.run, self.holes)
+        return estimate_for(self.run, self.holes)
 
 
 def dry_run(settings: Settings) -> DryRun:
@@ -34,4 +38,8 @@ def dry_run(settings: Settings) -> DryRun:
     if added:
         imagined = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
         run = open_run(settings, lake=imagined, services=run.services)
-    return DryRun(run, all_holes(run), doomed_parts(run))
+    holes = all_holes(run)
+    try:
+        return DryRun(run, guided(run, holes), doomed_parts(run))
+    except PipelineError as error:
+        return DryRun(run, holes, doomed_parts(run), str(error))

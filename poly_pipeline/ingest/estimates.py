@@ -1,21 +1,36 @@
-"""How many rows, and how much disk, a fetch will take."""
+"""How many replies and rows, and how much disk and time, a fetch will take."""
 
 import logging
+import shlex
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from poly_pipeline.events.contracts import FIRST_FILL_DAY, V1_EXCHANGES, V2_EXCHANGES
+from poly_pipeline.events.decoding import Decoded
+from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.ingest.plan import Hole
+from poly_pipeline.events.selection import Selection
+from poly_pipeline.ingest.holes import Hole
+from poly_pipeline.origins import V1_ARCHIVE, V2_ARCHIVE
 from poly_pipeline.progress import show_bytes
+from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.run.opening import Run
-from poly_pipeline.spans import total_seconds
+from poly_pipeline.settings import Settings
+from poly_pipeline.sources.base import Source
+from poly_pipeline.sources.chain import ChainSource
+from poly_pipeline.spans import DAY, HOUR, Span, intersect, midnight, show_day, total_seconds, union
 
 log = logging.getLogger(__name__)
 
 # Bytes a fill in all tables together, and in the two event CSV files; see docs/performance.md.
 LAKE_BYTES, CSV_BYTES = 157, 495
 LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 72  # of the ledger
-SAMPLES = 8
+SLOW_PLAN = HOUR / 2
+_REPLIES_A_MOMENT, _FILLS_A_MOMENT = 1.5, 3
+_ROWS_STORED_A_SECOND = 150_000
+_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 12
 
 
 class Size(NamedTuple):
@@ -24,26 +39,94 @@ class Size(NamedTuple):
     seconds: float
 
 
-def sample(run: Run, holes: list[Hole]) -> Size:
-    """From one reply at each of a few times, spread evenly."""
-    length, rows, disk, seconds = total_seconds(hole.span for hole in holes), 0.0, 0.0, 0.0
-    fill_bytes, least_pause = LAKE_BYTES + CSV_BYTES * run.settings.csv, 1 / (run.source.http.requests_a_second or 1e9)
-    for hole in holes:
-        for span in hole.span.split(max(1, SAMPLES * hole.span.seconds // length)):
-            later, began = span._replace(start=span.start + span.seconds // 2), time.monotonic()
-            page = next(run.source.pages(later, run.request(hole.events).selection))
-            replies = span.seconds / max(1, page.end - later.start)
-            rows += replies * page.rows
-            for event, found in page.events.items():
-                disk += replies * found.rows.height * (fill_bytes if event is FILLS else OTHER_LOG_BYTES)
-            seconds += replies * max((time.monotonic() - began) / run.settings.workers, least_pause)
-    return Size(rows, disk, seconds)
+class _Sample(NamedTuple):
+    """One reply, which stands for a piece of a hole."""
+
+    piece: Hole
+    length: int  # in blocks, or from a subgraph in seconds
+    events: dict[Event, Decoded]
 
 
-def sample_rows(run: Run, holes: list[Hole]) -> float:
-    """Fills alone."""
-    fills = [Hole(hole.span, (FILLS.name,)) for hole in holes if FILLS.name in hole.tables]
-    return sample(run, fills).rows
+def replies_for(hole: Hole, of_a_scan: float) -> float:
+    return of_a_scan if hole.moments is None else min(of_a_scan, _REPLIES_A_MOMENT * len(hole.moments))
+
+
+def estimate_for(run: Run, holes: list[Hole]) -> Size:
+    return estimate(run.source, run.settings, holes, lambda hole: run.request(hole.events).selection)
+
+
+def estimate(source: Source, settings: Settings, holes: list[Hole], select: Callable[[Hole], Selection]) -> Size:
+    """From replies at several times, which are asked for as a fetch would."""
+    waited, sent = source.http.waited, source.http.sent
+    jobs = [partial(_sample, source, piece, select(piece)) for piece in _pieces(holes)]
+    samples = list(work_ahead(jobs, settings.workers))
+    asked = max(1, len(samples) * (2 if isinstance(source, ChainSource) else 1))
+    least_pause = (source.http.sent - sent) / (source.http.requests_a_second or 1e9)
+    a_reply = max((source.http.waited - waited) / settings.workers, least_pause) / asked
+    rows = disk = seconds = 0.0
+    for piece, length, events in samples:
+        of_a_scan = _length(source, piece.span) / max(1, length)
+        seconds += a_reply * replies_for(piece, of_a_scan)
+        for event, found in events.items():
+            count = of_a_scan * found.rows.height
+            if piece.moments is not None:
+                count = _FILLS_A_MOMENT * len(piece.moments) * (event is FILLS)
+            rows += count
+            disk += count * (LAKE_BYTES + CSV_BYTES * settings.csv if event is FILLS else OTHER_LOG_BYTES)
+    return Size(rows, disk, seconds + rows / _ROWS_STORED_A_SECOND)
+
+
+def _pieces(holes: list[Hole]) -> Iterator[Hole]:
+    """The newest first. Trading has grown manifold, so they are shorter the newer they are."""
+    whole = total_seconds(hole.span for hole in holes)
+    for hole in reversed(holes):
+        (start, end), older = hole.span, list[Span]()
+        while end - start > max(7 * DAY, whole >> _MOST_SAMPLES - _FEWEST_SAMPLES) and hole.moments is None:
+            older.append(Span(start, start := (start + end) // 2))
+        count = max(1, _FEWEST_SAMPLES * hole.span.seconds // whole)
+        yield from map(hole.within, reversed([*older, *Span(start, end).split(count)]))
+
+
+def _sample(source: Source, piece: Hole, selection: Selection) -> _Sample:
+    middle = (piece.span.start + piece.span.end) // 2
+    if not isinstance(source, ChainSource):
+        page = next(source.pages(Span(middle, piece.span.end), selection))
+        return _Sample(piece, page.end - middle, page.events)
+    clock, stride = source.clock_until(piece.span.end), source.stride(selection)
+    first, last = clock.estimate(middle).before, clock.estimate(piece.span.end).after
+    reply = source.logs_from(first, max(first, last), selection, stride)
+    if reply.reached.number < last:  # the first reply ends with its chunk, of which it had only a part
+        reply = source.logs_from(first := reply.reached.number + 1, last, selection, stride)
+    return _Sample(piece, reply.reached.number + 1 - first, selection.decode(reply.logs))
+
+
+def _length(source: Source, span: Span) -> float:
+    if not isinstance(source, ChainSource):
+        return span.seconds
+    return max(0, (sum(source.clock.estimate(span.end)) - sum(source.clock.estimate(span.start))) / 2)
+
+
+def archive_advice(run: Run, holes: list[Hole]) -> str | None:
+    """The commands that import most of these holes from the public archives, if those have what the run wants."""
+    scanned = union(hole.span for hole in holes if hole.moments is None and FILLS.name in hole.tables)
+    published = intersect(scanned, [Span(FIRST_FILL_DAY, midnight(int(time.time())) - DAY)])
+    if run.keeps_ledger or run.settings.made_up or 2 * total_seconds(published) <= total_seconds(scanned):
+        return None
+    start, end = midnight(published[0].start), midnight(published[-1].end - 1) + DAY
+    window = f"--start {show_day(start)} --end {show_day(end)}"
+    commands = (
+        run.lake.command(f"import {archive} {window}{_focus_flags(run)}")
+        for archive, exchanges in ((V1_ARCHIVE, V1_EXCHANGES), (V2_ARCHIVE, V2_EXCHANGES))
+        if exchanges[0].life.overlaps(Span(start, end))
+    )
+    return f"The public archives have most of that time, and are quicker: {', then '.join(commands)}, and then sync."
+
+
+def _focus_flags(run: Run) -> str:
+    """A dry run has not stored the focus."""
+    markets = [] if run.focus.events else [market.market_id for market in run.focus.markets]
+    named = (("wallet", run.focus.wallets), ("event", run.focus.events), ("market", markets))
+    return "".join(f" --{flag} {shlex.quote(name)}" for flag, names in named for name in names)
 
 
 def announce_size(run: Run, rows: float, rows_left: float) -> bool:

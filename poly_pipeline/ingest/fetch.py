@@ -5,19 +5,21 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import pairwise
 from operator import attrgetter
 
 from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.selection import Selection
-from poly_pipeline.ingest.estimates import announce_size, sample_rows
-from poly_pipeline.ingest.plan import Hole
+from poly_pipeline.ingest.estimates import SLOW_PLAN, announce_size, archive_advice, estimate_for
+from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.row_buffer import RowBuffer
 from poly_pipeline.ingest.segments import Scheduler, Segment
 from poly_pipeline.progress import Progress
 from poly_pipeline.run.opening import Run
-from poly_pipeline.sources.failures import Stopped
-from poly_pipeline.spans import DAY, Span, total_seconds
+from poly_pipeline.sources.failures import NeedsAddress, Stopped
+from poly_pipeline.sources.moments import pages_at
+from poly_pipeline.spans import DAY, HOUR, Span, show_time, total_seconds
 from poly_pipeline.store import parts
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ EXPORT_EVERY = 4.0
 MOST_BUFFERED_CELLS = 9_000_000  # of all workers and tables, which bounds the memory: 600,000 fills
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
+_FEWEST_MOMENTS = 20
 
 
 def windows(run: Run, holes: list[Hole]) -> list[Hole]:
@@ -35,7 +38,8 @@ def windows(run: Run, holes: list[Hole]) -> list[Hole]:
     seconds = total_seconds(hole.span for hole in holes)
     if seconds > 7 * DAY:
         with suppress(PipelineError):  # a window's own fetch reports it
-            announce_size(run, rows := sample_rows(run, holes), rows)
+            fills = [hole._replace(tables=(ORDER_FILLED.name,)) for hole in holes if ORDER_FILLED.name in hole.tables]
+            announce_size(run, rows := estimate_for(run, fills).rows, rows)
     return _divided(holes, min(max(16, seconds // DAY), 500), SHORTEST_WINDOW)
 
 
@@ -45,26 +49,38 @@ def fetch(run: Run, holes: list[Hole]) -> list[str]:
 
 
 def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
+    """Into about so many pieces of equal work: of equal time where they are scanned, and else of as many moments."""
     length = max(shortest, total_seconds(hole.span for hole in holes) // pieces)
-    return [Hole(piece, tables) for span, tables in holes for piece in span.split(max(1, span.seconds // length))]
+    count = max(_FEWEST_MOMENTS, sum(len(hole.moments or ()) for hole in holes) // pieces + 1)
+    divided: list[Hole] = []
+    for hole in holes:
+        if hole.moments is None:
+            divided += map(hole.within, hole.span.split(max(1, hole.span.seconds // length)))
+        else:
+            edges = [hole.span.start, *hole.moments[count::count], hole.span.end]
+            divided += (hole.within(Span(*pair)) for pair in pairwise(edges))
+    return divided
 
 
 class _Fetch:
     def __init__(self, run: Run, holes: list[Hole]) -> None:
         self._run, self._source, self._workers = run, run.source, run.settings.workers
-        self._scheduler = Scheduler(_divided(holes, self._workers, SHORTEST_SEGMENT))
-        self._has_fills = ORDER_FILLED.name in holes[0].tables
+        # Finding a segment's edges costs more requests than a focus's hour does.
+        shortest = HOUR if run.focus else 0
+        self._scheduler = Scheduler(_divided(holes, self._workers, shortest or SHORTEST_SEGMENT), shortest)
+        self._has_fills = any(ORDER_FILLED.name in hole.tables for hole in holes)
+        self._advice = archive_advice(run, holes)
         self._failures: list[str] = []
         self._tables = {event.table for hole in holes for event in hole.events}
         self._counting = threading.Lock()
-        self._rows = self._commits = self._exported = self._failures_in_a_row = 0
+        self._rows = self._replies = self._commits = self._exported = self._failures_in_a_row = 0
         self._announce_above = 0.0
         self._disk_holds_it, self._has_stopped_itself = True, False
         self._exported_at = time.monotonic()
 
     def to_the_end(self) -> list[str]:
         task = "Fetching fills" if self._has_fills else "Fetching other events"
-        with ThreadPoolExecutor(self._workers) as pool, Progress(task, "rows") as progress:
+        with ThreadPoolExecutor(self._workers) as pool, Progress(task, "replies") as progress:
             workers = [pool.submit(self._work) for _ in range(self._workers)]
             try:
                 while wait(workers, timeout=0.1).not_done:
@@ -75,7 +91,6 @@ class _Fetch:
                 wait(workers)
                 self._export()
                 raise
-            progress.advance(self._rows - progress.done)
         for worker in workers:
             worker.result()
         if self._has_stopped_itself:  # the run's later steps ask the same source
@@ -93,6 +108,8 @@ class _Fetch:
                 self._read(segment)
             except Stopped:
                 return
+            except NeedsAddress as refusal:
+                self._go_on_without_pools(segment.rest, refusal)
             except PipelineError as error:
                 self._fail(error)
             except OSError as error:
@@ -115,11 +132,15 @@ class _Fetch:
 
     def _read_until_split(self, segment: Segment, selection: Selection) -> None:
         """The source is then asked anew, so that its last reply does not run on into another worker's range."""
-        span = Span(segment.position, segment.end)
-        for page in self._source.pages(span, selection, segment.last_id):
+        span, _, moments = segment.rest
+        if moments is None:
+            pages = self._source.pages(span, selection, segment.last_id)
+        else:
+            pages = pages_at(self._run.chain, span, moments, selection)
+        for page in pages:
             rows = self._scheduler.deliver(segment, page)
             with self._counting:
-                self._rows, self._failures_in_a_row = self._rows + rows, 0
+                self._rows, self._replies, self._failures_in_a_row = self._rows + rows, self._replies + 1, 0
             # Each table by itself, since a commit writes its last part again until that is full.
             for buffer in sorted(segment.buffers, key=attrgetter("cells"), reverse=True):
                 if buffer.rows >= parts.FULL_ROWS or _is_due(buffer) or self._must_make_room(segment):
@@ -131,6 +152,16 @@ class _Fetch:
         """A worker may pass its share while others leave room."""
         of_all = sum(each.buffered_cells for each in self._scheduler.active())
         return min(of_all, segment.buffered_cells * self._workers) >= MOST_BUFFERED_CELLS
+
+    def _go_on_without_pools(self, rest: Hole, refusal: NeedsAddress) -> None:
+        """Events of contracts that have no fixed address must not hold up the others."""
+        named = tuple(event.name for event in rest.events if all(each.address for each in event.contracts))
+        if named in ((), rest.tables):
+            self._fail(refusal)
+            return
+        self._scheduler.add(rest._replace(tables=named))
+        if not self._has_fills:  # else the step that is theirs asks again, and reports it
+            self._failures.append(str(refusal))
 
     def _fail(self, error: PipelineError | OSError) -> None:
         log.warning("A segment failed: %s", explain(error))
@@ -153,15 +184,23 @@ class _Fetch:
             if due := list(filter(_is_due, segment.buffers)):
                 with suppress(PipelineError):  # its worker meets the same refusal, and reports it
                     self._flush(segment, due)
-        if (left := self._scheduler.rows_left()) is not None:
-            progress.total = expected = self._rows + left
-            if self._has_fills and self._disk_holds_it and expected > self._announce_above:
-                self._announce_above = 2 * expected + 10_000
-                self._disk_holds_it = announce_size(self._run, expected, left)
-        progress.advance(self._rows - progress.done)
+        self._tell_the_time(progress)
         if self._commits > self._exported and time.monotonic() - self._exported_at > EXPORT_EVERY:
             self._exported, self._exported_at = self._commits, time.monotonic()
             self._export(most_parts=8)
+
+    def _tell_the_time(self, progress: Progress) -> None:
+        if left := self._scheduler.left():
+            progress.total, expected = self._replies + left[0], self._rows + left[1]
+            if self._has_fills and self._disk_holds_it and expected > self._announce_above:
+                self._announce_above = 2 * expected + 10_000
+                self._disk_holds_it = announce_size(self._run, expected, left[1])
+        if positions := [segment.position for segment in self._scheduler.active()]:
+            progress.position = f"at {show_time(min(positions))[:-3]} UTC, {self._rows:,} rows"
+        progress.advance(self._replies - progress.done)
+        if self._advice and self._replies > self._workers and progress.seconds_left > SLOW_PLAN:
+            log.info("%s", self._advice)
+            self._advice = None
 
     def _export(self, most_parts: int = 16) -> None:
         # Whatever stops this also stops `finish`, which reports it.

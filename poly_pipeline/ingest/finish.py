@@ -9,7 +9,8 @@ from poly_pipeline.catalog import EVENTS
 from poly_pipeline.errors import Failures, explain
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.ingest.plan import Hole, Plan
+from poly_pipeline.ingest.holes import Hole
+from poly_pipeline.ingest.plan import Plan
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.run.opening import Run
 from poly_pipeline.spans import Span, intersect, show_spans, union

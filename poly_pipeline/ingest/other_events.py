@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 from poly_pipeline.errors import Failures, PipelineError
 from poly_pipeline.ingest.fetch import fetch
 from poly_pipeline.ingest.finish import finish
-from poly_pipeline.ingest.lookups import NEEDS, look_up_facts
+from poly_pipeline.ingest.lookups import look_up_facts
+from poly_pipeline.ingest.needs import NEEDS
 from poly_pipeline.ingest.plan import plan_by_senders, plan_other_events
+from poly_pipeline.ingest.proof import prove
 from poly_pipeline.run.opening import Run
 
 RETRY_AFTER_A_FAILURE = 30
@@ -16,6 +18,8 @@ def update_other_events(run: Run) -> Failures:
     """Fetches their holes, then looks up the facts that they name, then fetches what needs those facts."""
     planned, events = plan_other_events(run), run.events()
     failures = finish(run, planned, fetch(run, planned.holes))
+    if planned.holes and not failures:
+        prove(run)
     for event in (event for event in NEEDS if event in events and event.name not in failures):
         try:
             with _patience(run, failures):

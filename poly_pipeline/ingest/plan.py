@@ -1,15 +1,17 @@
 """Which of the wanted time is missing, and which events can share its requests."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
-from poly_pipeline.catalog import EVENTS
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.ingest.guide import guided_by_cash, guided_or_scanned, to_read_again
+from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.run.focusing import refresh_focus
@@ -35,17 +37,6 @@ from poly_pipeline.store.table import StoredTable
 log = logging.getLogger(__name__)
 
 _GAMMA_TIMEOUT = 10
-
-
-class Hole(NamedTuple):
-    """Time that all these tables lack. It passes between Dagster's steps, so it holds names."""
-
-    span: Span
-    tables: tuple[str, ...]
-
-    @property
-    def events(self) -> tuple[Event, ...]:
-        return tuple(event for event in EVENTS if event.name in self.tables)
 
 
 @dataclass(frozen=True)
@@ -92,20 +83,20 @@ def plan_other_events(run: Run) -> Plan:
     if not run.includes(FILLS.name):
         prepare_folder(run, to_fetch=True)
         wanted = union([*wanted, wanted_span(run)])
+    if _shared(run, wanted, events, []):  # an import can reach past this source's head
+        wanted = intersect(wanted, [Span(0, run.head())])
     planned = _plan(run, wanted, events, [])
-    if planned.holes:  # an import can reach past this source's head
-        planned = _plan(run, intersect(wanted, [Span(0, run.head())]), events, [])
     _announce(run, planned.holes, "To fetch")
     return planned
 
 
 def plan_by_senders(run: Run, event: Event, wanted: list[Span]) -> Plan:
     """For an event that can be asked for only once its senders are known."""
-    return _plan(run, wanted, [event], [])
+    return _plan(run, wanted, [event], [], partial(guided_by_cash, event))
 
 
 def all_holes(run: Run) -> list[Hole]:
-    """Of all the steps that fetch. Stores nothing."""
+    """Of all the steps that fetch, before any index is asked. Stores nothing."""
     wanted = wanted_span(run)
     later = without(intersect(time_of_other_events(run), [Span(0, run.head())]), [wanted])
     return _shared(run, later, _other_events(run), []) + _shared(run, [wanted], [FILLS, *_other_events(run)], [])
@@ -129,20 +120,35 @@ def time_of_other_events(run: Run) -> list[Span]:
     return intersect(held(run.coverage().parts(ORDER_FILLED)), [window])
 
 
-def _plan(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> Plan:
+def _plan(
+    run: Run,
+    wanted: list[Span],
+    leading: list[Event],
+    sharing: list[Event],
+    guide: Callable[[Run, list[Hole]], list[Hole]] = guided_or_scanned,
+) -> Plan:
     for event in (*leading, *sharing):
         with StoredTable(run.lake, event.table).transaction() as table:
             table.tidy()
     scopes = {event.name: run.scope(event) for event in leading}
-    return Plan(wanted, scopes, _shared(run, wanted, leading, sharing))
+    if run.focus:  # what an index guides is checked with all its events at once
+        leading, sharing = [*leading, *sharing], []
+    return Plan(wanted, scopes, guide(run, _shared(run, wanted, leading, sharing)))
 
 
 def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
-    """The holes of `leading`, cut so that each is one for the same events throughout."""
+    """The holes of `leading`, each also for those of `sharing` that lack its time."""
     coverage = run.coverage()
     missing = {event: coverage.holes(event, wanted, run.settings.source) for event in leading}
+    if run.settings.scan:
+        missing = {event: union([*spans, *to_read_again(run, event, wanted)]) for event, spans in missing.items()}
     to_fetch = union(span for spans in missing.values() for span in spans)
     missing |= {event: coverage.holes(event, to_fetch, run.settings.source) for event in sharing}
+    return shared_holes(missing)
+
+
+def shared_holes(missing: dict[Event, list[Span]]) -> list[Hole]:
+    """Cut so that each is one for the same events throughout."""
     edges = sorted({edge for spans in missing.values() for span in spans for edge in span})
     holes = (
         Hole(span, tuple(event.name for event, spans in missing.items() if any(map(span.overlaps, spans))))

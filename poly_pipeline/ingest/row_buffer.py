@@ -21,6 +21,7 @@ class RowBuffer:
     def __init__(self, request: Request, event: Event, start: int) -> None:
         self._request, self.event, self.start = request, event, start
         self.found: list[Decoded] = []
+        self.skipped: list[Span] = []
         self.partial_start = False
         self._since: float | None = None
 
@@ -36,8 +37,9 @@ class RowBuffer:
     def seconds_waited(self) -> float:
         return 0 if (since := self._since) is None else time.monotonic() - since
 
-    def add(self, found: Decoded) -> None:
+    def add(self, found: Decoded, skipped: Span | None) -> None:
         self.found.append(found)
+        self.skipped += filter(None, [skipped])
         self._since = self._since or time.monotonic()
 
     def commit(self, run: Run, end: int, last_id: str | None) -> int:
@@ -46,12 +48,15 @@ class RowBuffer:
             return 0
         span = Span(self.start, end)
         batch = replace(
-            self._request.batch(self.event, span, self.found), last_id=last_id, partial_start=self.partial_start
+            self._request.batch(self.event, span, self.found, self.skipped),
+            last_id=last_id,
+            partial_start=self.partial_start,
         )
         added = store(run, self.event, batch)
         # An unfinished second is committed again with its later rows, so no commit begins inside a second.
         tails = (_from(end, each) for each in self.found)
         self.found = [tail for tail in tails if tail.rows.height or tail.odd_logs]
+        self.skipped = []
         self.start, self.partial_start, self._since = end, self.partial_start and not span.seconds, None
         return added
 

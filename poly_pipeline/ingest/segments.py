@@ -3,12 +3,14 @@
 import threading
 from collections import deque
 from collections.abc import Iterable
+from statistics import median_low
 
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.events.selection import Selection
-from poly_pipeline.ingest.plan import Hole
+from poly_pipeline.ingest.estimates import replies_for
+from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.row_buffer import RowBuffer
 from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.run.opening import Run
@@ -24,11 +26,12 @@ WORTH_SPLITTING = 3.0
 class Segment:
     """A range that one worker reads in order. Its end moves closer when another worker takes the rest."""
 
-    def __init__(self, span: Span, events: tuple[Event, ...]) -> None:
-        self.position, self.end, self.events = span.start, span.end, events
+    def __init__(self, hole: Hole) -> None:
+        self._hole, self.events = hole, hole.events
+        self.position, self.end = hole.span
         self.last_id: str | None = None
         self.pace: float | None = None  # chain seconds in the last reply
-        self.density = 0.0  # rows in each of them
+        self.rows_a_reply = 0
         self.lock = threading.Lock()
         self._buffers: dict[Event, RowBuffer] = {}
 
@@ -45,9 +48,17 @@ class Segment:
         return self.end - self.position
 
     @property
-    def replies_left(self) -> float:
-        """Besides the one on its way."""
-        return self.seconds_left / self.pace - 1 if self.pace else 0
+    def replies_to_spare(self) -> float:
+        """Besides the one on its way. A guided segment is never split, so it has none to spare."""
+        return self.seconds_left / self.pace - 1 if self.pace and not self.is_guided else 0
+
+    @property
+    def rest(self) -> Hole:
+        return self._hole.within(Span(self.position, self.end))
+
+    @property
+    def is_guided(self) -> bool:
+        return self._hole.moments is not None
 
     def begin(self, run: Run) -> Selection:
         """Returns what to ask for, throughout the segment."""
@@ -71,16 +82,17 @@ class Segment:
 
     def take(self, page: Page) -> int:
         """Returns how many rows lie before the segment's end, as that is now: only fills, if it has those."""
-        taken, began, counted = 0, self.position, [FILLS] if FILLS in page.events else list(page.events)
+        taken, counted = 0, [FILLS] if FILLS in page.events else list(page.events)
+        began = page.skipped.end if page.skipped else self.position
         for event, found in page.events.items():
             rows = found.rows[: rows_before(found.rows, self.end)]
-            self._buffers[event].add(found._replace(rows=rows))
+            self._buffers[event].add(found._replace(rows=rows), page.skipped)
             taken += rows.height if event in counted else 0
             # A subgraph's page skips any silence before its first event, which says nothing about what follows.
             if page.last_id and rows.height:
                 began = rows["timestamp"].to_physical()[0] // 1_000_000
         self.pace = max(1, page.end - began)
-        self.density = sum(page.events[event].rows.height for event in counted) / self.pace
+        self.rows_a_reply = sum(page.events[event].rows.height for event in counted)
         self.position, self.last_id = (page.end, page.last_id) if page.end < self.end else (self.end, None)
         return taken
 
@@ -93,8 +105,9 @@ class Segment:
 class Scheduler:
     """Hands the holes to the workers. An idle worker takes the far end of the segment that has most replies to come."""
 
-    def __init__(self, holes: list[Hole]) -> None:
-        self._queue = deque(Segment(hole.span, hole.events) for hole in holes)
+    def __init__(self, holes: list[Hole], shortest_split: int = 0) -> None:
+        self._shortest_split = shortest_split  # seconds
+        self._queue = deque(map(Segment, holes))
         self._active: list[Segment] = []
         self._idle = 0
         self._abandoned = False
@@ -121,6 +134,11 @@ class Scheduler:
             self._active.remove(segment)
             self._changed.notify_all()
 
+    def add(self, hole: Hole) -> None:
+        with self._changed:
+            if not self._abandoned:
+                self._queue.append(Segment(hole))
+
     def abandon(self) -> None:
         with self._changed:
             self._queue.clear()
@@ -130,24 +148,27 @@ class Scheduler:
         with self._changed:
             return list(self._active)
 
-    def rows_left(self) -> float | None:
-        """A guess from the latest replies. Segments that have had none are taken to be like the others."""
+    def left(self) -> tuple[float, float] | None:
+        """The replies and the rows to come, by the latest replies. Segments that have had none are like the others."""
         with self._changed:
-            known = [segment for segment in self._active if segment.pace]
-            if not known:
+            if not (known := [(each.pace, each.rows_a_reply) for each in self._active if each.pace]):
                 return None
-            usual = sum(segment.density for segment in known) / len(known)
-            segments = [*self._active, *self._queue]
-            return sum(each.seconds_left * (each.density if each.pace else usual) for each in segments)
+            usual = median_low(known)
+            samples = [
+                (each, (each.pace, each.rows_a_reply) if each.pace else usual) for each in (*self._active, *self._queue)
+            ]
+            replies = [(replies_for(each.rest, each.seconds_left / pace), rows) for each, (pace, rows) in samples]
+        return sum(count for count, _ in replies), sum(count * rows for count, rows in replies)
 
     def _to_begin(self) -> Segment | None:
         return self._queue.popleft() if self._queue else self._split()
 
     def _split(self) -> Segment | None:
-        busiest = max(self._active, key=lambda segment: segment.replies_left, default=None)
-        if self._abandoned or busiest is None or busiest.pace is None or busiest.replies_left < WORTH_SPLITTING:
+        long = (segment for segment in self._active if segment.seconds_left >= self._shortest_split)
+        busiest = max(long, key=lambda segment: segment.replies_to_spare, default=None)
+        if self._abandoned or busiest is None or busiest.pace is None or busiest.replies_to_spare < WORTH_SPLITTING:
             return None
-        replies = max(busiest.replies_left / (self._idle + 1), WORTH_SPLITTING / 2)
+        replies = max(busiest.replies_to_spare / (self._idle + 1), WORTH_SPLITTING / 2)
         cut = busiest.end - int(replies * busiest.pace)
-        taken, busiest.end = Segment(Span(cut, busiest.end), busiest.events), cut
+        taken, busiest.end = Segment(busiest.rest.within(Span(cut, busiest.end))), cut
         return taken

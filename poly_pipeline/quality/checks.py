@@ -10,6 +10,8 @@ import polars as pl
 from poly_pipeline import catalog
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.ingest.prices import tokens_to_price
+from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.progress import Progress
@@ -88,6 +90,19 @@ def key_fault(part: Part, rows: pl.DataFrame) -> str | None:
     if (key := rows.columns[1:]) and (doubled := rows.height - rows.n_unique(key)):
         return f"holds {doubled} keys twice"
     return None
+
+
+def confirmed(run: Run) -> Finding:
+    footing = run.coverage().footing
+    figures: dict[str, int | float] = {"seconds unconfirmed": total_seconds(footing.unconfirmed)}
+    return Finding(not footing.unconfirmed, f"The folder is {footing}", figures)
+
+
+def prices_held(run: Run) -> Finding:
+    if lacking := len(tokens_to_price(run)):
+        message = f"The prices of {lacking:,} tokens are missing or old, so their marks may be stale."
+        return Finding(False, f"{message} Run {run.lake.command('sync')}.", {"tokens": lacking})
+    return Finding(True, "Every token that was held has its prices.", {"tokens": 0})
 
 
 def no_odd_logs(run: Run) -> Finding:
@@ -233,6 +248,8 @@ def _checks() -> Iterator[Check]:
             # One check for both, since Dagster records each as planned in every run, even one whose table is off.
             look = partial(exactly_once, event)
             yield Check(event.name, "exactly_once", f"{whole} {unique}", look, blocking=not event.is_ledger)
+    yield Check(FILLS.name, "confirmed", "Time that was skipped on an index's word has been confirmed.", confirmed)
+    yield Check(MARKET_PRICES.name, "prices_held", "Every token that was held has its prices.", prices_held)
     yield Check(FILLS.name, "no_odd_logs", "No log of any event had to be kept aside.", no_odd_logs)
     yield Check(FILLS.name, "freshness", "The data is at most two hours behind the clock, or POLY_END.", freshness)
     yield Check(

@@ -2,12 +2,11 @@
 
 from poly_pipeline.coverage.folder import Coverage, Faulty, faults_in
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.events.contracts import CTF, POSITION_MANAGER
-from poly_pipeline.events.token_ids import is_position_id
+from poly_pipeline.events.token_ids import contract_of
 from poly_pipeline.query import views
 from poly_pipeline.run.opening import Run
 from poly_pipeline.runner import Finding
-from poly_pipeline.sources.rpc import RpcSource
+from poly_pipeline.sources.rpc import Holding, RpcSource
 from poly_pipeline.spans import DAY, show_day, show_time
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.lake import Lake
@@ -111,9 +110,8 @@ def compare_with_node(run: Run) -> tuple[int, list[tuple[str, str, int, int]]]:
         sample = tables.sql(_SAMPLE).fetchall()
     node = RpcSource(run.settings)
     node.head()
-    asked = [
-        ((POSITION_MANAGER if is_position_id(token) else CTF).address, wallet, token) for wallet, token, _ in sample
+    ours = {Holding(contract_of(token), wallet, token): shares for wallet, token, shares in sample}
+    theirs = node.balances(list(ours), node.block_at(holding[-1].end) - 1)
+    return len(sample), [
+        (each.wallet, str(each.token), shares, theirs[each]) for each, shares in ours.items() if shares != theirs[each]
     ]
-    answers = node.balances(asked, holding[-1].end)
-    compared = zip(sample, answers, strict=True)
-    return len(sample), [(wallet, token, ours, theirs) for (wallet, token, ours), theirs in compared if ours != theirs]

@@ -13,9 +13,9 @@ from typing import Any
 
 from poly_pipeline import catalog
 from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.coverage.footing import Footing, unfinished_lookups
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.focus import Focus
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.cursor import Cursor, csv_range
 from poly_pipeline.poly_data.folder import CSV_FILES
 from poly_pipeline.schema import Table
@@ -65,6 +65,8 @@ class Status:
     focus: dict[str, list[str]] | None
     kept_from: int | None
     unfinished_windows: list[Span]
+    rests_on: Footing
+    unfinished_lookups: dict[str, int]
 
 
 def read_status(lake: Lake, source: str = "") -> Status:
@@ -94,7 +96,7 @@ def read_status(lake: Lake, source: str = "") -> Status:
             "backup": _size(lake.backups),
         },
         ledger=manifest.ledger,
-        tables={table.name: table_status(coverage, table) for table in tables if table is not MARKETS},
+        tables={table.name: table_status(coverage, table) for table in tables if table in catalog.BY_TIME},
         stray_files=[f"{table}/{name}" for table, each in snapshots.items() for name in each.strays],
         odd_logs=[
             {"table": name, **log} for name, each in snapshots.items() for part in each.parts for log in part.odd_logs
@@ -102,6 +104,8 @@ def read_status(lake: Lake, source: str = "") -> Status:
         focus=_members(manifest.focus) if manifest.focus else None,
         kept_from=manifest.kept_from or None,
         unfinished_windows=list(manifest.windows),
+        rests_on=coverage.footing,
+        unfinished_lookups=unfinished_lookups(lake),
     )
 
 

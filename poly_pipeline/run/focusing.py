@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import starmap
 
 import polars as pl
 
@@ -37,10 +38,6 @@ def settle_focus(run: Run, elsewhere: Lake | None = None) -> None:
         log.info("The folder keeps only %s.", run.focus)
         if added.wallets and run.reads_subgraph:
             log.warning("A subgraph gives a wallet's V1 fills alone, so its balances and P&L will not be exact.")
-        if added.wallets and run.settings.source == "rpc":
-            log.warning(
-                "A JSON-RPC node searches a few thousand blocks at a time, so this may take hours. SQD is faster."
-            )
 
 
 def refresh_focus(run: Run) -> int:
@@ -50,7 +47,7 @@ def refresh_focus(run: Run) -> int:
     ids = sorted({each.market_id for each in focus.markets} - set(found["market_id"]))
     others = (look_up(run.gamma, "id", ids[first : first + LOOKUP_SIZE]) for first in range(0, len(ids), LOOKUP_SIZE))
     found = pl.concat([found, *others]).unique("market_id", maintain_order=True)
-    return _widen(run, Focus(markets=_members(run, found)), found)
+    return _widen(run, Focus(markets=_members(found)), found)
 
 
 def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.DataFrame]:
@@ -73,7 +70,7 @@ def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.Data
                 if kind == "event":
                     events.append(names[asked])
     markets = pl.concat(found).unique("market_id", maintain_order=True)
-    added = Focus(tuple(wallets), _members(run, markets), tuple(events), tuple(names.items()))
+    added = Focus(tuple(wallets), _members(markets), tuple(events), tuple(names.items()))
     return (Focus() if focus.widened(added) == focus else added), markets
 
 
@@ -129,15 +126,17 @@ def _markets_of(run: Run, kind: str, text: str, elsewhere: Lake | None) -> pl.Da
     return found
 
 
-def _members(run: Run, markets: pl.DataFrame) -> tuple[FocusMarket, ...]:
-    """Shares go on moving after a market has ended, so with the ledger its life has no end."""
+def _members(markets: pl.DataFrame) -> tuple[FocusMarket, ...]:
+    """A market lives until it closes, resolved or not. A placeholder with no tokens has yet to begin."""
     tokens = dict(token_labels(markets).group_by("market_id").agg("token_id").rows())
 
     def member(market_id: str, created: int | None, closed: int | None, *names: str | None) -> FocusMarket:
         start = 0 if created is None else max(0, midnight(created) - _DAYS_BEFORE_CREATION * DAY)
-        end = ALL_TIME.end if closed is None or run.keeps_ledger else midnight(closed) + _DAYS_AFTER_CLOSE * DAY
-        keys = sorted({*tokens.get(market_id, ()), *filter(None, names)})
-        return FocusMarket(market_id, Span(start, end) if start < end else ALL_TIME, tuple(keys))
+        end = ALL_TIME.end if closed is None else midnight(closed) + _DAYS_AFTER_CLOSE * DAY
+        life = Span(start, start) if market_id not in tokens else Span(start, end) if start < end else ALL_TIME
+        return FocusMarket(market_id, life, tuple(sorted({*tokens.get(market_id, ()), *filter(None, names)})))
 
-    times = pl.col("created_at").dt.epoch("s"), pl.when("resolved").then(pl.col("closed_at").dt.epoch("s"))
-    return tuple(member(*row) for row in markets.select("market_id", *times, "condition_id", "neg_risk_id").rows())
+    # Closing changes a market's record, so it happened no later than the last change.
+    times = pl.col("created_at"), pl.when("closed").then(pl.coalesce("closed_at", "updated_at"))
+    described = markets.select("market_id", *(each.dt.epoch("s") for each in times), "condition_id", "neg_risk_id")
+    return tuple(starmap(member, described.rows()))

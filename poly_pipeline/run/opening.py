@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 from poly_pipeline import catalog
 from poly_pipeline.coverage.folder import Coverage
@@ -22,7 +23,10 @@ from poly_pipeline.run.request import Request
 from poly_pipeline.schema import Table
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source, source_named
+from poly_pipeline.sources.chain import ChainSource
+from poly_pipeline.sources.data_api import DataApi
 from poly_pipeline.sources.gamma import Gamma
+from poly_pipeline.sources.rpc import RpcSource
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.scope import Scope
 from poly_pipeline.store.table import StoredTable, again_if_replaced
@@ -31,10 +35,11 @@ _HEAD_IS_FRESH_FOR = 60
 
 
 class Services:
-    """The source and Gamma, each connected when it is first needed. Runs that follow each other can share them."""
+    """The source and the other services, each connected when first needed. Successive runs can share them."""
 
     def __init__(self, settings: Settings, source: Source | None = None) -> None:
         self._settings, self._source = settings, source
+        self.proof_failed_at = -math.inf  # so that an update each second does not ask a failing node each second
 
     @cached_property
     def source(self) -> Source:
@@ -43,6 +48,15 @@ class Services:
     @cached_property
     def gamma(self) -> Gamma:
         return Gamma(self._settings)
+
+    @cached_property
+    def data_api(self) -> DataApi:
+        return DataApi(self._settings)
+
+    @cached_property
+    def node(self) -> RpcSource:
+        """For balances, whichever the source is."""
+        return RpcSource(self._settings)
 
 
 class Head:
@@ -80,6 +94,11 @@ class Run:
     @property
     def source(self) -> Source:
         return self.services.source
+
+    @property
+    def chain(self) -> ChainSource:
+        """The source, for work that a subgraph is never given."""
+        return cast(ChainSource, self.source)
 
     @property
     def gamma(self) -> Gamma:
@@ -137,6 +156,8 @@ class Run:
         needed = catalog.needs(table)
         if skipped := sorted(each.name for each in needed & self.skipped):
             return f"POLY_SKIP leaves out {skipped[0]}."
+        if needed & catalog.OF_WALLETS and not self.focus.wallets:
+            return "Only a folder of some wallets keeps this table."
         if catalog.is_ledger(table) and not self.keeps_ledger:
             return f"The ledger is off. Set POLY_LEDGER=true, or run {self.lake.command('sync --ledger')}, to keep it."
         if table in catalog.RECIPE_OF and catalog.RECIPE_OF[table].needs_everyone and self.focus.wallets:

@@ -1,5 +1,6 @@
 """What a source is asked for, and so what the rows of its replies may claim to be."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import polars as pl
@@ -7,7 +8,7 @@ import polars as pl
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.selection import Selection
-from poly_pipeline.spans import Span
+from poly_pipeline.spans import Span, intersect
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.scope import Scope
 
@@ -19,10 +20,17 @@ class Request(NamedTuple):
     selection: Selection
     scopes: dict[Event, Scope]
 
-    def batch(self, event: Event, span: Span, found: list[Decoded]) -> Batch:
+    def batch(self, event: Event, span: Span, found: list[Decoded], skipped: Iterable[Span] = ()) -> Batch:
         """`found` is all that came for `span`."""
         rows, scope = pl.concat([event.table.empty(), *(each.rows for each in found)]), self.scopes[event]
         odd = tuple(log for each in found for log in each.odd_logs if span.start <= log["second"] < span.end)
         return Batch(
-            span, rows, self.source, scope.contracts, odd_logs=odd, focus=scope.focus, event_version=scope.event_version
+            span,
+            rows,
+            self.source,
+            scope.contracts,
+            odd_logs=odd,
+            focus=scope.focus,
+            event_version=scope.event_version,
+            skipped=tuple(intersect(skipped, [span])),
         )

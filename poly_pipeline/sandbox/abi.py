@@ -32,3 +32,11 @@ def encode(log: Log, *values: Any) -> tuple[list[str], str]:
 
 def _word(value: int | str) -> str:
     return f"{value:064x}" if isinstance(value, int) else value[2:].zfill(64)
+
+
+def words_of(log: ChainLog) -> list[int]:
+    return [int(log.data[place : place + 64], 16) for place in range(2, len(log.data), 64)]
+
+
+def address_in(word: str) -> str:
+    return "0x" + word[-40:]

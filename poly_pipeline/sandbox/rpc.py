@@ -3,10 +3,12 @@
 from typing import Any
 
 from poly_pipeline.events.selection import LogFilter
-from poly_pipeline.events.transfers import BATCH, SINGLE
-from poly_pipeline.sandbox.abi import ChainLog
+from poly_pipeline.sandbox.abi import ChainLog, address_in
+from poly_pipeline.sandbox.holdings import Holdings
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World
+
+_BALANCE_OF, _BALANCE_OF_BATCH = "0x70a08231", "0x4e1273f4"
 
 
 class _Refusal(Exception):
@@ -21,6 +23,8 @@ class Rpc:
         self.range_refusal = (400, 35, "ranges over 10000 blocks are not supported on freetier")
         self.most_logs = 10_000
         self.most_calls = 1_000
+        self.most_topics = 1_000
+        self.needs_address = False
         self.logs_have_times = True
         self.pruned_before = 0
         self.removed: list[ChainLog] = []  # logs that a reorganisation took back, which a node still sends
@@ -57,7 +61,7 @@ class Rpc:
                 ]
             }
         if call["method"] == "eth_call":
-            return f"0x{self._balance(call['params'][0], self._number(call['params'][1])):064x}"
+            return self._balances(call["params"][0], self._number(call["params"][1]))
         raise _Refusal(200, -32601, "the method does not exist")
 
     def _number(self, tag: str) -> int:
@@ -72,6 +76,10 @@ class Rpc:
         first, last = self._number(wanted["fromBlock"]), self._number(wanted["toBlock"])
         if last > self._world.tip:
             raise _Refusal(200, -32000, "invalid block range params")
+        if any(len(some or ()) > self.most_topics for some in wanted["topics"]):
+            raise _Refusal(200, -32000, "exceed max topics")
+        if self.needs_address and not wanted.get("address"):
+            raise _Refusal(200, -32701, "Please specify an address in your request, or order a dedicated full node")
         if last - first + 1 > self.most_blocks:
             raise _Refusal(*self.range_refusal)
         found, _ = self._world.page(first, last, [LogFilter(wanted.get("address"), wanted["topics"])], self.most_logs)
@@ -81,21 +89,17 @@ class Rpc:
         taken_back = (self._log(log) | {"removed": True} for log in self.removed if first <= log.block <= last)
         return [*map(self._log, found), *taken_back]
 
-    def _balance(self, call: dict[str, str], block: int) -> int:
-        wallet, token, held = f"0x{call['data'][10:74]}", call["data"][74:], 0
-        for log in self._world.logs:
-            if (
-                log.block <= block
-                and log.address == call["to"]
-                and log.topics[0] in (SINGLE.topic, BATCH.topic)
-                and token in log.data
-            ):
-                words = [log.data[place : place + 64] for place in range(2, len(log.data), 64)]
-                count = 1 if log.topics[0] == SINGLE.topic else int(words[2], 16)
-                ids, amounts = words[:1] if len(words) == 2 else words[3 : 3 + count], words[-count:]
-                moved = sum(int(amount, 16) for each, amount in zip(ids, amounts, strict=True) if each == token)
-                held += moved * ((log.topics[3] == wallet) - (log.topics[2] == wallet))
-        return max(held, 0)  # a test may have taken a transfer away
+    def _balances(self, call: dict[str, str], block: int) -> str:
+        holdings, data = self._world.worked_out(Holdings), call["data"]
+        words = [data[place : place + 64] for place in range(10, len(data), 64)]
+        if data.startswith(_BALANCE_OF):
+            return f"0x{holdings.at((call['to'], address_in(words[0]), None), block):064x}"
+        if not data.startswith(_BALANCE_OF_BATCH):
+            raise _Refusal(200, 3, "execution reverted")
+        count = int(words[2], 16)
+        pairs = zip(words[3 : 3 + count], words[-count:], strict=True)
+        held = [holdings.at((call["to"], address_in(wallet), int(token, 16)), block) for wallet, token in pairs]
+        return "0x" + "".join(f"{word:064x}" for word in (32, count, *held))
 
     def _log(self, log: ChainLog) -> dict[str, Any]:
         return {

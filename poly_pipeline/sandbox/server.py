@@ -6,23 +6,27 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+from poly_pipeline.sandbox.data_api import DataApi
 from poly_pipeline.sandbox.gamma import Gamma
 from poly_pipeline.sandbox.goldsky import Goldsky
+from poly_pipeline.sandbox.hub import Hub
 from poly_pipeline.sandbox.hypersync import HyperSync
 from poly_pipeline.sandbox.rpc import Rpc
-from poly_pipeline.sandbox.sqd import Sqd
+from poly_pipeline.sandbox.sqd import CHUNKS, Sqd
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World
 
 # Every URL carries it, as a provider's key would be carried, so that a leak shows.
 URL_KEY = "sandbox-key-5f2c9a71"
+_OURS = ("goldsky", "sqd", "gamma", "data_api", "rpc", "hypersync")
+SERVICES = {service: f"POLY_{service.upper()}_URL" for service in _OURS} | {"hub": "HF_ENDPOINT"}  # and their settings
 
 Interceptor = Callable[[Request, Callable[[Request], Response]], Response]
 
@@ -30,10 +34,11 @@ Interceptor = Callable[[Request, Callable[[Request], Response]], Response]
 class Sandbox:
     """`intercept` gets each request, and the function that would answer it."""
 
-    def __init__(self, world: World, seed: int = 0) -> None:
+    def __init__(self, world: World, seed: int = 0, chunks: Mapping[int, int] = CHUNKS) -> None:
         self.world = world
-        self.goldsky, self.sqd, self.gamma = Goldsky(world), Sqd(world, seed), Gamma(world)
+        self.goldsky, self.sqd, self.gamma = Goldsky(world), Sqd(world, seed, chunks), Gamma(world)
         self.rpc, self.hypersync = Rpc(world), HyperSync(world, seed)
+        self.data_api, self.hub = DataApi(world), Hub()
         self.requests: deque[Request] = deque(maxlen=100_000)
         self.intercept: Interceptor = lambda request, answer: answer(request)
         self.latency = 0.0
@@ -53,8 +58,7 @@ class Sandbox:
     def settings(self) -> dict[str, str]:
         """The environment that points the pipeline here, and nowhere else."""
         base = f"http://127.0.0.1:{self._server.server_port}"
-        services = ("goldsky", "sqd", "gamma", "rpc", "hypersync")
-        urls = {f"POLY_{service.upper()}_URL": f"{base}/{service}/{URL_KEY}" for service in services}
+        urls = {setting: f"{base}/{service}/{URL_KEY}" for service, setting in SERVICES.items()}
         return {**urls, "POLY_HYPERSYNC_TOKEN": self.hypersync.token, "POLY_MAX_RPS": "0"}
 
     def answer(self, request: Request) -> Response:
@@ -108,14 +112,14 @@ class _Handler(BaseHTTPRequestHandler):
         url, received = urlsplit(self.path), time.monotonic()
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         service, key, route = [*url.path[1:].split("/", 2), "", ""][:3]
-        if key != URL_KEY or f"POLY_{service.upper()}_URL" not in self.server.sandbox.settings():
+        if key != URL_KEY or service not in SERVICES:
             self._send(as_json({"error": "not found"}, 404))
             return
         body = json.loads(content) if content else None
         request = Request(service, f"/{route}", parse_qs(url.query), body, dict(self.headers), self.path, received)
         self._send(self.server.sandbox.answer(request))
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
 
     def _send(self, response: Response) -> None:
         closing, body = self.server.sandbox.closing, response.body
@@ -132,6 +136,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**response.headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
         self.end_headers()
+        if self.command == "HEAD":
+            return
         if response.delivery in ("dripping", "line by line"):
             for piece in body.splitlines(True) if response.delivery == "line by line" else map(bytes, zip(body)):
                 if closing.wait(0.05):

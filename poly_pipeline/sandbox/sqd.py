@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
@@ -17,11 +18,15 @@ _KEYS = {
     "block": {"number", "timestamp", "hash"},
     "log": {"address", "topics", "data", "transactionHash", "transactionIndex", "logIndex"},
 }
+# The blocks in a chunk of storage, from each block on, as others have measured them on Polygon.
+CHUNKS = {0: 2_400, 40_000_000: 2_900, 75_000_000: 440}
+ONE_CHUNK = {0: 10**12}  # for when the number of requests is not the point
 
 
 class Sqd:
-    def __init__(self, world: World, seed: int) -> None:
+    def __init__(self, world: World, seed: int, chunks: Mapping[int, int]) -> None:
         self.most_logs = 2_000  # a reply stops, with no marker, somewhere before this many
+        self.chunks = chunks  # and at the end of its chunk, whatever the filter
         self.names_blocks_late_by = 0  # as the timestamp route does when its archive misses
         self.null_heads = 0
         self._world, self._chance = world, random.Random(seed)
@@ -47,6 +52,8 @@ class Sqd:
         first, last = query["fromBlock"], min(query["toBlock"], self._world.head)
         if first > last:
             return Response(204)
+        since, size = max(each for each in self.chunks.items() if each[0] <= first)
+        last = min(last, first + size - 1 - (first - since) % size)
         most = self._chance.randint(self.most_logs // 2, self.most_logs)
         found, last = self._world.page(first, last, list(map(_filter, wanted)), most)
         logs = {block: list(some) for block, some in groupby(found, key=lambda log: log.block)}

@@ -83,6 +83,7 @@ class World:
         self._anchors = sorted({0: max(0, times[first] - USUAL_BLOCK_TIME * first), **times}.items())
         self.start = min((each.second for each in everything), default=times[first])
         self._future, self._growing = future, threading.Lock()
+        self._worked_out: dict[object, tuple[object, Any]] = {}
         # Far enough on that a source which stays five minutes behind has every fill.
         self._head = self._anchors[-1][0] + 200
 
@@ -104,6 +105,15 @@ class World:
     def tip(self) -> int:
         """The newest block, finalised or not."""
         return self.head + UNFINALISED_BLOCKS
+
+    def worked_out(self, make: Callable[["World"], T]) -> T:
+        """What `make` gives for this world. It is called again once the logs or the markets are others."""
+        state = [(id(each), len(each)) for each in (self.fills, self.logs, self.markets)]
+        with self._growing:
+            if self._worked_out.get(make, [None])[0] != state:
+                self._worked_out[make] = state, make(self)
+            made: T = self._worked_out[make][1]
+        return made
 
     def time_of(self, block: int) -> int:
         index = bisect_right(self._anchors, block, key=lambda anchor: anchor[0]) - 1

@@ -21,6 +21,7 @@ class Page(NamedTuple):
     events: dict[Event, Decoded]
     end: int
     last_id: str | None = None
+    skipped: Span | None = None  # the time at its beginning that was not read
 
     @property
     def rows(self) -> int:

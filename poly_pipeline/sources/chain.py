@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -12,18 +12,12 @@ from poly_pipeline.events.decoding import RAW_LOGS, Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.selection import LogFilter, Selection
 from poly_pipeline.sources.base import Page
+from poly_pipeline.sources.clock import Block, Clock
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, TimedOut, Transient, Unreachable, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.silence import Activity
 from poly_pipeline.sources.stride import Ceiling, Stride
-from poly_pipeline.spans import Span
-
-_MOST_KNOWN_BLOCKS = 2_000
-
-
-class Block(NamedTuple):
-    number: int
-    second: int
+from poly_pipeline.spans import ALL_TIME, Span
 
 
 class Logs(NamedTuple):
@@ -32,6 +26,7 @@ class Logs(NamedTuple):
     logs: pl.DataFrame
     reached: Block
     blocks_by_filter: Sequence[int] = ()  # where each filter took a request of its own: the blocks that it found
+    began: Block | None = None  # the first block, where the reply tells its time
 
 
 class _Step(NamedTuple):
@@ -52,7 +47,7 @@ class _Search:
     last: int
     selection: Selection
     stride: Stride
-    activity: Activity = field(default_factory=Activity)
+    activity: Activity | None = None  # None where the caller judges each silence
     doubted_until: int = -1  # a silence up to this block is asked about again, however likely it is
 
 
@@ -64,10 +59,11 @@ class TooWide(Refused):
 
 class ChainSource(ABC):
     name: ClassVar[str]
+    tells_first_block = False  # each reply has the time of the first block that was asked for
 
     def __init__(self, http: Http) -> None:
         self.http = http
-        self._known: set[Block] = set()
+        self.clock = Clock(http, self._time_of, self._hint)
         self._ceiling = Ceiling()
 
     @abstractmethod
@@ -86,25 +82,26 @@ class ChainSource(ABC):
         """Blocks up to `highest` that the source says lie around `second`, with their true times."""
         return []
 
-    def _stride(self, selection: Selection) -> Stride:
+    def stride(self, selection: Selection) -> Stride:
         return Stride(blocks=300, rows=20_000, growth=8)
 
     def head(self) -> int:
         # A later block can have the same time, so the newest block's own second is not known to be whole.
         newest = self.http.retrying(self._newest)
-        self._known = {*sorted(self._known.copy())[-_MOST_KNOWN_BLOCKS:], newest}
+        self.clock.note(newest)
         return newest.second
 
     def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
         first, last = (self.block_at(span.start), self.block_at(span.end) - 1) if selection.requests else (0, -1)
-        search, waiting = _Search(span, last, selection, self._stride(selection)), pl.DataFrame(schema=RAW_LOGS)
+        activity, waiting = Activity(), pl.DataFrame(schema=RAW_LOGS)
+        search = _Search(span, last, selection, self.stride(selection), activity)
         if first > last:
             yield Page(selection.decode(waiting), span.end)
         # A silence that was likely is kept back for one reply, which may show that it was not.
         silence: tuple[_Step, pl.DataFrame] | None = None
         while first <= last:
             step = self.http.retrying(partial(self._step, first, search, waiting))
-            if silence and not step.is_unconfirmed_silence and search.activity.expects_any(first - silence[0].first):
+            if silence and not step.is_unconfirmed_silence and activity.expects_any(first - silence[0].first):
                 search.doubted_until, first, waiting, silence = first - 1, silence[0].first, silence[1], None
                 continue
             if silence:
@@ -114,21 +111,26 @@ class ChainSource(ABC):
             if not silence:
                 yield Page(step.events, step.reached.second if first <= last else span.end)
 
+    def logs_from(self, first: int, last: int, selection: Selection, stride: Stride) -> Logs:
+        """One reply's logs, from block `first` up to `last` at most. An empty one is believed."""
+
+        def attempt() -> Logs:
+            reply, asked, _ = self._widest_logs(first, _Search(ALL_TIME, last, selection, stride))
+            logs = reply.logs.filter((pl.col("block_number") >= first).fill_null(True))
+            _require_as_asked(logs, reply.reached, first, asked, ALL_TIME)
+            return reply._replace(logs=logs)
+
+        reply = self.http.retrying(attempt)
+        stride.after(reply.reached.number - first + 1, reply.logs.height)
+        self.clock.note(*filter(None, (reply.began, reply.reached)))
+        return reply
+
     def _step(self, first: int, search: _Search, waiting: pl.DataFrame) -> _Step:
-        span = search.span
-        (logs, reached, _), asked, was_repeated = self._widest_logs(first, search)
+        (logs, reached, *_), asked, was_repeated = self._widest_logs(first, search)
         # A block that is delivered again belongs to the page before.
         logs = logs.filter((pl.col("block_number") >= first).fill_null(True))
-        blocks = logs.select("block_number", "second").unique().sort("block_number")
-        if not (
-            first <= reached.number <= asked
-            and span.start <= reached.second < span.end
-            and (blocks["block_number"] <= reached.number).all()
-            and blocks["block_number"].is_unique().all()
-            and pl.concat([waiting["second"].tail(1), blocks["second"]]).is_sorted()
-            and blocks["second"].is_between(span.start, reached.second).all()
-        ):
-            raise WrongShape(f"blocks {first} to {asked} were asked for, and others, or ones of another time, came")
+        since = waiting["second"][-1] if waiting.height else search.span.start
+        _require_as_asked(logs, reached, first, asked, Span(since, search.span.end))
         goes_on = (pl.col("second") == reached.second).fill_null(False) & (reached.number < search.last)
         both = pl.concat([waiting, logs])
         events = search.selection.decode(both.filter(~goes_on))
@@ -172,48 +174,37 @@ class ChainSource(ABC):
                 last = min(last, found[-1].reached.number)
         reached = found[-1].reached
         earlier = (each.logs.filter(pl.col("block_number") <= reached.number) for each in found[:-1])
-        return Logs(pl.concat([*earlier, found[-1].logs]), reached), len(found) > len(search.selection.requests)
+        return Logs(pl.concat([*earlier, found[-1].logs]), reached, began=found[0].began), len(found) > len(
+            search.selection.requests
+        )
 
     def block_at(self, second: int) -> int:
-        """The first block at or after `second`, proved by its time and that of the block before it."""
-        if not any(block.second >= second for block in self._known.copy()):
+        """The first block at or after `second`."""
+        return self.clock_until(second).block_at(second)
+
+    def clock_until(self, second: int) -> Clock:
+        if not self.clock.reaches(second):
             self.head()
-        low, high = self._around(second)
-        if low is None or high.number - low.number > 1:
-            self._known.update(self.http.retrying(partial(self._hint, second, high.number)))
-            low, high = self._around(second)
-        # Walk back from what is known, and not up from block 0, which a pruned node refuses.
-        reach = 1
-        while low is None and high.number > 0:
-            block = self._block(max(0, high.number - reach * ((high.second - second) // 2 + 1)))
-            low, high, reach = (block, high, reach) if block.second < second else (None, block, reach * 2)
-        guesses = 0
-        while low is not None and high.number - low.number > 1:
-            guesses += 1
-            # Interpolation is quick on a steady chain; every third guess halves, for any other.
-            share = 0.5 if guesses % 3 == 0 else (second - low.second) / (high.second - low.second)
-            guess = low.number + round(share * (high.number - low.number))
-            block = self._block(min(max(guess, low.number + 1), high.number - 1))
-            low, high = (block, high) if block.second < second else (low, block)
-        return high.number
+        return self.clock
 
-    def _around(self, second: int) -> tuple[Block | None, Block]:
-        known = self._known.copy()
-        low = max((block for block in known if block.second < second), default=None)
-        high = min((block for block in known if block.second >= second), default=None)
-        if high is None or (low and low.number >= high.number):
-            self._known = set()
-            raise self.http.refusal(f"its blocks around second {second} are not in the order of time", "Run again.")
-        return low, high
 
-    def _block(self, number: int) -> Block:
-        block = Block(number, self.http.retrying(partial(self._time_of, number)))
-        self._known.add(block)
-        return block
+def _require_as_asked(logs: pl.DataFrame, reached: Block, first: int, last: int, span: Span) -> None:
+    blocks = logs.select("block_number", "second").unique().sort("block_number")
+    if not (
+        first <= reached.number <= last
+        and span.start <= reached.second < span.end
+        and (blocks["block_number"] <= reached.number).all()
+        and blocks["block_number"].is_unique().all()
+        and blocks["second"].is_sorted()
+        and blocks["second"].is_between(span.start, reached.second).all()
+    ):
+        raise WrongShape(f"blocks {first} to {last} were asked for, and others, or ones of another time, came")
 
 
 def _unlikely_silences(search: _Search, request: int, first: int, reply: Logs) -> list[LogFilter]:
     """Those of a request's filters to ask about again. It also notes what the reply held."""
+    if search.activity is None:
+        return []
     filters, blocks = search.selection.requests[request], reply.reached.number - first + 1
     groups = [[each] for each in filters] if reply.blocks_by_filter else [filters]
     doubted = []

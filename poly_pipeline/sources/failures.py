@@ -35,5 +35,9 @@ class Denied(Refused):
     """A refusal of who asks, so that no other request would fare better."""
 
 
+class NeedsAddress(Denied):
+    """The source gives only the logs of contracts that are named."""
+
+
 class Stopped(Exception):
     """The run was interrupted while this thread waited."""

@@ -50,13 +50,14 @@ class Http:
         self.redactor = Redactor(url, token)
         self.title = f"{title} at {self.redactor.host}"
         self.url_setting = f"POLY_{service.upper()}_URL"
-        self.requests_a_second = rate[0] / rate[1] if settings.max_rps is None else settings.max_rps
+        self.public_rate = rate[0] / rate[1]
+        self.requests_a_second = self.public_rate if settings.max_rps is None else settings.max_rps
         self._token_setting = f"POLY_{service.upper()}_TOKEN" if hasattr(settings, f"{service}_token") else None
         self._others = [name for name in source_names() if name != service] if service in source_names() else []
         self._url, self._patience = urlsplit(url), Patience(settings.timeout, settings.retry_for)
         redis_url = settings.celery_url.get_secret_value() if settings.celery_url else None
         self._take_request = request_budget(f"{service}:{self.redactor.host}", rate, settings.max_rps, redis_url)
-        self.slowest_reply = 0.0
+        self.slowest_reply, self.waited, self.sent = 0.0, 0.0, 0  # the last two over all requests
         self.clock_error: float | None = None  # how far our clock is ahead of the last reply's
         self._not_before = self._said_waiting_at = 0.0
         self._session = requests.Session()
@@ -128,7 +129,7 @@ class Http:
             self._sleep(max(pause, 0.01))
         url = self._url._replace(path=self._url.path.rstrip("/") + route if route else self._url.path).geturl()
         request = {"method": "GET" if body is None else "POST", "url": url, "json": body, "params": params}
-        began = time.monotonic()
+        began, self.sent = time.monotonic(), self.sent + 1
         try:
             reply = Exchange(self._session, request, self._patience.timeout, lines).reply(lambda: self._wait(began))
         except TooLarge as error:
@@ -136,7 +137,8 @@ class Http:
         if reply is None:
             through = f", through {proxy.rstrip(',')}" if (proxy := self.proxy) else ""
             raise TimedOut(f"it timed out, with no whole reply in {self._patience.show('timeout')}{through}")
-        self.slowest_reply = max(self.slowest_reply, time.monotonic() - began)
+        took = time.monotonic() - began
+        self.slowest_reply, self.waited = max(self.slowest_reply, took), self.waited + took
         with suppress(KeyError, ValueError):
             self.clock_error = time.time() - parsedate_to_datetime(reply.headers["Date"]).timestamp()
         return reply

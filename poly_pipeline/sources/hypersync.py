@@ -9,7 +9,8 @@ from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN
-from poly_pipeline.sources.chain import Block, ChainSource, Logs, items, quantities, quantity
+from poly_pipeline.sources.chain import ChainSource, Logs, items, quantities, quantity
+from poly_pipeline.sources.clock import Block
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.transport import Reply
@@ -59,7 +60,7 @@ class HyperSyncSource(ChainSource):
         )
         logs = logs.with_columns(quantities("block_number"), quantities("log_index"), topics=pl.concat_list(_TOPICS))
         logs = logs.with_columns(second=pl.col("block_number").replace_strict(times, return_dtype=pl.Int64))
-        end = Block(reached, times[reached]) if reached in times else self._block(reached)
+        end = Block(reached, times[reached]) if reached in times else self.clock.block(reached)
         return Logs(logs.select(RAW_LOGS.names()), end)
 
     def _query(self, first: int, last: int, **selection: Any) -> tuple[pl.DataFrame, dict[int, int], int]:

@@ -2,32 +2,37 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.selection import LogFilter, Selection
+from poly_pipeline.events.selection import MOST_TOPICS, LogFilter, Selection
 from poly_pipeline.settings import Settings
-from poly_pipeline.sources.chain import Block, ChainSource, Logs, TooWide, items, quantities, quantity
-from poly_pipeline.sources.failures import Denied, RateLimited, Transient, WrongShape
+from poly_pipeline.sources.chain import ChainSource, Logs, TooWide, items, quantities, quantity
+from poly_pipeline.sources.clock import Block
+from poly_pipeline.sources.failures import Denied, NeedsAddress, RateLimited, Transient, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.stride import Stride
 from poly_pipeline.sources.transport import Reply
 
 POLYGON = 137
-_BALANCE_OF = "0x00fdd58e"
+_BALANCE_OF, _BALANCE_OF_BATCH = "0x70a08231", "0x4e1273f4"
+_MOST_BALANCES = 500  # in one call
 _TEXTS = ("blockNumber", "blockTimestamp", "logIndex", "transactionHash", "address", "data")
 _LOG = {**dict.fromkeys(_TEXTS, pl.String()), "topics": pl.List(pl.String), "removed": pl.Boolean()}
 
 # Providers reuse each other's error codes, so the message decides. The order matters: a refusal for rate or age
 # often mentions a range or a limit too.
 _RATE = re.compile(r"\brate\b|ratelimit|too many requests|capacity|quota|request (limit|count)|per second|throughput")
-_ARCHIVE = re.compile(r"archive|pruned")
+_ARCHIVE = re.compile(r"archive|pruned|missing trie node|historical state")
+_TOPICS = re.compile(r"max (addresses or )?topics")
+_ADDRESS = re.compile(r"(specify|provide|require|include)\w* (an? |the )?(\w+ )?address|address(es)? (is|are) required")
 _LAGGING = re.compile(
     r"invalid block range params|(header|block) not found|unknown block|beyond current head|timed? ?out"
 )
@@ -35,7 +40,13 @@ _RESULTS = re.compile(r"more than [\d,]+ (results|logs)|too many (results|logs)|
 _RANGE = re.compile(r"\branges?\b|exceeds limit of|too many blocks")
 _KEY = re.compile(r"unauthori[sz]ed|api key|tenant disabled|authenticat|forbidden")
 _EDGE_RANGE, _EDGE_AUTH = -32012, -32016
-_INVALID_CALL = (-32600, -32601, -32602)
+_INVALID_CALL = (-32600, -32601, -32602, 3)
+
+
+class Holding(NamedTuple):
+    contract: str
+    wallet: str
+    token: str | None  # None for cash
 
 
 class RpcSource(ChainSource):
@@ -52,7 +63,7 @@ class RpcSource(ChainSource):
             raise Denied(f"{self.http.title} serves chain {chain}, not Polygon ({POLYGON}). Check POLY_RPC_URL.")
         return super().head()
 
-    def _stride(self, selection: Selection) -> Stride:
+    def stride(self, selection: Selection) -> Stride:
         return Stride(blocks=100, rows=20_000, growth=2)
 
     def _newest(self) -> Block:
@@ -105,14 +116,20 @@ class RpcSource(ChainSource):
             raise
         raise WrongShape("the result is not a list of logs")
 
-    def balances(self, holdings: list[tuple[str, str, str]], second: int) -> list[int]:
-        """For each token contract, wallet and token, the shares held just before `second`."""
-        block = hex(self.block_at(second) - 1)
-        calls = [
-            [{"to": contract, "data": f"{_BALANCE_OF}{wallet[2:].zfill(64)}{int(token):064x}"}, block]
-            for contract, wallet, token in holdings
-        ]
-        return list(map(quantity, self._results_of("eth_call", calls)))
+    def balances(self, holdings: Sequence[Holding], block: int) -> dict[Holding, int]:
+        """What each holds at the end of that block."""
+        groups = [[each] for each in holdings if each.token is None]
+        for contract in {each.contract for each in holdings if each.token is not None}:
+            shares = [each for each in holdings if each.contract == contract]
+            groups += [shares[first : first + _MOST_BALANCES] for first in range(0, len(shares), _MOST_BALANCES)]
+        calls = [[{"to": group[0].contract, "data": _balance_call(group)}, hex(block)] for group in groups]
+        found: dict[Holding, int] = {}
+        for group, result in zip(groups, self._results_of("eth_call", calls), strict=True):
+            if not re.fullmatch(f"0x([0-9a-fA-F]{{{64 * (len(group) + 2 * bool(group[0].token))}}})?", str(result)):
+                raise self.http.refusal("its answer is not the balances that were asked for", "Check POLY_RPC_URL.")
+            words = result[2:].zfill(64 * len(group))[-64 * len(group) :]  # a contract not yet made answers nothing
+            found |= {each: int(words[64 * place : 64 * place + 64], 16) for place, each in enumerate(group)}
+        return found
 
     def _results_of(self, method: str, calls: list[list[Any]]) -> list[Any]:
         results: list[Any] = []
@@ -158,6 +175,14 @@ class RpcSource(ChainSource):
         words = message.lower()
         if reply.status == 429 or _RATE.search(words):
             return RateLimited(message, reply.retry_after)
+        if method == "eth_getLogs" and _ADDRESS.search(words):
+            cure = "Pools have no fixed address: use POLY_SOURCE=sqd, or another POLY_RPC_URL, for the pools' tables."
+            return self.http.refusal(message, cure, NeedsAddress)
+        if _TOPICS.search(words):
+            cure = (
+                f"It takes fewer than {MOST_TOPICS:,} values in a filter: use another POLY_RPC_URL, or POLY_SOURCE=sqd."
+            )
+            return self.http.refusal(message, cure, Denied)
         if _ARCHIVE.search(words):
             cure = "It does not keep blocks this old: use an archive node, a later POLY_START, or POLY_SOURCE=sqd."
             return self.http.refusal(message, cure, Denied)
@@ -176,6 +201,15 @@ class RpcSource(ChainSource):
 
 def _request(method: str, params: list[Any], number: int) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def _balance_call(group: list[Holding]) -> str:
+    wallets = [int(each.wallet, 16) for each in group]
+    if group[0].token is None:
+        return f"{_BALANCE_OF}{wallets[0]:064x}"
+    count = len(group)
+    words = (64, 96 + 32 * count, count, *wallets, count, *(int(each.token or 0) for each in group))
+    return _BALANCE_OF_BATCH + "".join(f"{word:064x}" for word in words)
 
 
 def _header(result: Any) -> Block:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import LogFilter, Selection
 from poly_pipeline.settings import Settings
-from poly_pipeline.sources.chain import Block, ChainSource, Logs
+from poly_pipeline.sources.chain import ChainSource, Logs
+from poly_pipeline.sources.clock import Block
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.stride import MOST_BLOCKS, Stride
@@ -31,18 +32,18 @@ _BLOCK = pa.schema({"header": pa.struct(_HEADER), "logs": pa.list_(pa.struct(_LO
 
 
 class SqdSource(ChainSource):
-    name = "sqd"
+    name, tells_first_block = "sqd", True
 
     def __init__(self, settings: Settings) -> None:
         token = settings.sqd_token.get_secret_value() if settings.sqd_token else None
         super().__init__(Http(self.name, "SQD Portal", settings, (20, 10), token))
 
-    def _stride(self, selection: Selection) -> Stride:
+    def stride(self, selection: Selection) -> Stride:
         """The rate limit sets the pace, so this asks for a little more than a reply is said to hold.
 
-        A lookup finds about one log for each key, so it asks for its whole range at once.
+        A reply ends with its chunk of storage at the latest, so a search for a few logs asks for its whole range.
         """
-        return Stride(blocks=1_000 if selection.keys is None else MOST_BLOCKS, rows=70_000, growth=8)
+        return Stride(blocks=MOST_BLOCKS if selection.is_narrow else 1_000, rows=70_000, growth=8)
 
     def _hint(self, second: int, highest: int) -> list[Block]:
         """The route can name a far later block, or none, so it only says where to look first."""
@@ -69,7 +70,8 @@ class SqdSource(ChainSource):
             .rename({"number": "block_number", "timestamp": "second"})
             .rename({"logIndex": "log_index", "transactionHash": "transaction_hash"})
         )
-        return Logs(logs.select(RAW_LOGS.names()), Block(blocks["number"][-1], blocks["timestamp"][-1]))
+        began, reached = (Block(*blocks.select("number", "timestamp").row(place)) for place in (0, -1))
+        return Logs(logs.select(RAW_LOGS.names()), reached, began=began if began.number == first else None)
 
     def _stream(self, first: int, last: int, filters: list[LogFilter]) -> pl.DataFrame:
         query = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.spans import DAY, Span, midnight
+from poly_pipeline.spans import DAY, Span, intersect, midnight, union
 from poly_pipeline.store import parts
 from poly_pipeline.store.parts import Part, rows_before, seconds_of, within
 from poly_pipeline.store.table import StoredTable
@@ -26,6 +26,7 @@ class Batch:
     lineage: str | None = None
     focus: str = ""
     event_version: int = 1
+    skipped: tuple[Span, ...] = ()
 
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
@@ -40,6 +41,7 @@ class Batch:
             lineage=part.lineage,
             focus=part.focus,
             event_version=part.event_version,
+            skipped=tuple(Span(*each) for each in part.skipped),
         )
 
     @property
@@ -68,6 +70,7 @@ class Batch:
             partial_start=self.partial_start and span.start == self.span.start,
             odd_logs=tuple(log for log in self.odd_logs if span.start <= log["second"] < span.end),
             lineage=None,
+            skipped=tuple(intersect(self.skipped, [span])),
         )
 
     def followed_by(self, later: "Batch") -> "Batch":
@@ -77,6 +80,7 @@ class Batch:
             rows=pl.concat([self.rows, later.rows]),
             last_id=later.last_id,
             odd_logs=self.odd_logs + later.odd_logs,
+            skipped=tuple(union([*self.skipped, *later.skipped])),
         )
 
     def in_parts(self) -> list["Batch"]:
@@ -111,6 +115,7 @@ class Batch:
             last_id=self.last_id,
             partial_start=self.partial_start,
             odd_logs=self.odd_logs,
+            skipped=[list(each) for each in self.skipped],
         )
 
     def _second_of(self, index: int) -> int:

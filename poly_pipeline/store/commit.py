@@ -18,7 +18,7 @@ from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.multisets import shared_columns, surplus
 from poly_pipeline.store.parts import LOOKED_UP, Part, rows_before, within
-from poly_pipeline.store.scope import Scope, held, partial_seconds
+from poly_pipeline.store.scope import Scope, held, partial_seconds, skipped_time
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
 # Is told of stored rows that their replacement lacks, before they go. It may refuse.
@@ -147,7 +147,8 @@ def _targets(stored: list[Part], batch: Batch, scope: Scope | None, repair: bool
     else:
         whole = Span(start + batch.partial_start, end)
         partial = (second & whole for second in partial_seconds(filter(scope.may_replace, near)))
-        spans = union([*subtract(batch.span, held(near, scope)), *partial])
+        now_read = intersect(skipped_time(filter(scope.may_replace, near)), subtract(batch.span, batch.skipped))
+        spans = union([*subtract(batch.span, held(near, scope)), *partial, *now_read])
     # A tail may only take the place of nothing, or of a shorter tail.
     with_tail = batch.tail_rows > 0 and not any(
         part.start <= end < part.end or (part.end == end and part.tail_rows >= batch.tail_rows) for part in near

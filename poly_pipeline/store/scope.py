@@ -58,6 +58,11 @@ def partial_seconds(parts: Iterable[Part]) -> list[Span]:
     return [Span(part.start, part.start + 1) for part in _fewest(parts) if part.partial_start]
 
 
+def skipped_time(parts: Iterable[Part]) -> list[Span]:
+    """What they hold only on an index's word."""
+    return union((start, end) for part in parts for start, end in part.skipped)
+
+
 def holes(parts: list[Part], wanted: Iterable[Span], scope: Scope) -> list[Span]:
     """Wanted minus held."""
     spans = list(wanted)

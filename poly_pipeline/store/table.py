@@ -23,6 +23,7 @@ from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)
 
+CONFIRMED = "confirmed"  # in place of a source
 _LONGEST_SWAP = 2.0
 _OPEN_AT_ONCE = 32
 
@@ -128,6 +129,13 @@ class StoredTable:
 
     def verified(self) -> dict[str, list[Span]]:
         """By source, the ranges that `verify` has found equal to it since they were last written."""
+        return {source: spans for source, spans in self._agreements().items() if source != CONFIRMED}
+
+    def confirmed(self) -> list[Span]:
+        """The ranges in which something other than the index has shown that skipping lost nothing."""
+        return self._agreements().get(CONFIRMED, [])
+
+    def _agreements(self) -> dict[str, list[Span]]:
         stored = self.lake.state_file(State.VERIFIED, self.name).load()
         return {source: [Span(*span) for span in spans] for source, spans in stored.items()}
 
@@ -196,11 +204,11 @@ class Transaction(StoredTable):
         self._listing.save_index(self._owner)
 
     def mark_verified(self, source: str, agreed: list[Span]) -> None:
-        known = self.verified()
+        known = self._agreements()
         self._save_verified({**known, source: union([*known.get(source, []), *agreed])})
 
     def forget_verified(self, gone: Span) -> None:
-        if known := self.verified():
+        if known := self._agreements():
             self._save_verified(
                 {key: [r for span in spans for r in subtract(span, [gone])] for key, spans in known.items()}
             )

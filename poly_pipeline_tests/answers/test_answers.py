@@ -19,6 +19,7 @@ from poly_pipeline.query import views
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import parquet, parts
 from poly_pipeline.store.table import StoredTable
@@ -164,7 +165,10 @@ def test_the_tables_agree_with_a_plain_computation_and_pnl_sums_to_the_fees(draw
     def close_to(expected):
         return [pytest.approx(tuple(map(float, row)), abs=1e-7) for row in expected]
 
-    with Sandbox(world_of(orders, [market(1, **resolved(prices))])) as sandbox, tempfile.TemporaryDirectory() as folder:
+    with (
+        Sandbox(world_of(orders, [market(1, **resolved(prices))]), chunks=ONE_CHUNK) as sandbox,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         reader = Reader(Rig(sandbox, Path(folder), {"start": V1_ERA, "workers": 1, "csv": False}).run().folder)
         positions, candles = reader.positions(), reader.candles()
         assert rows(reader.volume(), "taker_usd", "maker_usd", "shares", "matches") == close_to(volume.values())

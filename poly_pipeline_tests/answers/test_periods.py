@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.markets.parsing import parse_markets
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.spans import DAY, midnight, show_day
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, order, resolved, swap, world_of
 from poly_pipeline_tests.harness import Rig
@@ -24,7 +25,7 @@ FIRST, DAYS, CUT = midnight(V1_ERA) + DAY, 6, 3
 
 @pytest.fixture(scope="module")
 def week(tmp_path_factory):
-    with Sandbox(busy_world(5, FIRST, 24 * DAYS, 400, v1_only=True)) as sandbox:
+    with Sandbox(busy_world(5, FIRST, 24 * DAYS, 400, v1_only=True), chunks=ONE_CHUNK) as sandbox:
         rig = Rig(sandbox, tmp_path_factory.mktemp("week") / "data", {"start": FIRST}).run()
         rig.shorter = rig.beside("shorter", end=FIRST + CUT * DAY).run()
         yield rig
@@ -99,7 +100,7 @@ def vote(tmp_path_factory):
     sale = [order(3 * DAY, M, "BUY", 100, 80, 11), order(3 * DAY, T, "SELL", 100, 80, 11, taker=None)]
     buys = [(0, 100, 40, 11), (1, 100, 30, 21), (2, 1000, 500, 31), (DAY, 100, 60, 11)]
     fills = [fill for second, shares, usd, token in buys for fill in swap(second, shares, usd, token=token)]
-    with Sandbox(world_of(fills + sale, markets)) as sandbox:
+    with Sandbox(world_of(fills + sale, markets), chunks=ONE_CHUNK) as sandbox:
         yield Rig(sandbox, tmp_path_factory.mktemp("vote") / "data", {"start": V1_ERA}).run()
 
 

@@ -25,7 +25,8 @@ def rig(serve):
 @pytest.mark.parametrize("source", SOURCES)
 def test_it_tries_everything_and_stores_and_leaks_nothing(rig, source):
     output = rig.cli("doctor", "--source", source).output
-    assert verdicts(output) == [(name, "ok") for name in (source, source, "gamma", "proxy", "clock", "disk", "folder")]
+    subjects = [source, "gamma", "speed", "data_api", "balances", "proxy", "clock", "disk", "folder"]
+    assert list(dict.fromkeys(verdicts(output))) == [(name, "ok") for name in subjects]
     assert "all history" in output
     assert URL_KEY not in output
     assert rig.sandbox.hypersync.token not in output

@@ -5,7 +5,6 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from poly_pipeline import Reader
-from poly_pipeline.catalog import is_ledger
 from poly_pipeline.definitions import build_defs
 from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.lake import Lake
@@ -60,7 +59,9 @@ def test_our_sensor_and_schedules_run_only_our_assets(serve):
             (request,) = merged.resolve_schedule_def("daily_update").evaluate_tick(context).run_requests
         result = merged.resolve_job_def("update").execute_in_process(request.run_config | QUIET)
     made = {event.asset_key for event in result.get_asset_materialization_events()}
-    assert made == {dg.AssetKey([*prefix, name]) for name, asset in ASSETS.items() if not is_ledger(asset.table)}
+    assert made == {
+        dg.AssetKey([*prefix, name]) for name, asset in ASSETS.items() if not rig.new_run().why_off(asset.table)
+    }
     rig.assert_holds(rig.world.fills)
 
 

@@ -19,7 +19,7 @@ from poly_pipeline_tests.ingest.test_fetch import failing_in
 from poly_pipeline_tests.recorded import recorded_world
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-EVENT_NAMED = {event.name: event for event in EVENTS}
+EVENT_NAMED = {event.name: event for event in EVENTS if not event.is_per_wallet}
 QUICK = ("order_filled", "markets", "resolutions")
 
 
@@ -88,7 +88,8 @@ def test_an_asset_that_fails_stops_only_what_needs_it_in_dagster_and_in_follow(s
     refuse(rig, name)
     result, made = execute(rig, instance)
     assert not result.success
-    assert ASSETS.keys() - made == needing(name) | (needing("pool_payouts") if name == "pools" else set())
+    on = {name for name, asset in ASSETS.items() if not rig.new_run().why_off(asset.table)}
+    assert on - made == (needing(name) & on) | (needing("pool_payouts") if name == "pools" else set())
     assert_record_equals_status(rig, instance)
     (follower := follower_of(followed)).update()
     assert "HTTP 403" in follower.trouble
@@ -97,7 +98,7 @@ def test_an_asset_that_fails_stops_only_what_needs_it_in_dagster_and_in_follow(s
     rig.sandbox.intercept = healthy
     result, made = execute(rig, instance, after=result.run_id)
     assert result.success
-    assert made >= needing(name)
+    assert made >= needing(name) & on
     assert_record_equals_status(rig, instance)
     rig.assert_same_as(followed.run())
 

@@ -186,12 +186,12 @@ WITH_ENDLESS_HELPER = """
 from poly_pipeline.cli.main import main
 from poly_pipeline.follow.loop import Follower
 
-def sum_up_for_ever(*arguments, sum_up=Follower._sum_up):
+def sum_up_for_ever(*arguments, sum_up=Follower._update_in_background):
     while True:
         sum_up(*arguments)
         print("The helper is busy.", flush=True)
 
-Follower._sum_up = sum_up_for_ever
+Follower._update_in_background = sum_up_for_ever
 main(["sync", "--follow"])
 """
 

@@ -245,7 +245,7 @@ def test_a_fetch_that_the_disk_cannot_hold_is_warned_of(serve, monkeypatch, capl
 
 def test_a_long_step_logs_its_rate_and_the_time_left(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    clock = iter([0, 20, 21])
+    clock = iter([0, 20, 20, 21, 21])
     monkeypatch.setattr("poly_pipeline.progress.time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     with Progress("Fetching fills", "rows", 7000) as progress:
         progress.advance(1000)

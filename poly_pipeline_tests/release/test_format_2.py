@@ -76,7 +76,8 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
         "theo": {"focus_wallets": "@Theo4"},
         "election": {"focus_events": facts["event"]},
     }
-    rig.assert_same_as(services.beside("fresh").run(**asked[name]))
+    # The release also looked up a neg-risk event's questions, which no table reads.
+    rig.assert_same_as(services.beside("fresh").run(**asked[name]), but=["neg_risk_markets"] * (name == "theo"))
 
 
 def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):

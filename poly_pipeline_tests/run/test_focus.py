@@ -12,13 +12,11 @@ import pytest
 import poly_pipeline
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.cli import dry_run
-from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import DAY
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, resolved, swap, world_of
-from poly_pipeline_tests.harness import SOURCES, Rig, as_rows
+from poly_pipeline_tests.harness import SOURCES, as_rows
 from poly_pipeline_tests.ledger import failed_checks
-from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
 from poly_pipeline_tests.store.test_crashes import VICTIM
 from poly_pipeline_tests.store.victim import KILLED
 
@@ -37,27 +35,6 @@ def of_markets(world, ids):
 
 def walks(rig):
     return [each for each in rig.asked("gamma") if "order" in each.query]
-
-
-@pytest.fixture(scope="module")
-def recording():
-    with Sandbox(recorded_world()) as sandbox:
-        yield sandbox
-
-
-@pytest.mark.very_slow
-@pytest.mark.parametrize("wallet", WALLETS)
-def test_a_wallets_folder_has_the_chains_balances_and_cash_from_under_half_of_the_logs(recording, tmp_path, wallet):
-    rig, last = Rig(recording, tmp_path / "data", {"focus_wallets": wallet}), EXPECTED["days"][-1]
-    added = rig.steps()
-    balances = rig.sql("SELECT wallet, token_id, round(shares * 1e6), complete FROM balances")
-    assert sorted(balances) == sorted((wallet, *held, True) for held in last["shares"][wallet].items())
-    assert round(rig.table("activity").filter(wallet=wallet)["cash_usd"].sum() * 1e6) == last["cash"][wallet]
-    logs = {
-        row for event in rig.new_run().events() for row in rig.table(event.name)["block_number", "log_index"].rows()
-    }
-    assert added["order_filled"] and len(logs) < len(recording.world.logs) / 2
-    assert not walks(rig)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -148,8 +125,8 @@ def test_a_name_must_match_exactly(serve):
     assert "sync --market" in rig.cli("market", "2", expect=1).output
 
 
-def test_a_wallets_open_position_is_marked_at_gammas_price_now_and_at_its_own_last_trade_before(serve):
-    rig = serve(two_events(), focus_wallets=T, ledger=False)
+def test_without_prices_a_wallets_open_position_is_marked_at_gammas_now_and_flagged_before(serve):
+    rig = serve(two_events(), focus_wallets=T, ledger=False, skip="market_prices")
     rig.world.markets[2]["outcomePrices"] = '["0.9", "0.1"]'
     reader = Reader(rig.run().folder)
     now, then = (reader.pnl(T, market="3", end=end).iloc[0] for end in (None, (V1_ERA // DAY + 2) * DAY))

@@ -61,7 +61,7 @@ def test_nor_does_one_for_a_single_filter_while_others_have_logs(serve, nth):
 
 def test_a_long_silence_is_mostly_asked_for_once_and_its_end_is_doubted(serve):
     fills = [*swap(0), *(fill for second in range(0, 900, 10) for fill in swap(6 * HOUR + second))]
-    rig = serve(world_of(fills), source="rpc", workers=1, focus_wallets=f"{M},{T}", ledger=False)
+    rig = serve(world_of(fills), source="rpc", workers=1, focus_wallets=f"{M},{T}", ledger=False, scan=True)
     rig.sandbox.rpc.most_blocks = 200
     hit = silence_once(rig, 1)
     assert rig.fetch().fills() == as_rows(rig.world.fills)

@@ -14,6 +14,7 @@ from poly_pipeline import PipelineError, Reader
 from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline.store import parts
@@ -31,7 +32,7 @@ LAST_DAY = EXPECTED["days"][-1]
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     """Made once, by the main job. Tests may only read it."""
-    with Sandbox(recorded_world()) as sandbox:
+    with Sandbox(recorded_world(), chunks=ONE_CHUNK) as sandbox:
         rig = Rig(sandbox, tmp_path_factory.mktemp("ledger") / "data", {"start": sandbox.world.start, "ledger": True})
         rig.output = rig.main_job()
         yield rig

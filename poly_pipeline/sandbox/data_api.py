@@ -1,0 +1,156 @@
+"""A made-up Data API."""
+
+import json
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from bisect import bisect_right
+from collections.abc import Callable
+from operator import itemgetter
+
+from poly_pipeline.sandbox.abi import words_of
+from poly_pipeline.sandbox.holdings import Holdings
+from poly_pipeline.sandbox.index import Index, Row
+from poly_pipeline.sandbox.wire import Request, Response, as_json
+from poly_pipeline.sandbox.world import World
+from poly_pipeline.schema import UNIT
+from poly_pipeline.spans import DAY, END_OF_TIME, HOUR
+
+Query = dict[str, str]
+
+REACH = 3 * 365 * DAY
+MOST_ROWS, MOST_IDS = 1_000, 20
+_AMOUNTS = (
+    *("avg_price", "entry_cost_usdc", "entry_fees_usdc", "total_cost_usdc", "current_price", "current_value"),
+    *("total_size", "realized_pnl", "unrealized_pnl", "total_pnl", "percent_pnl", "percent_realized_pnl"),
+)
+_FLAGS = ("redeemable", "mergeable", "negative_risk", "archived", "verified")
+
+
+class _BadRequest(Exception):
+    pass
+
+
+class DataApi:
+    def __init__(self, world: World) -> None:
+        self.page_rows = MOST_ROWS
+        self.lag = 0  # seconds by which the index is behind the chain
+        self.inactive: set[str] = set()  # conditions that list no trades, and whose positions are archived
+        self.distort: Callable[[list[Row]], list[Row]] = lambda rows: rows  # a feed, before it is cut into pages
+        self.names_blocks = True  # of resolutions
+        self._world = world
+        self._routes = {
+            "/v2/activity": self._activity,
+            "/v2/activity/combos": lambda _: [],
+            "/v2/trades": self._trades,
+            "/v2/positions": self._positions,
+            "/v2/prices-history": self._prices,
+            "/v2/resolutions": self._resolutions,
+        }
+
+    def answer(self, request: Request) -> Response:
+        if request.route not in self._routes:
+            return _error(404, "not_found")
+        query = {name: values[0] for name, values in request.query.items()}
+        try:
+            return self._page(query, self._routes[request.route](query))
+        except (_BadRequest, KeyError) as error:
+            return _error(400, str(error))
+
+    @property
+    def _index(self) -> Index:
+        return self._world.worked_out(Index)
+
+    @property
+    def _newest(self) -> int:
+        return self._world.time_of(self._world.tip) - self.lag
+
+    def _page(self, query: Query, rows: list[Row]) -> Response:
+        filters = {name: value for name, value in query.items() if name != "cursor"}
+        first, then = json.loads(urlsafe_b64decode(query["cursor"])) if "cursor" in query else (0, filters)
+        if "offset" in query or int(query.get("limit", 100)) > MOST_ROWS or then != filters:
+            raise _BadRequest("an offset, too high a limit, or a cursor of other filters")
+        end = first + min(int(query.get("limit", 100)), self.page_rows)
+        cursor = urlsafe_b64encode(json.dumps([end, filters]).encode()).decode() if end < len(rows) else None
+        return as_json({"data": rows[first:end], "pagination": {"has_more": bool(cursor), "next_cursor": cursor}})
+
+    def _activity(self, query: Query) -> list[Row]:
+        start, end = (
+            int(query.get("start") or time.time() - REACH),
+            min(int(query.get("end", END_OF_TIME)), self._newest),
+        )
+        hidden = () if query.get("exclude_deposits_withdrawals") == "false" else ("DEPOSIT", "WITHDRAWAL")
+        rows = self.distort(self._index.activity.get(query["user"], []))
+        rows = [row for row in rows if start <= row["timestamp"] <= end and row["type"] not in hidden]
+        return rows if query.get("sort_direction") == "ASC" else rows[::-1]
+
+    def _trades(self, query: Query) -> list[Row]:
+        """By market it ignores the times and the order that are asked for."""
+        conditions, oldest, newest = _ids(query["condition"]) - self.inactive, time.time() - REACH, self._newest
+        return [
+            {name: value for name, value in row.items() if name not in ("is_taker", "type", "usdc_size")}
+            for row in reversed(self.distort(self._index.trades))
+            if row["condition_id"] in conditions and oldest <= row["timestamp"] <= newest and row["size"] >= 0.01
+            if row["is_taker"] or query.get("taker_only") == "false"
+        ]
+
+    def _positions(self, query: Query) -> list[Row]:
+        index, least = self._index, float(query.get("filter_amount", 0.1))
+        held = self._world.worked_out(Holdings).shares_of(query["user"], self._world.tip)
+        hidden = () if query.get("include_archived") == "true" else self.inactive
+        return [
+            {"proxy_wallet": query["user"], "token_id": str(token), "condition_id": index.condition_of(token)}
+            | {"current_size": shares / UNIT, "status": "OPEN", **dict.fromkeys(_AMOUNTS, 0)}
+            | dict.fromkeys(_FLAGS, False)
+            for token, shares in held.items()
+            if shares and shares / UNIT >= least and str(token) in index.tokens
+            if index.condition_of(token) not in hidden
+        ]
+
+    def _prices(self, query: Query) -> list[Row]:
+        """Samples of the last trade, and last the payout."""
+        index, token, newest = self._index, query["token_id"], self._newest
+        start, end = int(query.get("start", 0)), min(int(query.get("end", newest)), newest)
+        if len(query.keys() & {"interval", "start", "as_of"}) != 1 or (start and end - start > 15 * DAY):
+            raise _BadRequest("one of interval, start and as_of, and at most 15 days")
+        pair, resolution = index.tokens.get(token, [token]), index.resolutions.get(index.condition_of(token))
+        trades = [
+            (row["timestamp"], row["price"] if row["token_id"] == token else 1 - row["price"])
+            for row in index.trades
+            if row["token_id"] in pair and not row["is_taker"]
+        ]
+        if not trades:
+            return []
+        step, last = HOUR if start else 12 * HOUR, min(end, resolution.second - 1) if resolution else end
+        first = max(start, trades[0][0])
+        moments = [last] if "as_of" in query else [*range(first + -first % step, last, step), *[last] * bool(start)]
+        moments = [min(moment, int(query.get("as_of", moment))) for moment in moments]
+        points = [
+            {"timestamp": moment, "price": round(trades[place - 1][1], 6), "resolution_seconds": step}
+            for moment in moments
+            if moment >= start and (place := bisect_right(trades, moment, key=itemgetter(0)))
+        ]
+        if resolution and "as_of" not in query and start <= resolution.second <= end:
+            payouts = words_of(resolution)[-len(pair) :]
+            payout = payouts[pair.index(token)] / sum(payouts)
+            points.append({"timestamp": resolution.second, "price": payout, "resolution_seconds": 0})
+        return points
+
+    def _resolutions(self, query: Query) -> list[Row]:
+        found = ((each, self._index.resolutions.get(each)) for each in sorted(_ids(query["condition"])))
+        return [
+            {"condition_id": condition, "status": "resolved", "last_update_timestamp": log.second}
+            | dict.fromkeys(("extended_review", "was_disputed", "new_version_q"), False)
+            | ({"resolved_block": log.block} if self.names_blocks else {})
+            for condition, log in found
+            if log and log.second <= self._newest
+        ]
+
+
+def _ids(text: str) -> set[str]:
+    if len(ids := text.split(",")) > MOST_IDS:
+        raise _BadRequest(f"over {MOST_IDS} ids")
+    return set(ids)
+
+
+def _error(status: int, message: str) -> Response:
+    return as_json({"error": message, "code": "invalid_request", "retryable": False, "trace_id": "made-up"}, status)

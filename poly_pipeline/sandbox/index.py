@@ -1,0 +1,88 @@
+"""What Polymarket's index knows of a made-up chain. Plain transfers and the funding of pools are not in it."""
+
+import json
+from collections import defaultdict
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from poly_pipeline.events.contracts import NO_WALLETS
+from poly_pipeline.events.conversions import CONVERTED
+from poly_pipeline.events.merges import MERGED
+from poly_pipeline.events.order_filled import V1_FILL, V2_FILL
+from poly_pipeline.events.pool_funding import FUNDED
+from poly_pipeline.events.pool_swaps import SWAPPED
+from poly_pipeline.events.redemptions import REDEEMED
+from poly_pipeline.events.resolutions import RESOLVED
+from poly_pipeline.events.splits import SPLIT
+from poly_pipeline.sandbox.abi import ChainLog, address_in, words_of
+from poly_pipeline.sandbox.holdings import movements
+from poly_pipeline.sandbox.world import World
+from poly_pipeline.schema import UNIT
+
+Row = dict[str, Any]
+
+_KINDS = (("CONVERSION", CONVERTED), ("REDEEM", REDEEMED), ("MERGE", MERGED), ("SPLIT", SPLIT))
+_OF_POOLS = {log.topic for event in (SWAPPED, FUNDED) for log in event.logs}
+_UNKNOWN_CONDITION = "0x" + "00" * 32
+
+
+class Index:
+    def __init__(self, world: World) -> None:
+        self.activity = defaultdict[str, list[Row]](list)  # by wallet, oldest first
+        self.trades: list[Row] = []
+        self.resolutions: dict[str, ChainLog] = {}
+        self.tokens: dict[str, list[str]] = {}  # of each token's market
+        self._conditions: dict[str, str] = {}
+        for market in world.markets:
+            for tokens in (json.loads(market.get("clobTokenIds") or "[]"), market.get("positionIds") or []):
+                self.tokens |= dict.fromkeys(tokens, tokens)
+                self._conditions |= dict.fromkeys(tokens, market.get("conditionId") or _UNKNOWN_CONDITION)
+        self._pools = {log.address for log in world.logs if _OF_POOLS.intersection(log.topics[:1])}
+        logs = (log for log in world.between(0, 2**40) if log.topics)
+        for _, together in groupby(logs, attrgetter("transaction_hash")):
+            self._take(list(together))
+
+    def condition_of(self, token: object) -> str:
+        return self._conditions.get(str(token), _UNKNOWN_CONDITION)
+
+    def _take(self, logs: list[ChainLog]) -> None:
+        """One transaction."""
+        topics = {log.topics[0] for log in logs}
+        self.resolutions |= {log.topics[1]: log for log in logs if log.topics[0] in {r.topic for r in RESOLVED.logs}}
+        fills = [log for log in logs if log.topics[0] in (V1_FILL.topic, V2_FILL.topic)]
+        for fill in fills:
+            self._take_fill(fill)
+        if fills or topics.intersection(log.topic for log in FUNDED.logs):
+            return
+        kinds = [kind for kind, event in _KINDS if topics.intersection(log.topic for log in event.logs)]
+        moved = [(wallet, token, change) for log in logs for (_, wallet, token), change in movements(log)]
+        of_wallets = [each for each in moved if each[0] not in NO_WALLETS and each[0] not in self._pools]
+        if kinds:
+            for wallet, token, change in {each[0]: each for each in of_wallets if each[1] is not None}.values():
+                size = abs(change) / UNIT
+                traded = {"token_id": str(token), "side": "BUY" if change > 0 else "SELL", "size": size, "price": 0.5}
+                kind = "TRADE" if topics & _OF_POOLS else kinds[0]
+                self._add(logs[0], wallet, kind, size, condition_id=self.condition_of(token), **traded)
+        elif not self._pools.intersection(wallet for wallet, _, _ in moved):
+            for wallet, _, change in (each for each in of_wallets if each[1] is None):
+                self._add(logs[0], wallet, "DEPOSIT" if change > 0 else "WITHDRAWAL", abs(change) / UNIT)
+
+    def _take_fill(self, log: ChainLog) -> None:
+        first, second, given, got = words_of(log)[:4]
+        token = (first or second) if log.topics[0] == V1_FILL.topic else second
+        cash, shares = (got, given) if first else (given, got)
+        traded = {
+            "token_id": str(token),
+            "condition_id": self.condition_of(token),
+            "side": "SELL" if first else "BUY",
+            "size": shares / UNIT,
+            "price": cash / (shares or 1),
+        }
+        row = self._add(log, address_in(log.topics[2]), "TRADE", cash / UNIT, **traded)
+        self.trades.append(row | {"is_taker": address_in(log.topics[3]) == log.address})
+
+    def _add(self, log: ChainLog, wallet: str, kind: str, usd: float, **more: object) -> Row:
+        row = {"proxy_wallet": wallet, "timestamp": log.second, "transaction_hash": log.transaction_hash}
+        self.activity[wallet].append(row := row | {"type": kind, "usdc_size": usd, **more})
+        return row
