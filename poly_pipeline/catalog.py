@@ -38,5 +38,7 @@ def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
     return frozenset([table]).union(*(needs(each, with_optional=with_optional) for each in inputs))
 
 
-def is_ledger(table: Table) -> bool:
-    return any(EVENT_OF[each].is_ledger for each in needs(table) if each in EVENT_OF)
+def is_ledger(table: Table, *, of_markets: bool = False) -> bool:
+    """Whether it is kept only with the ledger. `of_markets` asks that for a folder of some markets."""
+    events = (EVENT_OF[each] for each in needs(table) if each in EVENT_OF)
+    return any(event.is_ledger and not (of_markets and event.prices_markets) for event in events)

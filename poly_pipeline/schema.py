@@ -87,7 +87,7 @@ class Table:
     columns: tuple[Column, ...]
     files: tuple[str, ...] = (PART_FILES,)
     indexed: tuple[str, ...] = ()  # columns by which a query can pass over files
-    version: int = 1  # of an event: raise it with any change to its rows, and they are fetched again
+    version: int = 1  # an event's older rows are fetched again. Older files of any table may lack columns.
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -121,8 +121,9 @@ def table(
     *columns: tuple[str, pl.DataType, str],
     files: tuple[str, ...] = (PART_FILES,),
     indexed: tuple[str, ...] = (),
+    version: int = 1,
 ) -> Table:
-    return Table(name, description, tuple(Column(*column) for column in columns), files, indexed)
+    return Table(name, description, tuple(Column(*column) for column in columns), files, indexed, version)
 
 
 TIMESTAMP = ("timestamp", TIME, "The block's time.")

@@ -20,7 +20,7 @@ _HOW_TO_WRITE = (
     "that long ago."
 )
 
-_UNITS = {"m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
+_UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
 # A day that can be read in one way only: its year comes first, or its month is a word.
 _DAY = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d{8}(?=t)|(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?),?[ -]\d{4}(?!\d)")
 
@@ -125,8 +125,8 @@ def show_spans(spans: list[Span], most: int = 5) -> str:
 
 
 def parse_duration(text: str) -> int | None:
-    """The seconds in `15m`, `6h`, `30d`, `2w` or `1y`; None for any other text."""
-    found = re.fullmatch(r"([0-9]{1,6}) ?(m|[hHdDwWyY])", text.strip())
+    """The seconds in `30s`, `15m`, `6h`, `30d`, `2w` or `1y`; None for any other text."""
+    found = re.fullmatch(r"([0-9]{1,6}) ?([ms]|[hHdDwWyY])", text.strip())
     return int(found[1]) * _UNITS[found[2].lower()] if found else None
 
 

@@ -75,6 +75,14 @@ def _fetch_fills(run: Run) -> Failures:
     return failures
 
 
+def _fetch_other_events(run: Run) -> Failures:
+    """Refunds, and fills that a proof finds, change trades, which were made before them."""
+    failures, coverage = update_other_events(run), run.coverage()
+    if run.includes(TRADES.name) and not run.why_off(TRADES) and coverage.behind(TRADES):
+        DERIVING[0].work(run)
+    return failures
+
+
 def _list_new_markets(run: Run) -> None:
     closed_since = markets.prepare(run)
     with _before_trades(run):
@@ -118,6 +126,8 @@ def _deriving_steps() -> Iterator[Step]:
         main, *beside = recipes = sorted(own, key=lambda recipe: recipe.name != name)
         needs = dict.fromkeys(asset_of(table) for recipe in recipes for table in recipe.inputs)
         uses = dict.fromkeys(asset_of(table) for recipe in recipes for table in (*recipe.optional, *recipe.finds))
+        if name == TRADES.name:  # Dagster wants inputs reported first, and trades must not wait for the refunds
+            uses.clear()
         labels = ("markets", "missing_markets") if main.looks_up else ()
         description = main.table.description + "".join(f" Also keeps {each.name}." for each in beside)
         yield Step((Asset(name, main.table, tuple(needs), (*uses, *labels), description),), partial(_derive, recipes))
@@ -139,7 +149,7 @@ STEPS = (
     Step((Asset("markets", MARKETS),), _list_new_markets),
     Step((Asset("missing_markets", MARKETS, ("markets", FILLS.name), description=_LOOKED_UP),), _look_up_markets),
     DERIVING[0],
-    Step(_OTHER_EVENTS, update_other_events),
+    Step(_OTHER_EVENTS, _fetch_other_events),
     *DERIVING[1:],
     Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
     Step((Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN),), _walk_open_markets),

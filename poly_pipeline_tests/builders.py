@@ -91,13 +91,13 @@ def market(number, tokens=None, **fields):
             list(map(str, tokens)) if fields.get("version") == "v2" else json.dumps(list(map(str, tokens)))
         ),
         "closed": False,
-        "createdAt": iso(V1_ERA - 10**7 + 60 * number),
+        "createdAt": iso(V1_ERA),
         "updatedAt": iso(V1_ERA),
         **fields,
     }
 
 
-def resolved(prices=("1", "0"), at=V1_ERA + HOUR):
+def resolved(prices=("1", "0"), at=V1_ERA + 300):
     times = {"closedTime": iso(at), "updatedAt": iso(at)}
     return {"closed": True, "umaResolutionStatus": "resolved", "outcomePrices": json.dumps(prices), **times}
 

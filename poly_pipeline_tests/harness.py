@@ -17,7 +17,6 @@ from click.testing import CliRunner
 
 from poly_pipeline.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.cli.main import main
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
@@ -116,7 +115,7 @@ class Rig:
         return json.loads(self.cli("status", "--json").stdout)
 
     def sql(self, query):
-        with views.connect_frugally(Coverage(self.lake)) as tables:
+        with views.connect_to_lake(self.lake) as tables:
             return tables.sql(query).fetchall()
 
     def main_job(self, *arguments, expect=0, **settings):

@@ -12,6 +12,7 @@ from poly_pipeline_tests.harness import PROJECT
 PACKAGE = PROJECT / "poly_pipeline"
 GROUND = {
     "errors",
+    "notes",
     "origins",
     "spans",
     "progress",

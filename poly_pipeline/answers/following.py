@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.market_data import with_market
+from poly_pipeline.coverage.caveats import caveats
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.query.choice import Choice, Question, choose
+from poly_pipeline.notes import Note
+from poly_pipeline.query.choice import Choice, Question, subjects
 from poly_pipeline.query.reading import Reading, conditions, read
 from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import ALL_TIME, END_OF_TIME, Span, intersect, parse_time, union
@@ -61,12 +63,12 @@ class _Tail:
         self, lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
     ) -> None:
         self._lake, self._min_usd, self._note = lake, min_usd, note
-        self._question = replace(question, start=question.start or 0)
-        self._grows = question.tag is not None or question.event is not None
+        self._question = question
+        self._grows = any(names is not None for names in (question.tag, question.event, question.series))
         self._noted: set[str] = set()
         self._markets: list[Part] = []
-        self._choice, notes = read(lake, self._choose)
-        self._say(notes)
+        self._choice, reading = read(lake, self._choose)
+        self._say(reading.notes)
         if position is not None:
             self._position = Position.parse(position)
         elif question.start is not None:
@@ -79,8 +81,8 @@ class _Tail:
         stored = StoredTable(self._lake, TRADES)
         while self._position.second < self._choice.window.end:
             listed = stored.parts()
-            (rows, reached), notes = read(self._lake, self._next)
-            self._say(notes)
+            (rows, reached), reading = read(self._lake, self._next)
+            self._say(reading.notes)
             is_waiting, self._position = reached == self._position, reached
             if rows is not None and rows.height:
                 yield rows
@@ -88,9 +90,9 @@ class _Tail:
                 time.sleep(POLL_EVERY)
 
     def _choose(self, reading: Reading) -> Choice:
-        markets, choice = reading.coverage.parts(MARKETS), choose(reading, self._question)
-        self._markets = markets
-        return choice
+        markets, choice = reading.coverage.parts(MARKETS), subjects(reading, self._question)
+        self._markets, end = markets, self._question.end
+        return choice if end is None else replace(choice, window=Span(0, parse_time(end)))
 
     def _next(self, reading: Reading) -> tuple[pl.DataFrame | None, Position]:
         """One part's new trades. It never passes time that a run has yet to fill."""
@@ -103,13 +105,12 @@ class _Tail:
             self._choice = replace(self._choice, markets=self._choose(reading).markets)
         window, where = Span(second, min(end, self._choice.window.end)), self._choice.where(TRADES)
         if intersect(holding, [window]):
-            reading.note(*coverage.caveats(TRADES, window))
+            reading.note(*caveats(coverage, TRADES, window))
         if self._choice.markets is not None and any(
             part.notes.get("unlabelled") for part in reading.parts(TRADES, window)
         ):
-            reading.note(
-                "Some trades are of markets that Gamma has not named yet. A filter by market passes them over."
-            )
+            text = "Some trades are of markets that Gamma has not named yet. A filter by market passes them over."
+            reading.note(Note("unlabelled", text))
         if not (parts := reading.parts(TRADES, window, where)):
             return None, Position(window.end)
         window = Span(second, min(window.end, max(parts[0].end, second + 1)))
@@ -133,16 +134,18 @@ class _Tail:
         coverage, second = reading.coverage, self._position.second
         coming = union([*coverage.folder_time, Span(coverage.manifest.start or 0, END_OF_TIME)])
         if (first := next(span.start for span in coming if second < span.end)) > second:
-            reading.note(f"The folder does not hold {Span(second, first)}, so the trades of that time are left out.")
+            text = f"The folder does not hold {Span(second, first)}, so the trades of that time are left out."
+            reading.note(Note(f"skipped from {second}", text))
             return Position(first)
         if later := [span.start for span in settled if span.start > second]:
-            reading.note(f"Waiting for {reading.lake.command('sync')} to fill {Span(second, later[0])}.")
+            reading.note(
+                Note("waiting", f"Waiting for {reading.lake.command('sync')} to fill {Span(second, later[0])}.")
+            )
         return self._position
 
-    def _say(self, notes: list[str]) -> None:
-        for text in notes:
-            # A lasting lack would be told anew for every few seconds. Skipped time is always told.
-            kind = text if "left out" in text else re.sub("[0-9]", "", text)
-            if kind not in self._noted:
-                self._noted.add(kind)
-                self._note(text)
+    def _say(self, notes: list[Note]) -> None:
+        """Each kind once, since a lasting lack would be told anew for every few seconds."""
+        for note in notes:
+            if note.kind not in self._noted:
+                self._noted.add(note.kind)
+                self._note(str(note))

@@ -3,6 +3,7 @@
 import io
 import textwrap
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, timedelta
 from pathlib import Path
@@ -14,12 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from poly_pipeline.answers import holdings, market_data, pnl
+from poly_pipeline.answers import holdings, market_data, pnl, prices
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.notes import CannotKnow
 from poly_pipeline.query.choice import Question, listed
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.view_schemas import PNL_CAVEAT
-from poly_pipeline.spans import show_spans
+from poly_pipeline.spans import show_spans, show_time
 from poly_pipeline.text import dollars, printable
 
 _MOST_BARS = 250
@@ -64,33 +65,38 @@ def draw(reading: Reading, question: Question) -> Plot:
     axis, locator = figure.axes[-1].xaxis, AutoDateLocator(tz=UTC)
     axis.set_major_locator(locator)
     axis.set_major_formatter(ConciseDateFormatter(locator, tz=UTC))
-    axis.set_label_text("UTC")
+    axis.set_label_text(f"UTC, as of {show_time(reading.moment)[:-3]}")
     title = printable(title) + " (made-up data)" * reading.coverage.manifest.made_up
     # The picture travels without the warnings that came with it.
-    title += " (partial data)" * bool(reading.notes)
+    title += " (partial data)" * any(note.is_warning for note in reading.notes)
     figure.suptitle(textwrap.fill(title, 95, max_lines=3), x=0.01, ha="left", weight="bold")
     return figure
 
 
 def _prices(reading: Reading, question: Question, figure: Plot) -> str:
     markets, candles = market_data.markets(reading, question), market_data.candles(reading, question, "1m")
+    if markets.height > 1 and candles.is_empty() and question.start is not None:
+        _outcomes(prices.prices(reading, question, "1h", fill=True), figure.subplots())
+        return str(markets["event_title"][0] or markets["event_slug"][0])
     if candles.is_empty():
         holding = show_spans(reading.coverage.folder_time) or "nothing"
         raise PipelineError(f"Nothing to draw: there is no priced fill here. The folder holds {holding}.")
     minutes = candles.select((pl.col("timestamp").max() - pl.col("timestamp").min()).dt.total_minutes()).item()
     interval = next((name for name, length in _INTERVALS.items() if minutes / length <= _MOST_BARS), "1w")
     if markets.height > 1:
-        _outcomes(market_data.prices(reading, question, interval, fill=True), figure.subplots())
+        _outcomes(prices.prices(reading, question, interval, fill=True), figure.subplots())
         return str(markets["event_title"][0] or markets["event_slug"][0]) if question.event else "Prices"
     market, bars = markets.row(0, named=True), market_data.resampled(candles, interval)
-    has_ledger = reading.coverage.manifest.ledger
-    price, volume, *rest = figure.subplots(2 + has_ledger, sharex=True, height_ratios=[3, 1, 1][: 2 + has_ledger])
+    locked = pl.DataFrame()
+    with suppress(CannotKnow):
+        locked = holdings.open_interest(reading, replace(question, start=None, end=None), or_of_events=True)
+    rows = 2 + bool(locked.height)
+    price, volume, *rest = figure.subplots(rows, sharex=True, height_ratios=[3, 1, 1][:rows])
     _market(market, bars, interval, price, volume)
     for axes in rest:
-        locked = holdings.open_interest(reading, replace(question, start=None, end=None))
         axes.set_xlim(volume.get_xlim())
         axes.step([day + timedelta(days=1) for day in locked["date"]], locked["usd"], where="post", color=_GREEN)
-        axes.set(ylabel="Open interest", ylim=(0, None))
+        axes.set(ylabel="Open interest" + "\nof its event" * (locked["neg_risk_id"][-1] is not None), ylim=(0, None))
         axes.yaxis.set_major_formatter("${x:,.0f}")
     return str(market["question"])
 
@@ -110,10 +116,10 @@ def _market(market: dict[str, Any], bars: pl.DataFrame, interval: str, price: An
     volume.yaxis.set_major_formatter("{x:,.0f}")
 
 
-def _outcomes(prices: pl.DataFrame, axes: Axes) -> None:
-    peaks = prices.drop("timestamp").max().fill_null(0).row(0, named=True)
+def _outcomes(lines_of: pl.DataFrame, axes: Axes) -> None:
+    peaks = lines_of.drop("timestamp").max().fill_null(0).row(0, named=True)
     names = sorted(peaks, key=lambda name: -peaks[name])[:_MOST_LINES]
-    lines = [axes.step(prices["timestamp"].to_list(), prices[name].to_numpy(), where="post")[0] for name in names]
+    lines = [axes.step(lines_of["timestamp"].to_list(), lines_of[name].to_numpy(), where="post")[0] for name in names]
     labels = [textwrap.shorten(printable(name), 40) for name in names]
     title = f"The top {_MOST_LINES} of {len(peaks)}" if len(peaks) > _MOST_LINES else None
     axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, title=title)
@@ -135,6 +141,5 @@ def _wallet(reading: Reading, question: Question, figure: Plot) -> str:
         axes.set_xlim(history["date"][0] - timedelta(days=3), history["date"][-1] + timedelta(days=3))
     axes.set_ylabel("P&L at each day's close")
     axes.yaxis.set_major_formatter(lambda amount, _: dollars(amount).removesuffix(".00"))
-    if not reading.coverage.manifest.ledger:
-        figure.supxlabel(PNL_CAVEAT, fontsize=9, color="#555555")
+    figure.supxlabel(f"Basis {reading.basis}: {pnl.BASES[str(reading.basis)]}.", fontsize=9, color="#555555")
     return f"{wallets[0]}: {dollars(amounts[-1])}"

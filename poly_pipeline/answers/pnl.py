@@ -2,53 +2,92 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
 from poly_pipeline.answers.average_cost import open_lots
 from poly_pipeline.answers.valuing import connect_for
+from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.resolutions import RESOLUTIONS
+from poly_pipeline.notes import Note
 from poly_pipeline.query import views
-from poly_pipeline.query.choice import Choice, Question, choose, note_earlier_life
-from poly_pipeline.query.lookup import by_ids
-from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.choice import Choice, Question, choose
+from poly_pipeline.query.pieces import Pieces
+from poly_pipeline.query.reading import Reading, Where
+from poly_pipeline.query.scene import Scene, flows_table
+from poly_pipeline.query.wholeness import missing_life, require_whole_life
 from poly_pipeline.schema import exact_sum
-from poly_pipeline.spans import Span, show_day, show_spans, show_time
+from poly_pipeline.spans import Span, show_spans
+from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
+from poly_pipeline.text import dollars
 
-_MOST_MARKETS_IN_MEMORY = 2_000
+LEDGER, TRADES, NEW_TRADES = "ledger", "trades", "new_trades"
+BASES = {
+    LEDGER: "the change in worth of everything held",
+    TRADES: "the change in worth of shares that were bought or sold on the order book, without splits, merges, "
+    "transfers or pool trades",
+    NEW_TRADES: "only what the period's own trades have gained by its end",
+}
+BEST_KNOWN = "best known"  # in place of a basis: the default, or else new_trades
 POSITION = pl.coalesce("market_id", "condition_id", "token_id").alias("position")
+_MOST_MARKETS_IN_MEMORY = 2_000
+DOUBTFUL_FLAGS = ("stale price", "negative balance")
+
+
+class Period(NamedTuple):
+    choice: Choice
+    scene: Scene
+
+
+def period_of(reading: Reading, question: Question) -> Period:
+    """Settles the basis, and refuses one that the folder cannot know."""
+    if question.basis not in (*BASES, BEST_KNOWN, None):
+        raise PipelineError(f"`basis` is one of {', '.join(BASES)}, and not {question.basis!r}.")
+    usual = LEDGER if flows_table(reading.coverage) is BALANCE_CHANGES else TRADES
+    basis = question.basis if question.basis in BASES else usual
+    flows = BALANCE_CHANGES if basis == LEDGER else WALLET_FLOWS
+    reading.depend_on(DAILY_CLOSE, Span(0, 0))
+    choice = choose(reading, question, flows)
+    if question.basis == BEST_KNOWN and (cause := missing_life(reading, flows, choice.window, choice.markets)):
+        reading.note(Note("basis", f"The folder cannot know earlier holdings: {cause[0]}.", cause[1], is_warning=False))
+        return period_of(reading, replace(question, basis=NEW_TRADES))
+    if basis != NEW_TRADES:
+        instead = f'`basis="{NEW_TRADES}"` gives {BASES[NEW_TRADES]}. For the whole P&L:'
+        require_whole_life(reading, flows, choice.window, choice.markets, "what was held before", instead)
+        reading.depend_on(flows, Span(0, choice.window.end))
+    reading.basis = basis
+    return Period(choice, Scene(reading, flows, choice.window, has_opening=basis != NEW_TRADES))
+
+
+def pnl_column(reading: Reading) -> str:
+    """A figure that means something else has another name."""
+    return "new_trades_pnl_usd" if reading.basis == NEW_TRADES else "pnl_usd"
 
 
 def positions(reading: Reading, question: Question) -> pl.DataFrame:
-    """From the flows of the window alone, at today's marks."""
-    choice, flows = choose(reading, question, by_day=True), views.flows_table(reading.coverage)
-    with connect_for(reading, flows, reading.rows(flows, choice.window, choice.where(flows))) as tables:
-        if choice.window.start:
-            tables.leave_out_earlier_days()
-        found: pl.DataFrame = tables.sql("FROM positions ORDER BY wallet, token_id").pl()
-    if (found["net_shares"] != 0).any() and choice.window.end < reading.coverage.folder_time[-1].end:
-        reading.note(
-            "These positions are marked at today's prices and payouts, which were not known on "
-            f"{show_day(choice.window.end)}. For P&L as it stood then, use `Reader.pnl`."
-        )
+    """From the flows of the window alone, marked at its end."""
+    flows = flows_table(reading.coverage)
+    reading.depend_on(DAILY_CLOSE, Span(0, 0))
+    choice = choose(reading, question, flows)
+    with _from_rows(Period(choice, Scene(reading, flows, choice.window, has_opening=False))) as tables:
+        found: pl.DataFrame = tables.sql("SELECT * EXCLUDE (complete) FROM positions ORDER BY wallet, token_id").pl()
     note_doubts(reading, found)
     return found
 
 
 def by_token(reading: Reading, question: Question) -> pl.DataFrame:
     """The period's P&L for each wallet and token. For named wallets, with the part of it that is not realised."""
-    choice = choose(reading, question, by_day=True)
-    with period(reading, choice) as (tables, rows):
+    period = period_of(reading, question)
+    with connected(period) as (tables, rows):
         found: pl.DataFrame = tables.sql(f"FROM {rows} ORDER BY wallet, token_id").pl()
-        if choice.wallets is not None:
-            found = _with_unrealised(found, *open_lots(reading, choice, tables))
+        if period.choice.wallets is not None:
+            found = _with_lots(found, *open_lots(period.scene, period.choice, tables))
     note_doubts(reading, found)
-    if choice.wallets is not None:
-        note_earlier_life(
-            reading, by_ids(reading, found["market_id"].drop_nulls().unique().to_list(), ["market_id", "created_at"])
-        )
-    note_earlier_history(reading)
     return found
 
 
@@ -71,71 +110,103 @@ def by_market(tokens: pl.DataFrame) -> pl.DataFrame:
 
 
 def by_day(reading: Reading, question: Question) -> pl.DataFrame:
-    """One wallet's P&L since the start, at each UTC day's close."""
-    choice = choose(reading, question, by_day=True)
-    with period(reading, choice) as (tables, _):
-        days: pl.DataFrame = tables.sql("FROM _pnl_by_day($wallet)", wallet=(choice.wallets or [""])[0]).pl()
-    second = pl.col("date").dt.epoch("s")
-    before = pl.col("pnl_usd").filter(second < choice.window.start).last().fill_null(0)
-    return days.with_columns(pl.col("pnl_usd") - before).filter(second.is_between(*choice.window, closed="left"))
+    """The chosen wallets' P&L since the start, at each UTC day's close."""
+    with _from_rows(period_of(reading, question)) as tables:
+        days: pl.DataFrame = tables.sql("FROM _pnl_by_day").pl()
+    return days
 
 
 @contextmanager
-def period(reading: Reading, choice: Choice) -> Iterator[tuple[views.Views, str]]:
+def connected(period: Period) -> Iterator[tuple[views.Views, str]]:
     """A connection, and the SQL in it for the period's rows."""
-    flows, coverage = views.flows_table(reading.coverage), reading.coverage
-    rows = f"_pnl(DATE '{show_day(choice.window.start)}', DATE '{show_day(choice.window.end)}')"
-    # What is held at the start comes from all the time before it.
-    reading.note(
-        *coverage.caveats(flows, choice.window), *coverage.caveats(flows, history := Span(0, choice.window.end))
-    )
-    if choice.wallets is not None or (choice.markets is not None and choice.markets.height <= _MOST_MARKETS_IN_MEMORY):
-        with connect_for(reading, flows, reading.rows(flows, history, choice.where(flows), is_optional=True)) as tables:
-            yield tables, rows
+    markets, wallets = period.choice.markets, period.choice.wallets
+    if wallets is not None or (markets is not None and markets.height <= _MOST_MARKETS_IN_MEMORY):
+        with _from_rows(period) as tables:
+            yield tables, "_pnl"
         return
-    reading.note(*coverage.caveats(DAILY_CLOSE, history))
-    with views.connect_frugally(coverage) as tables:
+    with views.connect_frugally(period.scene) as tables:
         tables.narrow_to_wallets()
-        if choice.markets is not None:
-            tables.register("chosen", choice.markets.select("market_id"))
-        yield tables, rows if choice.markets is None else f"(FROM {rows} SEMI JOIN chosen USING (market_id))"
+        if markets is not None:
+            tables.register("chosen", markets.select("market_id"))
+        yield tables, "_pnl" if markets is None else "(FROM _pnl SEMI JOIN chosen USING (market_id))"
 
 
 def note_doubts(reading: Reading, positions: pl.DataFrame) -> None:
-    if unknown := positions.filter(~pl.col("fees_known")).height:
-        reading.note(
-            f"The fees of {unknown:,} positions are not known for sure: their trades were imported without fees, or "
-            "the fee refunds of that time are not held. A run from a chain source fetches the refunds."
+    def note(
+        kind: str, rows: pl.DataFrame, text: str, usd: pl.Expr, cure: str = "", *, is_warning: bool = True
+    ) -> None:
+        if rows.height:
+            at_stake = round(rows.select(usd.sum()).item(), 2)
+            count = f"{rows.height:,} position{'s' * (rows.height > 1)}"
+            said = text.format(count=count, usd=dollars(at_stake))
+            reading.note(Note(kind, said, cure, rows.height, at_stake, is_warning))
+
+    traded, worth = pl.col("bought_usd") + pl.col("sold_usd"), pl.col("value_usd").abs()
+    unknown = (
+        "The fees of {count}, with {usd} of trades, are not known: they were imported without, or may have refunds."
+    )
+    note(
+        "unknown fees",
+        positions.filter(~pl.col("fees_known")),
+        unknown,
+        traded,
+        "A run from a chain source fetches the refunds.",
+    )
+    for flag in sorted(set(positions["flag"].drop_nulls().str.split("; ").explode().drop_nulls())):
+        flagged = positions.filter(pl.col("flag").str.contains(flag, literal=True))
+        note(
+            flag,
+            flagged,
+            f"Flagged in {{count}}, worth {{usd}}: {flag}.",
+            worth,
+            is_warning=flag.startswith(DOUBTFUL_FLAGS),
         )
-    for flag, count in (
-        positions["flag"].drop_nulls().str.split("; ").explode().drop_nulls().value_counts(sort=True).rows()
-    ):
-        reading.note(f"{count:,} position{'s are' if count > 1 else ' is'} flagged: {flag}.")
-    if unpriced := positions["pnl_usd"].null_count():
-        reading.note(f"{unpriced:,} positions have no price to be marked at, and are left out of any total.")
-    if not positions["resolved"].all() and (lacking := reading.coverage.behind(RESOLUTIONS)):
-        reading.note(
-            f"The chain's resolutions are not held for {show_spans(lacking)}, so payouts are Gamma's, which can lag."
-        )
+    unpriced = "No price is known for {count}, with {usd} of trades, so any total leaves them out."
+    note("no price", positions.filter(pl.col("pnl_usd").is_null()), unpriced, traded)
+    sampled = positions.filter(pl.col("mark_source").is_in(["price history", "gamma"]), pl.col("net_shares") != 0)
+    if sampled.height:
+        oldest = f"{min(sampled['marked_at']):%Y-%m-%d %H:%M} UTC"
+        text = f"Polymarket's price service marks {{count}}, worth {{usd}}. Its oldest price there is of {oldest}."
+        note("sampled prices", sampled, text, worth, is_warning=False)
+    if lacking := reading.coverage.behind(RESOLUTIONS, Span(0, reading.moment)):
+        text = f"The chain's resolutions are not held for {show_spans(lacking)}, and Gamma's can lag: "
+        text += "{count}, worth {usd}, may have ended."
+        note("no resolutions", positions.filter(~pl.col("resolved"), pl.col("net_shares") != 0), text, worth)
 
 
-def note_earlier_history(reading: Reading) -> None:
-    coverage = reading.coverage
-    if coverage.has_earlier_trades and not coverage.manifest.focus.markets:
-        reading.note(
-            f"The folder begins at {show_time(coverage.folder_time[0].start)} UTC. What a wallet held before then is "
-            "not counted; `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER` fetches its whole history."
-        )
+@contextmanager
+def _from_rows(period: Period) -> Iterator[views.Views]:
+    choice, scene = period
+    reading, history = scene.reading, Span(0 if scene.has_opening else choice.window.start, choice.window.end)
+    flows, transfers = (
+        Pieces(reading, scene.flows, history, [choice.window.start]).rows(choice.where(scene.flows)),
+        None,
+    )
+    if scene.flows is BALANCE_CHANGES and (moved := flows.filter(pl.col("transfers") > 0)).height:
+        where: Where = {
+            "wallet": moved["wallet"].unique(),
+            "token_id": moved["token_id"].unique(),
+            "kind": ["transfer"],
+        }
+        days = set(moved["date"].dt.epoch("s"))
+        parts = [part for part in reading.parts(ACTIVITY, history, where) if part.day in days]
+        transfers = reading.rows(ACTIVITY, history, where, is_optional=True, among=parts)
+    with connect_for(scene, scene.flows, flows, transfers) as tables:
+        yield tables
 
 
-def _with_unrealised(tokens: pl.DataFrame, first: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
+def _with_lots(tokens: pl.DataFrame, first: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
     """A lot's unrealised gain is its worth less its cost. A payout realises it, redeemed or not."""
 
+    def beside(lots: pl.DataFrame) -> pl.DataFrame:
+        return tokens.join(lots, on=["wallet", "token_id"], how="left", maintain_order="left")
+
     def gain(lots: pl.DataFrame, mark: str, is_settled: pl.Expr) -> pl.Series:
-        joined = tokens.join(lots, on=["wallet", "token_id"], how="left", maintain_order="left")
-        return joined.select((pl.col("lot") * pl.col(mark) - pl.col("cost")).fill_null(0) * ~is_settled).to_series()
+        return (
+            beside(lots).select((pl.col("lot") * pl.col(mark) - pl.col("cost")).fill_null(0) * ~is_settled).to_series()
+        )
 
     change = gain(last, "mark", pl.col("resolved")) - gain(first, "first_mark", pl.col("was_resolved"))
-    return tokens.with_columns(unrealised_usd=change.round(9)).with_columns(
+    return tokens.with_columns(beside(last)["entry_price"], unrealised_usd=change.round(9)).with_columns(
         realised_usd=(pl.col("pnl_usd") - pl.col("unrealised_usd")).round(9)
     )

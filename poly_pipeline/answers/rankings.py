@@ -5,51 +5,56 @@ from typing import Literal
 import polars as pl
 
 from poly_pipeline.answers import pnl
-from poly_pipeline.answers.market_data import with_market
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.answers.market_data import choose_priced, with_market
+from poly_pipeline.answers.prices import last_prices_before
 from poly_pipeline.events.contracts import NO_WALLETS
+from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.query.choice import Choice, Question, choose
+from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import Table, exact_sum
 from poly_pipeline.spans import Span
 from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.tables.daily_volume import DAILY_VOLUME
-from poly_pipeline.tables.matches import IS_AGGRESSOR, MATCH_INPUTS, true_amounts
 from poly_pipeline.tables.trades import TRADES
+from poly_pipeline.text import dollars
 
 _WALLETS = """
 WITH totals AS (
     SELECT wallet, round(sum(pnl_usd), 6) AS pnl_usd, round(sum(bought_usd + sold_usd), 6) AS volume_usd,
         round(sum(fee_usd), 6) AS fee_usd, count(*) AS positions,
-        count_if(flag IS NOT NULL OR NOT fees_known OR pnl_usd IS NULL)::BIGINT AS flagged
+        count_if(flag IS NOT NULL OR NOT fees_known OR pnl_usd IS NULL)::BIGINT AS flagged,
+        count_if(NOT fees_known OR pnl_usd IS NULL OR regexp_matches(flag, $doubts))::BIGINT AS doubtful
     FROM {rows} WHERE NOT list_contains($contracts, wallet) GROUP BY wallet
 ) FROM totals ORDER BY {by}_usd DESC NULLS LAST, wallet LIMIT $count
 """
 
 
 def wallets(reading: Reading, question: Question, by: Literal["pnl", "volume"], count: int) -> pl.DataFrame:
-    with pnl.period(reading, choose(reading, question, by_day=True)) as (tables, rows):
+    with pnl.connected(pnl.period_of(reading, question)) as (tables, rows):
         query = _WALLETS.format(rows=rows, by={"pnl": "pnl", "volume": "volume"}[by])
-        found: pl.DataFrame = tables.sql(query, contracts=NO_WALLETS, count=count).pl()
-    if found["flagged"].sum():
-        reading.note("`flagged` counts positions whose figures may be off. `poly-pipeline wallet` says why.")
-    pnl.note_earlier_history(reading)
-    return found
+        found: pl.DataFrame = tables.sql(
+            query, contracts=NO_WALLETS, count=count, doubts="|".join(pnl.DOUBTFUL_FLAGS)
+        ).pl()
+    if (doubtful := found.filter(pl.col("doubtful") > 0)).height:
+        at_stake = round(float(doubtful["pnl_usd"].abs().sum()), 2)
+        text = f"{doubtful.height:,} of these wallets, with {dollars(at_stake)} of P&L, have positions in doubt."
+        reading.note(Note("flagged", text, "`poly-pipeline wallet` says why.", doubtful.height, at_stake))
+    return found.drop("doubtful").rename({"pnl_usd": pnl.pnl_column(reading)})
 
 
 def markets(reading: Reading, question: Question, by: Literal["volume", "move"], count: int) -> pl.DataFrame:
     """A move is from the first outcome's last price before the window, or else its first in it, to its last in it."""
-    choice = choose(reading, question, by_day=True)
+    for table in (DAILY_CLOSE, CANDLES):
+        reading.depend_on(table, Span(0, 0))
+    choice = choose_priced(reading, question, DAILY_VOLUME)
     volume = _by_market(reading, DAILY_VOLUME, choice, exact_sum("taker_usd"))
     is_binary = pl.col("token_id").is_null()
     closes = _by_market(reading, DAILY_CLOSE, choice, pl.col("close").filter(is_binary).drop_nulls().last())
     found = volume.join(closes, on="market_id", how="left").rename({"taker_usd": "volume_usd", "close": "last_price"})
     found = found.top_k(count, by=["volume_usd", "market_id"]) if by == "volume" else found
-    before = Choice(found.select("market_id"), None, Span(0, choice.window.start))
-    first = _by_market(
-        reading, DAILY_CLOSE, before, pl.col("close").filter(is_binary).drop_nulls().last(), is_optional=True
-    ).drop_nulls()
+    first = last_prices_before(reading, choice.window.start, found["market_id"])
     new = Choice(found.join(first, on="market_id", how="anti").select("market_id"), None, choice.window)
     opens = _by_market(reading, CANDLES, new, pl.col("open").sort_by("timestamp").first(), pl.col("timestamp").min())
     starts = pl.concat([first, opens.select("market_id", close="open")]).rename({"close": "first_price"})
@@ -59,44 +64,47 @@ def markets(reading: Reading, question: Question, by: Literal["volume", "move"],
     ranked = found.sort(
         pl.col("move").abs() if by == "move" else "volume_usd", "market_id", descending=True, nulls_last=True
     )
-    return with_market(reading, ranked.head(count)).select(
-        "market_id", "question", "volume_usd", "first_price", "last_price", "move"
+    return with_market(reading, ranked.head(count), ["question", "answer1"]).select(
+        "market_id", "question", "volume_usd", "first_price", "last_price", "move", price_of="answer1"
     )
 
 
 def trades(reading: Reading, question: Question, count: int) -> pl.DataFrame:
     """Each match once, as its aggressor's order, by the dollars that changed hands."""
     if (focus := reading.coverage.manifest.focus).wallets:
-        raise PipelineError(
+        raise CannotKnow(
             f"This folder keeps only {focus}. `poly-pipeline sync -d ANOTHER_FOLDER` fetches everyone's trades."
         )
-    choice, columns = choose(reading, question), [*MATCH_INPUTS, "market_id", "outcome"]
-    reading.note(*reading.coverage.caveats(TRADES, choice.window))
+    choice = choose(reading, question, TRADES)
+    columns = [
+        "timestamp",
+        "maker",
+        "maker_direction",
+        "outcome",
+        "price",
+        "usd_amount",
+        "market_id",
+        "transaction_hash",
+    ]
     largest = TRADES.empty().select(columns)
-    for rows in reading.each_part(TRADES, choice.window, choice.where(TRADES), columns):
-        found = true_amounts(rows).filter(IS_AGGRESSOR).select(columns).top_k(count, by="usd_amount").collect()
+    for rows in reading.each_part(TRADES, choice.window, choice.where(TRADES), [*columns, "is_taker_order"]):
+        found = rows.filter("is_taker_order").select(columns).top_k(count, by="usd_amount")
         largest = (
             pl.concat([largest, found])
             .sort("usd_amount", "timestamp", descending=[True, False], maintain_order=True)
             .head(count)
         )
-    return with_market(reading, largest).select(
-        "timestamp",
-        pl.col("maker").alias("wallet"),
-        pl.col("maker_direction").alias("side"),
-        "outcome",
-        (pl.col("usd_amount") / pl.col("token_amount")).alias("price"),
-        *("usd_amount", "market_id", "question", "transaction_hash"),
-    )
+    named = with_market(reading, largest).rename({"maker": "wallet", "maker_direction": "side"})
+    return named.select(pl.exclude("transaction_hash"), "transaction_hash")
 
 
-def _by_market(
-    reading: Reading, table: Table, choice: Choice, *figures: pl.Expr, is_optional: bool = False
-) -> pl.DataFrame:
+def _by_market(reading: Reading, table: Table, choice: Choice, *figures: pl.Expr) -> pl.DataFrame:
     """Summed up a day at a time, in time order, so that memory follows the number of markets and not of days."""
-    if not is_optional:
-        reading.note(*reading.coverage.caveats(table, choice.window))
     total = table.empty().group_by("market_id").agg(figures)
-    for rows in reading.each_part(table, choice.window, choice.where(table)):
-        total = pl.concat([table.conform(total), rows.drop_nulls("market_id")]).group_by("market_id").agg(figures)
+    for rows in Pieces(reading, table, choice.window).each(choice.where(table)):
+        total = (
+            pl.concat([table.conform(total), rows.drop("since").drop_nulls("market_id")])
+            .group_by("market_id")
+            .agg(figures)
+        )
     return total

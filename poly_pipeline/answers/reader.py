@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +11,9 @@ import pandas as pd
 import polars as pl
 
 from poly_pipeline import catalog
-from poly_pipeline.answers import holdings, market_data, pnl
+from poly_pipeline.answers import holdings, market_data, pnl, prices
+from poly_pipeline.answers.prices import Duration
+from poly_pipeline.answers.whole_tables import scan
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.query import views
 from poly_pipeline.query.choice import Names, Question
@@ -18,7 +21,7 @@ from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.schema import TIME
 from poly_pipeline.settings import load_settings, local_folder
-from poly_pipeline.spans import Moment, to_datetime
+from poly_pipeline.spans import ALL_TIME, Moment, Span, intersect, parse_time, to_datetime
 from poly_pipeline.store.lake import Lake
 
 if TYPE_CHECKING:
@@ -34,22 +37,35 @@ class Reader:
     """Reads a data folder, also while a run writes to it.
 
     `market` is an id, slug, condition id, token id or URL, and `wallet` an address or its URL; each may be a list.
-    `event` is an id, slug or URL, and `tag` a tag or a category.
+    `event` is an id, slug or URL, `tag` a tag or a category, and `series` the slug of a series of recurring markets.
     `start` (included) and `end` (excluded) are dates, datetimes, ISO text or Unix seconds, in UTC unless they say
-    otherwise. A result over `max_bytes`, by default 40% of the free memory, is refused. An answer that is not whole
-    comes with a warning that says why.
+    otherwise. With `as_of`, every answer knows only what came before that moment. A result over `max_bytes`, by
+    default 40% of the free memory, is refused, and so is a figure that the folder cannot know. A result's `attrs` has
+    its `as_of`, its `notes` and what it `rests_on`. A note that puts its figures in doubt is also a warning.
     """
 
-    def __init__(self, data_dir: str | os.PathLike[str] | None = None, *, max_bytes: int | None = None) -> None:
+    def __init__(
+        self,
+        data_dir: str | os.PathLike[str] | None = None,
+        *,
+        max_bytes: int | None = None,
+        as_of: Moment | None = None,
+    ) -> None:
         self._lake = Lake(local_folder(Path(data_dir)) if data_dir else load_settings().data_dir)
-        self._max_bytes = max_bytes
+        self._max_bytes, self._as_of = max_bytes, None if as_of is None else max(1, parse_time(as_of))
         self._lake.require_data()
 
     def markets(
-        self, market: Names = None, *, event: Names = None, tag: Names = None, columns: Sequence[str] | None = None
+        self,
+        market: Names = None,
+        *,
+        event: Names = None,
+        tag: Names = None,
+        series: Names = None,
+        columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """One row per market. A payout is the chain's where that is held, and else Gamma's."""
-        return self._frame(market_data.markets, Question(market, event=event, tag=tag), columns)
+        return self._frame(market_data.markets, Question(market, event=event, tag=tag, series=series), columns)
 
     def fills(
         self,
@@ -60,10 +76,11 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
         columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """Raw OrderFilled rows, in time order. A wallet's rows are those of which it is the maker."""
-        return self._frame(market_data.fills, Question(market, wallet, start, end, event, tag), columns)
+        return self._frame(market_data.fills, Question(market, wallet, start, end, event, tag, series), columns)
 
     def trades(
         self,
@@ -74,12 +91,21 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
         columns: Sequence[str] | None = None,
         question: bool = False,
+        role: str | None = None,
     ) -> pd.DataFrame:
-        """One row per fill, in time order, and with `question` its market's. Each match is here from both sides."""
+        """One row per fill, in time order, and with `question` its market's.
+
+        Each match is here from both sides. `role="taker"` gives it once, so that `usd_amount` sums to the volume.
+        """
         return self._frame(
-            market_data.trades, Question(market, wallet, start, end, event, tag), columns, with_question=question
+            market_data.trades,
+            Question(market, wallet, start, end, event, tag, series),
+            columns,
+            with_question=question,
+            role=role,
         )
 
     def candles(
@@ -91,9 +117,10 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
     ) -> pd.DataFrame:
-        """Prices of the first outcome, by `interval`: whole minutes, hours, days or weeks, such as "5m" or "1d"."""
-        return self._frame(market_data.candles, Question(market, None, start, end, event, tag), interval)
+        """Prices of the first outcome, by `interval`: whole seconds to weeks, such as "5s", "5m" or "1d"."""
+        return self._frame(market_data.candles, Question(market, None, start, end, event, tag, series), interval)
 
     def prices(
         self,
@@ -101,6 +128,7 @@ class Reader:
         *,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
         interval: str = "1h",
         fill: bool = False,
         side: str | None = None,
@@ -109,16 +137,26 @@ class Reader:
     ) -> pd.DataFrame:
         """Each interval's last price, by time: a column for each outcome of a market, or for each market of an event.
 
-        `side` is "yes" for each market's first outcome, or "no" for its second. `fill` carries a price on through
-        intervals with no trade, but never past the market's end.
+        `side` is "yes" for each market's first outcome, or "no" for its second. `fill` carries a price in from
+        before the start and on through intervals with no trade, but never past the market's end.
         """
         if side is not None and side.lower() not in _SIDES:
             raise PipelineError(f"`side` is 'yes' for the first outcome or 'no' for the second, not {side!r}.")
         asked, place = (
-            Question(market, None, start, end, event, tag),
+            Question(market, None, start, end, event, tag, series),
             None if side is None else _SIDES.index(side.lower()),
         )
-        return self._frame(market_data.prices, asked, interval, fill=fill, side=place).set_index("timestamp")
+        return self._frame(prices.prices, asked, interval, fill=fill, side=place).set_index("timestamp")
+
+    def price_at(self, rows: pd.DataFrame, *, delay: Duration = 0, within: Duration = "1h") -> "pd.Series[float]":
+        """For each row, the next price at which a taker traded its token on its side; NaN if none did in time.
+
+        `rows` has `token_id`, `timestamp`, and `side` (BUY or SELL) or a trade's `maker_direction`. The search begins
+        `delay` after the row's time, in a later second at least, and lasts for `within`: seconds, "5m" or a timedelta.
+        """
+        asked = _as_orders(rows)
+        found = self._frame(lambda reading: prices.taker_prices(reading, asked, delay, within).to_frame())
+        return found.set_index(rows.index)["price"]
 
     def volume(
         self,
@@ -128,9 +166,10 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
     ) -> pd.DataFrame:
-        """One row per market and UTC day that the window touches. `taker_usd` is the headline figure."""
-        return self._frame(market_data.volume, Question(market, None, start, end, event, tag))
+        """One row per market and UTC day, of just the window's part of that day. `taker_usd` is the headline figure."""
+        return self._frame(market_data.volume, Question(market, None, start, end, event, tag, series))
 
     def positions(
         self,
@@ -141,11 +180,12 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
     ) -> pd.DataFrame:
-        """One row per wallet and token, from the whole UTC days in the window, at today's marks. See also `pnl`."""
-        positions = self._frame(pnl.positions, Question(market, wallet, start, end, event, tag))
-        positions.attrs["note"] = PNL_CAVEAT
-        return positions
+        """One row per wallet and token, from the window's own movements, marked at its end. See also `pnl`."""
+        found = self._frame(pnl.positions, Question(market, wallet, start, end, event, tag, series))
+        found.attrs["note"] = PNL_CAVEAT
+        return found
 
     def pnl(
         self,
@@ -156,13 +196,18 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
+        basis: str | None = None,
     ) -> pd.DataFrame:
-        """One row per wallet and market: the change in its worth over whole UTC days, or up to now, with no look-ahead.
+        """One row per wallet and market: the change in its worth from `start` to `end`, with no look-ahead.
 
-        For named wallets it is also split into `realised_usd` and `unrealised_usd`.
+        `basis` is "ledger", "trades" or "new_trades"; by default the first of those two that the folder keeps. For
+        named wallets it is also split into `realised_usd` and `unrealised_usd`.
         """
-        asked = Question(market, wallet, start, end, event, tag)
-        return self._frame(lambda reading: pnl.by_market(pnl.by_token(reading, asked)))
+        asked = Question(market, wallet, start, end, event, tag, series, basis)
+        return self._frame(
+            lambda reading: pnl.by_market(pnl.by_token(reading, asked)).with_columns(basis=pl.lit(reading.basis))
+        )
 
     def activity(
         self,
@@ -173,19 +218,28 @@ class Reader:
         end: Moment | None = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
     ) -> pd.DataFrame:
         """Every change of a wallet's shares or cash, in time order. It needs the ledger."""
-        return self._frame(holdings.activity, Question(market, wallet, start, end, event, tag))
+        return self._frame(holdings.activity, Question(market, wallet, start, end, event, tag, series))
 
     def holders(
-        self, market: Names = None, *, as_of: Moment | None = None, event: Names = None, tag: Names = None
+        self,
+        market: Names = None,
+        *,
+        as_of: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
+        series: Names = None,
     ) -> pd.DataFrame:
         """Who holds shares, the largest first: now, at the end of a past day, or at a time. It needs the ledger."""
-        return self._frame(holdings.holders, Question(market, event=event, tag=tag), as_of)
+        return self._frame(holdings.holders, Question(market, event=event, tag=tag, series=series), as_of)
 
-    def open_interest(self, market: Names = None, *, event: Names = None, tag: Names = None) -> pd.DataFrame:
-        """The collateral locked at the end of each day with a change. It needs the ledger."""
-        return self._frame(holdings.open_interest, Question(market, event=event, tag=tag))
+    def open_interest(
+        self, market: Names = None, *, event: Names = None, tag: Names = None, series: Names = None
+    ) -> pd.DataFrame:
+        """The collateral locked at the end of each day, by market or by neg-risk event. It needs the ledger."""
+        return self._frame(holdings.open_interest, Question(market, event=event, tag=tag, series=series))
 
     def plot(
         self,
@@ -195,11 +249,16 @@ class Reader:
         wallet: Names = None,
         start: Moment | None = None,
         end: Moment | None = None,
+        basis: str | None = None,
     ) -> "Figure":
         """A wallet's P&L, an event's prices, or a market's price and volume. A notebook shows it inline."""
         from poly_pipeline.answers import plots
 
-        return self._answer(lambda reading: plots.draw(reading, Question(market, wallet, start, end, event)))
+        return self._answer(
+            lambda reading: plots.draw(
+                reading, Question(market, wallet, start, end, event, basis=basis or pnl.BEST_KNOWN)
+            )
+        )
 
     def follow(
         self,
@@ -208,6 +267,7 @@ class Reader:
         wallet: Names = None,
         event: Names = None,
         tag: Names = None,
+        series: Names = None,
         min_usd: float = 0,
         start: Moment | None = None,
         after: str | None = None,
@@ -215,17 +275,19 @@ class Reader:
         """Each new trade once, without end, as runs store them. `after` resumes from a trade's `position`."""
         from poly_pipeline.answers.following import follow
 
-        return follow(self._lake, Question(market, wallet, start, None, event, tag), min_usd, after, warnings.warn)
+        if self._as_of is not None:
+            raise PipelineError("A Reader with `as_of` knows nothing later, so it cannot follow new trades.")
+        return follow(
+            self._lake, Question(market, wallet, start, None, event, tag, series), min_usd, after, warnings.warn
+        )
 
     def coverage(self) -> pd.DataFrame:
         """One row for each range of time that a table holds."""
 
         def ranges(reading: Reading) -> pl.DataFrame:
-            rows = [
-                (table.name, *map(to_datetime, span))
-                for table in catalog.BY_TIME
-                for span in reading.coverage.held(table)
-            ]
+            known = [Span(0, self._as_of or ALL_TIME.end)]
+            held = {table.name: intersect(reading.coverage.held(table), known) for table in catalog.BY_TIME}
+            rows = [(name, *map(to_datetime, span)) for name, spans in held.items() for span in spans]
             return pl.DataFrame(rows, schema={"table": pl.String(), "start": TIME, "end": TIME}, orient="row")
 
         return self._frame(ranges)
@@ -235,26 +297,61 @@ class Reader:
         tables = {table.name: table for table in catalog.STORED}
         if name not in tables:
             raise PipelineError(f"There is no stored table {name!r}. There are: {', '.join(tables)}.")
-        return self._answer(lambda reading: reading.scan(tables[name]))
+        return self._answer(lambda reading: scan(reading, tables[name]))
 
     def connect(self) -> "duckdb.DuckDBPyConnection":
         """A DuckDB connection, in UTC, with a view for every table, and those that the data dictionary lists."""
-        self._answer(views.note_caveats)
-        return views.connect(self._lake)
+
+        def connect(reading: Reading) -> "duckdb.DuckDBPyConnection":
+            views.note_caveats(reading)
+            return views.connect(reading)
+
+        return self._answer(connect)
 
     def _frame(self, ask: Callable[..., pl.DataFrame], *arguments: object, **options: object) -> pd.DataFrame:
         def frame(reading: Reading) -> pd.DataFrame:
             found = _to_pandas(ask(reading, *arguments, **options))
-            found.attrs["rests_on"] = reading.coverage.footing.kind
+            found.attrs = _about(reading)
             return found
 
         return self._answer(frame, stacklevel=4)
 
     def _answer(self, ask: Callable[[Reading], T], stacklevel: int = 3) -> T:
-        answer, notes = read(self._lake, ask, self._max_bytes)
-        for note in notes:
-            warnings.warn(note, stacklevel=stacklevel)
+        answer, reading = read(self._lake, ask, self._max_bytes, self._as_of)
+        for note in reading.notes:
+            if note.is_warning:
+                warnings.warn(str(note), stacklevel=stacklevel)
         return answer
+
+
+def _about(reading: Reading) -> dict[Hashable, Any]:
+    """Plain values, since pandas writes `attrs` into Parquet as JSON."""
+    as_of = to_datetime(reading.moment).isoformat() if reading.moment < ALL_TIME.end else None
+    about: dict[Hashable, Any] = {
+        "as_of": as_of,
+        "notes": list(map(asdict, reading.notes)),
+        "rests_on": reading.coverage.footing.kind,
+    }
+    return about | ({"basis": reading.basis} if reading.basis else {})
+
+
+def _as_orders(rows: pd.DataFrame) -> pl.DataFrame:
+    side = "side" if "side" in rows else "maker_direction"
+    if lacking := [name for name in ("token_id", "timestamp", side) if name not in rows]:
+        raise PipelineError(
+            f"The rows need `token_id`, `timestamp` and `side` or `maker_direction`, and lack `{lacking[0]}`."
+        )
+    sides = rows[side].astype("string").str.upper()
+    if not sides.dropna().isin(["BUY", "SELL"]).all() or not pd.api.types.is_datetime64_any_dtype(rows["timestamp"]):
+        raise PipelineError(
+            f"`{side}` must be BUY or SELL, and `timestamp` must hold datetimes, in UTC if they have no zone."
+        )
+    columns = {
+        "token_id": rows["token_id"].astype("string"),
+        "side": sides,
+        "timestamp": pd.to_datetime(rows["timestamp"], utc=True),
+    }
+    return pl.from_pandas(pd.DataFrame(columns).reset_index(drop=True))
 
 
 def _to_pandas(rows: pl.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Payouts and prices of some tokens: the rows that the views need for them, and no others."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 import polars as pl
@@ -8,37 +8,56 @@ import polars as pl
 from poly_pipeline.events.combos import COMBOS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.token_ids import related_conditions
+from poly_pipeline.markets.parsing import token_labels
 from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.query import views
 from poly_pipeline.query.lookup import by_ids
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import TEXT, Table
+from poly_pipeline.query.pieces import Pieces
+from poly_pipeline.query.reading import Reading, Where
+from poly_pipeline.query.scene import Scene
+from poly_pipeline.schema import SECOND, TEXT, Table
+from poly_pipeline.spans import DAY, Span, to_datetime
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 
-_DECIDED = ("closed", "resolved", "payout1", "payout2")
-PAYOUT_INPUTS = ("market_id", "condition_id", "token1", "alt_token1", "closed_at", *_DECIDED)
+_CHANGING = (
+    *("closed", "resolved", "closed_at", "payout1", "payout2", "more_payouts", "winner"),
+    *("updated_at", "volume", "price1", "price2", "disputed", "was_disputed"),
+)
+STATE_INPUTS = ("market_id", "condition_id", "token1", "alt_token1", "answer1", "answer2", "more_answers", *_CHANGING)
 _VALUE_INPUTS = [name for name in MARKETS.schema if name not in ("description", "question", "tags")]
 
 
-def with_chain_payouts(reading: Reading, markets: pl.DataFrame) -> pl.DataFrame:
-    """`markets` has at least PAYOUT_INPUTS."""
-    if (resolutions := _resolutions(reading, markets, [], [])).is_empty():
+def as_they_stood(reading: Reading, markets: pl.DataFrame) -> pl.DataFrame:
+    """At the answer's moment, and with the chain's payouts. `markets` has at least STATE_INPUTS."""
+    resolutions, is_later = (
+        _resolutions(reading, markets, [], []),
+        pl.col("closed_at", "updated_at") >= to_datetime(reading.moment),
+    )
+    if resolutions.is_empty() and markets.filter(pl.any_horizontal(is_later)).is_empty():
         return markets
     with views.connect_to(
-        reading.coverage, {MARKETS: markets.select(PAYOUT_INPUTS), RESOLUTIONS: resolutions}
+        Scene.of(reading), {MARKETS: markets.select(STATE_INPUTS), RESOLUTIONS: resolutions}
     ) as tables:
-        decided = tables.sql(f"SELECT market_id, {', '.join(_DECIDED)} FROM markets").pl()
-    return markets.update(decided, on="market_id")
+        then = tables.sql(f"SELECT market_id, {', '.join(_CHANGING)} FROM markets").pl()
+    return markets.update(
+        then.cast({name: MARKETS.schema[name] for name in _CHANGING}), on="market_id", include_nulls=True
+    )
 
 
 def connect_for(
-    reading: Reading, table: Table, flows: pl.DataFrame, more: Mapping[Table, pl.DataFrame] = {}
+    scene: Scene, table: Table, flows: pl.DataFrame, transfers: pl.DataFrame | None = None, *, with_marks: bool = True
 ) -> AbstractContextManager[views.Views]:
-    """The views over these rows of `table`, which name tokens, and their markets or their conditions."""
-    tokens = flows["token_id"].drop_nulls().unique()
+    """The views over these rows of `table`, which name tokens, and their markets or their conditions.
+
+    `transfers` are the rows of activity that are to be valued.
+    """
+    reading, tokens = scene.reading, flows["token_id"].drop_nulls().unique()
     if "market_id" in flows.columns:
         conditions, ids = pl.Series([], dtype=TEXT), flows["market_id"]
         tokens = flows.filter(pl.col("market_id").is_null())["token_id"].unique()
@@ -55,12 +74,36 @@ def connect_for(
         table: flows,
         MARKETS: markets,
         COMBOS: combos,
-        MARKET_PRICES: reading.rows(MARKET_PRICES, where={"token_id": flows["token_id"].unique()}, is_optional=True),
-        DAILY_CLOSE: reading.rows(DAILY_CLOSE, where={("market_id", "token_id"): pl.concat([ids, tokens])}),
         CONDITION_TOKENS: reading.rows(CONDITION_TOKENS, where={"condition_id": conditions}, is_optional=True),
         RESOLUTIONS: _resolutions(reading, markets, twins, conditions),
     }
-    return views.connect_to(reading.coverage, rows | dict(more))
+    if with_marks:
+        rows |= _marks(scene, flows, markets, tokens) | _of_transfers(reading, transfers)
+    return views.connect_to(scene, rows)
+
+
+def _marks(scene: Scene, flows: pl.DataFrame, markets: pl.DataFrame, tokens: pl.Series) -> dict[Table, pl.DataFrame]:
+    reading, listed = scene.reading, token_labels(markets)["token_id"]
+    ids, unlisted = markets["market_id"], tokens.filter(~tokens.is_in(listed.implode()))
+    closes = Pieces(reading, DAILY_CLOSE, Span(0, scene.end), [scene.period.start])
+    where: Where = {("market_id", "token_id"): pl.concat([ids, unlisted])} if len(unlisted) else {"market_id": ids}
+    # A sample of the very moment is from before it.
+    samples = StoredTable(reading.lake, MARKET_PRICES).gather(
+        reading.parts(MARKET_PRICES),
+        lambda rows: rows.filter(
+            pl.col("token_id").is_in(flows["token_id"].unique().implode()), reading.moment >= SECOND
+        ),
+    )
+    return {DAILY_CLOSE: closes.rows(where), MARKET_PRICES: pl.concat([MARKET_PRICES.empty(), *samples])}
+
+
+def _of_transfers(reading: Reading, transfers: pl.DataFrame | None) -> dict[Table, pl.DataFrame]:
+    if transfers is None or transfers.is_empty():
+        return {}
+    where: Where = {"market_id": MarketTable(reading.lake).labels(transfers["token_id"].unique())["market_id"]}
+    days = set(transfers.select(SECOND // DAY * DAY).to_series())
+    parts = [part for part in reading.parts(CANDLES, where=where) if part.day in days]
+    return {ACTIVITY: transfers, CANDLES: reading.rows(CANDLES, where=where, is_optional=True, among=parts)}
 
 
 def _resolutions(

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import polars as pl
 
+from poly_pipeline.answers.pnl import BASES
 from poly_pipeline.answers.spreadsheets import as_csv
-from poly_pipeline.cli.terminal import console, show_table, warn
-from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.cli.terminal import console, show_table
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.settings import load_settings
-from poly_pipeline.spans import Moment, midnight, parse_time, show_time
+from poly_pipeline.spans import END_OF_TIME, parse_time, show_time
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars, printable
 
@@ -23,23 +23,36 @@ def lake_at(data_dir: Path | None) -> Lake:
     return Lake(load_settings(data_dir=data_dir).data_dir)
 
 
-def rests_on(lake: Lake) -> dict[str, object]:
-    """A fact to show, for a folder with a focus. What is not confirmed also comes as a warning."""
-    footing = Coverage(lake).footing
-    shown = "guided by Polymarket's index, and not confirmed" if footing.unconfirmed else footing
-    return {"rests on": shown} if lake.manifest().focus else {}
-
-
-def show_answer(
-    data_dir: Path | None, question: Question, ask: Callable[[Reading, Question], pl.DataFrame], *, by_day: bool = False
-) -> None:
+def show_answer(data_dir: Path | None, question: Question, ask: Callable[[Reading, Question], pl.DataFrame]) -> None:
     """A table on a terminal, and CSV in a pipe."""
-    say_window(question.start, question.end, by_day=by_day)
-    rows, notes = read(lake_at(data_dir), lambda reading: ask(reading, question))
+    rows, reading = read(lake_at(data_dir), lambda reading: ask(reading, question))
+    say_heading(reading, question, stderr=True)
     (show_frame if sys.stdout.isatty() else write_csv)(rows)
-    warn(notes, stderr=True)
-    for name, fact in rests_on(lake_at(data_dir)).items():
-        console(stderr=True).print(f"This {name}: {fact}", soft_wrap=True)
+    say_notes(reading, stderr=True)
+
+
+def say_heading(reading: Reading, question: Question, *, stderr: bool) -> None:
+    """What the answer is of. It names the window, so that 3m is not taken for three months."""
+    edges = {
+        word: parse_time(each) for word, each in (("from", question.start), ("to", question.end)) if each is not None
+    }
+    window = " ".join(f"{word} {show_time(second)}" for word, second in edges.items())
+    if window:
+        console(stderr=True).print(f"Window: {window} UTC.", soft_wrap=True)
+    lines = [f"As of {show_time(reading.moment)} UTC."] if reading.moment < END_OF_TIME else []
+    if reading.basis:
+        lines.append(f"P&L basis {reading.basis}: {BASES[reading.basis]}.")
+    if focus := reading.coverage.manifest.focus:
+        footing = reading.coverage.footing
+        shown = "guided by Polymarket's index, and not confirmed." if footing.unconfirmed else footing
+        lines.append(f"The folder keeps only {focus}. It is {shown}")
+    for line in lines:
+        console(stderr=stderr).print(printable(line), soft_wrap=True)
+
+
+def say_notes(reading: Reading, *, stderr: bool) -> None:
+    for note in reading.notes:
+        console(stderr=stderr).print(printable(note), style="yellow" if note.is_warning else "dim", soft_wrap=True)
 
 
 def show_frame(rows: pl.DataFrame) -> None:
@@ -65,10 +78,3 @@ def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool) -> No
 
     read(lake, lambda reading: plots.draw(reading, question))[0].save(path)
     console(stderr=stderr).print(printable(f"Wrote {path}."), soft_wrap=True)
-
-
-def say_window(start: Moment | None, end: Moment | None, *, by_day: bool = False) -> None:
-    """Names the window that was read from `--start` and `--end`, so that 3m is not taken for three months."""
-    edges = {word: parse_time(moment) for word, moment in (("from", start), ("to", end)) if moment is not None}
-    if shown := [f"{word} {show_time(midnight(second) if by_day else second)}" for word, second in edges.items()]:
-        console(stderr=True).print(f"Window: {' '.join(shown)} UTC.", soft_wrap=True)

@@ -13,7 +13,6 @@ import psutil
 from poly_pipeline.catalog import STORED
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, read_cursor
@@ -93,7 +92,7 @@ def _files_of_the_last_demo(lake: Lake) -> list[Path]:
 
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
-    with views.connect_frugally(Coverage(lake)) as tables:
+    with views.connect_to_lake(lake) as tables:
         busiest, (wallet,) = tables.sql(_BUSIEST).fetchall(), tables.sql(_BEST_WALLET).fetchall()[0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]

@@ -1,20 +1,26 @@
 """`market`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from poly_pipeline.answers import holdings, market_data
-from poly_pipeline.answers.summaries import state
-from poly_pipeline.answers.valuing import with_chain_payouts
+from poly_pipeline.answers.prices import last_prices_before
+from poly_pipeline.answers.summaries import state, volume_column
+from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say, warn
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.query.choice import Question
+from poly_pipeline.notes import CannotKnow, Note
+from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.lookup import search_markets
 from poly_pipeline.query.reading import Reading, read
+from poly_pipeline.spans import END_OF_TIME, show_time
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.text import dollars
 
 LISTED_MATCHES = 15
@@ -28,23 +34,23 @@ def show_market(
 
     def search(reading: Reading) -> tuple[pl.DataFrame, int]:
         found, count = search_markets(reading, text, LISTED_MATCHES)
-        return with_chain_payouts(reading, found), count
+        return as_they_stood(reading, found), count
 
-    (found, count), notes = read(lake, search)
+    (found, count), _ = read(lake, search)
     if count > 1:
         _list(found, as_csv)
-        warn([f"{count:,} markets match {text!r}, the largest first. Name one by its id.", *notes], stderr=as_csv)
+        warn([f"{count:,} markets match {text!r}, the largest first. Name one by its id."], stderr=as_csv)
         if plot:
             raise PipelineError("Nothing was drawn, since more than one market matches.")
         return
     question = Question(found["market_id"][0], start=start, end=end)
-    answering.say_window(start, end)
     if as_csv:
-        days, notes = read(lake, lambda reading: market_data.candles(reading, question, "1d"))
+        days, reading = read(lake, lambda reading: market_data.candles(reading, question, "1d"))
+        answering.say_heading(reading, question, stderr=True)
         answering.write_csv(days)
-        warn(notes, stderr=True)
+        answering.say_notes(reading, stderr=True)
     else:
-        _describe(lake, found.row(0, named=True), question)
+        _describe(lake, question)
     if plot:
         answering.save_plot(lake, question, plot, stderr=as_csv)
 
@@ -57,43 +63,67 @@ def _list(markets: pl.DataFrame, as_csv: bool) -> None:
         terminal.show_table(("id", "state", "question"), rows)
 
 
-def _describe(lake: Lake, market: dict[str, Any], question: Question) -> None:
-    def ask(reading: Reading) -> tuple[dict[str, object], pl.DataFrame | None]:
-        figures = _figures(reading, market, question)
-        if not reading.coverage.manifest.ledger:
-            return figures, None
-        if (locked := holdings.open_interest(reading, Question(question.market))).height:
-            of_event = " in its whole event" * (locked["neg_risk_id"][-1] is not None)
-            figures["open interest"] = f"{dollars(locked['usd'][-1])}{of_event}, now"
-        return figures, holdings.holders(reading, Question(question.market))
+def _describe(lake: Lake, question: Question) -> None:
+    def ask(reading: Reading) -> tuple[dict[str, Any], dict[str, object], pl.DataFrame | None]:
+        volume, holders = market_data.volume(reading, question), None
+        if (found := market_data.markets(reading, question)).is_empty():
+            cure = reading.coverage.sync_for(END_OF_TIME)
+            raise CannotKnow(f"That market was created after the folder's end, {show_time(reading.moment)} UTC. {cure}")
+        figures = _figures(reading, market := found.row(0, named=True), question, volume)
+        if reading.coverage.manifest.ledger:
+            with _noting_a_refusal(reading, "open interest"):
+                figures |= _open_interest(holdings.open_interest(reading, Question(question.market), or_of_events=True))
+            with _noting_a_refusal(reading, "holders"):
+                holders = holdings.holders(reading, Question(question.market))
+        return market, figures, holders
 
-    (figures, holders), notes = read(lake, ask)
+    (market, figures, holders), reading = read(lake, ask)
     say(f"{market['question']}{' (made-up data)' * lake.manifest().made_up}", "bold")
+    answering.say_heading(reading, question, stderr=False)
     facts = {
         "id": market["market_id"],
         "slug": market["slug"],
         "condition": market["condition_id"],
         "outcomes": " / ".join(map(str, [market["answer1"], market["answer2"], *(market["more_answers"] or [])])),
         "state": state(market),
+        **({"series": market["series"]} if market["series"] else {}),
+        **({"starts": f"{market['starts_at']:%Y-%m-%d %H:%M} UTC"} if market["starts_at"] else {}),
     }
-    terminal.show_facts(facts | figures | answering.rests_on(lake))
+    terminal.show_facts(facts | figures)
     if holders is not None and holders.height:
         say()
         say(f"Top holders, of {holders['wallet'].n_unique():,}:")
         answering.show_frame(holders.head(LISTED_HOLDERS).select("wallet", "outcome", "shares"))
-    warn(notes)
+    answering.say_notes(reading, stderr=False)
 
 
-def _figures(reading: Reading, market: dict[str, Any], question: Question) -> dict[str, object]:
-    candles, volume = market_data.candles(reading, question, "1m"), market_data.volume(reading, question)
-    if candles.is_empty():
-        reading.note(f"It has no priced fill here. {reading.coverage.how_to_get()}")
+@contextmanager
+def _noting_a_refusal(reading: Reading, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except CannotKnow as refusal:
+        reading.note(Note(kind, str(refusal), is_warning=False))
+
+
+def _open_interest(days: pl.DataFrame) -> dict[str, object]:
+    if days.is_empty():
         return {}
+    return {f"open interest{' of its event' * (days['neg_risk_id'][-1] is not None)}": dollars(days["usd"][-1])}
+
+
+def _figures(reading: Reading, market: dict[str, Any], question: Question, volume: pl.DataFrame) -> dict[str, object]:
+    candles, priced = market_data.candles(reading, question, "1m"), f"price of {market['answer1']}"
+    if candles.is_empty():
+        end = choose(reading, question, CANDLES).window.end
+        closes = last_prices_before(reading, end, pl.Series([market["market_id"]]))["close"]
+        return {"fills held": "none", **({priced: f"last {closes[0]:.3f}"} if len(closes) else {})}
     first, last = candles.row(0, named=True), candles.row(-1, named=True)
     return {
         "fills held": f"{first['timestamp']:%Y-%m-%d %H:%M} to {last['timestamp']:%Y-%m-%d %H:%M} UTC",
-        f"price of {market['answer1']}": f"last {last['close']:.3f}, first {first['open']:.3f}, "
+        priced: f"last {last['close']:.3f}, first {first['open']:.3f}, "
         f"low {min(candles['low']):.3f}, high {max(candles['high']):.3f}",
-        "volume": f"{dollars(sum(volume['taker_usd']))} on the takers' side, {volume['shares'].sum():,.0f} shares, "
-        f"{volume['matches'].sum():,} matches{' (of whole UTC days)' * bool(question.start or question.end)}",
+        volume_column(reading, question).removesuffix("_usd").replace("_", " "): (
+            f"{dollars(sum(volume['taker_usd']))} on the takers' side, {volume['shares'].sum():,.0f} shares, "
+            f"{volume['matches'].sum():,} matches"
+        ),
     }

@@ -39,13 +39,16 @@ data_dir_option: Decorator = click.option(
 output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_in_a_folder)
 csv_option: Decorator = click.option("--csv", "as_csv", is_flag=True, help="Print only the listing, as CSV.")
 window_options = _together(click.option("--start", help=f"Included: {TIME}."), click.option("--end", help="Excluded."))
-day_options = _together(
-    click.option("--start", help="Included: a UTC date, or 30d ago."), click.option("--end", help="Excluded.")
+basis_option: Decorator = click.option(
+    "--basis",
+    type=click.Choice(["ledger", "trades", "new_trades"]),
+    help="What P&L counts. By default the fullest that the folder can know.",
 )
 market_options = _together(
     repeatable("--market", "market", "Only this market: an id, slug or URL. Repeatable."),
     repeatable("--event", "event", "Only this event's markets. Repeatable."),
     repeatable("--tag", "tag", "Only markets with this tag or category. Repeatable."),
+    repeatable("--series", "series", "Only markets of this recurring series. Repeatable."),
 )
 focus_options = _together(
     repeatable("--wallet", "focus_wallets", "Keep only this address, profile URL or @name.  [POLY_FOCUS_WALLETS]"),

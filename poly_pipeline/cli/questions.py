@@ -22,7 +22,8 @@ _count_option = _rows_option("--count", "-n", help="How many.")
 
 @click.command(epilog=example("wallet 0x56687bf447db6ffa42ffe2204a05edaa20f55839 --start 30d --by event"))
 @click.argument("address")
-@options.day_options
+@options.window_options
+@options.basis_option
 @click.option("--open", "only_open", is_flag=True, help="Only markets in which it still holds unresolved shares.")
 @click.option("--by", type=click.Choice(["market", "event", "tag"]), help="Sum up. By default, each outcome has a row.")
 @output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
@@ -71,22 +72,24 @@ def top() -> None:
 
 @top.command(epilog=example("top wallets --start 2026-01-01 --end 2026-02-01 --tag politics"))
 @click.option("--by", type=click.Choice(["pnl", "volume"]), default="pnl", show_default=True)
-@options.day_options
+@options.basis_option
+@options.window_options
 @options.market_options
 @_count_option
 @data_dir_option
-def wallets(by: Literal["pnl", "volume"], count: int, data_dir: Path | None, **asked: Any) -> None:
+def wallets(by: Literal["pnl", "volume"], basis: str | None, count: int, data_dir: Path | None, **asked: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
     from poly_pipeline.answers import rankings
+    from poly_pipeline.answers.pnl import BEST_KNOWN
     from poly_pipeline.cli.answering import show_answer
     from poly_pipeline.query.choice import Question
 
-    show_answer(data_dir, Question(**asked), partial(rankings.wallets, by=by, count=count), by_day=True)
+    show_answer(data_dir, Question(basis=basis or BEST_KNOWN, **asked), partial(rankings.wallets, by=by, count=count))
 
 
 @top.command(epilog=example("top markets --start 7d --by move"))
 @click.option("--by", type=click.Choice(["volume", "move"]), default="volume", show_default=True)
-@options.day_options
+@options.window_options
 @options.market_options
 @_count_option
 @data_dir_option
@@ -96,7 +99,7 @@ def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **
     from poly_pipeline.cli.answering import show_answer
     from poly_pipeline.query.choice import Question
 
-    show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count), by_day=True)
+    show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count))
 
 
 @top.command(epilog=example("top trades --start 6h"))

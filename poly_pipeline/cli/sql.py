@@ -10,8 +10,8 @@ from typing import BinaryIO
 import duckdb
 import polars as pl
 
-from poly_pipeline.cli.answering import lake_at
-from poly_pipeline.cli.terminal import console, say, show_table, warn
+from poly_pipeline.cli.answering import lake_at, say_notes
+from poly_pipeline.cli.terminal import console, say, show_table
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.formats import as_spreadsheet_text
 from poly_pipeline.progress_bars import showing_progress
@@ -34,7 +34,7 @@ def run_sql(text: str, output: Path | None, files: Sequence[Path], data_dir: Pat
         with ExitStack() as stack:
             with showing_progress():
                 result = stack.enter_context(query.result(reading, scratch))
-            warn(reading.notes, stderr=True)
+            say_notes(reading, stderr=True)
             if result is None:
                 return
             if output and scratch:

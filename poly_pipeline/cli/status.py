@@ -81,6 +81,7 @@ def _table_rows(status: Status) -> list[tuple[str, ...]]:
         (name, f"{status.rows[name]:,}", "empty" if lag is None else show_duration(lag), show_spans(table.behind, 2))
         for name, table in status.tables.items()
         for lag in [table.lag_seconds]
+        if status.rows[name] or table.behind
     ]
 
 

@@ -13,7 +13,11 @@ def run_sync(options: dict[str, Any], dagster_home: Path | None = None) -> None:
         summary = run_job(options, dagster_home)
     warn(summary.failed_checks)
     say()
-    rows = [(name, f"{summary.added[name]:,}", f"{count:,}") for name, count in summary.rows.items()]
+    rows = [
+        (name, f"{summary.added[name]:,}", f"{count:,}")
+        for name, count in summary.rows.items()
+        if count or summary.added[name]
+    ]
     show_table(("asset", "new or changed", "rows"), rows, right=("new or changed", "rows"))
     say()
     say(str(summary))

@@ -7,17 +7,20 @@ import polars as pl
 
 from poly_pipeline.answers import pnl, summaries
 from poly_pipeline.cli import answering, terminal
-from poly_pipeline.cli.terminal import say, warn
+from poly_pipeline.cli.terminal import say
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import EXCHANGES, addresses
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading, read
-from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.spans import show_spans
 from poly_pipeline.text import dollars
 
 _WIDE = 130
+_TITLES = {
+    **{f"{name}_usd": name for name in ("opening", "bought", "sold", "settled", "transferred", "value")},
+    "cash_fee_usd": "fees",
+}
 
 
 def show_wallet(
@@ -27,6 +30,7 @@ def show_wallet(
     end: str | None,
     only_open: bool,
     by: summaries.Grouping | None,
+    basis: str | None,
     plot: Path | None,
     top: int,
     as_csv: bool,
@@ -36,53 +40,65 @@ def show_wallet(
     wallet = wallet_address(address, lake.manifest().focus)
     if wallet in addresses(EXCHANGES):
         raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
-    question = Question(wallet=wallet, start=start, end=end)
-    answering.say_window(start, end, by_day=True)
+    question = Question(wallet=wallet, start=start, end=end, basis=basis or pnl.BEST_KNOWN)
 
-    def ask(reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame, str]:
+    def ask(reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame]:
         tokens = pnl.by_token(reading, question)
-        listed = summaries.wallet_rows(reading, summaries.only_open(tokens) if only_open else tokens, by)
-        return tokens, listed, show_spans(reading.coverage.folder_time) or "nothing"
+        return tokens, summaries.wallet_rows(reading, summaries.only_open(tokens) if only_open else tokens, by)
 
-    (tokens, listed, holding), notes = read(lake, ask)
+    (tokens, listed), reading = read(lake, ask)
+    holding, column = show_spans(reading.coverage.folder_time), pnl.pnl_column(reading)
     if tokens.is_empty():
-        warn(notes, stderr=as_csv)
+        answering.say_notes(reading, stderr=as_csv)
         raise PipelineError(
             f"{wallet} has no trades in {'that period of ' * bool(start or end)}what the folder holds: {holding}. "
             f"`poly-pipeline sync --wallet {wallet} -d ANOTHER_FOLDER` fetches its whole history. Polymarket trades "
             "through a proxy wallet, whose address is the one on the user's profile."
         )
-    if as_csv:
-        answering.write_csv(listed)
-    else:
+    if not as_csv:
         say(f"{wallet}{' (made-up data)' * lake.manifest().made_up}", "bold")
+    answering.say_heading(reading, question, stderr=as_csv)
+    if as_csv:
+        answering.write_csv(listed.rename({"pnl_usd": column}))
+    else:
+        title = "P&L" if column == "pnl_usd" else "P&L of new trades"
         if by:
-            answering.show_frame(listed.head(top).drop("flag", strict=False))
-        elif rows := [_row(position) for position in listed.head(top).to_dicts()]:
-            is_wide = terminal.console().width >= _WIDE
-            header = [name for name in rows[0] if is_wide or name not in ("bought", "sold", "fees")]
-            terminal.show_table(header, ([row[name] for name in header] for row in rows), right=header[3:])
-            if is_wide and lake.manifest().ledger:
-                say("P&L also counts splits, merges, redemptions and transfers, which are not in bought and sold.")
+            answering.show_frame(listed.head(top).drop("flag", strict=False).rename({"pnl_usd": column}))
+        elif listed.height:
+            _show_positions(listed.head(top), title)
         say()
         count = f"{listed.height:,}{' open' * only_open}" + f", the {top} largest shown" * (listed.height > top)
-        terminal.show_facts(
-            _totals(tokens) | {f"{by or 'position'}s": count, "ranges held": holding} | answering.rests_on(lake)
-        )
-    warn(notes, stderr=as_csv)
-    if not as_csv and not lake.manifest().ledger:
-        say(PNL_CAVEAT)
+        terminal.show_facts(_totals(tokens, title) | {f"{by or 'position'}s": count, "ranges held": holding})
+    answering.say_notes(reading, stderr=as_csv)
     if plot:
         answering.save_plot(lake, question, plot, stderr=as_csv)
 
 
-def _totals(tokens: pl.DataFrame) -> dict[str, object]:
+def _show_positions(positions: pl.DataFrame, title: str) -> None:
+    """On a wide screen, with each term of the P&L that is not 0 throughout. They have their signs, and so add up."""
+    is_wide = terminal.console().width >= _WIDE
+    terms = [name for name in summaries.TERMS if is_wide and (positions[name].round(2) != 0).any()]
+    rows = [
+        _row(position)
+        | {_TITLES[name]: _signed(position[name], summaries.TERMS[name]) for name in terms}
+        | {title: dollars(position["pnl_usd"])}
+        for position in positions.to_dicts()
+    ]
+    header = list(rows[0])
+    terminal.show_table(header, (list(row.values()) for row in rows), right=header[3:])
+
+
+def _signed(amount: float | None, sign: int) -> str:
+    return dollars(None if amount is None else sign * amount)
+
+
+def _totals(tokens: pl.DataFrame, title: str) -> dict[str, object]:
     def total(name: str, rows: pl.DataFrame = tokens) -> str:
         return dollars(float(rows[name].sum()))
 
     won, ended = summaries.win_rate(tokens)
     return {
-        "P&L": f"{total('pnl_usd')}, of which {total('pnl_usd', tokens.filter('resolved'))} in resolved markets",
+        title: f"{total('pnl_usd')}, of which {total('pnl_usd', tokens.filter('resolved'))} in resolved markets",
         "realised": f"{total('realised_usd')}, and {total('unrealised_usd')} unrealised",
         "win rate": f"{won / ended:.0%}: {won:,} of {ended:,} resolved or sold-out markets" if ended else "none yet",
         "fees": total("fee_usd"),
@@ -97,9 +113,5 @@ def _row(position: dict[str, Any]) -> dict[str, object]:
         "outcome": position["outcome"] if token else "(splits, merges and payouts)",
         "shares": f"{position['net_shares']:,.2f}" if token else "",
         "entry": "" if entry is None else f"{entry:.3f}",
-        "bought": dollars(position["bought_usd"]),
-        "sold": dollars(position["sold_usd"]),
-        "fees": dollars(position["fee_usd"]),
         "mark": "none" * bool(token) if mark is None else f"{mark:.3f}" + " paid" * position["resolved"],
-        "P&L": dollars(position["pnl_usd"]),
     }

@@ -10,12 +10,12 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers.following import follow_in_batches
-from poly_pipeline.cli.answering import say_window
-from poly_pipeline.cli.terminal import warn
+from poly_pipeline.cli.terminal import console, warn
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.follow.notify import Channel
 from poly_pipeline.query.choice import Question
 from poly_pipeline.settings import load_settings
+from poly_pipeline.spans import parse_time, show_time
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars, printable
 
@@ -32,7 +32,8 @@ def run_watch(
     lake = Lake(settings.data_dir)
     batches = follow_in_batches(lake, question, min_usd, position, _tell)
     _tell(f"Watching {settings.data_dir}. New trades land while {lake.command('sync --follow')} or the sensor runs.")
-    say_window(question.start, None)
+    if question.start is not None:
+        console(stderr=True).print(f"Window: from {show_time(parse_time(question.start))} UTC.")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

@@ -1,7 +1,6 @@
 """What time each table holds, and what an answer about some time would lack."""
 
 import re
-import time
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -11,23 +10,18 @@ from poly_pipeline.coverage.footing import Footing, footing
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import settled_until
 from poly_pipeline.coverage.stale_lookups import StaleLookups
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.markets.freshness import is_being_refetched
 from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import (
     ALL_TIME,
     DAY,
-    HOUR,
     Span,
     intersect,
     parse_time,
     show_day,
-    show_spans,
-    show_time,
     subtract,
     union,
     without,
@@ -39,7 +33,6 @@ from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
 from poly_pipeline.store.scope import Scope, covered, held, holes, partial_seconds
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.derived import Derived
 
@@ -109,16 +102,6 @@ class Coverage:
     @cached_property
     def footing(self) -> Footing:
         return footing(self.lake, self.parts)
-
-    @cached_property
-    def _lost_fills(self) -> list[Part]:
-        return StoredTable(self.lake, ORDER_FILLED).lost(self.parts(ORDER_FILLED))
-
-    @property
-    def has_earlier_trades(self) -> bool:
-        """Whether there was trading before the folder's start that belongs in it."""
-        first = FIRST_LEDGER_DAY if self.manifest.ledger else FIRST_FILL_DAY
-        return bool(self.folder_time and subtract(Span(first, self.folder_time[0].start), self.scope(FILLS).idle))
 
     def held(self, table: Table) -> list[Span]:
         """The time of which it holds rows, if only for some contracts. `whole` is stricter."""
@@ -194,7 +177,7 @@ class Coverage:
         """Why the folder is not meant to have this table."""
         if needs(table) & OF_WALLETS and not self.manifest.focus.wallets:
             return "Only a folder of some wallets has that: `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER`."
-        if is_ledger(table) and not self.manifest.ledger:
+        if is_ledger(table, of_markets=bool(self.manifest.focus.markets)) and not self.manifest.ledger:
             cure = self.lake.command("sync --ledger")
             return f"That needs the ledger, which this folder does not keep. {cure} adds it."
         if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
@@ -213,69 +196,32 @@ class Coverage:
             if second.extent.overlaps(window):
                 raise DamagedFile(StoredTable(self.lake, table).path(second.name), f"it overlaps {first.name}")
 
-    def caveats(self, table: Table, window: Span = ALL_TIME) -> list[str]:
-        """Why an answer from this table would not be whole. Damage is an error."""
-        if why := self.why_absent(table):
-            raise PipelineError(why)
-        self.require_sound(table, window)
-        cure = f"Run {self.lake.command('sync')}."
-        if table not in EVENT_OF and table not in RECIPE_OF:
-            is_lacking = StoredTable(self.lake, table).lost(self.parts(table)) or is_being_refetched(self.lake)
-            return [f"A file of {table.name} was lost, so some markets are missing. {cure}"] if is_lacking else []
-        found = [f"This folder is {self.footing}"] if intersect(self.footing.unconfirmed, [window]) else []
-        if behind := self.behind(table, window):
-            found.append(
-                f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}. {cure}"
-            )
-        for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
-            logs = (log for part in self.parts(event.table) for log in part.odd_logs)
-            if odd := sum(window.start <= log["second"] < window.end for log in logs):
-                found.append(
-                    f"{odd:,} odd logs of that time are not in {event.name}; {self.lake.command('status')} names them."
-                )
-        if ACTIVITY in needs(table):
-            faults = faults_in(part for part in self.parts(ACTIVITY) if part.extent.overlaps(window))
-            found += [
-                f"The ledger is in doubt for {each.transactions:,} transactions ({fault}), such as {each.example}."
-                for fault, each in faults.items()
-            ]
-        return [*self._time_not_held(window), *found]
+    def lacking(self, table: Table, window: Span) -> list[Span]:
+        """Where the table lacks rows that belong in the folder, if only those of some exchange."""
+        first = FIRST_LEDGER_DAY if is_ledger(table) else FIRST_FILL_DAY
+        holding = self.folder_time if table is ORDER_FILLED else [*self.held(table), *self._last_second(table)]
+        fills = self.parts(ORDER_FILLED)
+        narrow = without(held(fills), held(fills, self.scope(FILLS)))
+        return subtract(window, [Span(0, first), *self.scope(FILLS).idle, *without(holding, narrow)])
 
-    def how_to_get(self, since: int = 0) -> str:
-        """What the folder holds, and the command that fetches what it lacks since then. 0 is no particular time."""
-        holds = f"The folder holds {show_spans(self.folder_time) or 'no fills'}."
+    def end_of(self, table: Table) -> int | None:
+        """Up to when it has rows. None for a table that holds no time."""
+        spans = [*self.held(table), *self._last_second(table)] if table is not ORDER_FILLED else self.folder_time
+        return max((span.end for span in spans), default=None)
+
+    def _last_second(self, table: Table) -> list[Span]:
+        """A subgraph or a file can end inside a second."""
+        return [part.extent for part in self.parts(table)[-1:] if part.tail_rows]
+
+    def sync_for(self, since: int | None) -> str:
+        """The command that fetches what the folder lacks from then on, or with None all history."""
         if self.manifest.made_up:
-            return f"{holds} It is made-up data."
-        if since and max(since, self.manifest.kept_from) >= (self.manifest.start or ALL_TIME.end):
-            return f"{holds} {self.lake.command('sync')} fetches more."
-        day = show_day(since) if since else "DAY"
-        return f"{holds} {self.lake.command(f'sync --start {day}')} fetches more."
-
-    def _time_not_held(self, window: Span) -> list[str]:
-        holding, start, now = self.folder_time, self.manifest.start, int(time.time())
-        if (
-            window != ALL_TIME
-            and not (holding and window.start >= holding[-1].end)
-            and not intersect(holding, [window])
-        ):
-            raise PipelineError(f"That window is outside the ranges held. {self.how_to_get(window.start)}")
-        if not holding:
-            return [self.how_to_get(start or 0)]
-        lost = [part.span for part in self._lost_fills]
-        first, last = window.start or min(holding[0].start, start or holding[0].start), holding[-1].end
-        # The newest rows are always a little behind the clock, which goes without saying.
-        if window.start >= last or (window != ALL_TIME and last < now - HOUR):
-            last = max(min(window.end, now), window.start + 1)
-        inner, found = Span(first, min(window.end, last)), []
-        if lacking := union([*subtract(inner, [*holding, *self.scope(FILLS).idle]), *intersect(lost, [window])]):
-            found.append(f"Part of that time is not held: {show_spans(lacking)}. {self.how_to_get(lacking[0].start)}")
-        if window.start < (kept_from := self.manifest.kept_from):
-            found.append(f"The folder begins at {show_time(kept_from)} UTC: POLY_KEEP drops what is older.")
-        parts = self.parts(ORDER_FILLED)
-        narrow = without(held(parts), without(held(parts, self.scope(FILLS)), partial_seconds(parts.stretches[1:])))
-        if narrow := intersect(narrow, [window]):
-            found.append(
-                f"Some fills are lacking for {show_spans(narrow)}: that time was stored without "
-                "all exchanges, with a cut second, or for a narrower focus. A run from a chain source completes it."
+            return "It is made-up data."
+        words = ["sync"]
+        if since is None or since < max(self.manifest.start or ALL_TIME.end, self.manifest.kept_from):
+            words.append(
+                f"--start {'all' if since is None else show_day(since)}{' --keep all' * bool(self.manifest.kept_from)}"
             )
-        return found
+        if any(part.source == SUBGRAPH for part in self.parts(ORDER_FILLED).stretches):
+            words.append("--source sqd")
+        return f"{self.lake.command(' '.join(words))} fetches it."

@@ -1,6 +1,7 @@
 """Working inside a Dagster op: our log goes to Dagster's, and failures become one clear message."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,7 +17,7 @@ from poly_pipeline.spans import DAY, parse_time
 class _Forward(logging.Handler):
     def __init__(self, target: logging.Logger) -> None:
         super().__init__(logging.INFO)
-        self._target = target
+        self._target, self.thread = target, threading.current_thread()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._target.log(record.levelno, record.getMessage())
@@ -27,6 +28,10 @@ def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
     """Our run for Dagster's: of the assets that are selected, or in a backfill of all of them for one day."""
     ours, forward = logging.getLogger("poly_pipeline"), _Forward(context.log)
     ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
+    # Dagster can drop an op half way, and its handler would then write to a run that is gone.
+    ours.handlers = [
+        each for each in ours.handlers if not (isinstance(each, _Forward) and each.thread is forward.thread)
+    ]
     ours.addHandler(forward)
     try:
         if context.job_name == site.name("backfill"):

@@ -26,4 +26,4 @@ PREPARATION = Log(
         "outcomes": integer("slots"),
     },
 )
-PREPARED = Event(CONDITIONS, (PREPARATION,), is_ledger=True, fact=Fact("condition_id"))
+PREPARED = Event(CONDITIONS, (PREPARATION,), is_ledger=True, prices_markets=True, fact=Fact("condition_id"))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -78,6 +78,7 @@ class Event:
     table: Table
     logs: tuple[Log, ...]
     is_ledger: bool = False  # kept only with POLY_LEDGER
+    prices_markets: bool = False  # a folder of markets keeps it all the same, for their trades against pools
     emitter: str = "contract"  # the column for the address that logged it
     lifetime: Span | None = None  # when it can happen, where that is not just its contracts' lives
     fact: Fact | None = None
@@ -112,4 +113,4 @@ def event_table(
         ("contract", TEXT, "Address of the contract that logged it."),
         ("transaction_hash", TEXT, "The transaction, as lower-case hex."),
     )
-    return replace(schema.table(name, description, *place, *columns, indexed=tuple(indexed)), version=version)
+    return schema.table(name, description, *place, *columns, indexed=tuple(indexed), version=version)

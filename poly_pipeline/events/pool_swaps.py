@@ -32,4 +32,5 @@ SWAPPED = Event(
         Log((ANY_POOL,), f"FPMMSell({_ARGUMENTS})", {**_COLUMNS, "direction": pl.lit("SELL")}),
     ),
     is_ledger=True,
+    prices_markets=True,
 )

@@ -36,4 +36,4 @@ CREATION = Log(
         "fee": wide("fee"),
     },
 )
-POOL_CREATED = Event(POOLS, (CREATION,), is_ledger=True, fact=Fact("pool", is_topic=False))
+POOL_CREATED = Event(POOLS, (CREATION,), is_ledger=True, prices_markets=True, fact=Fact("pool", is_topic=False))

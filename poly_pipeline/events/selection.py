@@ -12,7 +12,10 @@ import polars as pl
 from poly_pipeline.events.contracts import addresses
 from poly_pipeline.events.decoding import Decoded, decode
 from poly_pipeline.events.event import Event, Log
+from poly_pipeline.events.merges import MERGED
 from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.events.pool_swaps import SWAPPED
+from poly_pipeline.events.splits import SPLIT
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
 
@@ -100,7 +103,10 @@ class Selection:
 
     @property
     def _deciding(self) -> tuple[Event, ...]:
-        return (FILLS, TRANSFERRED) if self.with_ledger else (FILLS,)
+        if self.with_ledger:
+            return FILLS, TRANSFERRED
+        # A pool's own log names no market, but the split or merge that goes with it does.
+        return (FILLS, SPLIT, MERGED) if self.focus.markets and SWAPPED in self.events else (FILLS,)
 
     @property
     def _decoded(self) -> tuple[Event, ...]:

@@ -5,7 +5,7 @@ from itertools import groupby
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.explorer.markup import Html
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.views import flows_table
+from poly_pipeline.query.scene import flows_table
 from poly_pipeline.spans import DAY, Span, intersect, parse_time, show_day, subtract
 from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE

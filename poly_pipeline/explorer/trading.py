@@ -6,6 +6,7 @@ import polars as pl
 import streamlit as st
 
 from poly_pipeline.answers import holdings, market_data, rankings
+from poly_pipeline.answers.prices import prices as prices_of
 from poly_pipeline.explorer import charts, table
 from poly_pipeline.explorer.markup import show_message
 from poly_pipeline.explorer.visit import Visit, section
@@ -35,7 +36,7 @@ def show_prices(visit: Visit, question: Question, volume: pl.DataFrame) -> None:
     with section("Price"):
         seconds = (volume["date"][-1] - volume["date"][0]).total_seconds() + DAY if volume.height else DAY
         interval = next((name for name, length in _INTERVALS.items() if seconds / length <= _MOST_POINTS), "1d")
-        prices = visit.ask(market_data.prices, question, interval, fill=True, side=0)
+        prices = visit.ask(prices_of, question, interval, fill=True, side=0)
         charts.show_prices(prices)
         show_message(f"The last price of each {interval}, carried on while nothing trades.")
         table.offer_download("prices", prices.unpivot(index="timestamp", variable_name="outcome", value_name="price"))

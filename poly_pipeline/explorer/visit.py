@@ -26,7 +26,8 @@ class Visit:
     def ask(self, answer: Callable[Concatenate[Reading, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
         """A note is shown once, above the first answer that it is about."""
         with st.spinner("Reading the folder"):
-            found, notes = read(self._lake, lambda reading: answer(reading, *arguments, **options))
+            found, reading = read(self._lake, lambda reading: answer(reading, *arguments, **options))
+        notes = list(map(str, reading.notes))
         for note in notes:
             if note not in self._noted:
                 show_message(note, "note")

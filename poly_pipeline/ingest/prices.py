@@ -11,7 +11,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.markets.price_history import MARKET_PRICES, price_file
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.progress import Progress
-from poly_pipeline.query.views import flows_table
+from poly_pipeline.query.scene import flows_table
 from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import as_time

@@ -34,10 +34,13 @@ def find_wallet(gamma: Gamma, profile: str) -> str:
 
 
 def find_event(gamma: Gamma, text: str) -> pl.DataFrame:
-    """Its markets. Gamma nests them in the event, where they do not name it."""
+    """Its markets, and those of its child events. Gamma nests them in an event, where they do not name it."""
     event: dict[str, Any] = next(filter(None, map(gamma.event, _spellings(event_in(text)))), {})
-    nested = (each for each in event.get("markets") or () if isinstance(each, dict))
-    return parse_markets([each | {"events": [event]} for each in nested])
+    family = [event, *(gamma.child_events(str(event["id"])) if event.get("id") else ())]
+    nested = ((each, member) for member in family for each in member.get("markets") or () if isinstance(each, dict))
+    return parse_markets([each | {"events": [member]} for each, member in nested]).unique(
+        "market_id", maintain_order=True
+    )
 
 
 def find_market(gamma: Gamma, text: str) -> pl.DataFrame:

@@ -89,6 +89,9 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
     tagged = [*_array(market.get("tags")), *_array(event.get("tags"))]
     tags = [tag.get("slug") or tag.get("label") if isinstance(tag, dict) else tag for tag in tagged]
     condition = (_text(market.get("conditionId")) or "").lower() or None
+    states = [
+        str(each).lower() for each in (*_array(market.get("umaResolutionStatuses")), market.get("umaResolutionStatus"))
+    ]
     return {
         "market_id": _text(market["id"]),
         "condition_id": condition,
@@ -120,7 +123,13 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         "description": _text(market.get("description")),
         "game_start_at": parse_gamma_time(market.get("gameStartTime")),
         "neg_risk_id": (_text(market.get("negRiskMarketID")) or "").lower() or None,
-        "disputed": str(market.get("umaResolutionStatus")).lower() == "disputed",
+        "disputed": states[-1] == "disputed",
+        "was_disputed": "disputed" in states,
+        "more_payouts": payouts[2:] or None,
+        "winner": next((answer for answer, payout in zip(answers, payouts, strict=False) if payout == 1), None),
+        "parent_event_id": _text(event.get("parentEventId") or None),
+        "series": _text(event.get("seriesSlug") or None),
+        "starts_at": parse_gamma_time(market.get("eventStartTime")),
         **_pair("price", [_number(price) for price in _array(market.get("outcomePrices"))]),
     }
 

@@ -1,6 +1,6 @@
 """The columns of the markets table."""
 
-from poly_pipeline.schema import FLAG, NUMBER, TEXT, TEXTS, TIME, table
+from poly_pipeline.schema import FLAG, NUMBER, NUMBERS, TEXT, TEXTS, TIME, table
 
 MARKETS = table(
     "markets",
@@ -51,6 +51,23 @@ MARKETS = table(
     ("disputed", FLAG, "A proposed result is being disputed."),
     ("price1", NUMBER, "Gamma's price of the first outcome when the market was last fetched."),
     ("price2", NUMBER, "The same for the second outcome."),
+    ("more_payouts", NUMBERS, "Dollars paid for a share of the third and later outcomes. Null until resolved."),
+    ("winner", TEXT, "The outcome that pays $1. Null until resolved, and where the payout is shared."),
+    ("was_disputed", FLAG, "A proposed result has been disputed at some time."),
+    ("parent_event_id", TEXT, "Where its event is part of another, as a game's totals are: that event."),
+    ("series", TEXT, "The slug of the series in which its event recurs."),
+    ("starts_at", TIME, "For a recurring market, when the period that decides it starts."),
+    version=2,
     files=(f"[0-9][0-9][0-9]/ids-{'[0-9]' * 9}.parquet", "other/ids-other-[0-9][0-9].parquet"),
-    indexed=("condition_id", "slug", "event_id", "event_slug", "token1", "token2", "alt_token1", "alt_token2"),
+    indexed=(
+        "condition_id",
+        "slug",
+        "event_id",
+        "event_slug",
+        "parent_event_id",
+        "token1",
+        "token2",
+        "alt_token1",
+        "alt_token2",
+    ),
 )

@@ -154,7 +154,9 @@ def _with_changes(bucket: Part, stored: pl.DataFrame, changed: pl.DataFrame) -> 
         "listed": [listed.height, _digest(listed)],
         "looked_up": [looked_up.height, _digest(looked_up)],
     }
-    return _Revised(bucket._replace(notes=notes), rows, _keys_of_tokens(rows), changed.height)
+    return _Revised(
+        bucket._replace(notes=notes, event_version=MARKETS.version), rows, _keys_of_tokens(rows), changed.height
+    )
 
 
 def _keys_of_tokens(markets: pl.DataFrame) -> Keys:

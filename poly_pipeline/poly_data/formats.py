@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from poly_pipeline.schema import SECOND, TEXT
+from poly_pipeline.schema import SECOND, TEXT, from_raw, to_raw
 
 # Each maps poly_data's header to our column.
 FILL_HEADER = {
@@ -43,17 +43,18 @@ _FORMULA = r"^\s*(=|[+\-@](?s:.*)(\w\(|[|!]))"
 class CsvFormat:
     header: dict[str, str]
     spell: Callable[[pl.DataFrame], pl.DataFrame]
+    also_reads: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
-        return list(self.header.values())
+        return [*self.header.values(), *self.also_reads]
 
     def text(self, rows: pl.DataFrame) -> bytes:
         """The rows as the file spells them, without the header."""
         return as_lines(self.cells(rows))
 
     def cells(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return self.spell(rows.select(self.columns))
+        return self.spell(rows.select(self.columns)).drop(self.also_reads)
 
     @property
     def header_line(self) -> bytes:
@@ -78,7 +79,17 @@ def _spell_trades(trades: pl.DataFrame) -> pl.DataFrame:
     # Dozens of rows share a second, and formatting a time is slow.
     times = trades["timestamp"].unique()
     spelled = pl.col("timestamp").replace_strict(times, times.dt.strftime("%Y-%m-%dT%H:%M:%S%.6f"), return_dtype=TEXT)
-    return trades.with_columns(spelled, as_spreadsheet_text(pl.col("market_id")))
+    # poly_data has the amounts as they were logged.
+    cash, shares = (
+        to_raw(pl.col(paid)) + to_raw(pl.col(returned).fill_null(0))
+        for paid, returned in (("usd_amount", "returned_usd"), ("token_amount", "returned_shares"))
+    )
+    logged = {
+        "usd_amount": from_raw(cash),
+        "token_amount": from_raw(shares),
+        "price": pl.when(shares > 0).then(cash / shares),
+    }
+    return trades.with_columns(spelled, as_spreadsheet_text(pl.col("market_id")), **logged)
 
 
 def _gamma_time(name: str, separator: str, zone: str) -> pl.Expr:
@@ -95,5 +106,5 @@ def _spell_markets(markets: pl.DataFrame) -> pl.DataFrame:
 
 
 FILLS_CSV = CsvFormat(FILL_HEADER, _spell_fills)
-TRADES_CSV = CsvFormat(TRADE_HEADER, _spell_trades)
+TRADES_CSV = CsvFormat(TRADE_HEADER, _spell_trades, ("returned_usd", "returned_shares"))
 MARKETS_CSV = CsvFormat(MARKET_HEADER, _spell_markets)

@@ -80,7 +80,7 @@ def no_negative_balance(run: Run) -> Finding:
 
 
 def negative_balances(lake: Lake, since: int = 0, memory: int | None = None) -> Finding:
-    with views.connect_frugally(Coverage(lake), since=since, memory=memory) as tables:
+    with views.connect_to_lake(lake, since=since, memory=memory) as tables:
         tables.narrow_to_wallets()
         ((count, wallet, born, last_day),) = tables.sql(_NEGATIVE, day=show_day(since)).fetchall()
     if count:
@@ -105,7 +105,7 @@ def compare_with_node(run: Run) -> tuple[int, list[tuple[str, str, int, int]]]:
     coverage = run.coverage()
     if not (holding := coverage.held(BALANCE_CHANGES)):
         raise PipelineError(f"The folder has no balances. {run.lake.command('sync --ledger')} makes them.")
-    with views.connect_frugally(coverage) as tables:
+    with views.connect_to_lake(run.lake) as tables:
         tables.narrow_to_wallets()
         sample = tables.sql(_SAMPLE).fetchall()
     node = RpcSource(run.settings)

@@ -1,5 +1,6 @@
 """What an answer is about: its markets, its wallets and its time."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,25 +10,16 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.markets.parsing import LABEL_INPUTS, token_labels
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.query.lookup import event_markets, exact_markets, unknown_market, wallet_address
 from poly_pipeline.query.reading import Reading, Where
+from poly_pipeline.query.wholeness import LIFE, note_earlier_life, require_window
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import (
-    ALL_TIME,
-    DAY,
-    HOUR,
-    Moment,
-    Span,
-    midnight,
-    parse_duration,
-    parse_time,
-    show_time,
-    to_datetime,
-)
+from poly_pipeline.spans import ALL_TIME, HOUR, Moment, Span, parse_time, show_spans, show_time
 
 Names = str | int | Iterable[str | int] | None
 
-_KEPT = [*LABEL_INPUTS, "created_at"]
+_KEPT = [*LABEL_INPUTS, *LIFE, "event_id", "event_slug", "parent_event_id", "neg_risk", "neg_risk_id"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +32,8 @@ class Question:
     end: Moment | None = None
     event: Names = None
     tag: Names = None
+    series: Names = None
+    basis: str | None = None  # of P&L; None for the folder's default
 
 
 @dataclass(frozen=True)
@@ -49,8 +43,9 @@ class Choice:
     window: Span = ALL_TIME
 
     def where(self, table: Table) -> Where:
-        columns = table.schema
-        where: Where = {} if self.wallets is None else {"maker" if "maker" in columns else "wallet": self.wallets}
+        columns, where = table.schema, Where()
+        if self.wallets is not None and (owner := next((n for n in ("maker", "wallet") if n in columns), None)):
+            where[owner] = self.wallets
         if self.markets is None:
             return where
         if "market_id" in columns:
@@ -63,96 +58,110 @@ class Choice:
         }
 
 
-def choose(reading: Reading, question: Question, *, by_day: bool = False) -> Choice:
-    """With `by_day`, the window must be whole UTC days."""
-    window = Span(_time(question.start, 0, by_day), _time(question.end, ALL_TIME.end, by_day))
+def choose(reading: Reading, question: Question, table: Table) -> Choice:
+    """For an answer from this table, up to its moment. With no start it is of what the folder holds."""
+    start, end = (parse_time(moment) if moment is not None else None for moment in (question.start, question.end))
+    window = Span(start or 0, ALL_TIME.end if end is None else end)
     if not window.seconds:
         raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
+    reading.depend_on(table, window)
+    asked = subjects(reading, question)
+    choice = Choice(asked.markets, asked.wallets, reading.until_moment(window))
+    holding = reading.coverage.folder_time
+    if not choice.window.seconds or window.end <= holding[0].start:
+        known = f"It is read as of {show_time(reading.moment)} UTC." if reading.moment == reading.as_of else ""
+        cure = known or reading.coverage.sync_for(start)
+        raise CannotKnow(f"That window is outside the ranges held: {show_spans(holding)}. {cure}")
+    if start is not None:
+        require_window(reading, table, choice.window, choice.markets)
+    else:
+        note_earlier_life(reading, table, choice.markets)
+    if end is not None and reading.moment + HOUR < end and reading.moment != reading.as_of and not _has_ended(reading):
+        text = f"The folder ends at {show_time(reading.moment)} UTC, and so does this answer."
+        reading.note(Note("ends early", text, reading.coverage.sync_for(end)))
+    return choice
+
+
+def subjects(reading: Reading, question: Question) -> Choice:
+    """Its markets and wallets, for all time. A folder of some wallets answers for those, unless others are named."""
     focus = reading.coverage.manifest.focus
     wallets = None if question.wallet is None else [wallet_address(name, focus) for name in listed(question.wallet)]
-    if wallets is None and by_day and focus.wallets:  # of their counterparties it has only a few rows
-        wallets = list(focus.wallets)
-    choice = Choice(chosen_markets(reading, question), wallets, window)
-    _keep_to_the_focus(reading, choice, question)
-    if choice.markets is not None and question.start is None:
-        note_earlier_life(reading, choice.markets)
+    choice = Choice(chosen_markets(reading, question), (list(focus.wallets) or None) if wallets is None else wallets)
+    keeps, add = f"This folder keeps only {focus}.", reading.lake.command
+    if focus.wallets and (others := [each for each in wallets or () if each not in focus.wallets]):
+        raise CannotKnow(f"{keeps} {add(f'sync --wallet {others[0]}')} adds that one.")
+    named = () if choice.markets is None or not focus.markets else choice.markets["market_id"]
+    if others := sorted(set(named) - {each.market_id for each in focus.markets}):
+        raise CannotKnow(f"{keeps} {add(f'sync --market {others[0]}')} adds that one.")
     return choice
 
 
 def chosen_markets(reading: Reading, question: Question) -> pl.DataFrame | None:
-    """Those that `market`, `event` and `tag` all name."""
+    """Those that `market`, `event`, `tag` and `series` all name."""
     found = []
     for names, find in ((question.market, exact_markets), (question.event, event_markets)):
         if names is not None:
             each = {name: find(reading, name) for name in listed(names)}
             if unknown := [name for name, markets in each.items() if markets.is_empty()]:
                 raise unknown_market(reading, unknown[0], "market" if find is exact_markets else "event")
-            found.append(
-                pl.concat([MARKETS.empty(), *each.values()]).select(_KEPT).unique("market_id", maintain_order=True)
-            )
+            markets = pl.concat([MARKETS.empty(), *each.values()]).select(_KEPT)
+            found.append(markets.unique("market_id", maintain_order=True))
+    if question.event is not None and question.market is None:
+        require_whole_events(reading, found[-1])
     if question.tag is not None:
-        found.append(_tagged(reading, listed(question.tag)))
+        tags = _slugs(listed(question.tag))
+        is_tagged = pl.col("tags").list.eval(_slug(pl.element()).is_in(tags)).list.any()
+        found.append(_having(reading, is_tagged | _slug(pl.col("category")).is_in(tags), "tag", question.tag))
+    if question.series is not None:
+        found.append(
+            _having(reading, _slug(pl.col("series")).is_in(_slugs(listed(question.series))), "series", question.series)
+        )
     for others in found[1:]:
         found[0] = found[0].join(others, on="market_id", how="semi", maintain_order="left")
     return found[0] if found else None
+
+
+def require_whole_events(reading: Reading, markets: pl.DataFrame) -> None:
+    """A folder of single markets cannot tell which others their events have."""
+    focus = reading.coverage.manifest.focus
+    if focus.markets:
+        kept = reading.rows(MARKETS, where={"event_slug": focus.events}, columns=["event_id"])["event_id"].implode()
+        is_kept = pl.any_horizontal(pl.col("event_id", "parent_event_id").is_in(kept)).fill_null(False)
+        if (partial := markets.filter(~is_kept)).height:
+            name = partial["event_slug"][0] or partial["event_id"][0]
+            cure = f" {reading.lake.command(f'sync --event {shlex.quote(name)}')} fetches them all." if name else ""
+            raise CannotKnow(f"This folder keeps only {focus}, so it may lack markets of that event.{cure}")
 
 
 def listed(names: Names) -> list[str]:
     return [str(names)] if isinstance(names, str) or not isinstance(names, Iterable) else [str(name) for name in names]
 
 
-def note_earlier_life(reading: Reading, markets: pl.DataFrame) -> None:
-    if holding := reading.coverage.folder_time:
-        # A market is listed a while before its first trade.
-        older = markets.filter(pl.col("created_at") < to_datetime(max(0, holding[0].start - HOUR))).sort("created_at")
-        if older.height and reading.coverage.has_earlier_trades:
-            market_id, created = older.select("market_id", "created_at").row(0)
-            others = f", and {older.height - 1:,} more also before it" * (older.height > 1)
-            cure = reading.lake.command(f"sync --start {created:%Y-%m-%d}")
-            reading.note(
-                f"These figures are partial: the folder begins at {show_time(holding[0].start)} UTC, and market "
-                f"{market_id} was created on {created:%Y-%m-%d}{others}. {cure} fetches the rest."
-            )
+def _has_ended(reading: Reading) -> bool:
+    """Whether the folder ends because all its markets have."""
+    markets = reading.coverage.manifest.focus.markets
+    return bool(markets) and all(market.life.end <= reading.moment for market in markets)
 
 
-def _time(moment: Moment | None, default: int, by_day: bool) -> int:
-    second = default if moment is None else parse_time(moment)
-    if by_day and second % DAY and parse_duration(str(moment)) is None:
-        raise PipelineError("That is kept by UTC day: give `start` and `end` as dates, with no time of day.")
-    return midnight(second) if by_day else second
+def _slug(text: pl.Expr) -> pl.Expr:
+    return text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", "-")
 
 
-def _tagged(reading: Reading, tags: list[str]) -> pl.DataFrame:
-    def slug(text: pl.Expr) -> pl.Expr:
-        return text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", "-")
+def _slugs(names: list[str]) -> list[str]:
+    return pl.select(_slug(pl.lit(pl.Series(names, dtype=pl.String)))).to_series().to_list()
 
-    reading.note(*reading.coverage.caveats(MARKETS))
-    wanted = pl.select(slug(pl.lit(pl.Series(tags)))).to_series().implode()
-    is_tagged = pl.col("tags").list.eval(slug(pl.element()).is_in(wanted)).list.any() | slug(pl.col("category")).is_in(
-        wanted
-    )
+
+def _having(reading: Reading, condition: pl.Expr, kind: str, names: Names) -> pl.DataFrame:
+    reading.depend_on(MARKETS)
     found = MarketTable(reading.lake).gather(
-        reading.coverage.parts(MARKETS), lambda rows: rows.filter(is_tagged).select(_KEPT)
+        reading.coverage.parts(MARKETS), lambda rows: rows.filter(condition).select(_KEPT)
     )
     if (markets := pl.concat([MARKETS.empty().select(_KEPT), *found])).is_empty():
-        listing = 'sql "SELECT unnest(tags) AS tag, count(*) FROM markets GROUP BY 1 ORDER BY 2 DESC"'
+        column, called = ("unnest(tags)", "tag or category") if kind == "tag" else (kind, kind)
+        listing = reading.lake.command(
+            f'sql "SELECT {column} AS {kind}, count(*) FROM markets GROUP BY 1 ORDER BY 2 DESC"'
+        )
         raise PipelineError(
-            f"No market here has the tag or category {tags[0]!r}. This lists them: {reading.lake.command(listing)}."
+            f"No market here has the {called} {', '.join(map(repr, listed(names)))}. This lists them: {listing}."
         )
     return markets
-
-
-def _keep_to_the_focus(reading: Reading, choice: Choice, question: Question) -> None:
-    if not (focus := reading.coverage.manifest.focus):
-        return
-    keeps = f"This folder keeps only {focus}"
-    if focus.wallets and (others := [each for each in choice.wallets or () if each not in focus.wallets]):
-        raise PipelineError(f"{keeps}. {reading.lake.command(f'sync --wallet {others[0]}')} adds that one.")
-    if focus.wallets and question.wallet is None:
-        beside = ", and those of the matches that they took part in" * (choice.wallets is None)
-        reading.note(f"{keeps}, so these are only their rows{beside}.")
-    if focus.markets and choice.markets is not None and question.tag is None:
-        if others := sorted(set(choice.markets["market_id"]) - {each.market_id for each in focus.markets}):
-            raise PipelineError(f"{keeps}. {reading.lake.command(f'sync --market {others[0]}')} adds that one.")
-    elif focus.markets:
-        reading.note(f"{keeps}, so these figures are of those markets alone.")

@@ -11,7 +11,9 @@ from poly_pipeline import catalog
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.query import views
 from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.scene import Scene
 from poly_pipeline.query.sql_scripts import words_in
+from poly_pipeline.query.table_files import no_rows
 from poly_pipeline.store.table import StoredTable
 
 # DuckDB lets a query write wherever it may read. Only these keywords do, also inside an EXPLAIN or a PREPARE.
@@ -28,7 +30,7 @@ class ConfinedQuery:
         """None where the last statement gives no rows. It can be written to `output`."""
         views.note_caveats(reading, self.names)
         folders = [StoredTable(reading.lake, table).folder for table in catalog.STORED]
-        with views.connect_frugally(reading.coverage, keeps_rows=False) as tables:
+        with views.connect_frugally(Scene.for_own_queries(reading), keeps_rows=False) as tables:
             if self.names & {"positions", "balances"} and not self.names & {"markets", "tokens", "open_interest"}:
                 tables.narrow_to_wallets()
             # One that names no view may list them all.
@@ -50,7 +52,7 @@ class ConfinedQuery:
             _confine(trial, self._files)
             for statement in self._statements(trial):
                 while name := _missing_view(trial, statement):
-                    trial.execute(f"CREATE VIEW {name} AS {views.no_rows(views.PUBLIC[name])}")
+                    trial.execute(f"CREATE VIEW {name} AS {no_rows(views.PUBLIC[name])}")
                     names.add(name)
         return names
 

@@ -42,13 +42,15 @@ def exact_markets(reading: Reading, text: str) -> pl.DataFrame:
 
 
 def event_markets(reading: Reading, text: str) -> pl.DataFrame:
-    """The markets of the event with this id, slug or URL."""
+    """The markets of the event with this id, slug or URL, and then those of its child events."""
     key = event_in(text)
-    return reading.rows(MARKETS, where={("event_id", "event_slug"): [key, key.lower()]})
+    own = reading.rows(MARKETS, where={("event_id", "event_slug"): [key, key.lower()]})
+    children = reading.rows(MARKETS, where={"parent_event_id": own["event_id"].drop_nulls().unique()})
+    return pl.concat([own, children]).unique("market_id", maintain_order=True)
 
 
 def by_ids(reading: Reading, ids: list[str], columns: Sequence[str] | None = None) -> pl.DataFrame:
-    reading.note(*reading.coverage.caveats(MARKETS))
+    reading.depend_on(MARKETS)
     names, is_wanted = set(map(bucket_name, ids)), pl.col("market_id").is_in(ids)
     buckets = [bucket for bucket in reading.coverage.parts(MARKETS) if bucket.name in names]
     chosen = columns or MARKETS.schema.names()

@@ -1,4 +1,4 @@
-"""One answer's reading of a folder: checked rows, and what they lack."""
+"""One answer's reading of a folder: checked rows, the moment that they end at, and notes about them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
@@ -7,11 +7,15 @@ from typing import TypeVar
 import polars as pl
 import psutil
 
+from poly_pipeline.catalog import BY_TIME
+from poly_pipeline.coverage.caveats import caveats
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.progress import show_bytes
 from poly_pipeline.schema import TEXT, Table, during
-from poly_pipeline.spans import ALL_TIME, DAY, Span
+from poly_pipeline.spans import ALL_TIME, DAY, END_OF_TIME, Span, show_time
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, in_groups
@@ -20,6 +24,7 @@ from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 # A result exists twice while it becomes a DataFrame, and the user needs room to work with it.
 _SHARE_OF_FREE_MEMORY = 0.4
+USUAL_LAG = 300  # of a table behind the fills, while a folder is being updated
 _MOST_INDEXED_VALUES = 2_000  # for more, nearly every file may hold one
 
 T = TypeVar("T")
@@ -27,14 +32,56 @@ Values = Sequence[str] | pl.Series
 Where = dict[str | tuple[str, ...], Values]  # a column, or any of several, has one of these values
 
 
-class Reading:
-    def __init__(self, lake: Lake, max_bytes: int | None = None) -> None:
-        lake.require_data()
-        self.lake, self.coverage, self._max_bytes = lake, Coverage(lake), max_bytes
-        self.notes: list[str] = []
+class _Earlier(Exception):
+    """A table of the answer ends before its moment, so the answer begins again with that end."""
 
-    def note(self, *notes: str) -> None:
-        self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
+
+class Reading:
+    """All that it gives is from before `moment`: the newest time that each of the answer's tables holds."""
+
+    def __init__(self, lake: Lake, max_bytes: int | None = None, as_of: int | None = None) -> None:
+        lake.require_data()
+        self.lake, self.coverage, self._max_bytes, self.as_of = lake, Coverage(lake), max_bytes, as_of
+        self.moment = min(as_of or END_OF_TIME, self.coverage.end_of(ORDER_FILLED) or END_OF_TIME)
+        self.basis: str | None = None  # of P&L, where the answer has any
+        self._notes: dict[str, Note] = {}
+
+    @property
+    def notes(self) -> list[Note]:
+        return list(self._notes.values())
+
+    def note(self, *notes: Note) -> None:
+        for note in notes:
+            self._notes.setdefault(note.kind, note)
+
+    def answer(self, ask: Callable[["Reading"], T]) -> T:
+        while True:
+            try:
+                return ask(self)
+            except _Earlier:
+                self._notes.clear()
+
+    def depend_on(self, table: Table, window: Span = ALL_TIME) -> None:
+        """The answer is made from this table: it can be no newer, and shares the table's caveats."""
+        if why := self.coverage.why_absent(table):
+            raise CannotKnow(why)
+        self.coverage.require_sound(table, window)
+        if table in BY_TIME:
+            if (end := self.coverage.end_of(table)) is None:
+                raise CannotKnow(f"The folder holds no {table.name} yet. {self.coverage.sync_for(END_OF_TIME)}")
+            self.end_by(end)
+            if end == self.moment < (self.coverage.end_of(ORDER_FILLED) or 0) - USUAL_LAG:
+                text = f"{table.name} is behind the fills, so this is as of {show_time(end)} UTC."
+                self.note(Note("lag", text, self.coverage.sync_for(END_OF_TIME), is_warning=False))
+        self.note(*caveats(self.coverage, table, self.until_moment(window)))
+
+    def end_by(self, second: int) -> None:
+        if second < self.moment:
+            self.moment = second
+            raise _Earlier
+
+    def until_moment(self, window: Span) -> Span:
+        return window & Span(0, self.moment)
 
     def rows(
         self,
@@ -46,10 +93,9 @@ class Reading:
         is_optional: bool = False,
         among: list[Part] | None = None,
     ) -> pl.DataFrame:
-        """Notes what the table lacks, unless the answer has its own way to say so."""
-        self.coverage.require_sound(table, window)
-        if not is_optional:
-            self.note(*self.coverage.caveats(table, window))
+        """The answer depends on the table, unless it can do without or has said so itself."""
+        self.coverage.require_sound(table, window) if is_optional else self.depend_on(table, window)
+        window = self.until_moment(window)
         stored, parts = StoredTable(self.lake, table), self.parts(table, window, where) if among is None else among
         chosen, filters = list(columns or table.schema), conditions(table, window, where)
         row_bytes = sum(80 if table.schema[name] == TEXT else 8 for name in chosen)
@@ -72,6 +118,7 @@ class Reading:
         self, table: Table, window: Span, where: Where | None = None, columns: Sequence[str] | None = None
     ) -> Iterator[pl.DataFrame]:
         """For answers that need not hold all rows at once. Small parts come together."""
+        window = self.until_moment(window)
         stored, filters = StoredTable(self.lake, table), conditions(table, window, where)
         for group in in_groups(self.parts(table, window, where), attrgetter("rows")):
             yield from stored.gather(
@@ -79,7 +126,7 @@ class Reading:
             )
 
     def scan(self, table: Table) -> pl.LazyFrame:
-        self.note(*self.coverage.caveats(table))
+        """The stored files, whatever the moment."""
         stored, parts = StoredTable(self.lake, table), self.parts(table)
         require_undamaged(stored, parts)
         paths = [stored.path(part.name) for part in parts]
@@ -102,13 +149,15 @@ class Reading:
         return parts
 
 
-def read(lake: Lake, ask: Callable[[Reading], T], max_bytes: int | None = None) -> tuple[T, list[str]]:
-    """An answer, and why it is not whole."""
+def read(
+    lake: Lake, ask: Callable[[Reading], T], max_bytes: int | None = None, as_of: int | None = None
+) -> tuple[T, Reading]:
+    """An answer, and the reading that tells its moment and its notes."""
 
     @again_if_replaced
-    def attempt() -> tuple[T, list[str]]:
-        reading = Reading(lake, max_bytes)
-        return ask(reading), reading.notes
+    def attempt() -> tuple[T, Reading]:
+        reading = Reading(lake, max_bytes, as_of)
+        return reading.answer(ask), reading
 
     try:
         return attempt()

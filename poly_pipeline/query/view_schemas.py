@@ -37,11 +37,26 @@ POSITIONS = table(
     ),
     ("mark", NUMBER, "The payout once the market is resolved, else its last price. Null if there is neither."),
     ("resolved", FLAG, "The mark is a payout."),
-    ("pnl_usd", NUMBER, "cash_usd + net_shares * mark, less the worth of transfers. Null for shares with no mark."),
+    (
+        "pnl_usd",
+        NUMBER,
+        "sold_usd - bought_usd - cash_fee_usd + settled_usd - transferred_usd + value_usd. Null with no mark.",
+    ),
     ("oversold", FLAG, "It sold more than it bought, as after a split. The market's total P&L is right all the same."),
     ("fees_known", FLAG, "False when some trades were imported without fees, or their refunds are not held."),
     ("flag", TEXT, "Why the figures may be off, such as a combo whose payout is not known. Else null."),
     ("cash_usd", NUMBER, "All cash that came in, less all that went out. With the ledger, splits and redemptions too."),
+    ("cash_fee_usd", NUMBER, "The fees of its trades that were paid in cash, on top of bought_usd or out of sold_usd."),
+    ("settled_usd", NUMBER, "Cash from redemptions, merges and conversions, less that put into splits and pools."),
+    ("transferred_usd", NUMBER, "The worth of shares that came by transfer, less those that went, at the time."),
+    ("value_usd", NUMBER, "net_shares * mark."),
+    ("mark_source", TEXT, "payout or trade; in a folder of wallets also price history or gamma."),
+    ("marked_at", TIME, "The mark's time. Null for a trade."),
+    (
+        "complete",
+        FLAG,
+        "False where the folder began after the market did, or has a hole, so that earlier steps are lacking.",
+    ),
 )
 
 BALANCES = table(
@@ -55,14 +70,14 @@ BALANCES = table(
 
 OPEN_INTEREST = table(
     "open_interest",
-    "One row per condition, or neg-risk event, and UTC day with a change; a view of the ledger.",
+    "One row per condition, or neg-risk event, and UTC day while money is locked in it; a view of the ledger.",
     ("condition_id", TEXT, "The condition. Null for a neg-risk event."),
     ("market_id", TEXT, "Its market, where that is known."),
     ("event_id", TEXT, "Gamma's id of the event, where that is known."),
     schema.UTC_DAY,
     ("usd", NUMBER, "The collateral locked at the day's end."),
     ("neg_risk_id", TEXT, "The neg-risk event's id on the chain."),
-    ("complete", FLAG, "False where the ledger began after the market did, or has a hole."),
+    ("complete", FLAG, "False where the ledger began after the market did, or has a hole, or lacks part of the event."),
 )
 
 VIEWS = (TOKENS, POSITIONS, BALANCES, OPEN_INTEREST)

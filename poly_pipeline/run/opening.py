@@ -147,7 +147,7 @@ class Run:
             stored, parts = StoredTable(self.lake, senders.table), coverage.parts(senders.table)
             found = stored.gather(parts, lambda rows: rows.select(fact.column))
             keys = [key for rows in found for key in rows.to_series()]
-        with_ledger = not self.reads_subgraph and (self.keeps_ledger or any(event.is_ledger for event in events))
+        with_ledger = self.keeps_ledger and not self.reads_subgraph
         selection = Selection(events, coverage.manifest.focus, keys, with_ledger)
         return Request(source, selection, {event: coverage.scope(event, source) for event in events})
 
@@ -158,7 +158,7 @@ class Run:
             return f"POLY_SKIP leaves out {skipped[0]}."
         if needed & catalog.OF_WALLETS and not self.focus.wallets:
             return "Only a folder of some wallets keeps this table."
-        if catalog.is_ledger(table) and not self.keeps_ledger:
+        if catalog.is_ledger(table, of_markets=bool(self.focus.markets)) and not self.keeps_ledger:
             return f"The ledger is off. Set POLY_LEDGER=true, or run {self.lake.command('sync --ledger')}, to keep it."
         if table in catalog.RECIPE_OF and catalog.RECIPE_OF[table].needs_everyone and self.focus.wallets:
             return "The folder keeps only some wallets, and this table is about whole markets."

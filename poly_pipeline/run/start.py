@@ -51,7 +51,8 @@ def settle_start(run: Run) -> int:
     is_asked, parts = run.settings.start is not None, run.coverage().parts(ORDER_FILLED)
 
     def moved(manifest: Manifest) -> Manifest:
-        if manifest.start is not None and (not is_asked or (start, None) == (manifest.start, manifest.after_id)):
+        is_same = (start, None) == (manifest.start, manifest.after_id)
+        if manifest.start is not None and (is_same or not (is_asked or start == FIRST_LEDGER_DAY)):
             return manifest
         log.info("The folder starts at %s UTC: %s", show_time(start), rule)
         # A first start where nothing was ever fetched would leave the CSV files empty for good.
@@ -73,6 +74,8 @@ def wanted_span(run: Run) -> Span:
 def _start(run: Run) -> tuple[int, str | None]:
     """By the first rule that applies, with that rule; with None where the stored start stays."""
     settings, stored, asked = run.settings, run.lake.manifest().start, _asked_start(run)
+    if stored == FIRST_FILL_DAY and asked is None and run.focus.markets and not run.reads_subgraph:
+        return _beginning(run), "the beginning, since its markets may have traded against pools."
     if stored is not None and (asked is None or settings.end is not None):
         return stored, None
     if asked is not None:
@@ -97,6 +100,7 @@ def _asked_start(run: Run) -> int | None:
 
 
 def _beginning(run: Run) -> int:
-    first = FIRST_LEDGER_DAY if run.keeps_ledger and not run.reads_subgraph else FIRST_FILL_DAY
+    has_pools = run.keeps_ledger or bool(run.focus.markets)
+    first = FIRST_LEDGER_DAY if has_pools and not run.reads_subgraph else FIRST_FILL_DAY
     # A development chain's clock can stand before Polymarket's first day.
     return first if run.head() > first else 0

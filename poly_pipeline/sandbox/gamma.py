@@ -36,7 +36,12 @@ class Gamma:
         if request.route == "/public-search":
             return self._search(request.query)
         if request.route.startswith("/events/"):
-            return self._event("slug" if "/slug/" in request.route else "id", request.route.rpartition("/")[2])
+            field = "slug" if "/slug/" in request.route else "id"
+            found = self._events(field, request.route.rpartition("/")[2])
+            return as_json(found[0]) if found else as_json({"type": "not found error", "error": "not found"}, 404)
+        if request.route == "/events":
+            (parent,) = request.query["parent_event_id"]
+            return as_json([*self._events("id", parent), *self._events("parentEventId", parent)])
         if request.route != "/markets/keyset":
             return as_json({"error": "not found"}, 404)
         if len(request.target) > LONGEST_URL:
@@ -52,12 +57,15 @@ class Gamma:
         profiles, paging = found[size * (page - 1) : size * page], {"hasMore": len(found) > size * page}
         return as_json({"events": None, "tags": None, "profiles": profiles or None, "pagination": paging})
 
-    def _event(self, field: str, value: str) -> Response:
-        found = [each for each in self._world.markets if (each.get("events") or [{}])[0].get(field) == value]
-        if not found:
-            return as_json({"type": "not found error", "error": f"{field} not found"}, 404)
-        nested = [{name: each[name] for name in each if name not in ("events", "tags")} for each in found]
-        return as_json({"tags": found[0].get("tags"), **found[0]["events"][0], "markets": nested})
+    def _events(self, field: str, value: str) -> list[dict[str, Any]]:
+        events: dict[object, dict[str, Any]] = {}
+        for market in self._world.markets:
+            if str((event := (market.get("events") or [{}])[0]).get(field)) == value:
+                nested = {name: market[name] for name in market if name not in ("events", "tags")}
+                events.setdefault(event.get("id"), {"tags": market.get("tags"), **event, "markets": []})[
+                    "markets"
+                ].append(nested)
+        return list(events.values())
 
     def _page(self, query: dict[str, list[str]]) -> Response:
         def one(name: str, default: str) -> str:

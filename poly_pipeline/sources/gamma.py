@@ -42,6 +42,17 @@ class Gamma:
 
         return self.http.retrying(ask)
 
+    def child_events(self, event_id: str) -> list[dict[str, Any]]:
+        """Such as a game's spreads and totals. A filter that Gamma does not know is ignored, so each is checked."""
+
+        def ask(closed: str) -> list[dict[str, Any]]:
+            family = {"parent_event_id": event_id, "include_children": "true", "closed": closed}
+            reply = self.http.send("/events", params=family | {"limit": PAGE_SIZE, "_": uuid.uuid4().hex})
+            events = [] if reply.status in (404, 422) else self.http.accepted(reply).json()
+            return [each for each in events if isinstance(each, dict) and str(each.get("parentEventId")) == event_id]
+
+        return [each for closed in ("false", "true") for each in self.http.retrying(partial(ask, closed))]
+
     def profiles(self, name: str) -> Iterator[list[dict[str, Any]]]:
         """The pages of a fuzzy search."""
 

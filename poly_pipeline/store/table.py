@@ -84,7 +84,7 @@ class StoredTable:
 
     def lacks_columns(self, part: Part) -> bool:
         """Whether it may have been written before the table had all of today's columns."""
-        return format_1.lacks_columns(part) or part.event_version < self.table.version
+        return format_1.lacks_columns(part) or (part.recipe_version or part.event_version) < self.table.version
 
     @contextmanager
     def scanning(self, part: Part) -> Iterator[pl.LazyFrame]:

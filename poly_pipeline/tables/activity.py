@@ -65,12 +65,19 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     no_wallets = [*NO_WALLETS, *pools]
     trades = _trades(inputs, transfers)
     fills = _fills(trades)
-    claimed, loose = _claim(_legs(inputs, transfers, no_wallets), actions, no_wallets)
+    claimed, loose = _claim(_legs(transfers, no_wallets), actions, no_wallets)
+    # An action's cash is shared out over all its tokens, also those of other markets, whose fills are not kept.
+    loose = loose.filter(inputs.in_focus(None, "token_id"))
     is_filled = pl.col("position").is_in(fills["position"].implode())
     unexplained = _unexplained(loose.filter(is_filled), fills)
     loose = loose.filter(~is_filled)
 
-    conditions = _conditions(inputs, pl.concat([each["token_id"].unique() for each in (fills, claimed, loose)]))
+    conditions = _conditions(
+        inputs,
+        pl.concat(
+            [each.filter(inputs.in_focus(None, "token_id"))["token_id"].unique() for each in (fills, claimed, loose)]
+        ),
+    )
     loose = loose.filter(pl.col("token_id").is_in(conditions["token_id"].implode()))
     is_booked = pl.col("is_ours") & ~pl.col("wallet").is_in(no_wallets)
     moved = pl.concat([unexplained, loose], how="diagonal").with_columns(kind=pl.lit("transfer"))
@@ -100,7 +107,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 
 
 def _trades(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
-    trades = inputs[TRADES]
+    trades = inputs[TRADES].rename({f"logged_{name}": name for name in matches.FEE_INPUTS})
     if trades["transaction_hash"].has_nulls():
         # A public archive has no hashes, but a match's last row follows its transfers.
         hashes = transfers.select("block_number", "log_index", found="transaction_hash")
@@ -108,7 +115,7 @@ def _trades(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
         trades = trades.with_columns(
             transaction_hash=pl.coalesce("transaction_hash", matches.of_aggressor(pl.col("found")), "found")
         )
-    with_refunds = matches.with_refunds(matches.true_amounts(trades), inputs[FEE_REFUNDS], inputs.lacks(FEE_REFUNDS))
+    with_refunds = matches.with_refunds(matches.in_matches(trades), inputs[FEE_REFUNDS], inputs.lacks(FEE_REFUNDS))
     return with_refunds.collect(engine="in-memory")
 
 
@@ -138,9 +145,9 @@ def _fills(trades: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([as_logged, refunds], how="diagonal").collect(engine="in-memory")
 
 
-def _legs(inputs: Inputs, transfers: pl.DataFrame, no_wallets: list[str]) -> pl.DataFrame:
+def _legs(transfers: pl.DataFrame, no_wallets: list[str]) -> pl.DataFrame:
     """Each wallet's side of each transfer."""
-    moves = transfers.lazy().filter(pl.col("amount") > 0, inputs.in_focus(None, "token_id"))
+    moves = transfers.lazy().filter(pl.col("amount") > 0)
     sides = (
         moves.filter(~pl.col(own).is_in(no_wallets)).select(
             *_PLACE, "tx", AT, "token_id", "operator", wallet=own, other=other, shares=sign * raw("amount")
@@ -271,10 +278,10 @@ def _report(
 
 ACTIVITY_RECIPE = Derived(
     ACTIVITY,
-    2,
+    3,
     {
         **every_column(TRANSFERS),
-        TRADES: (*matches.MATCH_INPUTS, *matches.FEE_INPUTS, "log_index"),
+        TRADES: (*matches.MATCH_INPUTS, "logged_fee_usd", "logged_fee_shares", "log_index"),
         **every_column(*ACTION_TABLES),
     },
     _build,

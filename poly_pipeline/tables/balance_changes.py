@@ -25,7 +25,9 @@ BALANCE_CHANGES = table(
     ("transfers", INTEGER, "The number of those transfers."),
     ("pool_steps", INTEGER, "How often liquidity was added or removed."),
     ("unknown_fee_fills", INTEGER, "Trades imported without a fee, or that may have a refund that is not held."),
+    ("settled_usd", NUMBER, "The part of the cash that is not from trading: redemptions, merges, splits and the like."),
     files=DAY_FILES,
+    version=2,
     indexed=("wallet", "token_id", "condition_id"),
 )
 
@@ -39,6 +41,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
         bought_usd=only(buys, volume),
         sold_shares=only(sells, -shares),
         sold_usd=only(sells, volume),
+        settled_usd=only(~kind.is_in(["trade", "pool trade", "refund"]), pl.col("cash_usd")),
         transferred_shares=only(kind == "transfer", shares),
         transfers=(kind == "transfer").cast(INTEGER),
         pool_steps=(kind == "liquidity").cast(INTEGER),
@@ -60,7 +63,7 @@ _READ = (
 )
 BALANCE_CHANGES_RECIPE = Derived(
     BALANCE_CHANGES,
-    1,
+    2,
     {ACTIVITY: _READ},
     _build,
     by_day=ByDay(("wallet", "token_id", "condition_id", "date"), sums(BALANCE_CHANGES)),

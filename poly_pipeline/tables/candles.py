@@ -63,11 +63,11 @@ def priced_trades(inputs: Inputs, also: pl.Expr | bool = False) -> pl.LazyFrame:
     return trades.filter(pl.col("price").is_between(0, 1))
 
 
-def _build(inputs: Inputs) -> pl.DataFrame:
+def candle_rows(inputs: Inputs, every: str = "1m") -> pl.DataFrame:
     prices = priced_trades(inputs).filter(IS_BINARY)
     return prices.select(
         "market_id",
-        pl.col("timestamp").dt.truncate("1m"),
+        pl.col("timestamp").dt.truncate(every),
         *(FIRST_OUTCOME_PRICE.alias(name) for name in ("open", "high", "low", "close")),
         shares="token_amount",
         value_usd=from_raw(_VALUE),
@@ -79,7 +79,7 @@ CANDLES_RECIPE = Derived(
     CANDLES,
     2,
     {TRADES: (*PRICE_INPUTS, "is_taker_order")},
-    _build,
+    candle_rows,
     optional={POOL_TRADES: PRICE_INPUTS},
     by_day=ByDay(("market_id", "timestamp"), CANDLE_COLUMNS),
     needs_everyone=True,

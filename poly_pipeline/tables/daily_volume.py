@@ -5,7 +5,7 @@ import polars as pl
 from poly_pipeline import schema
 from poly_pipeline.schema import DAY_OF_ROW, INTEGER, NUMBER, table
 from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs, only, sums
-from poly_pipeline.tables.matches import IS_AGGRESSOR, MATCH_INPUTS, true_amounts
+from poly_pipeline.tables.matches import IS_AGGRESSOR
 from poly_pipeline.tables.pool_trades import POOL_TRADES
 from poly_pipeline.tables.trades import TRADES
 
@@ -25,13 +25,17 @@ DAILY_VOLUME = table(
 
 def _build(inputs: Inputs) -> pl.DataFrame:
     cash = pl.col("usd_amount")
-    on_exchanges = true_amounts(inputs[TRADES]).select(
-        "market_id",
-        DAY_OF_ROW,
-        taker_usd=only(IS_AGGRESSOR, cash),
-        maker_usd=only(~IS_AGGRESSOR, cash),
-        shares=only(~IS_AGGRESSOR, pl.col("token_amount")),
-        matches=IS_AGGRESSOR.cast(INTEGER),
+    on_exchanges = (
+        inputs[TRADES]
+        .lazy()
+        .select(
+            "market_id",
+            DAY_OF_ROW,
+            taker_usd=only(IS_AGGRESSOR, cash),
+            maker_usd=only(~IS_AGGRESSOR, cash),
+            shares=only(~IS_AGGRESSOR, pl.col("token_amount")),
+            matches=IS_AGGRESSOR.cast(INTEGER),
+        )
     )
     in_pools = (
         inputs[POOL_TRADES]
@@ -46,7 +50,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 DAILY_VOLUME_RECIPE = Derived(
     DAILY_VOLUME,
     2,
-    {TRADES: (*MATCH_INPUTS, "market_id")},
+    {TRADES: ("timestamp", "market_id", "is_taker_order", "usd_amount", "token_amount")},
     _build,
     optional={POOL_TRADES: ("timestamp", "market_id", "usd_amount", "token_amount")},
     needs_everyone=True,

@@ -8,7 +8,7 @@ import polars as pl
 
 from poly_pipeline.focus import Focus
 from poly_pipeline.schema import ANY_DAY, INTEGER, NUMBER, TEXT, Table, exact_sum
-from poly_pipeline.spans import Span
+from poly_pipeline.spans import DAY, Span
 
 LABEL = ("market_id", "nonusdc_side", "condition_id", "outcome")
 LABELS = pl.Schema(dict.fromkeys(("token_id", *LABEL), TEXT))
@@ -53,6 +53,11 @@ class ByDay:
 
     keys: tuple[str, ...]
     combine: tuple[pl.Expr, ...]
+
+    @property
+    def grain(self) -> int:
+        """The seconds that a row sums up: a UTC day, or else a minute."""
+        return DAY if "date" in self.keys else 60
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ REFUND_INPUTS = ("timestamp", "block_number", "transaction_hash", "wallet", "ass
 
 BUYS = pl.col("maker_direction") == "BUY"
 IS_AGGRESSOR = pl.col("is_taker_order")
+CASH_FEE = pl.when(pl.col("fee_shares") > 0).then(0.0).otherwise("fee_usd").fill_null(0)
 _CASH, _SHARES = to_raw(pl.col("usd_amount")), to_raw(pl.col("token_amount"))
 
 
@@ -75,7 +76,7 @@ def with_refunds(trades: pl.LazyFrame, refunds: pl.DataFrame, lacking: list[Span
     trades = trades.with_columns(
         pl.col(*FEE_INPUTS).fill_null(0),
         fee_known=pl.col("fee_usd").is_not_null() & ~(may_lack_refund & ~is_on_v2.fill_null(False)),
-        cash_fee_usd=pl.when(in_shares).then(0.0).otherwise("fee_usd").fill_null(0),
+        cash_fee_usd=CASH_FEE,
     )
     if refunds.is_empty():
         return trades.with_columns(refund=0.0)

@@ -4,7 +4,6 @@ import polars as pl
 
 from poly_pipeline import schema
 from poly_pipeline.events.contracts import EXCHANGES, addresses
-from poly_pipeline.events.fee_refunds import FEE_REFUNDS
 from poly_pipeline.schema import DAY_OF_ROW, INTEGER, NUMBER, TEXT, table
 from poly_pipeline.tables import matches
 from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs, only, sums
@@ -32,7 +31,7 @@ WALLET_FLOWS = table(
     (
         "unknown_fee_fills",
         INTEGER,
-        "How many of them were imported without a fee, or may have a refund that is not held.",
+        "How many of them were imported without a fee, or may have a refund that is not held. Those count as none.",
     ),
     files=DAY_FILES,
     indexed=("wallet", "market_id"),
@@ -42,32 +41,40 @@ _LABEL = ("market_id", "nonusdc_side", "outcome")
 
 
 def _build(inputs: Inputs) -> pl.DataFrame:
-    trades = matches.true_amounts(inputs[TRADES])
-    trades = matches.net_fees(matches.with_refunds(trades, inputs[FEE_REFUNDS], inputs.lacks(FEE_REFUNDS)))
+    trades = inputs[TRADES].lazy()
     shares, cash = pl.col("token_amount"), pl.col("usd_amount")
     flows = trades.filter(~pl.col("maker").is_in(addresses(EXCHANGES)), inputs.in_focus("maker", "token_id")).select(
         "token_id",
         DAY_OF_ROW,
         *_LABEL,
-        "fee_usd",
-        "fee_shares",
-        "cash_fee_usd",
+        pl.col(*matches.FEE_INPUTS).fill_null(0),
+        cash_fee_usd=matches.CASH_FEE,
         wallet="maker",
         bought_shares=only(BUYS, shares),
         bought_usd=only(BUYS, cash),
         sold_shares=only(~BUYS, shares),
         sold_usd=only(~BUYS, cash),
         fills=pl.lit(1, INTEGER),
-        unknown_fee_fills=(~pl.col("fee_known")).cast(INTEGER),
+        unknown_fee_fills=pl.col("fee_usd").is_null().cast(INTEGER),
     )
     return flows.collect(engine="in-memory")
 
 
 WALLET_FLOWS_RECIPE = Derived(
     WALLET_FLOWS,
-    2,
-    {TRADES: (*matches.MATCH_INPUTS, *matches.FEE_INPUTS, *_LABEL)},
+    3,
+    {
+        TRADES: (
+            "timestamp",
+            "maker",
+            "maker_direction",
+            "token_id",
+            "usd_amount",
+            "token_amount",
+            *matches.FEE_INPUTS,
+            *_LABEL,
+        )
+    },
     _build,
-    optional={FEE_REFUNDS: matches.REFUND_INPUTS},
     by_day=ByDay(("wallet", "token_id", "date"), (pl.col(*_LABEL).last(), *sums(WALLET_FLOWS))),
 )

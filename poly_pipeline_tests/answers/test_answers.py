@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from poly_pipeline import Reader
 from poly_pipeline.answers import pnl
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.derive import building
 from poly_pipeline.events.contracts import EXCHANGES, addresses
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.query import views
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.scene import Scene
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.spans import DAY, HOUR
@@ -215,7 +215,7 @@ def test_a_new_minute_reads_only_the_part_that_grew(serve, monkeypatch):
 
 
 def test_pnl_over_time_follows_the_marks_and_ends_at_the_positions_total(read):
-    orders = [*swap(0), order(DAY, OTHER, usd=90), order(2 * DAY, OTHER, usd=20)]
+    orders = [*swap(0), order(DAY, OTHER, usd=90), order(2 * DAY, OTHER, usd=20), order(3 * DAY, OTHER, token=5)]
     reader = read(orders, [market(1, **resolved(at=V1_ERA + 3 * DAY))])
     assert pnl.by_day(Reading(reader._lake), Question(wallet=T))["pnl_usd"].to_list() == pytest.approx([0, 30, -40, 40])
     assert reader.positions(wallet=T)["pnl_usd"].sum() == 40
@@ -225,7 +225,7 @@ def test_pnl_over_time_follows_the_marks_and_ends_at_the_positions_total(read):
 def test_a_market_first_traded_during_an_answer_about_all_wallets_is_not_shown_as_unknown(serve, later):
     world = world_of([order(0), order(later, token=333)], [market(1), market(2, [333, 444])])
     rig, query = serve(world).run(end=V1_ERA + HOUR), "SELECT DISTINCT token_id, market_id FROM positions ORDER BY ALL"
-    with views.connect_frugally(Coverage(rig.lake)) as tables:
+    with views.connect_frugally(Scene.of(Reading(rig.lake))) as tables:
         tables.narrow_to_wallets()
         rig.run()
         assert tables.sql(query).fetchall() == [(str(YES), "1")]

@@ -47,8 +47,8 @@ def test_candles_resample_to_any_interval(rig):
     reader, columns = Reader(rig.folder), ["open", "high", "low", "close", "vwap", "shares", "fills"]
     assert reader.candles(1, interval="15min")[columns].iloc[0].to_list() == [0.6, 0.7, 0.6, 0.7, 0.65, 200, 2]
     assert reader.candles(1, interval="1D")[columns].iloc[0].to_list() == [0.6, 0.7, 0.5, 0.5, 0.6, 300, 3]
-    with pytest.raises(PipelineError, match="whole minutes"):
-        reader.candles(1, interval="30s")
+    with pytest.raises(PipelineError, match="whole seconds"):
+        reader.candles(1, interval="0.5s")
 
 
 def test_a_result_too_big_for_memory_is_refused_with_advice(rig):
@@ -66,12 +66,11 @@ def test_mistakes_get_helpful_messages(rig, tmp_path):
         (lambda: reader.trades(wallet="0x12' or 1=1"), "not a wallet address"),
         (lambda: reader.trades(start="2024-01-01", end="2024-02-01"), "outside the ranges held.*2025-06-01"),
         (lambda: reader.trades(columns=["size"]), "no column 'size'"),
-        (lambda: reader.positions(end="2025-06-02T12:00"), "by UTC day"),
+        (lambda: reader.trades(role="both"), "`role` is"),
+        (lambda: reader.pnl(basis="all"), "`basis` is"),
     ]:
         with pytest.raises(PipelineError, match=advice):
             call()
-    with pytest.warns(UserWarning, match="not held: 2025-05-01"):
-        reader.trades(start="2025-05-01")
 
 
 @pytest.mark.parametrize("filled", [True, False])

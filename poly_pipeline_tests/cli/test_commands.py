@@ -160,7 +160,7 @@ def test_plots_keep_a_question_as_text(rig):
 def test_wallet_shows_pnl_with_its_limits(rig):
     buyer, seller = rig.cli("wallet", T.upper()).stdout, rig.cli("wallet", M).stdout
     assert "$70.00, of which $70.00" in buyer
-    assert PNL_CAVEAT in buyer
+    assert "basis trades" in buyer
     assert "100%: 1 of 1" in buyer
     assert "0%: 0 of 1" in seller
     assert "no trades" in rig.cli("wallet", "0x" + "00" * 20, expect=1).output

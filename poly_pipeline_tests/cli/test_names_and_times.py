@@ -49,7 +49,7 @@ def test_an_answer_names_its_window(serve, time_machine):
     assert parse_time("1y") == time.time() - 365 * DAY
     for command in (["top", "trades"], ["market", "1"]):
         assert f"from {show_time(V1_ERA - 80)} UTC" in rig.cli(*command, "--start", "3m").stderr
-    assert "from 2025-06-01 00:00:00 UTC" in rig.cli("wallet", M, "--start", "3m").stderr
+    assert "from 2025-06-01 09:58:40 UTC" in rig.cli("wallet", M, "--start", "3m").stderr
 
 
 def test_holders_at_an_hour_are_of_that_moment(serve):

@@ -6,10 +6,15 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.ingest.markets import refresh_unresolved
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import DAY, HOUR
-from poly_pipeline_tests.builders import NO, V1_ERA, V2_EXCHANGE, YES, iso, market, order, resolved, some_hash, world_of
+from poly_pipeline_tests import builders
+from poly_pipeline_tests.builders import NO, V1_ERA, V2_EXCHANGE, YES, iso, order, resolved, some_hash, world_of
 from poly_pipeline_tests.harness import fingerprint
 
 POSITION = 1 << 248 | 0xABC << 104
+
+
+def market(number, *tokens, **fields):
+    return builders.market(number, *tokens, **{"createdAt": iso(V1_ERA - 10**7 + 60 * number)} | fields)
 
 
 def catalogue():

@@ -76,5 +76,6 @@ def test_a_folder_with_no_fills_has_no_positions(serve):
     rig = serve(world_of(swap(0))).run()
     for table in ("order_filled", "trades", "wallet_flows"):
         shutil.rmtree(rig.stored(table).folder)
-    assert Reader(rig.folder).positions().empty
-    assert Reader(rig.folder).pnl().empty
+    for call in (Reader(rig.folder).positions, Reader(rig.folder).pnl):
+        with pytest.raises(PipelineError, match=r"holds no .* yet.*sync"):
+            call()

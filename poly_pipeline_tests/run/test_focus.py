@@ -127,7 +127,7 @@ def test_a_name_must_match_exactly(serve):
 
 def test_without_prices_a_wallets_open_position_is_marked_at_gammas_now_and_flagged_before(serve):
     rig = serve(two_events(), focus_wallets=T, ledger=False, skip="market_prices")
-    rig.world.markets[2]["outcomePrices"] = '["0.9", "0.1"]'
+    rig.world.markets[2] |= {"outcomePrices": '["0.9", "0.1"]', "updatedAt": iso(V1_ERA + 39 * DAY)}
     reader = Reader(rig.run().folder)
     now, then = (reader.pnl(T, market="3", end=end).iloc[0] for end in (None, (V1_ERA // DAY + 2) * DAY))
     assert (now["pnl_usd"], then["pnl_usd"]) == pytest.approx((30, 0))

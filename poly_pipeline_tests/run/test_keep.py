@@ -1,9 +1,9 @@
 import click
 import pytest
 
+from poly_pipeline import PipelineError
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.cli.dry_run import ask_first
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import CTF
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.spans import DAY, HOUR, midnight
@@ -37,8 +37,9 @@ def test_old_days_leave_every_table_and_file_and_are_not_fetched_again(serve):
     assert rig.table("resolutions").height == 1
     assert (rig.status()["holes"], rig.status()["kept_from"]) == ([], FIRST_DAY + 2 * DAY)
     rig.cli("verify", "--offline")
-    with pytest.warns(UserWarning, match="begins at 2025-06-03 .*POLY_KEEP"):
-        assert len(Reader(rig.folder).trades()) == 12
+    assert len(Reader(rig.folder).trades()) == 12
+    with pytest.raises(PipelineError, match="sync --start 2025-06-02 --keep all"):
+        Reader(rig.folder).trades(start="2025-06-02")
 
     before = fingerprint(rig.fills_csv.parent)[rig.fills_csv]
     rig.world.head += 100

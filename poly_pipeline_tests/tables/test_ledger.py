@@ -78,7 +78,7 @@ def test_open_interest_is_the_collateral_that_the_chain_holds(whole):
         each["condition_id"]: each["collateral_locked"] for each in EXPECTED["conditions"] if not each["neg_risk"]
     }
     assert found == locked | {each["event_id"]: each["collateral_locked"] for each in EXPECTED["neg_risk_events"]}
-    assert round(Reader(whole.folder).open_interest("800091")["usd"].iloc[-1] * 1e6) == found["80101"]
+    assert round(Reader(whole.folder).open_interest(event="80101")["usd"].iloc[-1] * 1e6) == found["80101"]
 
 
 def test_holders_now_and_on_a_past_day(whole):

@@ -65,26 +65,26 @@ def refunded_round_trip(old):
 @pytest.mark.parametrize("without", [{"skip": "fee_refunds"}, {"source": "goldsky"}])
 def test_fees_are_net_of_refunds_and_flagged_until_those_are_held(serve, old, without):
     rig, columns = serve(refunded_round_trip(old)), ["pnl_usd", "net_shares", "fee_usd", "fees_known"]
-    with pytest.warns(UserWarning, match="fee refunds of that time are not held"):
-        assert Reader(rig.run(**without).folder).positions()[columns].iloc[0].to_list() == [
-            pytest.approx(-7.2),
-            -10,
-            9,
-            False,
-        ]
+    with pytest.warns(UserWarning, match="fees of 1 position, with .* are not known"):
+        assert Reader(rig.run(**without).folder).positions()[columns].iloc[0].to_list() == [2, 0, 0, False]
+    assert rig.table("trades")["fee_usd"].to_list() == [None, None]
     in_csv = rig.trades_csv.read_bytes()
     assert Reader(rig.run().folder).positions()[columns].iloc[0].to_list() == [2, 0, 0, True]
     assert rig.trades_csv.read_bytes().startswith(in_csv)
-    assert rig.table("trades")["fee_usd"].to_list() == [4.4, 4.6]
+    assert rig.table("trades")["fee_usd", "logged_fee_usd"].rows() == [(0, 4.4), (0, 4.6)]
 
 
 @pytest.mark.parametrize("source", ["sqd", "goldsky"])
-def test_unspent_input_counts_in_no_flow_and_stays_in_trades(serve, source):
+def test_unspent_input_counts_in_no_table_and_stays_in_the_csv_file(serve, source):
     match = [order(0, M, "SELL", 100, 60), order(0, T, "BUY", 100, 65, taker=None)]
     rig = serve(world_of([replace(each, transaction_hash=some_hash("one")) for each in match]), source=source).run()
     assert rig.table("daily_volume")["taker_usd"].to_list() == [60]
     assert rig.table("wallet_flows").filter(wallet=T)["bought_usd"].to_list() == [60]
-    assert rig.table("trades").filter(maker=T)["usd_amount"].to_list() == [65]
+    assert rig.table("trades").filter(maker=T)["usd_amount", "price", "returned_usd"].rows() == [(60, 0.6, 5)]
+    assert [(row["usd_amount"], row["price"]) for row in rig.csv("processed/trades.csv") if row["maker"] == T] == [
+        ("65.0", "0.65")
+    ]
+    assert Reader(rig.folder).trades(role="taker")["usd_amount"].sum() == 60
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from contextlib import suppress
 import polars as pl
 import streamlit as st
 
-from poly_pipeline.answers.valuing import with_chain_payouts
+from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.explorer import table
 from poly_pipeline.explorer.markup import link, show_message, show_title
@@ -38,4 +38,4 @@ def show(visit: Visit) -> None:
 
 def _search(reading: Reading, text: str) -> tuple[pl.DataFrame, int]:
     found, count = search_markets(reading, text, _LISTED)
-    return with_chain_payouts(reading, found), count
+    return as_they_stood(reading, found), count

@@ -1,15 +1,30 @@
-CREATE VIEW _flows AS FROM balance_changes;
+CREATE VIEW _all_flows AS SELECT * REPLACE (coalesce(settled_usd, 0) AS settled_usd) FROM balance_changes;
 
 -- Shares from a split can be held before there is any price. A whole set is worth a dollar.
 CREATE MACRO _even_price(outcomes) AS 1 / coalesce(outcomes, 2);
 
--- Shares that come or go by transfer are no gain or loss, so they count as bought or sold at that day's price.
-CREATE VIEW _valued_flows AS
-SELECT *, 0 AS transferred_usd FROM _flows WHERE transferred_shares = 0
-UNION ALL
-SELECT moved.*, transferred_shares * coalesce(mark, _even_price(outcomes))
-FROM (FROM _flows WHERE transferred_shares <> 0) AS moved
-ASOF LEFT JOIN _marks ON _marks.token_id = moved.token_id AND _marks.date <= moved.date
-LEFT JOIN _tokens ON _tokens.token_id = moved.token_id;
+-- Shares that come or go by transfer are no gain or loss, so they count as bought or sold at the price of that moment:
+-- the last of an earlier minute. Where there is none, the first price stands in if it came at once, or is a sample.
+CREATE VIEW _valued_transfers AS
+WITH moved AS MATERIALIZED (
+    SELECT wallet, token_id, _second(timestamp) AS since, shares FROM activity
+    WHERE kind = 'transfer' AND timestamp >= to_timestamp(_transfers_from()) AND timestamp < to_timestamp(_end())
+), sides AS MATERIALIZED (
+    FROM _tokens SEMI JOIN moved USING (token_id)
+), prices AS MATERIALIZED (
+    SELECT token_id, epoch(timestamp) + 60 AS known, abs(outcome_index - close) AS price
+    FROM candles JOIN sides USING (market_id) WHERE outcome_index = 0 OR outcomes = 2
+    UNION ALL
+    SELECT token_id, epoch(date) + 86400 + (since - epoch(date)) / 1e5 - 1, mark FROM _closes SEMI JOIN moved USING (token_id)
+    UNION ALL
+    SELECT token_id, epoch(marked_at), mark FROM _samples SEMI JOIN moved USING (token_id)
+), firsts AS (
+    SELECT token_id, min(known) AS first_known, arg_min(price, known) AS first_price FROM prices GROUP BY token_id
+)
+SELECT moved.*, CASE WHEN _second(resolved_at) <= since THEN payout ELSE coalesce(
+    price, CASE WHEN first_known <= since + 60 OR _keeps_only_wallets() THEN first_price END, _even_price(outcomes)
+) END AS price
+FROM moved ASOF LEFT JOIN prices ON prices.token_id = moved.token_id AND known <= since
+LEFT JOIN firsts ON firsts.token_id = moved.token_id LEFT JOIN sides ON sides.token_id = moved.token_id;
 
-CREATE MACRO _has_whole_life(born) AS coalesce(born, to_timestamp(0)) >= _whole_since();
+CREATE MACRO _has_whole_life(born) AS _flows_from() = 0 AND coalesce(born, to_timestamp(0)) >= _whole_since();

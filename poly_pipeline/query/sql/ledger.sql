@@ -19,11 +19,11 @@ LEFT JOIN _complete_tokens USING (token_id) WHERE shares <> 0;
 CREATE VIEW open_interest AS
 WITH listed AS (
     SELECT unnest(list_distinct([condition_id, _position_condition(token1), _position_condition(alt_token1)])) AS named,
-        condition_id, market_id, event_id, neg_risk_id, created_at
+        condition_id, market_id, event_id, neg_risk_id, created_at, _keeps_all_of(event_slug) AS is_kept
     FROM _gamma_markets
 ), conditions AS (
     SELECT named, coalesce(any_value(listed.condition_id), named) AS own, min(market_id) AS market_id,
-        any_value(event_id) AS event_id, coalesce(min(timestamp), min(created_at)) AS born,
+        any_value(event_id) AS event_id, bool_or(is_kept) AS is_kept, coalesce(min(timestamp), min(created_at)) AS born,
         coalesce(any_value(prepared.neg_risk_id), any_value(listed.neg_risk_id)) AS neg_risk_id
     FROM listed FULL JOIN (
         SELECT condition_id AS named, timestamp, neg_risk_id FROM condition_tokens WHERE outcome_index = 0
@@ -39,14 +39,21 @@ WITH listed AS (
     )
 ), pots AS (
     SELECT pot, bool_and(of_event IS NULL) AS is_one_condition, min(market_id) AS market_id, min(event_id) AS event_id,
-        bool_and(coalesce(born, _earliest_birth(named)) >= _whole_since()) AS complete
+        bool_and(coalesce(born, _earliest_birth(named)) >= _whole_since())
+            AND (is_one_condition OR coalesce(bool_or(is_kept), _keeps_all_of(NULL))) AS complete
     FROM grouped GROUP BY pot
 ), changes AS (
     SELECT coalesce(collateral_changes.neg_risk_id, pot) AS pot, date, _exact_sum(usd) AS usd
     FROM collateral_changes LEFT JOIN grouped ON named = condition_id GROUP BY ALL
+), totals AS (
+    SELECT pot, date, sum(usd) OVER days AS usd, lead(date, 1, _last_day() + 1) OVER days AS next_change
+    FROM changes WHERE pot IS NOT NULL WINDOW days AS (PARTITION BY pot ORDER BY date)
+), every_day AS (
+    SELECT pot, usd, date + unnest(range(CASE WHEN usd = 0 THEN 1 ELSE greatest(next_change - date, 1) END))::INTEGER AS date
+    FROM totals
 )
 SELECT CASE WHEN is_one_condition THEN pot END AS condition_id, CASE WHEN is_one_condition THEN market_id END AS market_id,
-    event_id, date, sum(usd) OVER (PARTITION BY pot ORDER BY date)::DOUBLE AS usd,
+    event_id, date, usd::DOUBLE AS usd,
     CASE WHEN is_one_condition IS NOT true THEN pot END AS neg_risk_id,
     coalesce(complete, _earliest_birth(pot) >= _whole_since()) AS complete
-FROM changes LEFT JOIN pots USING (pot) WHERE pot IS NOT NULL;
+FROM every_day LEFT JOIN pots USING (pot);

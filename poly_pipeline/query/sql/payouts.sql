@@ -1,4 +1,4 @@
--- What tokens pay. The chain's resolutions win over Gamma's.
+-- What tokens pay, as far as that was known before _moment(). The chain's resolutions win over Gamma's.
 
 -- A Protocol V2 token id is, in hex: module (2), hash (32), arity (4), zeros (16), chain (4), index (4), outcome (2).
 CREATE MACRO _position_hex(token) AS CASE WHEN length(token) IN (75, 76) THEN
@@ -6,10 +6,12 @@ CREATE MACRO _position_hex(token) AS CASE WHEN length(token) IN (75, 76) THEN
 CREATE MACRO _position_condition(token) AS '0x' || _position_hex(token)[:62] || '00';
 
 CREATE VIEW _chain_payouts AS
-WITH native AS (
+WITH known AS (
+    FROM resolutions WHERE timestamp < to_timestamp(_moment())
+), native AS (
     SELECT condition_id[:60] AS event, ('0x' || condition_id[37:40])::INTEGER AS arity,
         ('0x' || condition_id[61:64])::INTEGER AS place, payouts[1] AS yes, timestamp
-    FROM resolutions WHERE oracle IS NULL AND condition_id LIKE '0x02%'
+    FROM known WHERE oracle IS NULL AND condition_id LIKE '0x02%'
 ), implied AS (
     -- After one Yes, the event's other conditions pay No with no log of their own. If all are No, "Other" wins.
     SELECT event, unnest(list_filter(range(arity + 1), lambda other: other <> place)) AS place, [0, 1] AS payouts, timestamp
@@ -19,14 +21,30 @@ WITH native AS (
     GROUP BY event, arity HAVING count(DISTINCT place) = arity
 )
 SELECT condition_id, arg_min(payouts, timestamp) AS payouts, min(timestamp) AS resolved_at FROM (
-    SELECT condition_id, payouts, timestamp FROM resolutions
+    SELECT condition_id, payouts, timestamp FROM known
     UNION ALL SELECT event || printf('%04x00', place), payouts, timestamp FROM implied
 ) GROUP BY condition_id;
 
+-- Gamma describes a market as it is when it is fetched. What changed after the moment is taken back, or left null.
+CREATE VIEW _markets_then AS
+SELECT * EXCLUDE (had_ended, is_current) REPLACE (
+    closed AND had_ended AS closed, resolved AND had_ended AS resolved,
+    CASE WHEN had_ended THEN closed_at END AS closed_at, CASE WHEN had_ended THEN winner END AS winner,
+    CASE WHEN had_ended THEN payout1 END AS payout1, CASE WHEN had_ended THEN payout2 END AS payout2,
+    CASE WHEN had_ended THEN more_payouts END AS more_payouts, CASE WHEN is_current THEN volume END AS volume,
+    CASE WHEN is_current THEN price1 END AS price1, CASE WHEN is_current THEN price2 END AS price2,
+    CASE WHEN is_current THEN disputed END AS disputed, CASE WHEN is_current THEN updated_at END AS updated_at,
+    CASE WHEN is_current OR (resolved AND had_ended) THEN was_disputed END AS was_disputed
+), coalesce(closed_at, updated_at) AS ended_at FROM (
+    SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AS had_ended,
+        coalesce(_second(updated_at) < _moment() + _gamma_may_lead(), true) AS is_current
+    FROM _gamma_markets
+);
+
 CREATE VIEW _market_payouts AS
-SELECT gamma.*, coalesce(ctf.payouts, module.payouts) AS chain_payouts,
-    coalesce(ctf.resolved_at, module.resolved_at, CASE WHEN resolved THEN closed_at END) AS resolved_at
-FROM _gamma_markets AS gamma
+SELECT gamma.* EXCLUDE (ended_at), coalesce(ctf.payouts, module.payouts) AS chain_payouts,
+    coalesce(ctf.resolved_at, module.resolved_at, CASE WHEN resolved THEN ended_at END) AS resolved_at
+FROM _markets_then AS gamma
 LEFT JOIN _chain_payouts AS ctf ON ctf.condition_id = gamma.condition_id
 LEFT JOIN _chain_payouts AS module
     ON module.condition_id = coalesce(_position_condition(token1), _position_condition(alt_token1));
@@ -34,18 +52,21 @@ LEFT JOIN _chain_payouts AS module
 CREATE VIEW markets AS
 SELECT * EXCLUDE (chain_payouts, resolved_at) REPLACE (
     closed OR chain_payouts IS NOT NULL AS closed, resolved OR chain_payouts IS NOT NULL AS resolved,
-    coalesce(chain_payouts[1], payout1) AS payout1, coalesce(chain_payouts[2], payout2) AS payout2
-) FROM _market_payouts;
+    coalesce(chain_payouts[1], payout1) AS payout1, coalesce(chain_payouts[2], payout2) AS payout2,
+    coalesce(nullif(chain_payouts[3:], []), more_payouts) AS more_payouts,
+    CASE WHEN chain_payouts IS NULL THEN winner
+        ELSE ([answer1, answer2] || coalesce(more_answers, []))[list_position(chain_payouts, 1)] END AS winner
+) FROM _market_payouts WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
 
 CREATE VIEW _listed_tokens AS
 SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
     answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at, len(answers) AS outcomes,
-    created_at, [price1, price2][outcome_index + 1] AS gamma_price
+    created_at, [price1, price2][outcome_index + 1] AS gamma_price, updated_at AS gamma_price_at
 FROM (
-    SELECT market_id, condition_id, resolved_at, created_at, price1, price2,
+    SELECT market_id, condition_id, resolved_at, created_at, updated_at, price1, price2,
         [answer1, answer2] || coalesce(more_answers, []) AS answers,
-        coalesce(chain_payouts, [payout1, payout2] || CASE WHEN payout1 + payout2 = 1
-            THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END) AS payouts,
+        coalesce(chain_payouts, [payout1, payout2] || coalesce(more_payouts, CASE WHEN payout1 + payout2 = 1
+            THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END)) AS payouts,
         unnest([alt_token1, alt_token2, token1, token2] || coalesce(more_tokens, [])) AS token_id,
         unnest([0, 1] || range(2 + coalesce(len(more_tokens), 0))) AS outcome_index
     FROM _market_payouts
@@ -68,7 +89,7 @@ CREATE VIEW _single_tokens AS
 SELECT token_id, unnest(arg_min({
     'market_id': market_id, 'condition_id': condition_id, 'outcome_index': outcome_index, 'outcome': outcome,
     'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END, 'outcomes': outcomes,
-    'created_at': created_at, 'gamma_price': gamma_price
+    'created_at': created_at, 'gamma_price': gamma_price, 'gamma_price_at': gamma_price_at
 }, coalesce(lpad(market_id, 20, '0'), '~')))
 FROM (FROM _listed_tokens UNION ALL BY NAME FROM _chain_tokens) GROUP BY token_id;
 
@@ -86,4 +107,5 @@ SELECT _single_tokens.* REPLACE (
     coalesce(combined_at, created_at) AS created_at
 ) FROM _single_tokens LEFT JOIN combined USING (condition_id);
 
-CREATE VIEW tokens AS SELECT token_id, market_id, condition_id, outcome_index, outcome, payout, resolved_at FROM _tokens;
+CREATE VIEW tokens AS SELECT token_id, market_id, condition_id, outcome_index, outcome, payout, resolved_at FROM _tokens
+WHERE coalesce(_second(created_at), 0) < _hides_markets_from();

@@ -1,70 +1,84 @@
--- P&L is the change in a wallet's worth: the cash that moved, plus its holdings at the end, less those at the start.
--- Each is marked as things stood before that moment.
-CREATE MACRO _pnl(first_day, end_day) AS TABLE
+-- P&L is the change in a wallet's worth from _start() to _end(): the cash that moved, plus its holdings at the end, less
+-- those at the start. Each is marked as things stood before that moment.
+CREATE VIEW _flows AS FROM _all_flows WHERE since >= _flows_from() AND since < _end();
+
+CREATE VIEW _pnl AS
 WITH ended AS (
     -- Most of history: tokens that had paid out before the period, and did not move in it.
-    SELECT token_id FROM _tokens WHERE payout IS NOT NULL AND resolved_at < first_day
-    EXCEPT SELECT token_id FROM _flows WHERE date >= first_day AND date < end_day
+    SELECT token_id FROM _tokens WHERE payout IS NOT NULL AND _second(resolved_at) < _start()
+    EXCEPT SELECT token_id FROM _flows WHERE since >= _start()
 ), sums AS (
     SELECT wallet, token_id, condition_id AS flow_condition,
-        _exact_sum(CASE WHEN date < first_day THEN shares ELSE 0 END) AS first_shares, _exact_sum(shares) AS net_shares,
-        _exact_sum((date >= first_day)::INTEGER * COLUMNS('^(cash_usd|bought_.*|sold_.*|fee_usd)$')),
-        sum((date >= first_day)::INTEGER * COLUMNS('^(transferred_usd|transfers|pool_steps|unknown_fee_fills)$')),
-        bool_or(date >= first_day) AS has_moved
-    FROM _valued_flows ANTI JOIN ended USING (token_id) WHERE date < end_day
-    GROUP BY wallet, token_id, condition_id
+        _exact_sum(CASE WHEN since < _start() THEN shares ELSE 0 END) AS first_shares, _exact_sum(shares) AS net_shares,
+        _exact_sum((since >= _start())::INTEGER * COLUMNS('^(cash_usd|bought_.*|sold_.*|fee_usd|settled_usd)$')),
+        sum((since >= _start())::INTEGER * COLUMNS('^(transfers|pool_steps|unknown_fee_fills)$')),
+        bool_or(since >= _start()) AS has_moved
+    FROM _flows ANTI JOIN ended USING (token_id) GROUP BY wallet, token_id, condition_id
 ), marks AS (
-    SELECT token_id, arg_max(mark, date) FILTER (date < first_day) AS first_price, arg_max(mark, date) AS last_price,
-        arg_max(basis, date) AS basis, bool_or(basis = 'payout' AND date < first_day) AS was_resolved
-    FROM _marks WHERE date < end_day GROUP BY token_id
+    SELECT token_id, arg_max(mark, rank) FILTER (since < _start()) AS first_price, arg_max(mark, rank) AS last_price,
+        arg_max(mark_source, rank) AS mark_source, arg_max_null(marked_at, rank) AS marked_at,
+        bool_or(mark_source = 'payout' AND since < _start()) AS was_resolved,
+        bool_or(mark_source IN ('price history', 'gamma')) AS is_sampled,
+        arg_max(mark_source, rank) FILTER (since < _start()) = 'trade' AS opens_at_a_trade
+    FROM _marks WHERE since < _end() GROUP BY token_id
+), transferred AS (
+    SELECT wallet, token_id, sum(shares * price) AS usd FROM _valued_transfers WHERE since >= _start() GROUP BY ALL
 ), marked AS (
-    SELECT sums.*, basis, coalesce(was_resolved, false) AS was_resolved, created_at AS born,
+    SELECT sums.*, mark_source, marked_at, coalesce(was_resolved, false) AS was_resolved, created_at AS born,
         coalesce(_tokens.market_id, of_condition.market_id) AS market_id, outcome,
         coalesce(flow_condition, _tokens.condition_id) AS condition_id,
-        coalesce(first_price, _even_price(outcomes)) AS first_mark,
-        CASE WHEN token_id IS NOT NULL THEN coalesce(last_price, _even_price(outcomes)) END AS mark
-    FROM sums LEFT JOIN marks USING (token_id) LEFT JOIN _tokens USING (token_id)
+        coalesce(first_price, _even_price(outcomes)) AS first_mark, coalesce(transferred.usd, 0) AS transferred_usd,
+        CASE WHEN token_id IS NOT NULL THEN coalesce(last_price, _even_price(outcomes)) END AS mark,
+        _keeps_only_wallets() AND NOT is_sampled AND (
+            (net_shares <> 0 AND mark_source = 'trade') OR (first_shares <> 0 AND opens_at_a_trade)
+        ) AS is_stale
+    FROM sums LEFT JOIN marks USING (token_id) LEFT JOIN _tokens USING (token_id) LEFT JOIN transferred USING (wallet, token_id)
     LEFT JOIN (SELECT condition_id, min(market_id) AS market_id FROM _gamma_markets GROUP BY ALL) AS of_condition
         ON of_condition.condition_id = CASE WHEN token_id IS NULL THEN flow_condition END
 )
 SELECT wallet, market_id, token_id, outcome, net_shares::DOUBLE AS net_shares, bought_usd::DOUBLE AS bought_usd,
-    sold_usd::DOUBLE AS sold_usd, fee_usd::DOUBLE AS fee_usd, mark, coalesce(basis = 'payout', false) AS resolved,
+    sold_usd::DOUBLE AS sold_usd, fee_usd::DOUBLE AS fee_usd, mark, coalesce(mark_source = 'payout', false) AS resolved,
     cash_usd::DOUBLE - transferred_usd + _worth(net_shares, mark) - _worth(first_shares, first_mark) AS pnl_usd,
     sold_shares > bought_shares AS oversold, unknown_fee_fills = 0 AS fees_known,
     nullif(concat_ws('; ',
         CASE WHEN net_shares <> 0 AND NOT resolved THEN CASE
             WHEN condition_id LIKE '0x03%' AND condition_id[41:56] = '0000000000000000' THEN 'combo whose payout is not known'
             WHEN market_id IS NULL THEN 'market not known'
-            WHEN basis IS NULL THEN 'no price yet'
-            WHEN _keeps_only_wallets() AND basis = 'trade' THEN 'stale price, of its own last trade'
+            WHEN mark_source IS NULL THEN 'no price yet'
         END END,
+        CASE WHEN is_stale THEN 'stale price, of its own last trade' END,
         CASE WHEN net_shares < 0 AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
-        CASE WHEN transfers > 0 THEN 'transfers, valued at that day''s price' END,
+        CASE WHEN transfers > 0 THEN 'transfers, valued at the price of their time' END,
         CASE WHEN pool_steps > 0 THEN 'liquidity, which counts only once it is removed' END
     ), '') AS flag,
-    cash_usd::DOUBLE AS cash_usd, condition_id, bought_shares::DOUBLE AS bought_shares,
-    first_mark, was_resolved
+    cash_usd::DOUBLE AS cash_usd, (marked.sold_usd - marked.bought_usd + settled_usd - marked.cash_usd)::DOUBLE AS cash_fee_usd,
+    settled_usd::DOUBLE AS settled_usd, transferred_usd, _worth(net_shares, mark) AS value_usd, mark_source, marked_at,
+    condition_id, _worth(first_shares, first_mark) AS opening_usd, first_mark, was_resolved, born
 FROM marked WHERE has_moved OR (first_shares <> 0 AND first_mark IS DISTINCT FROM mark) OR (net_shares <> 0 AND NOT resolved);
 
 CREATE VIEW positions AS
-SELECT * EXCLUDE (condition_id, bought_shares, first_mark, was_resolved) FROM _pnl(DATE '1970-01-01', DATE '2100-01-01');
+SELECT * EXCLUDE (condition_id, opening_usd, first_mark, was_resolved, born),
+    coalesce(born, _earliest_birth(condition_id)) >= _flows_whole_since() AS complete
+FROM _pnl;
 
--- P&L moves when a wallet acts and when a mark moves, so each token's value is taken on those days alone.
-CREATE MACRO _pnl_by_day(owner) AS TABLE
-WITH flows AS (
-    SELECT token_id, date, shares, cash_usd - transferred_usd AS cash FROM _valued_flows WHERE wallet = owner
+-- P&L moves when a wallet acts and when a mark moves, so each token's value is taken on those days alone. All that came
+-- before the period is one day, with no date.
+CREATE VIEW _pnl_by_day AS
+WITH steps AS (
+    SELECT token_id, since, shares, cash_usd AS cash, NULL AS mark, NULL AS rank FROM _flows
+    UNION ALL SELECT token_id, since, 0, -shares * price, NULL, NULL FROM _valued_transfers WHERE since >= _start()
+    UNION ALL SELECT token_id, since, 0, 0, mark, rank FROM _marks SEMI JOIN _flows USING (token_id) WHERE since < _end()
 ), changes AS (
-    SELECT token_id, date, sum(shares) AS shares, sum(cash) AS cash, max(mark) AS mark FROM (
-        SELECT *, NULL AS mark FROM flows
-        UNION ALL SELECT token_id, date, 0, 0, mark FROM _marks SEMI JOIN flows USING (token_id)
-    ) GROUP BY ALL
+    SELECT token_id, CASE WHEN since >= _start() THEN to_timestamp(since)::DATE END AS date, sum(shares) AS shares,
+        sum(cash) AS cash, arg_max(mark, rank) AS mark, max(rank) AS rank
+    FROM steps GROUP BY ALL
 ), running AS (
     SELECT token_id, date, coalesce(sum(cash) OVER days + _worth(
-        round(sum(shares) OVER days, 6), coalesce(last_value(mark IGNORE NULLS) OVER days, _even_price(outcomes))
+        round(sum(shares) OVER days, 6), coalesce(arg_max(mark, rank) OVER days, _even_price(outcomes))
     ), 0) AS pnl
-    FROM changes LEFT JOIN _tokens USING (token_id) WINDOW days AS (PARTITION BY token_id ORDER BY date)
+    FROM changes LEFT JOIN _tokens USING (token_id) WINDOW days AS (PARTITION BY token_id ORDER BY date NULLS FIRST)
 ), moves AS (
-    SELECT date, pnl - lag(pnl, 1, 0) OVER (PARTITION BY token_id ORDER BY date) AS move FROM running
+    SELECT date, pnl - lag(pnl, 1, 0) OVER (PARTITION BY token_id ORDER BY date NULLS FIRST) AS move FROM running
 )
 SELECT date, sum(sum(move)) OVER (ORDER BY date) AS pnl_usd
-FROM moves WHERE date >= (SELECT min(date) FROM flows) GROUP BY date ORDER BY date;
+FROM moves WHERE date >= (SELECT min(date) FROM _flows) GROUP BY date ORDER BY date;

@@ -1,0 +1,52 @@
+"""Why rows that a table holds for some time may be wrong or incomplete."""
+
+from collections.abc import Iterator
+
+from poly_pipeline.catalog import BY_TIME, EVENT_OF, needs
+from poly_pipeline.coverage.folder import Coverage, faults_in
+from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.markets.freshness import is_being_refetched
+from poly_pipeline.notes import Note
+from poly_pipeline.schema import Table
+from poly_pipeline.spans import END_OF_TIME, Span, intersect, show_spans, union
+from poly_pipeline.store.scope import partial_seconds
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.activity import ACTIVITY
+
+
+def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
+    """Time before the folder's start is no caveat: a question that needs it is refused."""
+    lake, sync = coverage.lake, f"Run {coverage.lake.command('sync')}."
+    if table not in BY_TIME:
+        if StoredTable(lake, table).lost(coverage.parts(table)) or is_being_refetched(lake):
+            yield Note("lost file", f"A file of {table.name} was lost, so some markets are missing.", sync)
+        return
+    is_to_the_end = window.end >= (coverage.end_of(ORDER_FILLED) or 0)  # a lost file may have been the newest
+    if lacking := intersect(_gaps(coverage), [Span(window.start, END_OF_TIME) if is_to_the_end else window]):
+        text = f"Part of that time is not held, or not for every exchange: {show_spans(lacking)}."
+        yield Note("hole", text, coverage.sync_for(lacking[0].start))
+    if behind := coverage.behind(table, window):
+        text = f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}."
+        yield Note("behind", text, sync)
+    if intersect(coverage.footing.unconfirmed, [window]):
+        yield Note("not confirmed", f"This folder is {coverage.footing}")
+    for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
+        logs = (log for part in coverage.parts(event.table) for log in part.odd_logs)
+        if odd := sum(window.start <= log["second"] < window.end for log in logs):
+            text = f"{odd:,} odd logs of that time are not in {event.name}."
+            yield Note("odd logs", text, f"{lake.command('status')} names them.", rows=odd)
+    if ACTIVITY in needs(table):
+        for fault, each in faults_in(part for part in coverage.parts(ACTIVITY) if part.extent.overlaps(window)).items():
+            text = f"The ledger is in doubt for {each.transactions:,} transactions ({fault}), such as {each.example}."
+            yield Note(fault, text, rows=each.transactions)
+
+
+def _gaps(coverage: Coverage) -> list[Span]:
+    """Between the folder's start and its end."""
+    holding, fills, manifest = coverage.folder_time, coverage.parts(ORDER_FILLED), coverage.manifest
+    lost = [part.span for part in StoredTable(coverage.lake, ORDER_FILLED).lost(fills)]
+    if not holding:
+        return lost
+    first = min(holding[0].start, max(manifest.start or holding[0].start, manifest.kept_from))
+    cut = partial_seconds(fills.stretches[1:])
+    return union([*coverage.lacking(ORDER_FILLED, Span(first, holding[-1].end)), *cut, *lost])

@@ -1,0 +1,103 @@
+"""The SQL that reads a stored table's files for a scene."""
+
+import glob
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+
+from poly_pipeline.catalog import RECIPE_OF
+from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.query.pieces import Pieces
+from poly_pipeline.query.reading import Where
+from poly_pipeline.query.scene import Scene
+from poly_pipeline.query.sql_scripts import quoted
+from poly_pipeline.schema import Table
+from poly_pipeline.spans import ALL_TIME, Span, midnight
+from poly_pipeline.store.parts import Part
+from poly_pipeline.store.soundness import require_undamaged
+from poly_pipeline.store.table import StoredTable
+from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.tables.candles import CANDLES
+from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
+
+
+def is_daily(table: Table) -> bool:
+    return table in RECIPE_OF and RECIPE_OF[table].by_day is not None
+
+
+def no_rows(table: Table) -> str:
+    columns = ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in table.columns)
+    return f"SELECT {columns} WHERE false"
+
+
+class TableFiles:
+    def __init__(self, scene: Scene, register: Callable[[str, pl.DataFrame], None]) -> None:
+        self._scene, self._reading, self._coverage, self._register = (
+            scene,
+            scene.reading,
+            scene.reading.coverage,
+            register,
+        )
+        self.checks = True  # the files' checksums
+        self.scratch: str | None = None  # with a folder here, a query sees just the files that were listed
+        self._read: set[Table] = set()
+
+    def query(self, table: Table) -> str:
+        window = self._needed(table)
+        rows = self._stored(table, window)
+        if not is_daily(table):
+            is_timed = self._scene.is_cut and "timestamp" in table.schema
+            return f"FROM ({rows}) WHERE timestamp < to_timestamp({self._scene.end})" if is_timed else rows
+        pieces = Pieces(self._reading, table, window, [self._scene.period.start])
+        day = f"epoch({'date' if 'date' in table.schema else 'timestamp'})::BIGINT"
+        rows = f"SELECT *, greatest({day}, {pieces.held.start}) AS since FROM ({rows})"
+        if not self._scene.is_cut:
+            return rows
+        pieces.allow_for_growth()
+        self._register(edges := f"_edges_of_{table.name}", pieces.edges(self._of_the_focus(table)))
+        is_whole = f"{day} < {window.end} AND {day} NOT IN ({', '.join(map(str, [-1, *pieces.cut_days]))})"
+        return f"{rows} WHERE {is_whole} UNION ALL BY NAME FROM {edges}"
+
+    def have_changed(self) -> bool:
+        now = Coverage(self._coverage.lake)
+        return any(now.parts(table) != self._coverage.parts(table) for table in self._read)
+
+    def _needed(self, table: Table) -> Span:
+        """Of activity and candles, P&L reads only the period's transfers and their prices."""
+        scene = self._scene
+        if table in (WALLET_FLOWS, BALANCE_CHANGES) and not scene.has_opening:
+            return Span(scene.period.start, scene.end)
+        return Span(midnight(scene.period.start) if table in (ACTIVITY, CANDLES) else 0, scene.end)
+
+    def _of_the_focus(self, table: Table) -> Where | None:
+        wallets = self._coverage.manifest.focus.wallets
+        return {"wallet": wallets} if wallets and table in (WALLET_FLOWS, BALANCE_CHANGES) else None
+
+    def _stored(self, table: Table, window: Span) -> str:
+        stored = StoredTable(self._coverage.lake, table)
+        parts = self._coverage.parts(table) if window == ALL_TIME else self._reading.parts(table, window)
+        self._read.add(table)
+        self._coverage.require_sound(table)
+        if self.checks:
+            require_undamaged(stored, list(parts))
+        if not (globs := self._globs(stored, parts, is_all=window == ALL_TIME)):
+            return no_rows(table)
+        is_mixed = any(map(stored.lacks_columns, parts))
+        options = f"hive_partitioning = false, union_by_name = {is_mixed}"
+        rows = f"FROM read_parquet([{', '.join(map(quoted, globs))}], {options})"
+        if where := self._of_the_focus(table):  # of the others it has only a few rows
+            rows += f" WHERE wallet IN ({', '.join(map(quoted, where['wallet']))})"
+        return f"{no_rows(table)} UNION ALL BY NAME {rows}" if is_mixed else rows
+
+    def _globs(self, stored: StoredTable, parts: list[Part], *, is_all: bool) -> list[str]:
+        """Each matches a file."""
+        if is_all and not (self.scratch and is_daily(stored.table)):
+            globs = (f"{glob.escape(stored.folder.as_posix())}/{pattern}" for pattern in stored.table.files)
+            return [each for each in globs if next(glob.iglob(each), None)]  # noqa: PTH207
+        paths = [stored.path(part.name) for part in parts]
+        if paths and self.scratch and is_daily(stored.table):  # a run may write the last day again meanwhile
+            paths[-1] = Path(shutil.copyfile(paths[-1], Path(self.scratch, f"{stored.name}.parquet")))
+        return [glob.escape(path.as_posix()) for path in paths]
