@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from poly_pipeline.discovery import declared_in
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.focus import FolderKind
 from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.schema import Table
@@ -27,7 +28,6 @@ EVENT_OF = {event.table: event for event in EVENTS}
 RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
 BY_TIME = (*EVENT_OF, *RECIPE_OF)  # each of their files covers a range of time
 STORED = (MARKETS, *BY_TIME, MARKET_PRICES)
-OF_WALLETS = frozenset([MARKET_PRICES, *(event.table for event in EVENTS if event.is_per_wallet)])
 
 
 @cache
@@ -36,6 +36,10 @@ def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
     recipe = RECIPE_OF.get(table)
     inputs = [*recipe.inputs, *(recipe.optional if with_optional else ())] if recipe else []
     return frozenset([table]).union(*(needs(each, with_optional=with_optional) for each in inputs))
+
+
+def kept_for(table: Table) -> tuple[FolderKind, ...]:
+    return ("wallets",) if table is MARKET_PRICES else EVENT_OF.get(table, FILLS).kept_for
 
 
 def is_ledger(table: Table, *, of_markets: bool = False) -> bool:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from poly_pipeline.spans import ALL_TIME, Span
 
 MOST_WALLETS = 500
+FolderKind = Literal["everyone", "wallets", "markets"]
 _WALLET, _MARKET = "wallet:", "market:"
 
 
@@ -27,6 +28,10 @@ class Focus:
 
     def __bool__(self) -> bool:
         return bool(self.wallets or self.markets or self.events)
+
+    @property
+    def kind(self) -> FolderKind:
+        return "wallets" if self.wallets else "markets" if self else "everyone"
 
     def __str__(self) -> str:
         kinds = (

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.payers import MOST_ADDED, Payers, parse_payer
 from poly_pipeline.spans import DAY, parse_duration, parse_time
 
 PUBLIC_SUBGRAPH = (
@@ -70,6 +71,7 @@ class Settings(QuerySettings):
     focus_events: Names = ()
     focus_markets: Names = ()
     scan: bool = False
+    reward_payers: Annotated[Payers, NoDecode] = Field((), max_length=MOST_ADDED)
     keep: int | None = None  # seconds
     # URLs are secrets, since providers put keys in them.
     sqd_url: SourceUrl = SecretStr("https://portal.sqd.dev/datasets/polygon-mainnet")
@@ -113,6 +115,13 @@ class Settings(QuerySettings):
     def _with_commas_between(cls, value: object) -> tuple[str, ...]:
         texts = value if isinstance(value, list | tuple | set) else [value]
         return tuple(name.strip() for text in texts for name in str(text).split(",") if name.strip())
+
+    @field_validator("reward_payers", mode="before")
+    @classmethod
+    def _addresses_with_kinds(cls, value: object) -> Payers:
+        given = value.items() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        texts = [":".join(each) if isinstance(each, list | tuple) else each for each in given]
+        return tuple(map(parse_payer, cls._with_commas_between(texts)))
 
     @field_validator("keep", mode="before")
     @classmethod

@@ -8,3 +8,7 @@ def printable(value: object) -> str:
 
 def dollars(amount: float | None) -> str:
     return "unknown" if amount is None else f"{'-' if round(amount, 2) < 0 else ''}${abs(amount):,.2f}"
+
+
+def percent(share: float | None) -> str:
+    return "none" if share is None else f"{share:+,.2%}"

@@ -13,6 +13,7 @@ PACKAGE = PROJECT / "poly_pipeline"
 GROUND = {
     "errors",
     "notes",
+    "payers",
     "origins",
     "spans",
     "progress",

@@ -19,7 +19,7 @@ from poly_pipeline.cli.main import main
 from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.query.dictionary import data_dictionary
 from poly_pipeline.sandbox.crowd import ELECTION
-from poly_pipeline.sandbox.made_up import made_up_world
+from poly_pipeline.sandbox.made_up import made_up_world, market_maker
 from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store.state import State
 from poly_pipeline_tests.builders import busy_world
@@ -53,20 +53,31 @@ def run_python(code):
 def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     end = int(time.time()) - 600
-    thinner_demo = made_up_world(7, end - 7 * DAY, end, 700, markets=16, ledger=True)
+    thinner_demo = made_up_world(7, end - 7 * DAY, end, 700, markets=16, cash=True)
     rig = serve(thinner_demo).beside("demo-data").run(ledger=True)
+    rig.beside("theo").run(start=None, focus_wallets=market_maker(thinner_demo), scan=True).folder.rename(
+        rig.folder / "market-maker"
+    )
     best = cli("top", "wallets", "-d", rig.folder).stdout.splitlines()[1].split(",")[0]
     found = {}
-    for page in ("README.md", "docs/questions.md", "docs/data.md", "docs/ledger.md", "docs/recipes.md"):
+    for page in (
+        "README.md",
+        "docs/questions.md",
+        "docs/data.md",
+        "docs/ledger.md",
+        "docs/statements.md",
+        "docs/recipes.md",
+    ):
         for code in blocks(page, "python"):
             found |= run_python(code) if '"demo-data' in code else {}
-        for words in (words for words in commands(page) if "demo-data" in words):
+        for words in (words for words in commands(page) if any(word.startswith("demo-data") for word in words)):
             shown = cli(*(best if word == "$wallet" else word for word in words)).stdout
             written = [Path(name) for flag, name in pairwise(words) if flag in ("-o", "--plot")]
             assert all(path.stat().st_size for path in written) if written else len(shown.splitlines()) > 1, words
 
     assert found["curve"]["happened"].between(0, 1).all()
-    assert (found["signals"]["follower_price"] - found["signals"]["price"]).abs().median() < 0.05
+    assert (found["copied"]["follower_price"] - found["copied"]["price"]).abs().median() < 0.05
+    assert 0 < len(found["copied"]) < len(found["buys"])
     assert found["whales"]["share"].groupby("outcome").sum().tolist() == pytest.approx([1, 1])
     assert Path("favourites.png").stat().st_size
 

@@ -41,7 +41,7 @@ def markets(reading: Reading, question: Question, columns: Sequence[str] | None 
 
 
 def fills(reading: Reading, question: Question, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    choice = choose(reading, question, ORDER_FILLED)
+    choice = _choose_fills(reading, question, ORDER_FILLED)
     return reading.rows(ORDER_FILLED, choice.window, choice.where(ORDER_FILLED), columns_of(ORDER_FILLED, columns))
 
 
@@ -57,11 +57,21 @@ def trades(
         raise PipelineError(
             f"`role` is 'taker' for each match's aggressor or 'maker' for its resting orders, not {role!r}."
         )
-    choice, names = choose(reading, question, TRADES), columns_of(TRADES, columns)
+    choice, names = _choose_fills(reading, question, TRADES), columns_of(TRADES, columns)
     read = dict.fromkeys([*names, *["market_id"] * with_question, *["is_taker_order"] * bool(role)])
     rows = reading.rows(TRADES, choice.window, choice.where(TRADES), list(read))
     rows = rows.filter(is_taker_order=ROLES[role]) if role else rows
     return with_market(reading, rows).select(*names, "question") if with_question else rows.select(names)
+
+
+def _choose_fills(reading: Reading, question: Question, table: Table) -> Choice:
+    """A folder of wallets lists their whole transactions, unless a wallet is named."""
+    choice, focus = choose(reading, question, table), reading.coverage.manifest.focus
+    if question.wallet is not None or not focus.wallets:
+        return choice
+    text = f"These are only the transactions of {focus}, with both their sides."
+    reading.note(Note("focus", text, "`wallet=` gives a wallet's own side.", is_warning=choice.markets is not None))
+    return replace(choice, wallets=None)
 
 
 def with_market(reading: Reading, rows: pl.DataFrame, columns: Sequence[str] = ("question",)) -> pl.DataFrame:

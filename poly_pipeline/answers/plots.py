@@ -16,9 +16,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from poly_pipeline.answers import holdings, market_data, pnl, prices
+from poly_pipeline.answers.statement import worth_by_day
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.notes import CannotKnow
-from poly_pipeline.query.choice import Question, listed
+from poly_pipeline.query.choice import Question, listed, subjects
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.spans import show_spans, show_time
 from poly_pipeline.text import dollars, printable
@@ -57,11 +58,12 @@ class Plot(Figure):
 
 
 @mpl.rc_context(_STYLE)
-def draw(reading: Reading, question: Question) -> Plot:
-    if question.wallet is None and question.market is None and question.event is None:
+def draw(reading: Reading, question: Question, *, worth: bool = False) -> Plot:
+    """With `worth`, a wallet's is drawn in place of its P&L."""
+    if not worth and question.wallet is None and question.market is None and question.event is None:
         raise PipelineError("A plot is of a market, an event or a wallet: name one.")
     figure = Plot(figsize=(10, 5.5), layout="constrained")
-    title = (_prices if question.wallet is None else _wallet)(reading, question, figure)
+    title = (_worth if worth else _prices if question.wallet is None else _wallet)(reading, question, figure)
     axis, locator = figure.axes[-1].xaxis, AutoDateLocator(tz=UTC)
     axis.set_major_locator(locator)
     axis.set_major_formatter(ConciseDateFormatter(locator, tz=UTC))
@@ -143,3 +145,16 @@ def _wallet(reading: Reading, question: Question, figure: Plot) -> str:
     axes.yaxis.set_major_formatter(lambda amount, _: dollars(amount).removesuffix(".00"))
     figure.supxlabel(f"Basis {reading.basis}: {pnl.BASES[str(reading.basis)]}.", fontsize=9, color="#555555")
     return f"{wallets[0]}: {dollars(amounts[-1])}"
+
+
+def _worth(reading: Reading, question: Question, figure: Plot) -> str:
+    days, axes = worth_by_day(reading, question), figure.subplots()
+    times, worth, put_in = (each.to_numpy() for each in days.iter_columns())
+    axes.plot(times, worth, color=_BLUE, label="worth")
+    axes.plot(times, put_in, color=_GREY, label="net deposits, with the opening worth and transfers")
+    for side, colour in ((worth >= put_in, _GREEN), (worth < put_in, _RED)):
+        axes.fill_between(times, worth, put_in, where=list(side), interpolate=True, color=colour, alpha=0.15, lw=0)
+    axes.legend(frameon=False)
+    axes.yaxis.set_major_formatter(lambda amount, _: dollars(amount).removesuffix(".00"))
+    (wallet,) = set(subjects(reading, question).wallets or ())
+    return f"{wallet}: worth {dollars(worth[-1])}"

@@ -4,7 +4,7 @@ from typing import Literal
 
 import polars as pl
 
-from poly_pipeline.answers import pnl
+from poly_pipeline.answers import payments, pnl
 from poly_pipeline.answers.market_data import choose_priced, with_market
 from poly_pipeline.answers.prices import last_prices_before
 from poly_pipeline.events.contracts import NO_WALLETS
@@ -12,7 +12,7 @@ from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.query.choice import Choice, Question, choose
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import Table, exact_sum
+from poly_pipeline.schema import NUMBER, TEXT, Table, exact_sum
 from poly_pipeline.spans import Span
 from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
@@ -20,20 +20,33 @@ from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.tables.trades import TRADES
 from poly_pipeline.text import dollars
 
+WalletOrder = Literal["pnl", "volume", "rewards", "total"]
+
 _WALLETS = """
-WITH totals AS (
-    SELECT wallet, round(sum(pnl_usd), 6) AS pnl_usd, round(sum(bought_usd + sold_usd), 6) AS volume_usd,
-        round(sum(fee_usd), 6) AS fee_usd, count(*) AS positions,
-        count_if(flag IS NOT NULL OR NOT fees_known OR pnl_usd IS NULL)::BIGINT AS flagged,
+WITH traded AS (
+    SELECT wallet, sum(pnl_usd) AS pnl, sum(bought_usd + sold_usd) AS volume, sum(fee_usd) AS fees,
+        count(*) AS positions, count_if(flag IS NOT NULL OR NOT fees_known OR pnl_usd IS NULL)::BIGINT AS flagged,
         count_if(NOT fees_known OR pnl_usd IS NULL OR regexp_matches(flag, $doubts))::BIGINT AS doubtful
     FROM {rows} WHERE NOT list_contains($contracts, wallet) GROUP BY wallet
+), totals AS (
+    SELECT wallet, CASE WHEN positions IS NULL THEN 0 ELSE round(pnl, 6) END AS pnl_usd,
+        coalesce(rewards, 0) AS rewards_usd, round(pnl_usd + rewards_usd, 6) AS total_usd,
+        round(coalesce(volume, 0), 6) AS volume_usd, round(coalesce(fees, 0), 6) AS fee_usd,
+        coalesce(COLUMNS('^(positions|flagged|doubtful)$'), 0)
+    FROM traded {join} JOIN rewarded AS _(wallet, rewards) USING (wallet)
 ) FROM totals ORDER BY {by}_usd DESC NULLS LAST, wallet LIMIT $count
 """
+_JOINS = {"pnl": "LEFT", "volume": "LEFT", "rewards": "FULL", "total": "FULL"}  # a wallet may have rewards alone
 
 
-def wallets(reading: Reading, question: Question, by: Literal["pnl", "volume"], count: int) -> pl.DataFrame:
-    with pnl.connected(pnl.period_of(reading, question)) as (tables, rows):
-        query = _WALLETS.format(rows=rows, by={"pnl": "pnl", "volume": "volume"}[by])
+def wallets(reading: Reading, question: Question, by: WalletOrder, count: int) -> pl.DataFrame:
+    """With their rewards, where the folder keeps those and no markets are chosen."""
+    period = pnl.period_of(reading, question)
+    rewards = (payments.rewards if _JOINS[by] == "FULL" else payments.rewards_if_known)(reading, period.choice)
+    with pnl.connected(period) as (tables, rows):
+        none = pl.DataFrame(schema={"wallet": TEXT, "rewards_usd": NUMBER})
+        tables.register("rewarded", none if rewards is None else rewards)
+        query = _WALLETS.format(rows=rows, by=by, join=_JOINS[by])
         found: pl.DataFrame = tables.sql(
             query, contracts=NO_WALLETS, count=count, doubts="|".join(pnl.DOUBTFUL_FLAGS)
         ).pl()
@@ -41,7 +54,8 @@ def wallets(reading: Reading, question: Question, by: Literal["pnl", "volume"], 
         at_stake = round(float(doubtful["pnl_usd"].abs().sum()), 2)
         text = f"{doubtful.height:,} of these wallets, with {dollars(at_stake)} of P&L, have positions in doubt."
         reading.note(Note("flagged", text, "`poly-pipeline wallet` says why.", doubtful.height, at_stake))
-    return found.drop("doubtful").rename({"pnl_usd": pnl.pnl_column(reading)})
+    left_out = ["doubtful", *["rewards_usd"] * (rewards is None), *["total_usd"] * (by != "total")]
+    return found.drop(left_out).rename({"pnl_usd": pnl.pnl_column(reading)})
 
 
 def markets(reading: Reading, question: Question, by: Literal["volume", "move"], count: int) -> pl.DataFrame:

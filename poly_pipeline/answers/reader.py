@@ -12,7 +12,10 @@ import polars as pl
 
 from poly_pipeline import catalog
 from poly_pipeline.answers import holdings, market_data, pnl, prices
+from poly_pipeline.answers.lots import disposals
+from poly_pipeline.answers.payments import payments
 from poly_pipeline.answers.prices import Duration
+from poly_pipeline.answers.statement import Step, statement
 from poly_pipeline.answers.whole_tables import scan
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.query import views
@@ -222,6 +225,23 @@ class Reader:
     ) -> pd.DataFrame:
         """Every change of a wallet's shares or cash, in time order. It needs the ledger."""
         return self._frame(holdings.activity, Question(market, wallet, start, end, event, tag, series))
+
+    def payments(self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
+        """Deposits, withdrawals, rewards and rebates, in time order. A folder of everyone has only the last two."""
+        return self._frame(payments, Question(wallet=wallet, start=start, end=end))
+
+    def statement(
+        self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None, by: Step | None = None
+    ) -> pd.DataFrame:
+        """One row per wallet, or per wallet and "day" or "month". It needs a folder of those wallets.
+
+        closing = opening + deposits - withdrawals + rewards + P&L + shares transferred + unclear payments.
+        """
+        return self._frame(statement, Question(wallet=wallet, start=start, end=end), by)
+
+    def lots(self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
+        """Each disposal of the period with its dates, cost and proceeds, first in first out. It needs the ledger."""
+        return self._frame(disposals, Question(wallet=wallet, start=start, end=end))
 
     def holders(
         self,

@@ -73,8 +73,8 @@ def write_csv(rows: pl.DataFrame) -> None:
     sys.stdout.buffer.write(as_csv(rows))
 
 
-def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool) -> None:
+def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool, worth: bool = False) -> None:
     from poly_pipeline.answers import plots
 
-    read(lake, lambda reading: plots.draw(reading, question))[0].save(path)
+    read(lake, lambda reading: plots.draw(reading, question, worth=worth))[0].save(path)
     console(stderr=stderr).print(printable(f"Wrote {path}."), soft_wrap=True)

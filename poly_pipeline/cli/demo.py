@@ -19,11 +19,13 @@ from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
 from poly_pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
 from poly_pipeline.query import views
+from poly_pipeline.run.opening import open_run
+from poly_pipeline.runner import run_steps
 from poly_pipeline.sandbox.crowd import ELECTION
-from poly_pipeline.sandbox.made_up import demo_world
+from poly_pipeline.sandbox.made_up import demo_world, market_maker
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
-from poly_pipeline.settings import local_folder
+from poly_pipeline.settings import load_settings, local_folder
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.state import State
@@ -31,6 +33,7 @@ from poly_pipeline.store.table import StoredTable
 from poly_pipeline.text import dollars
 
 _DAGSTER_HOME = "dagster_home"
+_WALLETS_FOLDER = "market-maker"
 _BUSIEST = """
 SELECT market_id, question, sum(taker_usd) FROM daily_volume JOIN markets USING (market_id)
 GROUP BY ALL ORDER BY 3 DESC LIMIT 3
@@ -50,9 +53,16 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
         say("A made-up week of Polymarket, from made-up services on this machine.", "bold")
         home = None if ui_port is None else _new_dagster_home(lake)
         run_sync({"start": str(world.start), "ledger": True, "workers": 1}, home)
+        _keep_one_wallet(lake.root / _WALLETS_FOLDER, market_maker(world))
         _show_what_it_made(lake, folder)
         if home and ui_port:
             _serve_ui(home, ui_port)
+
+
+def _keep_one_wallet(folder: Path, wallet: str) -> None:
+    """Only a wallet's own folder has its deposits and withdrawals."""
+    settings = load_settings(data_dir=_fresh_lake(folder).root, focus_wallets=wallet, scan=True, csv=False, workers=1)
+    run_steps(open_run(settings))
 
 
 def _fresh_lake(folder: Path) -> Lake:
@@ -101,15 +111,16 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
     say("Parquet is under lake/, beside markets.csv, goldsky/orderFilled.csv and processed/trades.csv. Try:")
     # `make demo` does not put the command on the PATH.
     command = "poly-pipeline" if shutil.which("poly-pipeline") else str(Path(sys.executable).with_name("poly-pipeline"))
-    for words in (
+    questions = (
         "status",
         f"market {busiest[0][0]} --plot market.png",
         f"event {ELECTION['slug']}",
         "top wallets",
         f"wallet {wallet}",
         'sql "FROM daily_volume LIMIT 5"',
-    ):
-        say(f'  {command} {words} -d "{folder}"' if " " in str(folder) else f"  {command} {words} -d {folder}")
+    )
+    for words, asked in (dict.fromkeys(questions, folder) | {"statement": folder / _WALLETS_FOLDER}).items():
+        say(f'  {command} {words} -d "{asked}"' if " " in str(asked) else f"  {command} {words} -d {asked}")
     say(f"To open Dagster's UI on it: `make demo-ui`, or `{command} demo --ui`.")
 
 

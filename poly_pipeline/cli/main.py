@@ -145,10 +145,14 @@ def import_(file: str, skip_bad_lines: bool, start: str | None, end: str | None,
     run_import(origin, skip_bad_lines, load_settings(**options), start, end)
 
 
-@main.command(epilog=example("verify --start 7d --against rpc"))
+@main.command(epilog=example("verify --start 7d --against rpc", "verify --against polymarket -d theo"))
 @click.option("--start", help=f"Check this whole window, not a sample. Included: {TIME}, or `all`.")
 @click.option("--end", help="Excluded.")
-@click.option("--against", type=_SOURCES, help="The source to compare with.  [POLY_SOURCE]")
+@click.option(
+    "--against",
+    type=click.Choice([*_SOURCES.choices, "polymarket"], case_sensitive=False),
+    help="The source to compare with, or polymarket for its own figures of the folder's wallets.  [POLY_SOURCE]",
+)
 @click.option("--hours", type=click.IntRange(1), default=24, show_default=True, help="The size of the sample.")
 @click.option("--repair", is_flag=True, help="Replace the ranges that differ.")
 @click.option("--force", is_flag=True, help="Let --repair drop rows that came from the chain. They are backed up.")
@@ -164,8 +168,12 @@ def verify(offline: bool, balances: bool, against: str | None, force: bool, hour
         raise click.UsageError("--balances goes alone: it asks a node, and repairs nothing.")
     if force and not options["repair"]:
         raise click.UsageError("--force goes with --repair.")
-    from poly_pipeline.cli.verify import verify_balances, verify_offline, verify_online
+    if against == "polymarket" and (balances or any(options[name] for name in ("repair", "start", "end", "tables"))):
+        raise click.UsageError("--against polymarket goes alone: it compares all time, and repairs nothing.")
+    from poly_pipeline.cli.verify import verify_against_polymarket, verify_balances, verify_offline, verify_online
 
+    if against == "polymarket":
+        sys.exit(0 if verify_against_polymarket(options["data_dir"]) else 1)
     if balances:
         sys.exit(0 if verify_balances(options["data_dir"]) else 1)
     agrees = verify_offline(**options) if offline else verify_online(against, force, hours, **options)

@@ -37,6 +37,25 @@ def wallet(**given: Any) -> None:
     show_wallet(**given)
 
 
+@click.command(
+    epilog=example("statement @Theo4 --by month -d theo", "statement @Theo4 --lots --start 2026-01-01 -d theo")
+)
+@click.argument("address", required=False)
+@options.window_options
+@click.option("--by", type=click.Choice(["day", "month"]), help="A row for each UTC day or month.")
+@click.option("--lots", is_flag=True, help="List each disposal instead, first in first out, as CSV.")
+@output_option("--plot", help="Draw its worth and its net deposits into this .png, .svg or .pdf file.")
+@options.csv_option
+@data_dir_option
+def statement(**given: Any) -> None:
+    """Show a wallet's whole account: deposits, withdrawals, rewards, P&L and worth. By default, of the folder's own."""
+    if given["lots"] and given["by"]:
+        raise click.UsageError("--lots lists every disposal: leave out --by.")
+    from poly_pipeline.cli.statement import show_statement
+
+    show_statement(**given)
+
+
 @click.command(epilog=example("event presidential-election-winner-2024 --plot election.png"))
 @click.argument("name")
 @output_option("--plot", help="Draw the outcomes' prices into this .png, .svg or .pdf file.")
@@ -71,13 +90,19 @@ def top() -> None:
 
 
 @top.command(epilog=example("top wallets --start 2026-01-01 --end 2026-02-01 --tag politics"))
-@click.option("--by", type=click.Choice(["pnl", "volume"]), default="pnl", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice(["pnl", "volume", "rewards", "total"]),
+    default="pnl",
+    show_default=True,
+    help="total is P&L plus rewards.",
+)
 @options.basis_option
 @options.window_options
 @options.market_options
 @_count_option
 @data_dir_option
-def wallets(by: Literal["pnl", "volume"], basis: str | None, count: int, data_dir: Path | None, **asked: Any) -> None:
+def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **asked: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
     from poly_pipeline.answers import rankings
     from poly_pipeline.answers.pnl import BEST_KNOWN
@@ -159,13 +184,13 @@ def explore(data_dir: Path | None, port: int) -> None:
 def sql(query: str, output: Path | None, files: tuple[Path, ...], data_dir: Path | None) -> None:
     """Query the tables with DuckDB, in UTC.
 
-    Every table is a view, and so are tokens, positions, balances and open_interest; `SHOW TABLES` lists them.
-    duckdb_views() and duckdb_columns() describe each in their column `comment`. A query reads only the lake, and
-    writes only to --output. Prints a table on a terminal, and CSV in a pipe.
+    Every table is a view, and so are tokens, positions, balances, open_interest and payments; `SHOW TABLES` lists
+    them. duckdb_views() and duckdb_columns() describe each in their column `comment`. A query reads only the lake,
+    and writes only to --output. Prints a table on a terminal, and CSV in a pipe.
     """
     from poly_pipeline.cli.sql import run_sql
 
     run_sql(query, output, files, data_dir)
 
 
-COMMANDS = (wallet, event, market, top, watch, explore, sql)
+COMMANDS = (wallet, statement, event, market, top, watch, explore, sql)

@@ -1,6 +1,6 @@
 """`verify`. Each function returns whether everything agrees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from poly_pipeline import catalog
@@ -9,6 +9,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.imports.adoption import adopt, awaits_adoption
 from poly_pipeline.ingest.markets import hurried, look_up_tokens
 from poly_pipeline.progress_bars import showing_progress
+from poly_pipeline.quality.against_polymarket import Figure, compare
 from poly_pipeline.quality.ledger_checks import compare_with_node
 from poly_pipeline.quality.verify_files import FileVerifier
 from poly_pipeline.quality.verify_source import Comparison, Difference, Verifier, choose_spans
@@ -18,6 +19,9 @@ from poly_pipeline.settings import load_settings
 from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_duration, show_spans, show_time, total_seconds
 from poly_pipeline.steps import derive_all
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.text import dollars
+
+_POSITIONS_SHOWN = 20  # beside all that differ
 
 
 def verify_offline(
@@ -127,6 +131,37 @@ def verify_balances(data_dir: Path | None) -> bool:
     if not sampled:
         say("No balance is complete: each token is older than the ledger. `sync --start all` fetches their history.")
     return bool(sampled) and not different
+
+
+def verify_against_polymarket(data_dir: Path | None) -> bool:
+    run = open_run(load_settings(data_dir=data_dir))
+    run.lake.require_data()
+    if not run.focus.wallets:
+        raise PipelineError(
+            "That compares a folder of wallets: `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER`."
+        )
+    agree = True
+    for wallet in run.focus.wallets:
+        found = compare(run.lake, run.services.data_api, wallet)
+        agree, different = agree and found.agrees, [each for each in found.positions if each.remark or not each.agrees]
+        largest = sorted(set(found.positions) - set(different), key=lambda each: -each.ours)[:_POSITIONS_SHOWN]
+        rows = [_beside(each, dollars) for each in found.totals]
+        rows += [_beside(each, "{:,.2f} shares".format) for each in (*different, *largest)]
+        say(wallet, "bold")
+        show_table(("", "ours", "Polymarket's", "agree", ""), rows, right=("ours", "Polymarket's"))
+        say(f"{len(found.positions) - len(different):,} of {len(found.positions):,} positions have the same shares.")
+        for remark in found.remarks:
+            say(remark, "dim")
+    if agree:
+        say("They agree, but for differences of known kinds.", "green")
+    else:
+        say(f"They differ. If the wallet has acted since, run {run.lake.command('sync')} and compare again.", "red")
+    return agree
+
+
+def _beside(figure: Figure, show: Callable[[float], str]) -> tuple[str, ...]:
+    theirs = "none" if figure.theirs is None else show(figure.theirs)
+    return figure.name, show(figure.ours), theirs, "yes" if figure.agrees else "NO", figure.remark
 
 
 def _window(start: str | None, end: str | None) -> tuple[int | None, int | None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.answers import pnl, summaries
+from poly_pipeline.answers import payments, pnl, summaries
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.errors import PipelineError
@@ -17,6 +17,7 @@ from poly_pipeline.spans import show_spans
 from poly_pipeline.text import dollars
 
 _WIDE = 130
+_IN_ITS_OWN_FOLDER = "In a folder of this wallet, `poly-pipeline statement`"
 _TITLES = {
     **{f"{name}_usd": name for name in ("opening", "bought", "sold", "settled", "transferred", "value")},
     "cash_fee_usd": "fees",
@@ -42,11 +43,12 @@ def show_wallet(
         raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
     question = Question(wallet=wallet, start=start, end=end, basis=basis or pnl.BEST_KNOWN)
 
-    def ask(reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def ask(reading: Reading) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame | None]:
         tokens = pnl.by_token(reading, question)
-        return tokens, summaries.wallet_rows(reading, summaries.only_open(tokens) if only_open else tokens, by)
+        listed = summaries.wallet_rows(reading, summaries.only_open(tokens) if only_open else tokens, by)
+        return tokens, listed, payments.rewards_if_known(reading, pnl.period_of(reading, question).choice)
 
-    (tokens, listed), reading = read(lake, ask)
+    (tokens, listed, rewards), reading = read(lake, ask)
     holding, column = show_spans(reading.coverage.folder_time), pnl.pnl_column(reading)
     if tokens.is_empty():
         answering.say_notes(reading, stderr=as_csv)
@@ -68,7 +70,13 @@ def show_wallet(
             _show_positions(listed.head(top), title)
         say()
         count = f"{listed.height:,}{' open' * only_open}" + f", the {top} largest shown" * (listed.height > top)
-        terminal.show_facts(_totals(tokens, title) | {f"{by or 'position'}s": count, "ranges held": holding})
+        facts = _totals(tokens, title)
+        if rewards is not None:
+            statement = lake.command(f"statement {wallet}") if lake.manifest().focus.wallets else _IN_ITS_OWN_FOLDER
+            facts["rewards"] = (
+                f"{dollars(float(rewards['rewards_usd'].sum()))}, on top. {statement} has its whole account."
+            )
+        terminal.show_facts(facts | {f"{by or 'position'}s": count, "ranges held": holding})
     answering.say_notes(reading, stderr=as_csv)
     if plot:
         answering.save_plot(lake, question, plot, stderr=as_csv)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from poly_pipeline.catalog import EVENT_OF, OF_WALLETS, RECIPE_OF, is_ledger, needs
+from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, kept_for
 from poly_pipeline.coverage.footing import Footing, footing
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import settled_until
@@ -14,6 +14,7 @@ from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.origins import SUBGRAPH
+from poly_pipeline.payers import with_known
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import (
     ALL_TIME,
@@ -85,7 +86,11 @@ class Coverage:
             members = {f"{name} {known}": life for name, life in (members or {"all": ALL_TIME}).items()}
         elif event.senders:
             members = {}
-        return Scope(event, V1 if source == SUBGRAPH else None, members)
+        return Scope(event, V1 if source == SUBGRAPH else None, members, self.payers if event.is_by_payer else ())
+
+    @property
+    def payers(self) -> dict[str, str]:
+        return with_known(self.manifest.payers)
 
     def senders_known(self, event: Event) -> str:
         """Changes whenever senders turn up whose logs were not asked for in time that is already held."""
@@ -175,8 +180,9 @@ class Coverage:
 
     def why_absent(self, table: Table) -> str | None:
         """Why the folder is not meant to have this table."""
-        if needs(table) & OF_WALLETS and not self.manifest.focus.wallets:
-            return "Only a folder of some wallets has that: `poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER`."
+        if self.manifest.focus.kind not in (kinds := kept_for(table)):
+            words = "--wallet ADDRESS" if "wallets" in kinds else "--ledger"
+            return f"Only a folder of {' or of '.join(kinds)} has that: `poly-pipeline sync {words} -d ANOTHER_FOLDER`."
         if is_ledger(table, of_markets=bool(self.manifest.focus.markets)) and not self.manifest.ledger:
             cure = self.lake.command("sync --ledger")
             return f"That needs the ledger, which this folder does not keep. {cure} adds it."

@@ -20,4 +20,4 @@ CASH_TRANSFER = Log(
     {"sender": address("sender"), "receiver": address("receiver"), "amount": wide("amount")},
     wallets=("sender", "receiver"),
 )
-CASH_MOVED = Event(CASH_TRANSFERS, (CASH_TRANSFER,), is_ledger=True, is_per_wallet=True)
+CASH_MOVED = Event(CASH_TRANSFERS, (CASH_TRANSFER,), is_ledger=True, kept_for=("wallets",), is_per_wallet=True)

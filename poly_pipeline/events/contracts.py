@@ -66,6 +66,10 @@ USDCE = Contract("usdce", "0x2791bca1f2de4661ed88a30c99a7a9449aa84174")
 USDC = Contract("usdc", "0x3c499c542cef5e3811e1192ce70d8cc03d5c3359")
 PUSD = Contract("pusd", "0xc011a7e12a19f7b1f670d46f03b03f3342e82dfb", _V2)
 CASH_TOKENS = (USDCE, USDC, PUSD)
+SPONSORS = (
+    Contract("sponsored_rewards_1", "0xf7cd89be08af4d4d6b1522852ced49fc10169f64", living("2026-02-01")),
+    Contract("sponsored_rewards_2", "0xdd8db71ce3be8d71ff148b2163d64da181a29e8b", living("2026-02-01")),
+)
 REDEEMERS = (
     Contract("redeemer_1", "0x05cd9922a5d37fae921fc5dee280a9dbc4c3b393", _V2),
     Contract("redeemer_2", "0xf3cfb6a6ebfeb51876289eb235719eb1c65252b0", _V2),
@@ -77,6 +81,9 @@ WRAPPED_COLLATERAL = "0x3a3bd7bb9528e159577f7c2e685cc81a765002e2"  # of neg-risk
 CONVERTED_NO = "0xa5ef39c3d3e10d0b270233af41cac69796b12966"  # holds the No shares that conversions use up
 ROUTER = "0x12121212006e4cd160d18e3f00711da5c3372600"
 NEG_RISK_VAULT = "0x7f67327e88c258932d7d8f72950be0d46975e11d"
+PUSD_VAULT = "0xc417fd8e9661c0d2120b64a04bb3278c17e99db1"
+FEE_WALLET = "0x2d507657ca4ebcc8f9a38f6764c07310b66dea54"
+DISPERSE = "0xd152f549545093347a162dce210e7293f1452150"  # pays many at once, for anyone
 PUSD_ADAPTERS = (
     "0xada100874d00e3331d00f2007a9c336a65009718",
     "0xada200001000ef00d07553cee7006808f895c6f1",
@@ -85,6 +92,7 @@ PUSD_ADAPTERS = (
 )
 
 AGENTS = [*PUSD_ADAPTERS, *addresses(REDEEMERS)]  # they act for a wallet, which only the transfers name
+RAMPS = [NOBODY, PUSD.address, PUSD_VAULT]  # the other ends of a wrap or an unwrap
 FEE_TAKERS = [*addresses((*OLD_FEE_MODULES, *FEE_MODULES)), NEG_RISK_VAULT]
 NO_WALLETS = [
     *addresses((*EXCHANGES, *MODULES, CTF, POSITION_MANAGER, NEG_RISK_ADAPTER)),

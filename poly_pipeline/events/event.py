@@ -11,6 +11,7 @@ import polars as pl
 from poly_pipeline import schema
 from poly_pipeline.events import words
 from poly_pipeline.events.contracts import Contract
+from poly_pipeline.focus import FolderKind
 from poly_pipeline.schema import INTEGER, TEXT, Table
 from poly_pipeline.spans import Span, union
 
@@ -83,7 +84,9 @@ class Event:
     lifetime: Span | None = None  # when it can happen, where that is not just its contracts' lives
     fact: Fact | None = None
     senders: "Event | None" = None  # only logs whose first indexed argument is a key of that fact are wanted
-    is_per_wallet: bool = False  # most of its logs have nothing to do with Polymarket, so only a wallet's own are kept
+    kept_for: tuple[FolderKind, ...] = ("everyone", "wallets", "markets")
+    is_per_wallet: bool = False  # it comes with no shares, so a folder of wallets asks for it by itself
+    is_by_payer: bool = False  # only logs whose first indexed argument is a payer of rewards are wanted
 
     @property
     def name(self) -> str:

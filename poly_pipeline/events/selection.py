@@ -18,6 +18,7 @@ from poly_pipeline.events.pool_swaps import SWAPPED
 from poly_pipeline.events.splits import SPLIT
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
+from poly_pipeline.payers import with_known
 
 MOST_TOPICS = 1_000  # at one place of a filter: nodes refuse more
 # Decoding a reply doubles its memory. With one at a time, the other workers often all wait, and a core is idle.
@@ -39,6 +40,7 @@ class Selection:
     focus: Focus = Focus()  # noqa: RUF009
     keys: Sequence[str] | None = None  # only logs whose first indexed argument is one of these
     with_ledger: bool = False  # a transaction is in the focus for a transfer too, and not only for a fill
+    payers: Sequence[str] = tuple(with_known())
 
     @cached_property
     def requests(self) -> list[list[LogFilter]]:
@@ -58,7 +60,9 @@ class Selection:
             own = [event for event in self.events if event.is_per_wallet]
             deciding = self._deciding if len(own) < len(self.events) else ()
             return [[*_naming(deciding, wallets, whole_transactions=True), *_naming(own, wallets)]]
-        return [_plain(self._decoded)]
+        paid = _plain(event for event in self.events if event.is_by_payer)
+        by_payer = [LogFilter(each.addresses, [*each.topics, _as_topics(self.payers)]) for each in paid]
+        return [[*_plain(event for event in self._decoded if not event.is_by_payer), *by_payer]]
 
     @property
     def is_narrow(self) -> bool:
@@ -71,6 +75,10 @@ class Selection:
             logs = logs.filter(first_argument.is_in(self._key_topics))
         with _DECODING:
             decoded = decode(logs, self._decoded)
+        for event in (event for event in self.events if event.is_by_payer):
+            decoded[event] = decoded[event]._replace(
+                rows=decoded[event].rows.filter(pl.col("sender").is_in(self.payers))
+            )
         return self.kept(decoded) if self.focus and self.keys is None else decoded
 
     def kept(self, decoded: dict[Event, Decoded]) -> dict[Event, Decoded]:

@@ -69,6 +69,7 @@ def import_folder(
     manifest = source.manifest()
     first = (without(spans, [Span(0, manifest.start or 0)]) or spans)[0].start
     begin_at(lake, first, frozenset(manifest.exchanges), str(source.root))
+    lake.change_manifest(lambda ours: replace(ours, payers=manifest.payers).with_payers(ours.payers))
 
     plain = {event: each for event, each in theirs.items() if not event.senders}
     rows = added = 0

@@ -41,7 +41,7 @@ def prove_balances(run: Run, doubted: list[Span]) -> Iterator[Span]:
     listed = {
         Holding(contract_of(token), wallet, token)
         for wallet in run.focus.wallets
-        for token in run.services.data_api.tokens_held(wallet)
+        for token in run.services.data_api.positions(wallet)
     }
     cash = {Holding(contract, wallet, None) for wallet in run.focus.wallets for contract in addresses(CASH_TOKENS)}
     with node.http.hurried(_TIMEOUT, _RETRY_FOR, "the rows are stored already"):

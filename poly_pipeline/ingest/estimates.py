@@ -5,7 +5,10 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
+
+import polars as pl
 
 from poly_pipeline.events.contracts import FIRST_FILL_DAY, V1_EXCHANGES, V2_EXCHANGES
 from poly_pipeline.events.decoding import Decoded
@@ -29,6 +32,7 @@ LAKE_BYTES, CSV_BYTES = 157, 495
 LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 72  # of the ledger
 SLOW_PLAN = HOUR / 2
 _REPLIES_A_MOMENT, _FILLS_A_MOMENT = 1.5, 3
+_REPLIES_A_SAMPLE = 3  # the first is cautious, and the second has only the rest of its chunk
 _ROWS_STORED_A_SECOND = 150_000
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 12
 
@@ -45,6 +49,7 @@ class _Sample(NamedTuple):
     piece: Hole
     length: int  # in blocks, or from a subgraph in seconds
     events: dict[Event, Decoded]
+    asked: int = 1  # replies, of which this was the longest
 
 
 def replies_for(hole: Hole, of_a_scan: float) -> float:
@@ -57,14 +62,17 @@ def estimate_for(run: Run, holes: list[Hole]) -> Size:
 
 def estimate(source: Source, settings: Settings, holes: list[Hole], select: Callable[[Hole], Selection]) -> Size:
     """From replies at several times, which are asked for as a fetch would."""
+    pieces = list(_pieces(holes))
+    if pieces and isinstance(source, ChainSource):  # a fetch does this once, and not for each reply
+        source.clock_until(pieces[0].span.end)
     waited, sent = source.http.waited, source.http.sent
-    jobs = [partial(_sample, source, piece, select(piece)) for piece in _pieces(holes)]
+    jobs = [partial(_sample, source, piece, select(piece)) for piece in pieces]
     samples = list(work_ahead(jobs, settings.workers))
-    asked = max(1, len(samples) * (2 if isinstance(source, ChainSource) else 1))
+    asked = max(1, sum(sample.asked for sample in samples))
     least_pause = (source.http.sent - sent) / (source.http.requests_a_second or 1e9)
     a_reply = max((source.http.waited - waited) / settings.workers, least_pause) / asked
     rows = disk = seconds = 0.0
-    for piece, length, events in samples:
+    for piece, length, events, _ in samples:
         of_a_scan = _length(source, piece.span) / max(1, length)
         seconds += a_reply * replies_for(piece, of_a_scan)
         for event, found in events.items():
@@ -94,10 +102,13 @@ def _sample(source: Source, piece: Hole, selection: Selection) -> _Sample:
         return _Sample(piece, page.end - middle, page.events)
     clock, stride = source.clock_until(piece.span.end), source.stride(selection)
     first, last = clock.estimate(middle).before, clock.estimate(piece.span.end).after
-    reply = source.logs_from(first, max(first, last), selection, stride)
-    if reply.reached.number < last:  # the first reply ends with its chunk, of which it had only a part
-        reply = source.logs_from(first := reply.reached.number + 1, last, selection, stride)
-    return _Sample(piece, reply.reached.number + 1 - first, selection.decode(reply.logs))
+    replies: list[tuple[int, pl.DataFrame]] = []
+    while len(replies) < _REPLIES_A_SAMPLE and (first <= last or not replies):
+        reply = source.logs_from(first, max(first, last), selection, stride)
+        replies.append((reply.reached.number + 1 - first, reply.logs))
+        first = reply.reached.number + 1
+    length, logs = max(replies, key=itemgetter(0))
+    return _Sample(piece, length, selection.decode(logs), len(replies))
 
 
 def _length(source: Source, span: Span) -> float:

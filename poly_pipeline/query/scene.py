@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.fee_refunds import REFUNDS
+from poly_pipeline.query.cash import cash_macros
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.sql_scripts import quoted
 from poly_pipeline.schema import Table
@@ -64,8 +65,8 @@ class Scene:
             "_days_without_refunds": f"{_days_without_refunds(coverage)}::DATE[]",
         }
         whole = f"coalesce(slug IN ({', '.join(map(quoted, ['', *focus.events]))}), false)" if focus.markets else "true"
-        macros = {name: f"CREATE MACRO {name}() AS {value}" for name, value in constants.items()}
-        return macros | {"_keeps_all_of": f"CREATE MACRO _keeps_all_of(slug) AS {whole}"}
+        bodies = {name: f"() AS {value}" for name, value in constants.items()} | {"_keeps_all_of": f"(slug) AS {whole}"}
+        return {name: f"CREATE MACRO {name}{body}" for name, body in (bodies | cash_macros(coverage)).items()}
 
 
 def _days_without_refunds(coverage: Coverage) -> list[str]:

@@ -9,6 +9,9 @@ import polars as pl
 
 from poly_pipeline.catalog import RECIPE_OF
 from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
+from poly_pipeline.events.reward_transfers import REWARD_TRANSFERS
+from poly_pipeline.events.sponsored_rewards import SPONSORED_REWARDS
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Where
 from poly_pipeline.query.scene import Scene
@@ -22,6 +25,9 @@ from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
+
+# Of the first two, P&L reads only the period's transfers and their prices.
+_ONLY_OF_THE_PERIOD = (ACTIVITY, CANDLES, CASH_TRANSFERS, REWARD_TRANSFERS, SPONSORED_REWARDS)
 
 
 def is_daily(table: Table) -> bool:
@@ -66,11 +72,10 @@ class TableFiles:
         return any(now.parts(table) != self._coverage.parts(table) for table in self._read)
 
     def _needed(self, table: Table) -> Span:
-        """Of activity and candles, P&L reads only the period's transfers and their prices."""
         scene = self._scene
         if table in (WALLET_FLOWS, BALANCE_CHANGES) and not scene.has_opening:
             return Span(scene.period.start, scene.end)
-        return Span(midnight(scene.period.start) if table in (ACTIVITY, CANDLES) else 0, scene.end)
+        return Span(midnight(scene.period.start) if table in _ONLY_OF_THE_PERIOD else 0, scene.end)
 
     def _of_the_focus(self, table: Table) -> Where | None:
         wallets = self._coverage.manifest.focus.wallets

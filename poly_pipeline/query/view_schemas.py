@@ -1,6 +1,7 @@
 """The columns of the views that are no stored table."""
 
 from poly_pipeline import schema
+from poly_pipeline.payers import REWARD_KINDS
 from poly_pipeline.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, table
 
 PNL_CAVEAT = (
@@ -80,4 +81,17 @@ OPEN_INTEREST = table(
     ("complete", FLAG, "False where the ledger began after the market did, or has a hole, or lacks part of the event."),
 )
 
-VIEWS = (TOKENS, POSITIONS, BALANCES, OPEN_INTEREST)
+PAYMENTS = table(
+    "payments",
+    "One row per movement of a wallet's cash that is not in activity; a view. A folder of everyone has only the "
+    "rewards and rebates.",
+    schema.TIMESTAMP,
+    ("transaction_hash", TEXT, "The transaction, as lower-case hex."),
+    ("wallet", TEXT, "The wallet's address."),
+    ("kind", TEXT, f"deposit, withdrawal, {', '.join(REWARD_KINDS)}, or unclear where the logs do not tell."),
+    ("usd", NUMBER, "The change in its cash: USDC.e, USDC and pUSD together."),
+    ("counterparty", TEXT, "Who paid, or was paid. Null for a mint or a burn of pUSD, as the bridge makes them."),
+    ("block_number", INTEGER, "Polygon block."),
+)
+
+VIEWS = (TOKENS, POSITIONS, BALANCES, OPEN_INTEREST, PAYMENTS)

@@ -13,6 +13,7 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.notes import CannotKnow
+from poly_pipeline.query.cash import payment_tables
 from poly_pipeline.query.reading import USUAL_LAG, Reading
 from poly_pipeline.query.scene import Scene, flows_table
 from poly_pipeline.query.sql_scripts import definitions, quoted, words_in
@@ -43,6 +44,7 @@ def note_caveats(reading: Reading, names: Collection[str] | None = None) -> None
         "tokens": (MARKETS, RESOLUTIONS),
         "balances": (BALANCE_CHANGES,),
         "open_interest": (COLLATERAL_CHANGES,),
+        "payments": payment_tables(coverage),
     }
     if names is None:
         names = [each.name for each in catalog.STORED if coverage.snapshot(each).size and not coverage.why_absent(each)]
@@ -76,7 +78,7 @@ class Views:
         self.files = TableFiles(scene, self.register)
         self._undefined_tables = {_view_name(table): table for table in catalog.STORED}
         self._undefined = scene.macros(all_transfers=rows is not None)
-        self._undefined |= definitions("basics", "payouts", "marks", flows, "pnl", "ledger")
+        self._undefined |= definitions("basics", "payouts", "marks", flows, "pnl", "ledger", "payments")
 
     def publish(self, names: Collection[str], *, checks_files: bool = True) -> None:
         """Show these views of PUBLIC, each with its descriptions. Nothing can be defined afterwards."""

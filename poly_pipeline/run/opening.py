@@ -148,7 +148,7 @@ class Run:
             found = stored.gather(parts, lambda rows: rows.select(fact.column))
             keys = [key for rows in found for key in rows.to_series()]
         with_ledger = self.keeps_ledger and not self.reads_subgraph
-        selection = Selection(events, coverage.manifest.focus, keys, with_ledger)
+        selection = Selection(events, coverage.manifest.focus, keys, with_ledger, list(coverage.payers))
         return Request(source, selection, {event: coverage.scope(event, source) for event in events})
 
     def why_off(self, table: Table) -> str | None:
@@ -156,8 +156,8 @@ class Run:
         needed = catalog.needs(table)
         if skipped := sorted(each.name for each in needed & self.skipped):
             return f"POLY_SKIP leaves out {skipped[0]}."
-        if needed & catalog.OF_WALLETS and not self.focus.wallets:
-            return "Only a folder of some wallets keeps this table."
+        if self.focus.kind not in (kinds := catalog.kept_for(table)):
+            return f"Only a folder of {' or of '.join(kinds)} keeps this table."
         if catalog.is_ledger(table, of_markets=bool(self.focus.markets)) and not self.keeps_ledger:
             return f"The ledger is off. Set POLY_LEDGER=true, or run {self.lake.command('sync --ledger')}, to keep it."
         if table in catalog.RECIPE_OF and catalog.RECIPE_OF[table].needs_everyone and self.focus.wallets:

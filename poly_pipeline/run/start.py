@@ -32,7 +32,9 @@ def take_over(run: Run) -> None:
     """Make the folder ours, and store the settings that it remembers."""
     adopt(run.lake, run.settings.made_up, believe_cursor=run.settings.start is None)
     settle_focus(run)
-    run.lake.change_manifest(lambda manifest: replace(manifest, ledger=run.keeps_ledger))
+    run.lake.change_manifest(
+        lambda manifest: replace(manifest, ledger=run.keeps_ledger).with_payers(run.settings.reward_payers)
+    )
 
 
 def prepare_folder(run: Run, *, to_fetch: bool) -> int:

@@ -23,6 +23,10 @@ _AMOUNTS = (
     *("avg_price", "entry_cost_usdc", "entry_fees_usdc", "total_cost_usdc", "current_price", "current_value"),
     *("total_size", "realized_pnl", "unrealized_pnl", "total_pnl", "percent_pnl", "percent_realized_pnl"),
 )
+_TOTALS = (
+    *("trade_count", "realized_market_pnl", "realized_lp_pnl", "realized_combo_pnl", "realized_pnl"),
+    *("volume", "volume_usdc"),
+)
 _FLAGS = ("redeemable", "mergeable", "negative_risk", "archived", "verified")
 
 
@@ -48,9 +52,11 @@ class DataApi:
         }
 
     def answer(self, request: Request) -> Response:
+        query = {name: values[0] for name, values in request.query.items()}
+        if request.route == "/v2/user-stats":
+            return as_json({"data": self._stats(query["user"])})
         if request.route not in self._routes:
             return _error(404, "not_found")
-        query = {name: values[0] for name, values in request.query.items()}
         try:
             return self._page(query, self._routes[request.route](query))
         except (_BadRequest, KeyError) as error:
@@ -100,11 +106,37 @@ class DataApi:
         return [
             {"proxy_wallet": query["user"], "token_id": str(token), "condition_id": index.condition_of(token)}
             | {"current_size": shares / UNIT, "status": "OPEN", **dict.fromkeys(_AMOUNTS, 0)}
+            | {"current_price": self._last_price(str(token))}
             | dict.fromkeys(_FLAGS, False)
             for token, shares in held.items()
             if shares and shares / UNIT >= least and str(token) in index.tokens
             if index.condition_of(token) not in hidden
         ]
+
+    def _last_price(self, token: str) -> float:
+        points = self._prices({"token_id": token, "start": str(self._newest - DAY)})
+        last: float = (points or self._prices({"token_id": token, "interval": "max"}) or [{"price": 0.5}])[-1]["price"]
+        return last
+
+    def _stats(self, wallet: str) -> Row | None:
+        """P&L is what the wallet's cash and shares are worth beyond its payments, so a transfer counts in it."""
+        if wallet not in (index := self._index).activity:
+            return None
+        held = self._positions({"user": wallet, "filter_amount": "0", "include_archived": "true"})
+        cash = self._world.worked_out(Holdings).cash_gained(wallet) - index.paid_in[wallet]
+        pnl = cash / UNIT + sum(row["current_size"] * row["current_price"] for row in held)
+        income = index.income[wallet] / UNIT
+        point: Row = {"timestamp": self._newest, "source_block": self._world.tip, **dict.fromkeys(_TOTALS, 0)}
+        point |= {"position_pnl": str(pnl), "wallet_income": str(income), "economic_pnl": str(pnl + income)}
+        joined = index.activity[wallet][0]["timestamp"]
+        return {
+            "proxy_wallet": wallet,
+            "trades": 0,
+            "biggest_win": 0,
+            "views": 0,
+            "join_date": joined,
+            "all_time_pnl": point,
+        }
 
     def _prices(self, query: Query) -> list[Row]:
         """Samples of the last trade, and last the payout."""

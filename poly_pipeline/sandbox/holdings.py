@@ -42,6 +42,11 @@ class Holdings:
         opening = -min(held for _, held in history)
         return opening + history[bisect_right(history, block, key=itemgetter(0)) - 1][1]
 
+    def cash_gained(self, wallet: str) -> int:
+        return sum(
+            history[-1][1] for (_, owner, token), history in self._history.items() if (owner, token) == (wallet, None)
+        )
+
     def shares_of(self, wallet: str, block: int) -> dict[int, int]:
         theirs = (holding for holding in self._history if holding[1] == wallet)
         return {holding[2]: self.at(holding, block) for holding in theirs if holding[2] is not None}

@@ -1,12 +1,12 @@
 """What Polymarket's index knows of a made-up chain. Plain transfers and the funding of pools are not in it."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from poly_pipeline.events.contracts import NO_WALLETS
+from poly_pipeline.events.contracts import NO_WALLETS, SPONSORS, addresses
 from poly_pipeline.events.conversions import CONVERTED
 from poly_pipeline.events.merges import MERGED
 from poly_pipeline.events.order_filled import V1_FILL, V2_FILL
@@ -15,6 +15,7 @@ from poly_pipeline.events.pool_swaps import SWAPPED
 from poly_pipeline.events.redemptions import REDEEMED
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.splits import SPLIT
+from poly_pipeline.payers import with_known
 from poly_pipeline.sandbox.abi import ChainLog, address_in, words_of
 from poly_pipeline.sandbox.holdings import movements
 from poly_pipeline.sandbox.world import World
@@ -24,6 +25,9 @@ Row = dict[str, Any]
 
 _KINDS = (("CONVERSION", CONVERTED), ("REDEEM", REDEEMED), ("MERGE", MERGED), ("SPLIT", SPLIT))
 _OF_POOLS = {log.topic for event in (SWAPPED, FUNDED) for log in event.logs}
+_TYPES = {"holding reward": "YIELD", "liquidity reward": "REWARD"}
+_REWARD_TYPES = {payer: _TYPES.get(kind, kind.upper().replace(" ", "_")) for payer, kind in with_known().items()}
+_REWARD_TYPES |= dict.fromkeys(addresses(SPONSORS), "REWARD")
 _UNKNOWN_CONDITION = "0x" + "00" * 32
 
 
@@ -31,6 +35,10 @@ class Index:
     def __init__(self, world: World) -> None:
         self.activity = defaultdict[str, list[Row]](list)  # by wallet, oldest first
         self.trades: list[Row] = []
+        self.paid_in, self.income = (
+            Counter[str](),
+            Counter[str](),
+        )  # by wallet, in millionths; the first includes the second
         self.resolutions: dict[str, ChainLog] = {}
         self.tokens: dict[str, list[str]] = {}  # of each token's market
         self._conditions: dict[str, str] = {}
@@ -65,8 +73,19 @@ class Index:
                 kind = "TRADE" if topics & _OF_POOLS else kinds[0]
                 self._add(logs[0], wallet, kind, size, condition_id=self.condition_of(token), **traded)
         elif not self._pools.intersection(wallet for wallet, _, _ in moved):
-            for wallet, _, change in (each for each in of_wallets if each[1] is None):
-                self._add(logs[0], wallet, "DEPOSIT" if change > 0 else "WITHDRAWAL", abs(change) / UNIT)
+            self._take_payment(logs[0], [(wallet, change) for wallet, token, change in of_wallets if token is None])
+
+    def _take_payment(self, log: ChainLog, changes: list[tuple[str, int]]) -> None:
+        """A wrap changes nothing, and is not listed."""
+        net = Counter[str]()
+        for wallet, change in changes:
+            net[wallet] += change
+        reward = next((_REWARD_TYPES[wallet] for wallet in net if wallet in _REWARD_TYPES), None)
+        for wallet, change in net.items():
+            if change:
+                self._add(log, wallet, (reward or "DEPOSIT") if change > 0 else "WITHDRAWAL", abs(change) / UNIT)
+                self.paid_in[wallet] += change
+                self.income[wallet] += change * bool(reward)
 
     def _take_fill(self, log: ChainLog) -> None:
         first, second, given, got = words_of(log)[:4]

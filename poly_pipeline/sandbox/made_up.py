@@ -2,9 +2,11 @@
 
 import random
 from itertools import count
+from statistics import mode
 
 from poly_pipeline.events.contracts import EXCHANGES, V1_EXCHANGES
 from poly_pipeline.sandbox.abi import ChainLog
+from poly_pipeline.sandbox.cash import PayingCrowd
 from poly_pipeline.sandbox.crowd import Crowd
 from poly_pipeline.sandbox.trading import Trading
 from poly_pipeline.sandbox.world import Fill, World
@@ -21,13 +23,16 @@ def made_up_world(
     v1_only: bool = False,
     growing: bool = False,
     ledger: bool = False,
+    cash: bool = False,
 ) -> World:
     """`matches` at random times from `start` to `end`, on the exchanges that had opened by `start`.
 
-    With `ledger` it is a whole chain from `start` on, with an election beside the `markets`: see `Crowd`.
+    With `ledger` it is a whole chain from `start` on, with an election beside the `markets`: see `Crowd`. With
+    `cash` it also has every transfer of that.
     """
     on = [each for each in (V1_EXCHANGES if v1_only else EXCHANGES) if each.life.start <= start]
-    trading, chance = (Crowd if ledger else Trading)(seed, start, end, max(markets, 2), on), random.Random(seed + 1)
+    kind = PayingCrowd if cash else Crowd if ledger else Trading
+    trading, chance = kind(seed, start, end, max(markets, 2), on), random.Random(seed + 1)
     seconds = sorted([start, *(chance.randrange(start, end) for _ in range(matches - 1))])
     act = trading.act if isinstance(trading, Crowd) else trading.match
     logs = [log for second in seconds for log in act(second)]
@@ -42,4 +47,9 @@ def made_up_world(
 
 def demo_world(now: int, *, growing: bool) -> World:
     end = now - 600
-    return made_up_world(7, end - 7 * DAY, end, 2_400, markets=16, growing=growing, ledger=True)
+    return made_up_world(7, end - 7 * DAY, end, 2_400, markets=16, growing=growing, cash=True)
+
+
+def market_maker(world: World) -> str:
+    """The wallet that has rested most orders."""
+    return mode(fill.maker for fill in world.fills if fill.taker != fill.exchange)

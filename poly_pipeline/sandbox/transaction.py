@@ -1,9 +1,11 @@
 """One made-up transaction: the logs that Polymarket's contracts write for each step, in their order."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 from poly_pipeline.events import contracts
+from poly_pipeline.events.cash_transfers import CASH_TRANSFER
 from poly_pipeline.events.conditions import PREPARATION
 from poly_pipeline.events.contracts import NOBODY, PUSD_ADAPTERS
 from poly_pipeline.events.conversions import CONVERTED
@@ -52,11 +54,15 @@ class Condition:
 class Transaction:
     def __init__(self, second: int, block: int, first_index: int, transaction_hash: str) -> None:
         self.logs: list[Fill | ChainLog] = []
+        self.cash = Counter[str]()  # what its steps change, for each actor. Only `pay` logs that.
         self._place, self._first_index, self._hash = (second, block), first_index, transaction_hash
 
     def log(self, kind: Log, contract: str, *values: Any) -> None:
         index = self._first_index + len(self.logs)
         self.logs.append(ChainLog(*self._place, index, self._hash, contract, *encode(kind, *values)))
+
+    def pay(self, sender: str, receiver: str, amount: int, token: str = contracts.PUSD.address) -> None:
+        self.log(CASH_TRANSFER, token, sender, receiver, amount)
 
     def prepare(self, condition: Condition) -> None:
         if condition.is_neg_risk and condition.question == condition.neg_risk_id:
@@ -81,6 +87,7 @@ class Transaction:
         self.log(SINGLE, contract, operator, sender, receiver, token, shares)
 
     def split(self, condition: Condition, actor: str, amount: int) -> None:
+        self.cash[actor] -= amount
         if not condition.oracle:
             for token in condition.tokens:
                 self.transfer(condition, MODULE, NOBODY, actor, token, amount)
@@ -94,6 +101,7 @@ class Transaction:
             self.log(SPLIT.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, amount)
 
     def merge(self, condition: Condition, actor: str, amount: int) -> None:
+        self.cash[actor] += amount
         if not condition.oracle:
             for token in condition.tokens:
                 self.transfer(condition, actor, actor, MODULE, token, amount)
@@ -108,6 +116,7 @@ class Transaction:
             self.log(MERGED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, amount)
 
     def redeem(self, condition: Condition, actor: str, held: list[int], winner: int) -> None:
+        self.cash[actor] += held[winner]
         burnt = [(token, shares) for token, shares in zip(condition.tokens, held, strict=True) if shares]
         if not condition.oracle:
             for token, shares in burnt:
@@ -136,6 +145,7 @@ class Transaction:
             (ADAPTER, wallet, [each.tokens[0] for each in others]),
         ):
             self.log(BATCH, CTF, ADAPTER, sender, receiver, tokens, [amount] * len(tokens))
+        self.cash[wallet] += (len(given) - 1) * amount
         places = sum(1 << each.question - each.neg_risk_id for each in given)
         self.log(CONVERTED.logs[0], ADAPTER, wallet, given[0].neg_risk_id, places, amount)
 
@@ -179,6 +189,10 @@ class Transaction:
         self.log(BATCH, CTF, operator, sender, receiver, list(condition.tokens), [amount, amount])
 
     def _add(self, fill: Fill) -> None:
+        is_sale = bool(fill.maker_asset_id)
+        self.cash[fill.maker] += (
+            fill.taker_amount - fill.fee if is_sale else -fill.maker_amount - fill.fee * (not fill.is_v1)
+        )
         self.logs.append(replace(fill, log_index=self._first_index + len(self.logs), transaction_hash=self._hash))
 
 

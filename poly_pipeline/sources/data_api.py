@@ -27,6 +27,19 @@ class Price(NamedTuple):
     resolution: int
 
 
+class Position(NamedTuple):
+    shares: float
+    price: float | None
+
+
+class Totals(NamedTuple):
+    """A wallet's, over all time."""
+
+    second: int  # as of which
+    pnl_usd: float | None
+    rewards_usd: float | None
+
+
 def trades_listed_since() -> int:
     """A market's trades are listed for three years."""
     return int(time.time()) - 3 * 365 * DAY + DAY
@@ -51,10 +64,22 @@ class DataApi:
         """Pages of the time of each match in at most MOST_IDS markets, the newest first."""
         return self._pages("/v2/trades", {"condition": ",".join(conditions)}, lambda row: int(row["timestamp"]))
 
-    def tokens_held(self, wallet: str) -> set[str]:
+    def positions(self, wallet: str) -> dict[str, Position]:
+        """By token."""
         query = {"user": wallet, "filter_amount": "0.000001", "include_archived": "true"}
-        pages = self._pages("/v2/positions", query, lambda row: str(int(row["token_id"])), limit=100)
-        return {token for page in pages for token in page}
+        return dict(row for page in self._pages("/v2/positions", query, _position, limit=100) for row in page)
+
+    def totals(self, wallet: str) -> Totals | None:
+        """None for a wallet that it does not know."""
+
+        def ask() -> Totals | None:
+            if not (found := (self._answer("/v2/user-stats", {"user": wallet})["data"] or {}).get("all_time_pnl")):
+                return None
+            return Totals(
+                int(found["timestamp"]), *(_amount(found, name) for name in ("position_pnl", "wallet_income"))
+            )
+
+        return self.http.retrying(ask)
 
     def prices(self, token: str, window: Span | None = None) -> list[Price]:
         """Coarse ones of its whole life, or finer ones of a window of at most LONGEST_PRICE_WINDOW."""
@@ -86,17 +111,28 @@ class DataApi:
         if cursor is not None:
             raise self.http.refusal("its pages go round in a circle", "Try again later.")
 
-    def _page(self, route: str, query: Row, read: Callable[[Row], T]) -> tuple[list[T], str | None]:
+    def _answer(self, route: str, query: Row) -> Any:
         reply = self.http.send(route, params=query)
         if reply.status == 429 and not reply.retry_after:  # the CDN's own block, which each request prolongs
             raise RateLimited("HTTP 429", _PAUSE_WHEN_BLOCKED)
-        answer = self.http.accepted(reply).json()
+        return self.http.accepted(reply).json()
+
+    def _page(self, route: str, query: Row, read: Callable[[Row], T]) -> tuple[list[T], str | None]:
+        answer = self._answer(route, query)
         rows, paging = answer["data"] or [], answer.get("pagination") or {}
         if "user" in query and any((row.get("proxy_wallet") or query["user"]).lower() != query["user"] for row in rows):
             raise WrongShape("it sent rows of another wallet")
         if paging.get("has_more") and not paging.get("next_cursor"):
             raise WrongShape("it has more rows, and no cursor to them")
         return list(map(read, rows)), paging["next_cursor"] if paging.get("has_more") else None
+
+
+def _amount(row: Row, name: str) -> float | None:
+    return None if row.get(name) is None else float(row[name])
+
+
+def _position(row: Row) -> tuple[str, Position]:
+    return str(int(row["token_id"])), Position(float(row["current_size"]), _amount(row, "current_price"))
 
 
 def _price(row: Row) -> Price:

@@ -1,11 +1,12 @@
 """What a folder remembers of what it is asked to hold."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.focus import Focus
+from poly_pipeline.payers import Payers
 from poly_pipeline.spans import Span
 from poly_pipeline.store import files, format_1
 from poly_pipeline.store.formats import FORMAT_VERSION
@@ -23,6 +24,10 @@ class Manifest:
     ledger: bool = False
     focus: Focus = Focus()  # noqa: RUF009
     kept_from: int = 0  # POLY_KEEP has dropped what was before this
+    payers: Payers = ()  # of rewards, beside the known ones. None is ever removed, since parts name them.
+
+    def with_payers(self, payers: Payers) -> "Manifest":
+        return replace(self, payers=tuple(dict([*self.payers, *payers]).items()))
 
     def as_stored(self) -> dict[str, object]:
         fields = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -42,6 +47,7 @@ def read_manifest(path: Path) -> Manifest | None:
             raise ValueError("it does not match its checksum")
         del stored["format_version"]
         stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))
+        stored["payers"] = tuple(map(tuple, stored.get("payers", ())))
         stored["exchanges"] = tuple(stored["exchanges"])
         stored["focus"] = Focus.of_stored(stored.get("focus", {}))
         return Manifest(**stored)

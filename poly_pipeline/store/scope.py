@@ -9,12 +9,17 @@ from poly_pipeline.store.parts import Part, Parts
 
 class Scope:
     """What a range of an event must hold to be no hole: each of these contracts while it was live, and with a focus,
-    each member's rows during its life."""
+    each member's rows during its life. Payers count as contracts."""
 
     def __init__(
-        self, event: Event, contracts: Collection[str] | None = None, members: Mapping[str, Span] | None = None
+        self,
+        event: Event,
+        contracts: Collection[str] | None = None,
+        members: Mapping[str, Span] | None = None,
+        payers: Iterable[str] = (),
     ) -> None:
         self._lives = {each.name: each.life for each in event.contracts if contracts is None or each.name in contracts}
+        self._lives |= dict.fromkeys(payers, ALL_TIME)
         self.event_version = event.table.version
         self._members, self.contracts = members, frozenset(self._lives)
         self.focus = ",".join(sorted(members or ()))

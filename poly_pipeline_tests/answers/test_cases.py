@@ -207,7 +207,7 @@ def test_a_table_that_trails_by_seconds_and_a_focus_bring_no_note(serve):
     rig = serve(world_of([*swap(0), *swap(100)]), start=None, focus_wallets=T, ledger=False, scan=True)
     rig.run(end=V1_ERA + 90).fetch(end=V1_ERA + 92)
     with warnings.catch_warnings(action="error"):
-        assert [note["kind"] for note in Reader(rig.folder).trades().attrs["notes"]] == []
+        assert [note["kind"] for note in Reader(rig.folder).trades(wallet=T).attrs["notes"]] == []
         Reader(rig.folder).connect()
     assert not rig.cli("sql", "FROM trades").stderr
     assert "fee_refunds" not in rig.cli("sync").stdout + rig.cli("status").stdout

@@ -159,7 +159,7 @@ def cases():
             )
 
 
-@pytest.mark.parametrize(("kind", "seed"), cases())
+@pytest.mark.parametrize(("kind", "seed"), list(cases()))
 def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_it(full, kind, seed):
     chance = random.Random(f"{kind} {seed}")
     rig, focus = folder_of(kind, full, chance)

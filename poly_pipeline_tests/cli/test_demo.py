@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from poly_pipeline import Reader
 from poly_pipeline.cli.demo import _fresh_lake
 from poly_pipeline_tests.builders import busy_world, csv_text, placed, swap, write
 from poly_pipeline_tests.harness import COMMAND, cli, fingerprint
@@ -25,6 +26,9 @@ def test_the_demo_ignores_the_settings(tmp_path):
     assert status["made_up"]
     assert f"{status['rows']['trades']:,}" in demo.stdout
     assert status["rows"]["trades"] == len(Path("demo-data/processed/trades.csv").read_bytes().splitlines()) - 1 > 5_000
+    account = Reader("demo-data/market-maker").statement().iloc[0]
+    assert -account["rewards_usd"] < account["pnl_usd"] < 0 < account["withdrawals_usd"] < account["deposits_usd"]
+    assert account["unclear_usd"] == 0
     assert "holds made-up data" in cli("sync", "-d", "demo-data", expect=1).output
 
 

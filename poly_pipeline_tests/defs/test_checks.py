@@ -13,6 +13,7 @@ from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.trades import TRADES
+from poly_pipeline.tables.wallet_flows import WALLET_FLOWS_RECIPE
 from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, market, order, swap, world_of
 from poly_pipeline_tests.recorded import recorded_world
 
@@ -154,7 +155,7 @@ def test_the_launchpad_shows_start_and_end_and_takes_unix_seconds_unquoted(serve
 def test_the_graph_shows_markets_upstream_of_trades_and_each_recipes_version():
     graph = defs.resolve_asset_graph()
     assert dg.AssetKey("markets") in graph.get(dg.AssetKey("trades")).parent_keys
-    assert graph.get(dg.AssetKey("wallet_flows")).code_version == "2"
+    assert graph.get(dg.AssetKey("wallet_flows")).code_version == str(WALLET_FLOWS_RECIPE.version)
 
 
 def test_the_heart_is_a_group_of_its_own_and_previews_lead_with_what_people_read(serve):

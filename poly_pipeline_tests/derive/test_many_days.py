@@ -109,7 +109,7 @@ def test_a_replaced_part_that_comes_back_from_a_backup_is_set_aside(serve, tmp_p
 
 def test_a_window_that_runs_on_past_old_data_is_partial(serve):
     rig = serve(world_of(days(2))).run()
-    with pytest.warns(UserWarning, match="Part of that time is not held"):
+    with pytest.warns(UserWarning, match="The folder ends at 2025-06-02"):
         Reader(rig.folder).trades(start=V1_ERA, end=V1_ERA + 30 * DAY)
 
 
@@ -127,5 +127,5 @@ def test_a_period_leaves_out_what_had_paid_out_before_it_unless_that_moved(serve
     ended = [market(number, **resolved(at=V1_ERA + DAY)) for number in (1, 2)]
     orders = [*swap(0), *swap(1, token=YES + 2), *swap(2, token=YES + 4), *swap(3 * DAY, 10, 9, token=YES + 2)]
     rig = serve(world_of(orders, [*ended, market(3)])).run()
-    rows = rig.sql(f"SELECT wallet, market_id, net_shares FROM _pnl(to_timestamp({V1_ERA + 2 * DAY})::DATE, today())")
-    assert sorted(rows) == [(M, "2", -110), (M, "3", -100), (T, "2", 110), (T, "3", 100)]
+    rows = Reader(rig.folder).pnl(start=V1_ERA + 2 * DAY)[["wallet", "market_id"]].to_numpy().tolist()
+    assert rows == [[M, "2"], [M, "3"], [T, "2"], [T, "3"]]

@@ -14,13 +14,13 @@ from poly_pipeline_tests.builders import busy_world
 
 def test_all_history_is_estimated_within_a_factor_of_three_and_doctor_agrees(serve):
     rig = serve(
-        busy_world(start=int(time.time()) - 7 * DAY, hours=7 * 24 - 1, matches=3_000), CHUNKS, start="all", workers=5
+        busy_world(start=int(time.time()) - 7 * DAY, hours=7 * 24 - 1, matches=3_000), CHUNKS, start="all", workers=64
     )
-    run = rig.new_run(max_rps=50)
+    run = rig.new_run(max_rps=20)  # with so many workers, the rate decides and this machine's speed does not
     size, replies = plan_only(run.settings).size(), rig.world.head / 2_500  # its chunks hold 2,400 and 2,900 blocks
     assert 1 / 3 < size.rows / len(rig.world.fills) < 3
-    assert 1 / 3 < size.seconds / (replies / 50) < 3
-    said = rig.cli("doctor", max_rps=50).stdout
+    assert 1 / 3 < size.seconds / (replies / 20) < 3
+    said = rig.cli("doctor", max_rps=20).stdout
     assert "covers 2,900 blocks" in said
     assert 1 / 3 < 60 * int(re.search(r"all history takes about (\d+) min", said)[1]) / size.seconds < 3
 

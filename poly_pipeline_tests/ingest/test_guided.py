@@ -112,7 +112,7 @@ def _recorded_cases():
             yield pytest.param(wallet, source, marks=pytest.mark.slow if place == number else pytest.mark.very_slow)
 
 
-@pytest.mark.parametrize(("wallet", "source"), _recorded_cases())
+@pytest.mark.parametrize(("wallet", "source"), list(_recorded_cases()))
 def test_each_recorded_wallet_has_the_chains_balances_and_cash_with_a_kill(recording, tmp_path, wallet, source):
     rig, last = Rig(recording, tmp_path / "data", {"focus_wallets": wallet, "source": source}), EXPECTED["days"][-1]
     dying = [*VICTIM, "sync", "kill", str(random.Random(wallet + source).randrange(10, 150))]

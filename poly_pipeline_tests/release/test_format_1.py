@@ -1,6 +1,5 @@
 """What commit 7055c17 stored, in format version 1, keeps working."""
 
-import io
 import json
 import tarfile
 from pathlib import Path
@@ -8,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from poly_pipeline import Reader
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.harness import fingerprint
+from poly_pipeline_tests.release.answers import now_and_then
 
 HERE = Path(__file__).parent
 SOURCE_OF = {"subgraph": "goldsky", "chain": "sqd"}
@@ -29,14 +28,13 @@ def released(serve, tmp_path, name):
 @pytest.mark.parametrize("name", SOURCE_OF)
 def test_a_released_folder_is_read_untouched(serve, tmp_path, name):
     rig, facts = released(serve, tmp_path, name)
-    before, reader = fingerprint(rig.folder), Reader(rig.folder)
+    before = fingerprint(rig.folder)
     for call, text in facts["answers"].items():
-        then = pd.read_csv(io.StringIO(text), dtype=str)
-        now = pd.read_csv(io.StringIO(getattr(reader, call)().to_csv(index=False)), dtype=str)
+        now, then = now_and_then(rig.folder, call, text)
         if call == "positions":  # it held no refunds, and took the logged fees for known
             then["fees_known"] = then["fees_known"].where(then["fee_usd"].astype(float) == 0, "False")
             assert set(then["fees_known"]) == {"True", "False"}
-        pd.testing.assert_frame_equal(now[then.columns], then)
+        pd.testing.assert_frame_equal(now, then, obj=call)
     status = json.loads(rig.cli("status", "--json", source=None).stdout)
     for key in ("start", "ranges", "holes", "cursor", "unlabelled_trades", "damaged_files"):
         assert status[key] == facts["status"][key]

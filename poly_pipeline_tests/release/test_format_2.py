@@ -1,6 +1,5 @@
 """What commit 9564ddd stored, in format version 2, and what its docs showed keep working."""
 
-import io
 import json
 import runpy
 import tarfile
@@ -17,6 +16,7 @@ from poly_pipeline import Reader
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.harness import fingerprint
+from poly_pipeline_tests.release.answers import now_and_then
 from poly_pipeline_tests.release.names import public_names
 from poly_pipeline_tests.test_docs import run_python
 
@@ -44,12 +44,10 @@ def services(serve, facts):
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_released_folder_is_read_untouched(services, facts, name):
     rig, released = services.beside(name), facts["folders"][name]
-    before, reader = fingerprint(rig.folder), Reader(rig.folder)
+    before = fingerprint(rig.folder)
     with time_machine.travel(facts["synced_to"] + 600):
         for call, text in released["answers"].items():
-            then = pd.read_csv(io.StringIO(text), dtype=str)
-            now = pd.read_csv(io.StringIO(getattr(reader, call)().to_csv(index=False)), dtype=str)
-            pd.testing.assert_frame_equal(now[then.columns], then, obj=call)
+            pd.testing.assert_frame_equal(*now_and_then(rig.folder, call, text), obj=call)
     status = rig.status()
     for key in ("start", "ranges", "holes", "verified", "cursor", "focus", "ledger", "damaged_files"):
         assert status[key] == released["status"][key]
@@ -78,6 +76,8 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
     }
     # The release also looked up a neg-risk event's questions, which no table reads.
     rig.assert_same_as(services.beside("fresh").run(**asked[name]), but=["neg_risk_markets"] * (name == "theo"))
+    if name == "theo":
+        assert Reader(rig.folder).statement()["pnl_usd"][0] == pytest.approx(Reader(rig.folder).pnl()["pnl_usd"].sum())
 
 
 def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):

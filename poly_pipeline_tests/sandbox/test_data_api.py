@@ -4,7 +4,7 @@ import pytest
 import requests
 from polymarket.models.data.activity import Trade, UnknownActivity, parse_activity
 from polymarket.models.data.analytics import PriceHistoryPoint
-from polymarket.models.data.portfolio import Position
+from polymarket.models.data.portfolio import Position, UserStats
 from polymarket.models.data.resolutions import Resolution
 
 from poly_pipeline.sandbox.server import Sandbox
@@ -35,6 +35,7 @@ def test_its_replies_parse_with_the_sdks_models(ask):
         ),
     ):
         assert [model.parse_response(row) for row in ask(route, **query).json()["data"]]
+    assert UserStats.parse_response(ask("user-stats", user=WALLETS[0]).json()["data"]).all_time_pnl.position_pnl
 
 
 def test_it_refuses_an_offset_a_high_limit_and_a_cursor_of_other_filters(ask):

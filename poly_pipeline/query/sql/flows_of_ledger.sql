@@ -12,14 +12,16 @@ WITH moved AS MATERIALIZED (
 ), sides AS MATERIALIZED (
     FROM _tokens SEMI JOIN moved USING (token_id)
 ), prices AS MATERIALIZED (
-    SELECT token_id, epoch(timestamp) + 60 AS known, abs(outcome_index - close) AS price
+    SELECT token_id, epoch(timestamp) + 60 AS known, abs(outcome_index - close) AS price, true AS may_stand_in
     FROM candles JOIN sides USING (market_id) WHERE outcome_index = 0 OR outcomes = 2
     UNION ALL
-    SELECT token_id, epoch(date) + 86400 + (since - epoch(date)) / 1e5 - 1, mark FROM _closes SEMI JOIN moved USING (token_id)
+    SELECT token_id, epoch(date) + 86400 + (since - epoch(date)) / 1e5 - 1, mark, false
+    FROM _closes SEMI JOIN moved USING (token_id)
     UNION ALL
-    SELECT token_id, epoch(marked_at), mark FROM _samples SEMI JOIN moved USING (token_id)
+    SELECT token_id, epoch(marked_at), mark, true FROM _samples SEMI JOIN moved USING (token_id)
 ), firsts AS (
-    SELECT token_id, min(known) AS first_known, arg_min(price, known) AS first_price FROM prices GROUP BY token_id
+    SELECT token_id, min(known) AS first_known, arg_min(price, known) AS first_price
+    FROM prices WHERE may_stand_in GROUP BY token_id
 )
 SELECT moved.*, CASE WHEN _second(resolved_at) <= since THEN payout ELSE coalesce(
     price, CASE WHEN first_known <= since + 60 OR _keeps_only_wallets() THEN first_price END, _even_price(outcomes)

@@ -34,10 +34,10 @@ SELECT * EXCLUDE (had_ended, is_current) REPLACE (
     CASE WHEN had_ended THEN more_payouts END AS more_payouts, CASE WHEN is_current THEN volume END AS volume,
     CASE WHEN is_current THEN price1 END AS price1, CASE WHEN is_current THEN price2 END AS price2,
     CASE WHEN is_current THEN disputed END AS disputed, CASE WHEN is_current THEN updated_at END AS updated_at,
-    CASE WHEN is_current OR (resolved AND had_ended) THEN was_disputed END AS was_disputed
+    CASE WHEN is_current THEN was_disputed END AS was_disputed
 ), coalesce(closed_at, updated_at) AS ended_at FROM (
     SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AS had_ended,
-        coalesce(_second(updated_at) < _moment() + _gamma_may_lead(), true) AS is_current
+        coalesce(_second(updated_at) < _moment() + _gamma_may_lead(), true) OR (resolved AND had_ended) AS is_current
     FROM _gamma_markets
 );
 

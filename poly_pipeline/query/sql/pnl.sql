@@ -61,24 +61,28 @@ SELECT * EXCLUDE (condition_id, opening_usd, first_mark, was_resolved, born),
     coalesce(born, _earliest_birth(condition_id)) >= _flows_whole_since() AS complete
 FROM _pnl;
 
--- P&L moves when a wallet acts and when a mark moves, so each token's value is taken on those days alone. All that came
--- before the period is one day, with no date.
-CREATE VIEW _pnl_by_day AS
+-- Worth moves when a wallet acts and when a mark moves, so each token's value is taken on those days alone. All that came
+-- before the period is one day, with no date. Every amount is the day's change.
+CREATE VIEW _days AS
 WITH steps AS (
-    SELECT token_id, since, shares, cash_usd AS cash, NULL AS mark, NULL AS rank FROM _flows
-    UNION ALL SELECT token_id, since, 0, -shares * price, NULL, NULL FROM _valued_transfers WHERE since >= _start()
-    UNION ALL SELECT token_id, since, 0, 0, mark, rank FROM _marks SEMI JOIN _flows USING (token_id) WHERE since < _end()
+    SELECT token_id, since, shares, cash_usd, fee_usd FROM _flows
+    UNION ALL BY NAME SELECT token_id, since, shares * price AS transferred_usd FROM _valued_transfers WHERE since >= _start()
+    UNION ALL BY NAME SELECT token_id, since, mark, rank FROM _marks SEMI JOIN _flows USING (token_id) WHERE since < _end()
 ), changes AS (
-    SELECT token_id, CASE WHEN since >= _start() THEN to_timestamp(since)::DATE END AS date, sum(shares) AS shares,
-        sum(cash) AS cash, arg_max(mark, rank) AS mark, max(rank) AS rank
-    FROM steps GROUP BY ALL
+    SELECT token_id, CASE WHEN since >= _start() THEN to_timestamp(since)::DATE END AS date,
+        coalesce(_exact_sum(COLUMNS('^shares$|_usd$')), 0), arg_max(mark, rank) AS mark, max(rank) AS rank
+    FROM steps GROUP BY token_id, date
 ), running AS (
-    SELECT token_id, date, coalesce(sum(cash) OVER days + _worth(
-        round(sum(shares) OVER days, 6), coalesce(arg_max(mark, rank) OVER days, _even_price(outcomes))
-    ), 0) AS pnl
+    SELECT token_id, date, COLUMNS('_usd$'), coalesce(
+        _worth(sum(shares) OVER days, coalesce(arg_max(mark, rank) OVER days, _even_price(outcomes))), 0
+    )::DECIMAL(38, 6) AS worth
     FROM changes LEFT JOIN _tokens USING (token_id) WINDOW days AS (PARTITION BY token_id ORDER BY date NULLS FIRST)
 ), moves AS (
-    SELECT date, pnl - lag(pnl, 1, 0) OVER (PARTITION BY token_id ORDER BY date NULLS FIRST) AS move FROM running
+    SELECT date, COLUMNS('_usd$'), worth - lag(worth, 1, 0) OVER (PARTITION BY token_id ORDER BY date NULLS FIRST) AS value_usd
+    FROM running
 )
-SELECT date, sum(sum(move)) OVER (ORDER BY date) AS pnl_usd
-FROM moves WHERE date >= (SELECT min(date) FROM _flows) GROUP BY date ORDER BY date;
+SELECT date, sum(COLUMNS('_usd$')), sum(cash_usd - transferred_usd + value_usd) AS pnl_usd FROM moves GROUP BY date;
+
+CREATE VIEW _pnl_by_day AS
+SELECT date, (sum(pnl_usd) OVER (ORDER BY date))::DOUBLE AS pnl_usd FROM _days
+WHERE date >= (SELECT min(date) FROM _flows) ORDER BY date;

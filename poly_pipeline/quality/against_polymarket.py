@@ -1,0 +1,102 @@
+"""A wallet's positions, P&L and income beside Polymarket's own, with what is known to make them differ."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from poly_pipeline.answers import payments, pnl
+from poly_pipeline.query.choice import Question
+from poly_pipeline.query.reading import Reading, read
+from poly_pipeline.sources.data_api import DataApi, Position, Totals
+from poly_pipeline.spans import show_time
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.text import dollars
+
+_DUST = 0.01  # of shares, or of dollars
+_ROUNDING = 1e-4  # of a share's price: Polymarket cuts its average at each fill
+
+
+class Figure(NamedTuple):
+    name: str
+    ours: float
+    theirs: float | None
+    agrees: bool  # also where the difference is of a known kind, and no larger than that explains
+    remark: str = ""
+
+
+class Comparison(NamedTuple):
+    totals: list[Figure]
+    positions: list[Figure]
+    remarks: list[str]
+
+    @property
+    def agrees(self) -> bool:
+        return all(figure.agrees for figure in (*self.totals, *self.positions))
+
+
+def compare(lake: Lake, index: DataApi, wallet: str) -> Comparison:
+    totals, listed = index.totals(wallet), index.positions(wallet)
+    (tokens, _), now = read(lake, lambda reading: _ours(reading, wallet))
+    remarks = [f"Our positions are as of {show_time(now.moment)} UTC.", *map(str, now.notes)]
+    positions = list(_positions(tokens, listed))
+    if totals is None:
+        unknown = Figure(
+            "P&L", float(tokens["pnl_usd"].sum()), None, tokens.is_empty(), "Polymarket has no figures for it"
+        )
+        return Comparison([unknown], positions, remarks)
+    (then, rewards), _ = read(lake, lambda reading: _ours(reading, wallet), as_of=totals.second + 1)
+    remarks.append(f"Polymarket's totals are as of {show_time(totals.second)} UTC, and ours of no later.")
+    return Comparison([_pnl(then, listed, totals), _income(rewards, totals)], positions, remarks)
+
+
+def _ours(reading: Reading, wallet: str) -> tuple[pl.DataFrame, float]:
+    question = Question(wallet=wallet, basis=pnl.LEDGER)
+    rewards = payments.rewards(reading, pnl.period_of(reading, question).choice)
+    return pnl.by_token(reading, question), float(rewards["rewards_usd"].sum())
+
+
+def _positions(tokens: pl.DataFrame, listed: dict[str, Position]) -> Iterator[Figure]:
+    ours = {row["token_id"]: row for row in tokens.drop_nulls("token_id").to_dicts()}
+    for token in dict.fromkeys([*(token for token, row in ours.items() if row["net_shares"]), *listed]):
+        row, theirs = ours.get(token, {}), listed[token].shares if token in listed else 0.0
+        name = f"market {row['market_id']}, {row['outcome']}" if row.get("market_id") else f"token {token[:12]}..."
+        shares, why = row.get("net_shares", 0.0), ""
+        if abs(shares - theirs) > _DUST and row:
+            if token not in listed and (not row["market_id"] or (row["resolved"] and not row["mark"])):
+                why = "Polymarket need not list a combo, an unlisted market or a lost position"
+            elif any(kind in (row["flag"] or "") for kind in ("transfers", "liquidity")):
+                why = "Polymarket's index lacks plain transfers and the funding of pools"
+        yield Figure(name, shares, theirs, abs(shares - theirs) <= _DUST or bool(why), why)
+
+
+def _pnl(tokens: pl.DataFrame, listed: dict[str, Position], totals: Totals) -> Figure:
+    ours = float(tokens["pnl_usd"].sum())
+    if totals.pnl_usd is None:
+        return Figure("P&L", ours, None, True, "Polymarket gives none")
+    prices = {token: position.price for token, position in listed.items()}
+    their_mark = pl.col("token_id").replace_strict(prices, default=None, return_dtype=pl.Float64)
+    marks, transfers, pools, rounding = tokens.select(
+        marks=(pl.col("net_shares") * (their_mark - pl.col("mark"))).abs().filter(~pl.col("resolved")).sum(),
+        transfers=pl.col("transferred_usd").abs().sum(),
+        pools=pl.col("pnl_usd").filter(pl.col("flag").str.contains("liquidity")).abs().sum(),
+        rounding=_DUST + _ROUNDING * (pl.col("bought_usd") + pl.col("sold_usd")).sum(),
+    ).row(0)
+    causes = {
+        "its other prices for open positions": marks,
+        "transfers, which it does not see": transfers,
+        "pools that the wallet funded": pools,
+        "its rounded average prices": rounding,
+    }
+    if (difference := abs(ours - totals.pnl_usd)) <= _DUST:
+        return Figure("P&L", ours, totals.pnl_usd, True)
+    known = "; ".join(f"up to {dollars(usd)} from {cause}" for cause, usd in causes.items() if usd >= _DUST)
+    return Figure("P&L", ours, totals.pnl_usd, difference <= sum(causes.values()), f"Known differences: {known}")
+
+
+def _income(ours: float, totals: Totals) -> Figure:
+    if totals.rewards_usd is None:
+        return Figure("rewards", ours, None, True, "Polymarket gives none")
+    is_same = abs(ours - totals.rewards_usd) <= _DUST
+    why = "A payer that we do not know shows as deposits in `payments`, and POLY_REWARD_PAYERS adds it"
+    return Figure("rewards", ours, totals.rewards_usd, is_same, why * (not is_same and ours < totals.rewards_usd))

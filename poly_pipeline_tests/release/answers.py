@@ -1,0 +1,25 @@
+"""Today's answers on a released folder, beside those that the release gave."""
+
+import io
+
+import pandas as pd
+
+from poly_pipeline import Reader
+
+
+def now_and_then(folder, call, text):
+    """As text. Markets are those that are stored, since `Reader.markets` hides what came after the folder's end."""
+    reader, then = Reader(folder), pd.read_csv(io.StringIO(text), dtype=str)
+    found = getattr(reader, call)()
+    if call == "markets":
+        stored = reader.table("markets").collect().to_pandas().set_index("market_id").loc[found["market_id"]]
+        is_later = found["updated_at"].isna().to_numpy() | (stored["closed_at"] >= found.attrs["as_of"]).to_numpy()
+        found[is_later] = stored.reset_index()[found.columns][is_later]
+    now = pd.read_csv(io.StringIO(found.to_csv(index=False)), dtype=str)[then.columns]
+    if call == "positions":  # the release knew payouts from after the folder's end
+        is_early, marked = now["resolved"] != then["resolved"], ["mark", "resolved", "pnl_usd"]
+        assert (then[is_early]["resolved"] == "True").all()
+        then.loc[is_early, marked] = now.loc[is_early, marked]
+    if "flag" in then:  # the release valued a transfer at its day's close
+        now, then = (rows[~then["flag"].str.contains("transfer", na=False)] for rows in (now, then))
+    return now, then
