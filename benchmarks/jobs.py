@@ -16,6 +16,7 @@ from poly_pipeline.follow.loop import Follower
 from poly_pipeline.run.opening import open_run
 from poly_pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
+from poly_pipeline.store.lake import Lake
 
 
 def steps(*assets: str) -> None:
@@ -50,23 +51,15 @@ def trades_of(market_id: str, start: str, end: str) -> None:
     print(len(Reader().trades(market_id, start=start, end=end)))
 
 
-def page(name: str, *parameters: str) -> None:
-    """A page of the explorer, run by Streamlit with no browser."""
-    from streamlit.testing.v1 import AppTest
+def page(path: str, *parameters: str) -> None:
+    """The HTML of a page of the explorer, from a server that has just started."""
+    from poly_pipeline.explorer.site import Site
+    from poly_pipeline.explorer.visit import Visit
 
-    def script(name: str) -> None:
-        from importlib import import_module
-
-        from poly_pipeline.explorer.visit import Visit
-        from poly_pipeline.settings import load_settings
-        from poly_pipeline.store.lake import Lake
-
-        import_module(f"poly_pipeline.explorer.pages.{name}").show(Visit(Lake(load_settings().data_dir)))
-
-    shown = AppTest.from_function(script, args=(name,), default_timeout=600)
-    shown.query_params.update(parameter.split("=") for parameter in parameters)
-    if failures := shown.run().exception:
-        sys.exit(failures[0].message)
+    visit = Visit(path.removeprefix("overview"), tuple(tuple(each.split("=")) for each in parameters))
+    html = Site(Lake(load_settings().data_dir)).html(visit)
+    if 'id="refusal"' in html or "<table" not in html:
+        sys.exit(f"The page has no answer: {html[-2000:]}")
 
 
 if __name__ == "__main__":

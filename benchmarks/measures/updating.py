@@ -139,7 +139,7 @@ def _questions(bench: Bench, where: dict[str, Any]) -> Iterator[Figure]:
         "sql": ("sql", "SELECT count(*), sum(bought_usd) FROM positions"),
     }
     yield _hungriest("Query commands", {name: cli(*command, **where) for name, command in commands.items()})
-    if find_spec("streamlit") is None:
+    if find_spec("jinja2") is None:
         yield Figure("The explorer's pages on that folder", None, "it needs the extra `explore`", 1)
         return
     pages = {"market": f"id={market}", "event": f"id={event}", "wallet": f"id={wallet}", "search": f"q={words}"}

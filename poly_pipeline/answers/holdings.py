@@ -98,7 +98,7 @@ def open_interest(reading: Reading, question: Question, *, or_of_events: bool = 
             [prepared, reading.rows(CONDITION_TOKENS, where={"neg_risk_id": events}, is_optional=True)]
         ).unique()
     is_named = any(names is not None for names in (question.market, question.event, question.tag, question.series))
-    asked = Question(chosen["market_id"].to_list()) if is_named else Question()
+    asked = Question(chosen["market_id"].to_list() if is_named else None, end=question.end)
     window = _whole_lives(reading, asked, COLLATERAL_CHANGES, "the open interest").window
     structured = [each for token in token_labels(chosen)["token_id"] for each in related_conditions(token)]
     keys = {*chosen["condition_id"].drop_nulls(), *prepared["condition_id"], *events, *structured}
@@ -107,7 +107,7 @@ def open_interest(reading: Reading, question: Question, *, or_of_events: bool = 
     rows = {COLLATERAL_CHANGES: changes, MARKETS: chosen, CONDITION_TOKENS: prepared}
     with views.connect_to(Scene.of(reading), rows) as tables:
         found: pl.DataFrame = tables.sql("FROM open_interest ORDER BY date, market_id, neg_risk_id").pl()
-    return found.with_columns(complete=True)
+    return found.filter(pl.col("date").dt.epoch("s") < window.end).with_columns(complete=True)
 
 
 def _whole_lives(reading: Reading, question: Question, table: Table, figure: str) -> Choice:

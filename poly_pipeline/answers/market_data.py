@@ -11,13 +11,13 @@ from poly_pipeline.answers.valuing import STATE_INPUTS, as_they_stood
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.notes import Note
+from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.query.choice import Choice, Question, choose, chosen_markets, listed
 from poly_pipeline.query.lookup import by_ids
 from poly_pipeline.query.pieces import Pieces, made_anew
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import END_OF_TIME, parse_duration, parse_time, show_spans, to_datetime
+from poly_pipeline.spans import END_OF_TIME, parse_duration, parse_time, show_spans, show_time, to_datetime
 from poly_pipeline.tables.candles import CANDLE_COLUMNS, CANDLES, CANDLES_RECIPE, candle_rows
 from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.tables.pool_trades import POOL_TRADES
@@ -38,6 +38,14 @@ def markets(reading: Reading, question: Question, columns: Sequence[str] | None 
         found = chosen.select("market_id").join(found, on="market_id", maintain_order="left")
     existed = (pl.col("created_at") < to_datetime(reading.moment)).fill_null(True)
     return as_they_stood(reading, found.filter(existed)).select(names)
+
+
+def existing_markets(reading: Reading, question: Question) -> pl.DataFrame:
+    """The same, for an answer that is about them."""
+    if (found := markets(reading, question)).is_empty():
+        cure = reading.coverage.sync_for(END_OF_TIME)
+        raise CannotKnow(f"That market was created after the folder's end, {show_time(reading.moment)} UTC. {cure}")
+    return found
 
 
 def fills(reading: Reading, question: Question, columns: Sequence[str] | None = None) -> pl.DataFrame:

@@ -42,7 +42,7 @@ def share_moves(scene: Scene, choice: Choice, tables: views.Views) -> pl.DataFra
     """A trade is net of its refund, and a transfer has the cash that it was worth."""
     reading, history = scene.reading, Span(0 if scene.has_opening else choice.window.start, choice.window.end)
     if scene.flows is not BALANCE_CHANGES:
-        return _of_trades(reading.rows(TRADES, history, choice.where(TRADES), _OF_TRADES, is_optional=True))
+        return of_trades(reading.rows(TRADES, history, choice.where(TRADES), _OF_TRADES, is_optional=True))
     moves = with_refunds(reading.rows(ACTIVITY, history, choice.where(ACTIVITY), _OF_ACTIVITY, is_optional=True))
     prices = tables.sql("SELECT DISTINCT token_id, since, price FROM _valued_transfers").pl()
     priced = moves.with_columns(since=SECOND).join(prices, on=["token_id", "since"], how="left", maintain_order="left")
@@ -80,7 +80,7 @@ def _that_belong_together(kind: str, moves: list[Move]) -> Iterator[list[Move]]:
         yield sorted(moves[first:end], key=lambda move: (move[1] >= 0, move[1] > 0))
 
 
-def _of_trades(trades: pl.DataFrame) -> pl.DataFrame:
+def of_trades(trades: pl.DataFrame) -> pl.DataFrame:
     shares, cash = pl.col("token_amount"), pl.col("usd_amount")
     return trades.select(
         *_PLACE,

@@ -16,7 +16,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from poly_pipeline.answers import holdings, market_data, pnl, prices
-from poly_pipeline.answers.statement import worth_by_day
+from poly_pipeline.answers.statement import statement, worth_by_day
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.notes import CannotKnow
 from poly_pipeline.query.choice import Question, listed, subjects
@@ -148,7 +148,7 @@ def _wallet(reading: Reading, question: Question, figure: Plot) -> str:
 
 
 def _worth(reading: Reading, question: Question, figure: Plot) -> str:
-    days, axes = worth_by_day(reading, question), figure.subplots()
+    days, axes = worth_by_day(statement(reading, question, "day")), figure.subplots()
     times, worth, put_in = (each.to_numpy() for each in days.iter_columns())
     axes.plot(times, worth, color=_BLUE, label="worth")
     axes.plot(times, put_in, color=_GREY, label="net deposits, with the opening worth and transfers")

@@ -59,7 +59,21 @@ def statement(reading: Reading, question: Question, by: Step | None = None) -> p
         )
     if not (wallets := subjects(reading, question).wallets):
         raise PipelineError("A statement is of a wallet: name one.")
-    return pl.concat(_of_wallet(reading, replace(question, wallet=each), by) for each in dict.fromkeys(wallets))
+    days = pl.concat(_of_wallet(reading, replace(question, wallet=each)) for each in dict.fromkeys(wallets))
+    return summed_up(days, by)
+
+
+def summed_up(days: pl.DataFrame, by: Step | None = None) -> pl.DataFrame:
+    """From a statement by day."""
+    returns = pl.col("time_weighted_return")
+    step = pl.col("start").dt.truncate(_STEPS[by]) if by else pl.lit(0)
+    rows = days.group_by("wallet", step=step, maintain_order=True).agg(
+        pl.col("start", "opening_usd", "first_day", "first_funder").first(),
+        pl.col("end", "closing_usd", "cash_usd", "positions_usd").last(),
+        *map(exact_sum, [*LINES, "fee_usd", *REWARDS]),
+        time_weighted_return=pl.when(returns.count() > 0).then((1 + returns).product() - 1),
+    )
+    return rows.select(days.columns)
 
 
 def lines_of(account: Mapping[str, Any]) -> list[Line]:
@@ -80,9 +94,8 @@ def lines_of(account: Mapping[str, Any]) -> list[Line]:
     ]
 
 
-def worth_by_day(reading: Reading, question: Question) -> pl.DataFrame:
+def worth_by_day(days: pl.DataFrame) -> pl.DataFrame:
     """`worth_usd` and `net_deposits_usd` at each day's end, from the opening on. Those count the opening worth."""
-    days = statement(reading, question, "day")
     if days["wallet"].n_unique() > 1:
         raise PipelineError("A plot is of one wallet: name it.")
     gains = (pl.col("pnl_usd") + pl.col("rewards_usd")).cum_sum()
@@ -93,7 +106,7 @@ def worth_by_day(reading: Reading, question: Question) -> pl.DataFrame:
     return pl.concat([opening, closes])
 
 
-def _of_wallet(reading: Reading, question: Question, by: Step | None) -> pl.DataFrame:
+def _of_wallet(reading: Reading, question: Question) -> pl.DataFrame:
     for table in payment_tables(reading.coverage):
         reading.depend_on(table, Span(0, 0))
         if gaps := reading.coverage.lacking(table, Span(0, reading.moment)):
@@ -111,7 +124,7 @@ def _of_wallet(reading: Reading, question: Question, by: Step | None) -> pl.Data
     days = _days(held, paid, window, first_day)
     _note_doubts(reading, days, paid.filter(window.start <= SECOND, kind=UNCLEAR))
     funders = paid.filter(kind=DEPOSIT)["counterparty"]
-    return _summed(days, window, by).select(
+    return _with_returns(days, window).select(
         pl.lit(question.wallet, TEXT).alias("wallet"),
         pl.all(),
         first_day=pl.lit(first_day, DATE),
@@ -147,24 +160,15 @@ def _days(held: pl.DataFrame, paid: pl.DataFrame, window: Span, first_day: date 
     )
 
 
-def _summed(days: pl.DataFrame, window: Span, by: Step | None) -> pl.DataFrame:
-    """For the return, what comes in is at work from its day's start, and what goes out until its end."""
+def _with_returns(days: pl.DataFrame, window: Span) -> pl.DataFrame:
+    """What comes in is at work from its day's start, and what goes out until its end."""
     at_work = pl.sum_horizontal("opening_usd", "deposits_usd", pl.col("transferred_usd", "unclear_usd").clip(0))
-    gain = pl.col("pnl_usd") + pl.col("rewards_usd")
-    growth = pl.when(at_work > 0).then((1 + gain / at_work).clip(0)).otherwise(1)
-    day = pl.col("date").cast(TIME)
-    return (
-        days.group_by(step=day.dt.truncate(_STEPS[by]) if by else pl.lit(0), maintain_order=True)
-        .agg(
-            day.min().clip(to_datetime(window.start)).alias("start"),
-            day.max().dt.offset_by("1d").clip(None, to_datetime(window.end)).alias("end"),
-            pl.col("opening_usd").first(),
-            *map(exact_sum, LINES),
-            pl.col("closing_usd", "cash_usd", "positions_usd").last(),
-            *map(exact_sum, ["fee_usd", *REWARDS]),
-            time_weighted_return=pl.when((at_work > 0).any()).then(growth.product() - 1),
-        )
-        .drop("step")
+    gain, day = pl.col("pnl_usd") + pl.col("rewards_usd"), pl.col("date").cast(TIME)
+    return days.select(
+        day.clip(to_datetime(window.start)).alias("start"),
+        day.dt.offset_by("1d").clip(None, to_datetime(window.end)).alias("end"),
+        *("opening_usd", *LINES, "closing_usd", "cash_usd", "positions_usd", "fee_usd", *REWARDS),
+        time_weighted_return=pl.when(at_work > 0).then((gain / at_work).clip(-1)),
     )
 
 

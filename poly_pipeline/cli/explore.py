@@ -12,10 +12,10 @@ from poly_pipeline.store.lake import Lake
 
 
 def run_explore(data_dir: Path | None, port: int) -> None:
-    if missing := [name for name in ("streamlit", "plotly") if find_spec(name) is None]:
+    if find_spec("plotly") is None:
         raise PipelineError(
-            f'The explorer needs {" and ".join(missing)}. In the project\'s folder, `pip install -e ".[explore]"` adds '
-            "what it needs, and so does `make explore`."
+            'The explorer needs plotly. In the project\'s folder, `pip install -e ".[explore]"` adds it, and so does '
+            "`make explore`."
         )
     lake = Lake(load_settings(data_dir=data_dir).data_dir)
     try:

@@ -18,7 +18,6 @@ from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.lookup import search_markets
 from poly_pipeline.query.reading import Reading, read
-from poly_pipeline.spans import END_OF_TIME, show_time
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.text import dollars
@@ -66,10 +65,8 @@ def _list(markets: pl.DataFrame, as_csv: bool) -> None:
 def _describe(lake: Lake, question: Question) -> None:
     def ask(reading: Reading) -> tuple[dict[str, Any], dict[str, object], pl.DataFrame | None]:
         volume, holders = market_data.volume(reading, question), None
-        if (found := market_data.markets(reading, question)).is_empty():
-            cure = reading.coverage.sync_for(END_OF_TIME)
-            raise CannotKnow(f"That market was created after the folder's end, {show_time(reading.moment)} UTC. {cure}")
-        figures = _figures(reading, market := found.row(0, named=True), question, volume)
+        market = market_data.existing_markets(reading, question).row(0, named=True)
+        figures = _figures(reading, market, question, volume)
         if reading.coverage.manifest.ledger:
             with _noting_a_refusal(reading, "open interest"):
                 figures |= _open_interest(holdings.open_interest(reading, Question(question.market), or_of_events=True))

@@ -1,1 +1,1 @@
-"""The same answers in a browser. Only this package knows Streamlit and Plotly."""
+"""The same answers in a browser: pages that the server renders, and a script that keeps them current."""

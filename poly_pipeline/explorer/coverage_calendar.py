@@ -3,7 +3,6 @@
 from itertools import groupby
 
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.explorer.markup import Html
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.scene import flows_table
 from poly_pipeline.spans import DAY, Span, intersect, parse_time, show_day, subtract
@@ -11,11 +10,9 @@ from poly_pipeline.tables.candles import CANDLES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 
-_MEANINGS = {"whole": "held", "partial": "partly held", "behind": "held, tables behind", "missing": "not held"}
 
-
-def day_states(reading: Reading) -> dict[str, str]:
-    """For each day from the first of the folder's first month to its last day."""
+def calendar(reading: Reading) -> dict[str, dict[str, str]]:
+    """By month, the newest first, the state of each day up to the folder's last."""
     coverage = reading.coverage
     if not (held := coverage.folder_time):
         return {}
@@ -32,18 +29,6 @@ def day_states(reading: Reading) -> dict[str, str]:
         return "partial" if intersect(held, [day]) else "missing"
 
     first = parse_time(f"{show_day(held[0].start)[:7]}-01")
-    return {show_day(day): state(Span(day, day + DAY)) for day in range(first, held[-1].end, DAY)}
-
-
-def draw_calendar(states: dict[str, str]) -> Html:
-    """A row for each month, the newest first."""
-    months = [
-        f'<div class="month"><b>{month}</b>{"".join(_cell(day, states[day]) for day in days)}</div>'
-        for month, days in groupby(states, lambda day: day[:7])
-    ]
-    key = "".join(f'<span><i class="{state}"></i>{meaning}</span>' for state, meaning in _MEANINGS.items())
-    return Html(f'<div class="calendar">{"".join(reversed(months))}</div><p class="details key">{key}</p>')
-
-
-def _cell(day: str, state: str) -> str:
-    return f'<i class="{state}" title="{day}: {_MEANINGS[state]}">{int(day[8:])}</i>'
+    months = groupby(range(first, held[-1].end, DAY), lambda day: show_day(day)[:7])
+    found = [(month, {show_day(day): state(Span(day, day + DAY)) for day in days}) for month, days in months]
+    return dict(reversed(found))

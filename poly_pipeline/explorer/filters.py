@@ -1,34 +1,36 @@
-"""The period and the tag of a page. They are kept in its URL."""
+"""The filters that a page offers: periods and tags."""
 
-from dataclasses import replace
-from datetime import date
+import time
+from collections import Counter
 
-import streamlit as st
+import polars as pl
 
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.query.choice import Question
+from poly_pipeline.explorer.visit import ALL, Visit
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.spans import END_OF_TIME, to_datetime
+from poly_pipeline.spans import HOUR, parse_duration, show_time
 
-_FILLS_AT_FIRST_SIGHT = 20_000_000
-
-
-def filtered(question: Question, start: date | None = None, *, with_tag: bool = True) -> Question:
-    with st.container(horizontal=True, key="filters"):
-        first, end = _day("From", "start", start), _day("Before", "end", None)
-        tag = st.text_input("Tag", key="tag", placeholder="any", bind="query-params", width=170) if with_tag else ""
-    return replace(question, start=first, end=end, tag=tag.strip() or None)
+_PERIODS = {"Day": "1d", "Week": "1w", "Month": "30d"}
+_MOST_TAGS, _BUCKETS_READ = 200, 20
 
 
-def recent_start(reading: Reading) -> date | None:
-    """A page about all markets opens on a large folder's last days, since it reads every trade of its period."""
-    fills = 0
-    for part in reversed(reading.coverage.parts(ORDER_FILLED)):
-        if (fills := fills + part.rows) > _FILLS_AT_FIRST_SIGHT:
-            return to_datetime(part.day).date()
-    return None
+def periods(visit: Visit, reading: Reading) -> dict[str, Visit]:
+    """Each goes back from the folder's end, which for one that is up to date is now."""
+    end = reading.coverage.folder_time[-1].end if reading.coverage.folder_time else time.time()
+    is_current = end > time.time() - HOUR
+    starts = {
+        title: ago if is_current else show_time(int(end) - (parse_duration(ago) or 0))
+        for title, ago in _PERIODS.items()
+    }
+    return {title: visit.changed({"start": start, "end": None}) for title, start in (starts | {"All": ALL}).items()}
 
 
-def _day(label: str, key: str, default: date | None) -> date | None:
-    first, last = to_datetime(0).date(), to_datetime(END_OF_TIME).date()
-    return st.date_input(label, default, first, last, key, format="YYYY-MM-DD", bind="query-params", width=170)
+def common_tags(reading: Reading) -> list[str]:
+    """Those of the newest markets. The search box finds any other."""
+    tags = pl.concat_list(pl.col("tags").fill_null([]), pl.col("category").str.to_lowercase()).explode().drop_nulls()
+    newest = reading.coverage.parts(MARKETS)[-_BUCKETS_READ:]
+    counts = Counter[str]()
+    for found in MarketTable(reading.lake).gather(newest, lambda rows: rows.select(tags).group_by("tags").len()):
+        counts.update(dict(found.rows()))
+    return sorted(tag for tag, _ in counts.most_common(_MOST_TAGS))

@@ -1,57 +1,73 @@
 """Serving the pages to this machine alone."""
 
 import socket
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
 
-import streamlit as st
 import uvicorn
-from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocketClose
-from streamlit.web.bootstrap import load_config_options
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
-from poly_pipeline.explorer.site import show_site
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.explorer.page import Elsewhere
+from poly_pipeline.explorer.site import Site
+from poly_pipeline.explorer.visit import PARAMETERS, Visit
 from poly_pipeline.store.lake import Lake
 
-# These outrank a user's own Streamlit settings.
-_OPTIONS = {
-    "browser.gatherUsageStats": False,
-    "client.showErrorLinks": False,
-    "client.toolbarMode": "minimal",
-    "global.developmentMode": False,
-    "server.address": "127.0.0.1",
-    "server.baseUrlPath": "",
-    "server.fileWatcherType": "none",
-    "server.headless": True,
-    "theme.base": "light",
-    "theme.font": "sans-serif",
-    "theme.primaryColor": "#2563eb",
+_HEADERS = {
+    # Plotly writes styles, and makes a picture to download.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
 }
 
 
 def serve(lake: Lake, listener: socket.socket) -> None:
-    def site() -> None:
-        show_site(lake)
-
-    load_config_options(_OPTIONS | {"server.port": listener.getsockname()[1]})
-    app = only_for_this_machine(st.App(site))
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
+    uvicorn.Server(uvicorn.Config(application(lake), log_level="warning", timeout_graceful_shutdown=2)).run([listener])
 
 
-def only_for_this_machine(app: ASGIApp) -> ASGIApp:
-    """Refuses other sites' pages. Streamlit would too, but only after looking up our public address."""
+def application(lake: Lake) -> Starlette:
+    site, plotly = Site(lake), str(files("plotly") / "package_data" / "plotly.min.js")
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _is_our_own(Headers(scope=scope)):
-            await app(scope, receive, send)
-        elif scope["type"] == "websocket":
-            await WebSocketClose()(scope, receive, send)
-        else:
-            await PlainTextResponse("Open the explorer at 127.0.0.1 or localhost.", 403)(scope, receive, send)
+    def page(request: Request) -> Response:
+        given = ((name, value.strip()) for name, value in request.query_params.multi_items() if value.strip())
+        visit = Visit(request.url.path.strip("/").removeprefix("overview"), tuple(given))
+        try:
+            if not visit.get("download"):
+                return HTMLResponse(site.html(visit))
+            name, content = site.csv(visit)
+            return Response(
+                content, headers={"Content-Disposition": f'attachment; filename="{name}"'}, media_type="text/csv"
+            )
+        except Elsewhere as other:
+            return RedirectResponse(other.url)
+        except PipelineError as error:
+            return PlainTextResponse(str(error), 404)
 
-    return guarded
+    routes = [
+        *(Route(f"/{path}", page) for path in (*PARAMETERS, "overview")),
+        Route("/version", lambda _: PlainTextResponse(site.version())),
+        Route("/static/plotly.js", lambda _: FileResponse(plotly, headers={"Cache-Control": "max-age=86400"})),
+        Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+    ]
+    return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=_only_for_this_machine)])
 
 
-def _is_our_own(headers: Headers) -> bool:
-    host = headers.get("host", "")
-    return host.partition(":")[0] in ("127.0.0.1", "localhost") and headers.get("origin") in (None, f"http://{host}")
+async def _only_for_this_machine(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Refuses other sites' pages, also where their name has been pointed at this machine."""
+    host = request.headers.get("host", "")
+    if host.partition(":")[0] not in ("127.0.0.1", "localhost") or request.headers.get("origin") not in (
+        None,
+        f"http://{host}",
+    ):
+        return PlainTextResponse("Open the explorer at 127.0.0.1 or localhost.", 403)
+    response = await answer(request)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response

@@ -1,45 +1,137 @@
-"""What every page has: its URL, the style and the bar on top."""
+"""From a URL to a page's HTML, or to one of its tables as CSV."""
 
-from collections.abc import Callable
-from functools import partial
-from html import escape
-from importlib.resources import files
+import hashlib
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
-import streamlit as st
+import jinja2
+from markupsafe import Markup, escape
 
-from poly_pipeline.explorer.markup import link
+from poly_pipeline.answers.spreadsheets import as_csv
+from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.explorer import filters
+from poly_pipeline.explorer.footing import Footing, footing_of
+from poly_pipeline.explorer.page import Page, Section, slug
 from poly_pipeline.explorer.pages import event, leaderboard, market, overview, search, wallet
-from poly_pipeline.explorer.visit import Visit, explaining, parameter
+from poly_pipeline.explorer.table import Cell
+from poly_pipeline.explorer.visit import OF_TABLES, Visit
+from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.state import State
 
+MOST_ROWS_SHOWN = 1_000
 _PAGES = {
-    "overview": overview.show,
-    "leaderboard": leaderboard.show,
-    "search": search.show,
-    "event": event.show,
-    "market": market.show,
-    "wallet": wallet.show,
+    "": overview,
+    "leaderboard": leaderboard,
+    "search": search,
+    "event": event,
+    "market": market,
+    "wallet": wallet,
 }
+_KEPT_FOR = 60  # seconds, since a start such as 6h moves with the clock
 
 
-def show_site(lake: Lake) -> None:
-    # Streamlit fetches a named icon or an emoji from the web.
-    st.set_page_config(layout="wide", page_icon=files(__package__).joinpath("icon.svg").read_text("utf-8"))
-    pages = [
-        st.Page(partial(_show_page, lake, show), title=name.title(), url_path=name, default=name == "overview")
-        for name, show in _PAGES.items()
-    ]
-    st.navigation(pages, position="hidden").run()
+@dataclass
+class Built:
+    page: Page
+    footing: Footing | None = None
+    periods: dict[str, Visit] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
 
 
-def _show_page(lake: Lake, show: Callable[[Visit], None]) -> None:
-    st.html(f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>")
-    st.html(
-        f"<nav><b>poly-pipeline</b>{link('Overview', '')}{link('Leaderboard', 'leaderboard')}"
-        f'<form action="/search"><input type="search" name="q" value="{escape(parameter("q") or "")}" '
-        'aria-label="Search" placeholder="Search markets, events and wallets"></form></nav>'
-    )
-    with explaining():
-        lake.require_data()
-        show(Visit(lake))
-    st.html(f"<footer>Read from {escape(str(lake.root))}. Times are UTC.</footer>")
+class Shown(NamedTuple):
+    """A table as the URL wants it."""
+
+    order: str | None
+    rows: list[list[Cell]]
+
+
+class Site:
+    def __init__(self, lake: Lake) -> None:
+        self._lake = lake
+        self._kept = lru_cache(4)(self._build)  # so that sorting a table, or downloading it, asks nothing anew
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+        )
+        self._templates.filters["with_code"] = _with_code
+        self._templates.globals.update(shown=_shown, with_table_option=_with_option, MOST_ROWS_SHOWN=MOST_ROWS_SHOWN)
+
+    def version(self) -> str:
+        """Changes whenever the folder does."""
+        paths = [self._lake.manifest_file, *sorted(self._lake.state.glob(State.STAMP.name_for("*")))]
+        paths += self._lake.state.glob(State.VERIFIED.name_for("*"))
+        return hashlib.sha256(b"".join(map(_content, paths))).hexdigest()
+
+    def html(self, visit: Visit) -> str:
+        built = self._built(visit, version := self.version())
+        return self._templates.get_template("page.html").render(vars(built), visit=visit, version=version)
+
+    def csv(self, visit: Visit) -> tuple[str, bytes]:
+        """The name and the content of the file with all rows of the section that `download` names."""
+        page, key = self._built(visit, self.version()).page, visit.get("download")
+        section = next((each for each in page.sections if each.key == key), Section(""))
+        if section.table:
+            rows = section.table.whole(_option(visit, "sort", section))
+        elif section.chart:
+            rows = section.chart.rows
+        else:
+            raise PipelineError(section.refusal or page.refusal or f"This page has no table {key!r}.")
+        chosen = (f"{name} {value}" for name, value in visit.parameters if name not in (*OF_TABLES, "id"))
+        return slug(" ".join([page.title[:60], section.key, *chosen]))[:200] + ".csv", as_csv(rows)
+
+    def _built(self, visit: Visit, version: str) -> Built:
+        return self._kept(visit.changed(dict.fromkeys(OF_TABLES)), version, time.time() // _KEPT_FOR)
+
+    def _build(self, visit: Visit, *_: object) -> Built:
+        """All of a page comes from one reading, and so has one moment."""
+        title = visit.path.title() or "Overview"
+
+        def ask(reading: Reading) -> Built:
+            try:
+                _PAGES[visit.path].build(page := Page(title), reading, visit)
+            except PipelineError as error:
+                page.refusal = str(error)
+            tags = filters.common_tags(reading) if visit.takes("tag") else []
+            return Built(page, footing_of(reading), filters.periods(visit, reading), tags)
+
+        try:
+            return read(self._lake, ask)[0]
+        except (PipelineError, OSError) as error:
+            return Built(Page(title, refusal=explain(error)))
+
+
+def _content(path: Path) -> bytes:
+    with suppress(OSError):
+        return path.read_bytes()
+    return b""
+
+
+def _option(visit: Visit, name: str, section: Section) -> str | None:
+    """`sort` and `rows` name their table, as in sort=movers.-move."""
+    return {key: value for key, _, value in (each.partition(".") for each in visit.each(name))}.get(section.key)
+
+
+def _with_option(visit: Visit, name: str, section: Section, value: object) -> str:
+    others = (each for each in visit.parameters if each[0] != name or each[1].partition(".")[0] != section.key)
+    return Visit(visit.path, (*others, (name, f"{section.key}.{value}"))).url
+
+
+def _shown(visit: Visit, section: Section) -> Shown:
+    assert section.table
+    order, count = _option(visit, "sort", section), _option(visit, "rows", section) or ""
+    most = min(int(count), MOST_ROWS_SHOWN) if re.fullmatch("[0-9]{1,9}", count) else section.table.at_first
+    rows = section.table.in_order(order).head(most).to_dicts()
+    return Shown(order, [[column.cell(row) for column in section.table.columns] for row in rows])
+
+
+def _with_code(text: str) -> Markup:
+    """Messages put commands between backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -1,101 +1,92 @@
-"""Tables whose markets and wallets are links, each with a download."""
+"""Tables: their columns, and how values are written."""
 
-from collections.abc import Callable
-from html import escape
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import polars as pl
-import streamlit as st
 
-from poly_pipeline.answers.spreadsheets import as_csv
-from poly_pipeline.answers.summaries import state
-from poly_pipeline.explorer.markup import Html, as_html, link, show_message, wallet_link
 from poly_pipeline.text import dollars
-
-_MOST_SHOWN = 100
 
 Row = dict[str, Any]
 
 
+class Cell(NamedTuple):
+    text: str
+    url: str | None = None
+    tone: str = ""
+    colour: str | None = None
+
+
 class Column(NamedTuple):
     title: str
-    cell: Callable[[Row], object]
-    style: str = ""  # a class in style.css
+    name: str  # in the rows. It is what the table is sorted by, and what a download has.
+    cell: Callable[[Row], Cell]
+    style: str = ""  # classes in style.css
+
+    @property
+    def minor(self) -> "Column":
+        """A narrow screen leaves it out."""
+        return self._replace(style=f"{self.style} minor")
 
 
-def text(title: str, name: str) -> Column:
-    return Column(title, lambda row: row[name])
+@dataclass(frozen=True)
+class Table:
+    rows: pl.DataFrame
+    columns: Sequence[Column]
+    at_first: int = 10  # rows shown
+
+    def in_order(self, order: str | None) -> pl.DataFrame:
+        """By the column of that name, and from the top down with a minus before it."""
+        if not order or (name := order.removeprefix("-")) not in (column.name for column in self.columns):
+            return self.rows
+        return self.rows.sort(name, descending=name != order, nulls_last=True, maintain_order=True)
+
+    def whole(self, order: str | None) -> pl.DataFrame:
+        return self.in_order(order).select(column.name for column in self.columns)
 
 
-def number(title: str, name: str, form: str = ",.2f") -> Column:
-    return Column(title, lambda row: None if row[name] is None else format(row[name], form), "number")
+def cents(price: float | None) -> str:
+    return "" if price is None else f"{100 * price:.1f}".removesuffix(".0") + "¢"
+
+
+def tone_of(amount: float | None) -> str:
+    return "" if not amount or abs(amount) < 1e-6 else "up" if amount > 0 else "down"
+
+
+def text(title: str, name: str, style: str = "") -> Column:
+    return Column(title, name, lambda row: Cell(row[name] or ""), style)
+
+
+def number(title: str, name: str, show: Callable[[float], str] = "{:,.2f}".format, *, is_gain: bool = False) -> Column:
+    def cell(row: Row) -> Cell:
+        return Cell("") if row[name] is None else Cell(show(row[name]), tone=tone_of(row[name]) * is_gain)
+
+    return Column(title, name, cell, "number")
+
+
+def count(title: str, name: str) -> Column:
+    return number(title, name, "{:,.0f}".format)
 
 
 def price(title: str, name: str) -> Column:
-    return number(title, name, ".3f")
+    return number(title, name, cents)
 
 
 def money(title: str, name: str) -> Column:
-    return Column(title, lambda row: dollars(row[name]), "number")
+    return number(title, name, dollars)
 
 
-def gain(title: str, name: str, show: Callable[[float], str] = dollars) -> Column:
-    def cell(row: Row) -> object:
-        if (amount := row[name]) is None:
-            return "unknown"
-        return Html(f'<span class="{"up" if amount > 0 else "down" if amount < 0 else ""}">{show(amount)}</span>')
-
-    return Column(title, cell, "number")
+def gain(title: str, name: str) -> Column:
+    return Column(title, name, lambda row: Cell(dollars(row[name]), tone=tone_of(row[name])), "number")
 
 
-def _market(row: Row) -> object:
-    if row["market_id"] is None:
-        return "unknown market"
-    return link(row["question"] or row["market_id"], "market", id=row["market_id"])
+def _transaction(row: Row) -> Cell:
+    found = row["transaction_hash"]
+    return Cell(f"{found[:8]}…", f"https://polygonscan.com/tx/{found}") if found else Cell("")
 
 
-def _event(row: Row) -> object:
-    title = row["event_title"] or row["event_slug"]
-    is_telling = row["event_id"] and title not in (None, row["question"])  # a lone market's event only repeats it
-    return link(title, "event", id=row["event_id"]) if is_telling else None
-
-
-MARKET = Column("Market", _market, "words")
-EVENT = Column("Event", _event, "name")
-WALLET = Column("Wallet", lambda row: wallet_link(row["wallet"]))
-TIME = Column("Time", lambda row: f"{row['timestamp']:%Y-%m-%d %H:%M}")
-OUTCOME = text("Outcome", "outcome")
-STATE = Column("State", state)
-MOVE = gain("Move", "move", "{:+.3f}".format)
-SHORT_MARKET = Column(
-    "Market", lambda row: _market(row | {"question": row["group_item_title"] or row["question"]}), "name"
-)
-EVENT_COLUMNS = ("event_id", "event_slug", "event_title")
-
-
-def show_table(name: str, rows: pl.DataFrame, *columns: Column) -> None:
-    if rows.is_empty():
-        show_message("There are none in what the folder holds for this choice.")
-        return
-    head = "".join(f'<th class="{column.style}">{escape(column.title)}</th>' for column in columns)
-    body = "".join(
-        "<tr>" + "".join(f'<td class="{each.style}">{as_html(each.cell(row))}</td>' for each in columns) + "</tr>"
-        for row in rows.head(_MOST_SHOWN).to_dicts()
-    )
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    st.html(f'<div class="rows {name}" tabindex="0">{table}</div>')
-    if rows.height > _MOST_SHOWN:
-        show_message(f"These are the first {_MOST_SHOWN} of {rows.height:,} rows. The CSV file has them all.")
-    offer_download(name, rows)
-
-
-def offer_download(name: str, rows: pl.DataFrame) -> None:
-    st.download_button(
-        "Download CSV",
-        lambda: as_csv(rows),
-        f"{name}.csv",
-        "text/csv",
-        f"csv-{name}",
-        on_click="ignore",
-        type="tertiary",
-    )
+TIME = Column("Time", "timestamp", lambda row: Cell(f"{row['timestamp']:%Y-%m-%d %H:%M}"), "time")
+TRANSACTION = Column("Transaction", "transaction_hash", _transaction).minor
+OUTCOME = text("Outcome", "outcome", "name")
+MOVE = number("Move", "move", lambda move: "+" * (move > 0) + cents(move), is_gain=True)

@@ -1,93 +1,120 @@
 """Sections about the trading in some markets, which several pages share."""
 
 from dataclasses import replace
+from datetime import date
 
 import polars as pl
-import streamlit as st
 
 from poly_pipeline.answers import holdings, market_data, rankings
-from poly_pipeline.answers.prices import prices as prices_of
-from poly_pipeline.explorer import charts, table
-from poly_pipeline.explorer.markup import show_message
-from poly_pipeline.explorer.visit import Visit, section
-from poly_pipeline.query.choice import Question
+from poly_pipeline.answers.prices import prices
+from poly_pipeline.explorer import naming, table
+from poly_pipeline.explorer.charts import Chart
+from poly_pipeline.explorer.page import Figure, Page
+from poly_pipeline.explorer.table import Column, Table, cents
+from poly_pipeline.explorer.visit import Visit
+from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import exact_sum
-from poly_pipeline.spans import DAY, HOUR, parse_time, to_datetime
+from poly_pipeline.spans import DAY, HOUR, Span, parse_time, show_time, subtract, to_datetime
+from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.text import dollars
 
-_LARGEST_TRADES = 25
+_LARGEST_TRADES = 100
 _MOST_POINTS = 800
 _INTERVALS = {"1m": 60, "5m": 300, "15m": 900, "1h": HOUR, "4h": 4 * HOUR, "1d": DAY}
 
 
-def volume_figures(volume: pl.DataFrame) -> dict[str, str]:
-    return {"Volume": dollars(volume.select(exact_sum("taker_usd")).item()), "Matches": f"{volume['matches'].sum():,}"}
+def volume_figures(volume: pl.DataFrame, column: str = "volume_usd") -> list[Figure]:
+    title = "Volume" if column == "volume_usd" else "Volume held"
+    return [
+        Figure(title, dollars(volume.select(exact_sum("taker_usd")).item())),
+        Figure("Matches", f"{volume['matches'].sum():,}"),
+    ]
 
 
-def show_volume(volume: pl.DataFrame) -> None:
-    with section("Volume by day"):
-        days = volume.group_by("date").agg(exact_sum("taker_usd"), pl.col("matches").sum()).sort("date")
-        charts.show_bars("Volume", days["date"], days["taker_usd"])
-        table.offer_download("volume", days)
+def add_volume(
+    page: Page, reading: Reading, question: Question, volume: pl.DataFrame, *, is_half: bool = False
+) -> None:
+    with page.section("Volume by day", is_half=is_half) as section:
+        days, window = (
+            volume.group_by("date").agg(Volume=exact_sum("taker_usd")).sort("date"),
+            choose(reading, question, DAILY_VOLUME).window,
+        )
+
+        def is_partial(day: date) -> bool:
+            whole = Span(parse_time(day), parse_time(day) + DAY)
+            return bool(subtract(whole, [window]) or reading.coverage.lacking(DAILY_VOLUME, whole))
+
+        section.chart = Chart("bars", days, pale=list(map(is_partial, days["date"])))
+        section.caption = "A hatched bar is only part of its day." * any(section.chart.pale)
 
 
-def show_prices(visit: Visit, question: Question, volume: pl.DataFrame) -> None:
-    with section("Price"):
-        seconds = (volume["date"][-1] - volume["date"][0]).total_seconds() + DAY if volume.height else DAY
+def add_prices(page: Page, reading: Reading, question: Question, volume: pl.DataFrame, markets: pl.DataFrame) -> None:
+    """`markets` are those to draw, each with its `colour`."""
+    with page.section("Price") as section:
+        window = choose(reading, question, DAILY_VOLUME).window
+        first = parse_time(volume["date"][0]) if volume.height and question.start is None else window.start
+        seconds = window.end - max(first, window.start)
         interval = next((name for name, length in _INTERVALS.items() if seconds / length <= _MOST_POINTS), "1d")
-        prices = visit.ask(prices_of, question, interval, fill=True, side=0)
-        charts.show_prices(prices)
-        show_message(f"The last price of each {interval}, carried on while nothing trades.")
-        table.offer_download("prices", prices.unpivot(index="timestamp", variable_name="outcome", value_name="price"))
+        drawn = replace(question, market=markets["market_id"].to_list())
+        lines = prices(reading, drawn, interval, fill=True, side=0)
+        legend = [cents(last) for last in lines.drop("timestamp").select(pl.all().drop_nulls().last()).row(0)]
+        section.chart = Chart("prices", lines, markets["colour"].to_list(), legend)
+        section.caption = f"The last price of each {interval}, carried on while nothing trades."
 
 
-def show_market_sections(visit: Visit, question: Question, volume: pl.DataFrame, *naming: table.Column) -> None:
-    """`naming` tells several markets apart."""
-    left, right = st.columns(2, gap="medium")
-    with left:
-        show_volume(volume)
-    with right, section("Open interest"):
-        _show_open_interest(visit, question)
-    with section("Holders"):
-        holders = visit.ask(_holders, question)
-        table.show_table("holders", holders, table.WALLET, *naming, table.OUTCOME, table.number("Shares", "shares"))
-    show_largest_trades(visit, question, *naming)
-
-
-def show_largest_trades(visit: Visit, question: Question, *naming: table.Column) -> None:
-    with section("Largest trades"):
-        table.show_table(
-            "largest-trades",
-            visit.ask(_largest_trades, question),
-            *(*naming, table.WALLET, table.money("Amount", "usd_amount"), table.price("Price", "price")),
-            *(table.text("Side", "side"), table.OUTCOME, table.TIME),
+def add_open_interest(page: Page, reading: Reading, question: Question) -> None:
+    with page.section("Open interest", is_half=True) as section:
+        window = choose(reading, question, DAILY_VOLUME).window
+        pots = holdings.open_interest(reading, replace(question, start=None), or_of_events=True)
+        days = pots.group_by("date").agg(exact_sum("usd").alias("Open interest")).sort("date")
+        is_shared = question.event is None and bool(pots["neg_risk_id"].count())
+        section.chart = Chart("lines", days.filter(pl.col("date") >= to_datetime(window.start).date()))
+        section.caption = (
+            "At each day's end." + " It is the whole event's, whose markets share their collateral." * is_shared
+        )
+        page.figures.append(
+            Figure("Open interest" + " of its event" * is_shared, dollars(days[-1, 1] if days.height else 0))
         )
 
 
-def _largest_trades(reading: Reading, question: Question) -> pl.DataFrame:
-    return market_data.with_market(reading, rankings.trades(reading, question, _LARGEST_TRADES), ["group_item_title"])
+def add_holders(page: Page, reading: Reading, visit: Visit, question: Question, *naming_a_market: Column) -> None:
+    """One market's have a table for each outcome."""
+    columns = (naming.wallet(visit, reading.coverage.manifest.focus), table.number("Shares", "shares"))
+    with page.section("Holders") as section:
+        end = choose(reading, question, DAILY_VOLUME).window.end
+        rows = holdings.holders(reading, replace(question, start=None, end=None), to_datetime(end))
+        caption = f"As of {show_time(end)} UTC." * (end < reading.moment)
+        section.table = Table(named(reading, rows), (*naming_a_market, table.OUTCOME, *columns))
+        section.caption = caption
+    if section.table and not naming_a_market and rows.height:
+        page.sections.pop()
+        answers = market_data.markets(reading, question).select(pl.concat_list("answer1", "answer2")).item().to_list()
+        for outcome in dict.fromkeys([*answers, *rows["outcome"].drop_nulls()]):
+            with page.section(f"Holders of {outcome}", is_half=True) as section:
+                section.table, section.caption = Table(rows.filter(outcome=outcome), columns), caption
 
 
-def _holders(reading: Reading, question: Question) -> pl.DataFrame:
-    """At the period's end. A plain date would stand for the end of that day."""
-    as_of = None if question.end is None else to_datetime(parse_time(question.end))
-    found = holdings.holders(reading, replace(question, start=None, end=None), as_of)
-    return market_data.with_market(reading, found, ["question", "group_item_title"])
+def add_largest_trades(
+    page: Page, reading: Reading, visit: Visit, question: Question, *naming_a_market: Column
+) -> None:
+    with page.section("Largest trades") as section:
+        rows = named(reading, rankings.trades(reading, question, _LARGEST_TRADES))
+        wallet, side = naming.wallet(visit, reading.coverage.manifest.focus), table.text("Side", "side")
+        columns = (
+            *(*naming_a_market, wallet.minor if naming_a_market else wallet, side.minor, table.OUTCOME),
+            *(
+                table.price("Price", "price").minor,
+                table.money("Amount", "usd_amount"),
+                table.TIME.minor,
+                table.TRANSACTION,
+            ),
+        )
+        section.table = Table(rows.with_columns(pl.col("side").str.to_titlecase()), columns)
+        section.caption = f"The {_LARGEST_TRADES} largest, each from its taker's side."
 
 
-def _show_open_interest(visit: Visit, question: Question) -> None:
-    pots = visit.ask(holdings.open_interest, replace(question, start=None, end=None))
-    # A pot has a row only for the days on which it changed.
-    change = pl.col("usd") - pl.col("usd").shift(fill_value=0).over("condition_id", "neg_risk_id", order_by="date")
-    days = pots.with_columns(usd=change).group_by("date").agg(pl.col("usd").sum()).sort("date")
-    days = days.upsample("date", every="1d") if days.height else days
-    days = days.with_columns(pl.col("usd").fill_null(0).cum_sum().round(6))
-    if question.start is not None:
-        days = days.filter(pl.col("date") >= question.start)
-    if question.end is not None:
-        days = days.filter(pl.col("date") < question.end)
-    charts.show_curve("Open interest", days["date"], days["usd"])
-    if question.event is None and pots["neg_risk_id"].count():
-        show_message("This is the whole event's: its markets share their collateral.")
-    table.offer_download("open-interest", days)
+def named(reading: Reading, rows: pl.DataFrame) -> pl.DataFrame:
+    """With `market`: what each row's market is called within its event."""
+    found = market_data.with_market(reading, rows.drop("question", strict=False), ["question", "group_item_title"])
+    return found.with_columns(market=pl.coalesce("group_item_title", "question"))

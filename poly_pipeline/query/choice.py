@@ -93,6 +93,10 @@ def subjects(reading: Reading, question: Question) -> Choice:
     named = () if choice.markets is None or not focus.markets else choice.markets["market_id"]
     if others := sorted(set(named) - {each.market_id for each in focus.markets}):
         raise CannotKnow(f"{keeps} {add(f'sync --market {others[0]}')} adds that one.")
+    if focus.markets and choice.markets is None:  # a wallet's figures would be taken for all of its own
+        reading.note(
+            Note("focus", f"This is only of {focus}, which is all that the folder keeps.", is_warning=bool(wallets))
+        )
     return choice
 
 

@@ -178,6 +178,10 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
             continue
         answering, ours, warned = found
         cured, what = answering if answering is not rig else cured, f"{call}({asked}) as of {as_of}"
+        if kind in ("event", "market", "extract") and call != "price_at" and not asked.keys() & {"market", "event"}:
+            assert "focus" in [note["kind"] for note in ours.attrs["notes"]], what
+            asked |= {"market": [market.market_id for market in answering.lake.manifest().focus.markets]}
+            warned = [each for each in warned if "all that the folder keeps" not in each]
         theirs, full_warned = ask(full[0], call, asked, ours.attrs["as_of"] if as_of or call != "markets" else None)
         assert not full_warned, what
         if lacks := [each for each in warned if "ends at" not in each]:

@@ -3,58 +3,79 @@
 import csv
 import io
 import re
+import time
 from contextlib import contextmanager
 
 import pytest
 
-from poly_pipeline.spans import DAY, show_day
+from poly_pipeline.sandbox.made_up import made_up_world, market_maker
+from poly_pipeline.sandbox.server import Sandbox
+from poly_pipeline.sandbox.sqd import ONE_CHUNK
+from poly_pipeline.spans import DAY, HOUR, midnight, show_day
 from poly_pipeline.text import dollars
 from poly_pipeline_tests.builders import V2_ERA, busy_world
-from poly_pipeline_tests.harness import COMMAND, fingerprint
+from poly_pipeline_tests.harness import COMMAND, Rig, fingerprint
 from poly_pipeline_tests.system.browser import QUIET
 from poly_pipeline_tests.system.processes import free_port, program, running
 
 pytestmark = pytest.mark.system("Chromium, Playwright and the extra `explore`")
 
-QUESTION = '=1+1 <b>bold</b> <img src="/planted"> **stars** [link](/planted) :smile: `code` $5 or $6 &amp;?'
-CANDIDATE = "<i>Zoë</i> **Z** $1 or $2"
-EVENT, MARKET = "609000", "600002"
+QUESTION = '=1+1 <b>bold</b> <img src="/planted"> **stars** `code` $5 or $6 &amp; \'?'
+CANDIDATE = '<i>Zoë</i> <a href="/planted">Z</a> $1 or $2'
+EVENT, MARKET, TITLE = "609000", "600002", "Ruritania presidential election"
+START = midnight(int(time.time())) - 4 * DAY
 
 
 @contextmanager
 def exploring(rig):
     from playwright.sync_api import sync_playwright
 
-    port, strays = free_port(), []
+    port, faults = free_port(), []
     url, command = f"http://127.0.0.1:{port}", [*COMMAND, "explore", "--port", port]
     with running(command, rig.folder.with_name("explore.log"), port, env=rig.env()), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
         page = browser.new_page(base_url=url, viewport={"width": 1280, "height": 900})
         page.set_default_timeout(90_000)
+        page.on("pageerror", faults.append)
+        page.on("response", lambda reply: reply.status >= 500 and faults.append(reply.url))
         page.route(
             lambda address: not address.startswith(url) or "/planted" in address.partition("?")[0],
-            lambda route: (strays.append(route.request.url), route.abort()),
+            lambda route: (faults.append(route.request.url), route.abort()),
         )
         yield page
         browser.close()
-    assert strays == []
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    """Three days and two hours."""
+    world = made_up_world(7, START, START + 3 * DAY + 2 * HOUR, 300, markets=4, cash=True)
+    next(each for each in world.markets if each["id"] == MARKET).update(question=QUESTION, groupItemTitle=CANDIDATE)
+    with Sandbox(world, chunks=ONE_CHUNK) as sandbox:
+        yield Rig(sandbox, tmp_path_factory.mktemp("explorer") / "data", {"csv": False}).run(start=START, ledger=True)
 
 
 def shown(page, title):
-    """Waits for the whole page with this title."""
-    page.get_by_role("heading", name=title, exact=True).wait_for()
-    return finished(page)
-
-
-def finished(page):
-    page.locator("footer, [data-testid=stException]").first.wait_for()
-    assert page.get_by_test_id("stException").all_inner_texts() == []
+    page.get_by_role("heading", name=title, exact=True).first.wait_for()
+    page.wait_for_load_state()
+    assert page.title() == f"{title} · poly-pipeline"
     return page
 
 
-def opened(page, path):
-    page.goto(path)
-    return finished(page)
+def applied(page, act):
+    """Waits for what a filter, a heading or a link of a table brings."""
+    before = page.url
+    act()
+    page.wait_for_url(lambda url: url != before)
+    page.locator("body:not(.loading)").wait_for()
+
+
+def search(page, text):
+    page.get_by_role("searchbox").fill(text)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    return page
 
 
 def figures(page):
@@ -62,12 +83,8 @@ def figures(page):
 
 
 def column(page, table, title):
-    place = page.locator(f".{table} th").all_inner_texts().index(title) + 1
-    return page.locator(f".{table} td:nth-child({place})").all_inner_texts()
-
-
-def messages(page):
-    return " ".join(page.locator(".note, .notice").all_inner_texts())
+    place = page.locator(f"#{table} th").all_inner_texts().index(title) + 1
+    return page.locator(f"#{table} td:nth-child({place})").all_inner_texts()
 
 
 def printed(rig, *command):
@@ -79,115 +96,148 @@ def amounts(rows, name):
     return [dollars(float(row[name])) for row in rows]
 
 
-def downloaded(page, name):
+def number(text):
+    return float(re.sub("[$,]", "", text))
+
+
+def downloaded(page, table):
     with page.expect_download() as download:
-        page.locator(f".st-key-csv-{name} button").first.click()
-    return list(csv.DictReader(io.StringIO(download.value.path().read_text("utf-8"))))
+        page.locator(f"#{table} a[download]").click()
+    return download.value.suggested_filename, list(
+        csv.DictReader(io.StringIO(download.value.path().read_text("utf-8")))
+    )
 
 
-def drawn(page, name):
-    """Each trace's last value."""
-    chart = page.locator(f".st-key-chart-{name} .js-plotly-plot")
+def drawn(page, section):
+    chart = page.locator(f"#{section} .js-plotly-plot")
     chart.locator(".main-svg").first.wait_for()
-    return chart.evaluate("chart => chart.data.map(trace => trace.y.at(-1))")
+    return chart.evaluate("chart => chart.data")
 
 
-def test_from_the_overview_to_a_holders_wallet_and_back_with_the_commands_figures(serve):
-    world = busy_world(start=V2_ERA, hours=50, markets=3, ledger=True)
-    next(each for each in world.markets if each["id"] == MARKET).update(question=QUESTION, groupItemTitle=CANDIDATE)
-    rig = serve(world, ledger=True).run()
+def test_from_the_overview_to_a_holders_wallet_and_back_with_the_commands_figures(rig):
     before = fingerprint(rig.folder)
     with exploring(rig) as page:
-        opened(page, "/")
-        top = printed(rig, "top", "markets", "-n", 10)
-        assert column(page, "top-markets", "Volume") == amounts(top, "volume_usd")
+        page.goto("/")
+        assert column(page, "top-markets", "Volume") == amounts(printed(rig, "top", "markets", "-n", 10), "volume_usd")
         assert QUESTION in column(page, "top-markets", "Market")
-        assert column(page, "movers", "Move") == [
-            f"{float(row['move']):+.3f}" for row in printed(rig, "top", "markets", "--by", "move", "-n", 10)
-        ]
         assert column(page, "largest-trades", "Amount") == amounts(
-            printed(rig, "top", "trades", "-n", 25), "usd_amount"
+            printed(rig, "top", "trades", "-n", 10), "usd_amount"
         )
-        assert f"'{QUESTION}" in [row["question"] for row in downloaded(page, "top-markets")]
-        assert page.locator(".calendar .whole").all_inner_texts() == ["2"]
-        assert page.locator(".calendar .partial").all_inner_texts() == ["1", "3"]
+        assert drawn(page, "volume-by-day")[0]["marker"]["pattern"]["shape"] == ["", "", "", "/"]
+        assert page.locator("body").inner_text().count("As of") == 1
 
-        page.get_by_role("link", name="Ruritania presidential election", exact=True).first.click()
-        shown(page, "Ruritania presidential election")
+        page.get_by_role("link", name=TITLE, exact=True).first.click()
         outcomes = printed(rig, "event", EVENT)
-        assert sorted(zip(*(column(page, "outcomes", name) for name in ("Market", "Volume")), strict=True)) == sorted(
-            zip((row["outcome"] for row in outcomes), amounts(outcomes, "volume_usd"), strict=True)
-        )
-        assert sorted(drawn(page, "price")) == pytest.approx(sorted(float(row["price"]) for row in outcomes))
-        assert CANDIDATE in page.locator(".legendtext").all_text_contents()
+        assert column(shown(page, TITLE), "outcomes", "Volume") == amounts(outcomes, "volume_usd")
+        lines = drawn(page, "price")
+        assert [line["y"][-1] for line in lines] == pytest.approx([100 * float(row["price"]) for row in outcomes])
+        page.locator("#price .chart").hover()
+        assert CANDIDATE in page.locator(".legend").first.inner_text()
 
-        page.locator(".outcomes").get_by_role("link", name=CANDIDATE).click()
-        shown(page, QUESTION)
-        said, seen = rig.cli("market", MARKET).stdout, figures(page)
-        assert f"last {seen['Last price of Yes']}," in said
+        page.locator("#outcomes").get_by_role("link", name=CANDIDATE).click()
+        said, seen = rig.cli("market", MARKET).stdout, figures(shown(page, QUESTION))
+        assert f"last {float(seen['Last price of Yes'][:-1]) / 100:.3f}," in said
         assert f"{seen['Volume']} on the takers' side" in said
-        assert f"{dollars(drawn(page, 'Open-interest')[0])} in its whole event" in said
-        holder, _, shares = re.search(r"(0x[0-9a-f]{40}) +(Yes|No) +([\d,.]+)", said).groups()
-        assert column(page, "holders", "Shares")[0] == shares
+        assert re.search(f"open interest of its event +{re.escape(seen['Open interest of its event'])}", said)
+        place = [row["market_id"] for row in outcomes].index(MARKET)
+        assert drawn(page, "price")[0]["line"]["color"] == lines[place]["line"]["color"]
+        holder, shares = re.search(r"(0x[0-9a-f]{40}) +Yes +([\d,.]+)", said).groups()
+        assert column(page, "holders-of-yes", "Shares")[0] == shares
 
-        page.locator(".holders a").first.click()
-        shown(page, "Wallet")
-        assert page.url.endswith(f"/wallet?id={holder}")
-        said, seen = rig.cli("wallet", holder).stdout, figures(page)
-        assert f"{seen['P&L']}, of which" in said
-        assert f"{seen['Realised']}, and {seen['Unrealised']} unrealised" in said
-        assert dollars(drawn(page, "Profit")[0]) == seen["P&L"]
-        assert downloaded(page, "positions") == printed(rig, "wallet", holder, "--csv")
-        assert QUESTION in column(page, "activity", "Market")
+        page.locator("#holders-of-yes td a").first.click()
+        seen = figures(shown(page, name := f"{holder[:6]}…{holder[-4:]}"))
+        assert f"{seen['P&L']}, of which" in rig.cli("wallet", holder).stdout
+        curve = drawn(page, "p-l-over-time")[-1]["y"]
+        assert (curve[0], dollars(curve[-1])) == (0, seen["P&L"])
+        for title in (name, QUESTION, TITLE):
+            shown(page, title).go_back()
+        shown(page, "Overview")
 
-        for title in (QUESTION, "Ruritania presidential election", "Overview"):
-            page.go_back()
-            shown(page, title)
-
-        day = show_day(V2_ERA + DAY)
-        opened(page, f"/leaderboard?start={day}&tag=elections")
-        ranked = printed(rig, "top", "wallets", "--start", day, "--tag", "elections", "-n", 100)
-        assert column(page, "leaderboard", "P&L") == amounts(ranked, "pnl_usd")
-        page.locator(".leaderboard a").first.click()
-        assert figures(shown(page, "Wallet"))["P&L"] == amounts(ranked, "pnl_usd")[0]
-        page.get_by_label("Tag").fill("<b>none</b>")
-        page.keyboard.press("Enter")
-        page.get_by_text("No market here has the tag or category '<b>none</b>'").wait_for()
-        assert "tag=%3Cb%3Enone" in page.url
-
-        page.set_viewport_size({"width": 390, "height": 800})
-        page.get_by_role("searchbox").fill('<img src="/planted">')
-        page.keyboard.press("Enter")
-        assert column(shown(page, "Search"), "search", "Market") == [QUESTION]
-        assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
+        for text, title in (
+            ("https://polymarket.com/event/ruritania-presidential-election", TITLE),
+            ('<img src="/planted">', QUESTION),
+        ):
+            shown(search(page, text), title)
+        assert search(page, "Elections").url.endswith("/?tag=Elections")
+        assert len(column(search(page, "will"), "markets", "Market")) == len(rig.world.markets)
     assert fingerprint(rig.folder) == before
 
 
-@pytest.mark.very_slow
-def test_a_folder_says_what_it_lacks_and_which_command_gets_it(serve):
-    rig = serve(busy_world(start=V2_ERA, hours=3, matches=60))
-    market, wallet = rig.world.markets[0]["id"], rig.world.fills[0].maker
+def test_filters_take_the_commands_spellings_and_carry_over_and_tables_sort_and_download_whole(rig):
+    day = show_day(START + DAY)
     with exploring(rig) as page:
-        assert "holds no data yet. Run poly-pipeline sync" in messages(opened(page, "/"))
+        for start in ("3d", f"{day}T12:30"):
+            page.goto(f"/leaderboard?start={start}&by=volume&colour=red")
+            ranked = printed(rig, "top", "wallets", "--start", start, "--by", "volume", "-n", 3)
+            assert column(page, "wallets", "Rewards")[:3] == amounts(ranked, "rewards_usd")
+            assert "not applied: colour=red" in page.locator(".warning").inner_text()
+
+        page.goto(f"/event?id={EVENT}")
+        page.get_by_label("From").fill(day)
+        page.get_by_label("Before").fill(day)
+        applied(page, lambda: page.keyboard.press("Enter"))
+        assert drawn(page, "volume-by-day")[0]["x"] == [day]
+        assert f"As of {show_day(START + 2 * DAY)} 00:00:00" in page.locator("#holders").inner_text()
+        page.locator("#outcomes").get_by_role("link", name=CANDIDATE).click()
+        assert shown(page, QUESTION).url.endswith(f"start={day}&end={day}")
+
+        page.goto("/")
+        movers = printed(rig, "top", "markets", "--by", "move")
+        assert page.locator("#movers .count").inner_text() == f"10 of {len(movers)} rows"
+        applied(page, lambda: page.locator("#movers th").get_by_text("Last").click())
+        page.get_by_label("From").fill("never applied")
+        name, rows = downloaded(page, "movers")
+        assert [row["last_price"] for row in rows] == sorted((row["last_price"] for row in movers), key=float)[::-1]
+        assert (name, len(rows[0])) == ("overview-movers.csv", page.locator("#movers th").count())
+        assert f"'{QUESTION}" in [row["question"] for row in rows]
+        applied(page, lambda: page.locator("#movers").get_by_text("Show more").click())
+        assert len(column(page, "movers", "Market")) == len(movers)
+        page.get_by_label("From").fill("")
+        applied(page, lambda: page.get_by_label("Tag").select_option("elections"))
+        applied(page, lambda: page.get_by_role("link", name="All", exact=True).click())
+        name, rows = downloaded(page, "movers")
+        assert (name, len(rows)) == ("overview-movers-tag-elections-start-all.csv", 10)
+
+
+def test_a_wallets_folder_opens_on_its_wallet_whose_rows_add_up_and_fit_a_phone(rig):
+    rig.sandbox.gamma.profiles = [{"name": "Maker", "proxyWallet": market_maker(rig.world)}]
+    own = rig.beside("own").run(focus_wallets="@Maker", scan=True)
+    with exploring(own) as page:
+        page.goto("/")
+        for text in ("@Maker", "https://polymarket.com/@maker"):
+            search(shown(page, "@maker"), text)
+        assert figures(shown(page, "@maker"))["Worth"] == amounts(printed(own, "statement", "--csv"), "closing_usd")[0]
+        titles = page.locator("#closed-positions th").all_inner_texts()
+        terms = [
+            column(page, "closed-positions", title) for title in titles[titles.index("Bought") : titles.index("P&L")]
+        ]
+        assert "Settled" in titles
+        for gain, *row in zip(column(page, "closed-positions", "P&L"), *terms, strict=True):
+            assert sum(map(number, row)) == pytest.approx(number(gain), abs=0.03)
+        assert all(column(page, "activity", title)[0] for title in ("Side", "Price", "Fee", "Transaction"))
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.emulate_media(color_scheme="dark")
+        page.reload()
+        assert page.locator("dd").first.bounding_box()["y"] < 500
+        fits = "all => all.every(each => each.scrollWidth <= each.clientWidth)"
+        assert page.locator("html, .rows, dd").evaluate_all(fits)
+        assert page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor") == "rgb(15, 21, 33)"
+
+
+def test_an_open_page_follows_the_folder_and_keeps_the_readers_place(serve):
+    rig = serve(busy_world(start=V2_ERA, hours=3, matches=60))
+    with exploring(rig) as page:
+        page.goto("/?sort=top-markets.question")
+        assert "holds no data yet" in page.locator("#refusal").inner_text()
         assert not rig.folder.exists()
-
-        rig.run(end=V2_ERA + 3600).fetch()
-        assert "daily_volume is behind the fills" in messages(opened(page, "/"))
-        assert page.locator(".calendar .behind").count() == 1
-
+        rig.run(end=V2_ERA + HOUR)
+        page.locator("#largest-trades").wait_for()
+        page.locator("#footing summary").click()
+        page.get_by_label("From").fill("half typed")
+        page.evaluate("scrollTo(0, 400)")
         rig.run()
-        cure = f'poly-pipeline sync --ledger -d "{rig.folder}"'
-        assert cure in messages(opened(page, f"/market?id={market}"))
-        assert column(page, "largest-trades", "Amount")
-        assert cure in messages(opened(page, f"/wallet?id={wallet}"))
-        assert len(downloaded(page, "trades")) == sum(fill.maker == wallet for fill in rig.world.fills)
-        assert "No market matches '<b>'" in messages(opened(page, "/market?id=<b>"))
-        assert "names no event" in messages(opened(page, "/event"))
-        assert "outside the ranges held" in messages(opened(page, "/?start=2025-01-01&end=2025-01-02"))
-
-    focused = rig.beside("focused").run(focus_wallets=wallet)
-    with exploring(focused) as page:
-        assert "poly-pipeline sync --market" in messages(opened(page, "/"))
-        page.locator(".details a").first.click()
-        assert f"{figures(shown(page, 'Wallet'))['P&L']}, of which" in focused.cli("wallet", wallet).stdout
-        assert "trade" in column(page, "activity", "Kind")
+        page.locator("#figures").get_by_text("60", exact=True).wait_for()
+        assert (page.evaluate("scrollY"), page.get_by_label("From").input_value()) == (400, "half typed")
+        assert page.get_by_text("sync --ledger").is_visible()
+        assert column(page, "top-markets", "Market") == sorted(column(page, "top-markets", "Market"))

@@ -1,1 +1,1 @@
-"""One file a page. Each has `show(visit)`, and its name is its path in the URL."""
+"""One file a page. Each has `build(page, reading, visit)`, which fills the page in."""

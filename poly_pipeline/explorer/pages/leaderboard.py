@@ -1,30 +1,44 @@
 """The wallets that won or traded most."""
 
-from typing import Literal
-
-import streamlit as st
-
-from poly_pipeline.answers import rankings
-from poly_pipeline.explorer import table
-from poly_pipeline.explorer.filters import filtered, recent_start
-from poly_pipeline.explorer.markup import show_title, wallet_link
+from poly_pipeline.answers import pnl, rankings
+from poly_pipeline.answers.rankings import WalletOrder
+from poly_pipeline.errors import PipelineError
+from poly_pipeline.explorer import naming, table
+from poly_pipeline.explorer.page import Elsewhere, Link, Page
+from poly_pipeline.explorer.table import Table
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.query.choice import Question
+from poly_pipeline.query.reading import Reading
 
-_LISTED = 100
-_RANKINGS: dict[str, Literal["pnl", "volume"]] = {"Profit": "pnl", "Volume": "volume"}
+_EVERYONE = 2**31 - 1
+_ORDERS: dict[WalletOrder, str] = {"pnl": "P&L", "total": "P&L + rewards", "rewards": "Rewards", "volume": "Volume"}
+_SPELLINGS: dict[str, WalletOrder] = {**{order: order for order in _ORDERS}, "profit": "pnl"}
 
 
-def show(visit: Visit) -> None:
-    show_title("Leaderboard", visit.made_up, f"The top {_LISTED} wallets, without Polymarket's own contracts")
-    question = filtered(Question(), visit.ask(recent_start))
-    by = st.radio("Rank by", list(_RANKINGS), key="by", horizontal=True, bind="query-params")
-    same_choice = {"start": question.start, "end": question.end, "tag": question.tag}
-    table.show_table(
-        "leaderboard",
-        visit.ask(rankings.wallets, question, _RANKINGS[by], _LISTED).with_row_index("rank", 1),
-        table.text("#", "rank"),
-        table.Column("Wallet", lambda row: wallet_link(row["wallet"], **same_choice)),
-        *(table.gain("P&L", "pnl_usd"), table.money("Volume", "volume_usd"), table.money("Fees", "fee_usd")),
-        *(table.number("Positions", "positions", ","), table.number("Flagged", "flagged", ",")),
+def build(page: Page, reading: Reading, visit: Visit) -> None:
+    if (recent := visit.opening_on_recent_days(reading)) != visit:
+        raise Elsewhere(recent.url)
+    has_rewards = reading.coverage.manifest.ledger and not reading.coverage.manifest.focus.markets
+    page.choices["by"] = {order: title for order, title in _ORDERS.items() if has_rewards or order in ("pnl", "volume")}
+    if (by := _SPELLINGS.get((visit.get("by") or "pnl").lower())) is None:
+        raise PipelineError(f"`by` is one of {', '.join(_ORDERS)}, and not {visit.get('by')!r}.")
+    add_ranking(page, reading, visit, by)
+    page.details.append(Link(f"P&L counts {pnl.BASES[str(reading.basis)]}."))
+
+
+def add_ranking(page: Page, reading: Reading, visit: Visit, by: WalletOrder) -> None:
+    rows = rankings.wallets(reading, visit.question(), by, _EVERYONE).with_row_index("rank", 1)
+    figures = (
+        table.gain(pnl_title(reading), pnl.pnl_column(reading)),
+        *(table.money("Rewards", "rewards_usd"), table.gain("P&L + rewards", "total_usd")),
+        *(table.money("Volume", "volume_usd"), table.money("Fees", "fee_usd")),
+        *(table.count("Positions", "positions"), table.count("Flagged", "flagged")),
     )
+    chief = (pnl.pnl_column(reading), f"{by}_usd")
+    columns = (each if each.name in chief else each.minor for each in figures if each.name in rows.columns)
+    with page.section("Wallets") as section:
+        wallet = naming.wallet(visit, reading.coverage.manifest.focus)
+        section.table = Table(rows, (table.count("#", "rank"), wallet, *columns), at_first=100)
+
+
+def pnl_title(reading: Reading) -> str:
+    return "P&L of new trades" if reading.basis == pnl.NEW_TRADES else "P&L"

@@ -1,55 +1,57 @@
-"""The folder at a glance."""
-
-import time
-from typing import Literal
+"""The folder at a glance. One with a single subject opens on that."""
 
 import polars as pl
-import streamlit as st
 
 from poly_pipeline.answers import market_data, rankings
-from poly_pipeline.explorer import table, trading
-from poly_pipeline.explorer.coverage_calendar import day_states, draw_calendar
-from poly_pipeline.explorer.filters import filtered, recent_start
-from poly_pipeline.explorer.markup import show_figures, show_message, show_title, wallet_link
-from poly_pipeline.explorer.visit import Visit, explaining, section
-from poly_pipeline.query.choice import Question
+from poly_pipeline.explorer import naming, table, trading
+from poly_pipeline.explorer.coverage_calendar import calendar
+from poly_pipeline.explorer.page import Elsewhere, Figure, Page
+from poly_pipeline.explorer.pages import leaderboard
+from poly_pipeline.explorer.table import Table
+from poly_pipeline.explorer.visit import Visit
+from poly_pipeline.query.lookup import event_markets
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.spans import DAY, show_duration, show_spans
-
-_LISTED = 10
 
 
-def show(visit: Visit) -> None:
-    held = visit.ask(lambda reading: reading.coverage.folder_time)
-    show_title("Overview", visit.made_up, show_spans(held), *map(wallet_link, visit.manifest.focus.wallets))
-    if held and not visit.made_up and (lag := time.time() - held[-1].end) > DAY:
-        cure = f"{visit.command('sync')} fetches what came since."
-        show_message(f"The folder ends {show_duration(lag)} ago. {cure}", "note")
-    question = filtered(Question(), visit.ask(recent_start))
-    with explaining():
-        _show_trading(visit, question)
-    with section("Coverage"):
-        st.html(draw_calendar(visit.ask(day_states)))
-        show_message(f"{visit.command('sync --start DAY')} fetches what is lacking from that day on.")
+def build(page: Page, reading: Reading, visit: Visit) -> None:
+    _go_to_the_only_subject(reading, visit)
+    try:
+        if reading.coverage.manifest.focus.wallets:
+            page.title = "Wallets"
+            leaderboard.add_ranking(page, reading, visit, "pnl")
+        else:
+            _add_trading(page, reading, visit)
+    finally:
+        with page.section("Days held") as section:
+            section.calendar = calendar(reading)
 
 
-def _show_trading(visit: Visit, question: Question) -> None:
-    volume = visit.ask(market_data.volume, question)
-    show_figures(
-        trading.volume_figures(volume) | {"Markets traded": f"{volume['market_id'].drop_nulls().n_unique():,}"}
-    )
-    trading.show_volume(volume)
-    first, last = table.price("First price", "first_price"), table.price("Last price", "last_price")
-    with section("Top markets"):
-        top = visit.ask(_top_markets, question, "volume")
-        table.show_table(
-            "top-markets", top, table.MARKET, table.money("Volume", "volume_usd"), last, table.MOVE, table.EVENT
-        )
-    with section("Movers"):
-        movers = visit.ask(_top_markets, question, "move")
-        table.show_table("movers", movers, table.MARKET, table.MOVE, first, last, table.EVENT)
-    trading.show_largest_trades(visit, question, table.MARKET)
+def _go_to_the_only_subject(reading: Reading, visit: Visit) -> None:
+    focus = reading.coverage.manifest.focus
+    if len(focus.wallets) == 1:
+        raise Elsewhere(visit.link("wallet", id=focus.wallets[0]))
+    if any(visit.get(name) for name in ("tag", "series", "event", "market")):
+        return
+    if len(focus.markets) == 1:
+        raise Elsewhere(visit.link("market", id=focus.markets[0].market_id))
+    if len(focus.events) == 1 and event_markets(reading, focus.events[0]).height >= len(focus.markets):
+        raise Elsewhere(visit.link("event", id=focus.events[0]))
 
 
-def _top_markets(reading: Reading, question: Question, by: Literal["volume", "move"]) -> pl.DataFrame:
-    return market_data.with_market(reading, rankings.markets(reading, question, by, _LISTED), table.EVENT_COLUMNS)
+def _add_trading(page: Page, reading: Reading, visit: Visit) -> None:
+    if (recent := visit.opening_on_recent_days(reading)) != visit:
+        raise Elsewhere(recent.url)
+    volume = market_data.volume(reading, question := visit.question())
+    traded = volume["market_id"].drop_nulls().n_unique()
+    page.figures += [*trading.volume_figures(volume), Figure("Markets traded", f"{traded:,}")]
+    trading.add_volume(page, reading, question, volume)
+    top = market_data.with_market(reading, rankings.markets(reading, question, "volume", traded), naming.EVENT_COLUMNS)
+    market, event, last = naming.market(visit), naming.event(visit), table.price("Last", "last_price")
+    whose, volume_usd = table.text("Price of", "price_of", "name").minor, table.money("Volume", "volume_usd")
+    with page.section("Top markets") as section:
+        section.table = Table(top, (market, event, volume_usd, whose, last.minor, table.MOVE.minor))
+    with page.section("Movers") as section:
+        movers = top.sort(pl.col("move").abs(), "market_id", descending=True, nulls_last=True)
+        first = table.price("First", "first_price").minor
+        section.table = Table(movers, (market, event, volume_usd.minor, whose, first, last, table.MOVE))
+    trading.add_largest_trades(page, reading, visit, question, market)

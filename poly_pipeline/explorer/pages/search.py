@@ -1,41 +1,51 @@
-"""Markets and events by their words, id, slug or URL, and a wallet by its address."""
+"""Whatever the commands take for a wallet, a market or an event, and tags. A sure match opens at once."""
 
 from contextlib import suppress
 
 import polars as pl
-import streamlit as st
 
+from poly_pipeline.answers.summaries import state
 from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.errors import PipelineError
-from poly_pipeline.explorer import table
-from poly_pipeline.explorer.markup import link, show_message, show_title
-from poly_pipeline.explorer.visit import Visit, parameter
-from poly_pipeline.query.lookup import search_markets, wallet_address
+from poly_pipeline.explorer import naming, table
+from poly_pipeline.explorer.page import Elsewhere, Page
+from poly_pipeline.explorer.table import Table
+from poly_pipeline.explorer.visit import Visit
+from poly_pipeline.markets.naming import address_in, profile_in
+from poly_pipeline.query.choice import Question, chosen_markets
+from poly_pipeline.query.lookup import event_markets, exact_markets, search_markets, wallet_address
 from poly_pipeline.query.reading import Reading
 
-_LISTED = 100
+_MOST_FOUND = 1_000
 
 
-def show(visit: Visit) -> None:
-    show_title("Search", visit.made_up, text := parameter("q"))
-    if text is None:
-        show_message("Type words of a question or an event, an id, a slug, a Polymarket URL or a wallet's address.")
-        return
+def build(page: Page, reading: Reading, visit: Visit) -> None:
+    if (text := visit.get("q")) is None:
+        raise PipelineError("Type words of a question, a tag, an id, a slug, a Polymarket URL, an address or an @name.")
+    page.title = f"Search for {text}"
+    if url := _named(reading, visit, text):
+        raise Elsewhere(url)
+    found, count = search_markets(reading, text, _MOST_FOUND)
+    if count == 1:
+        raise Elsewhere(visit.link("market", id=found["market_id"][0]))
+    if found["event_id"].n_unique() == 1 and event_markets(reading, found["event_id"][0] or "").height == count:
+        raise Elsewhere(visit.link("event", id=found["event_id"][0]))
+    found = as_they_stood(reading, found)
+    with page.section("Markets") as section:
+        columns = (naming.market(visit), naming.event(visit), table.text("State", "state", "name"))
+        rows = found.with_columns(state=pl.Series(list(map(state, found.to_dicts()))))
+        section.table = Table(rows, (*columns, table.count("Lifetime shares", "volume").minor), at_first=50)
+        section.caption = f"The {found.height:,} largest of {count:,} that match." * (count > found.height)
+
+
+def _named(reading: Reading, visit: Visit, text: str) -> str | None:
+    if address_in(text) or profile_in(text):
+        return visit.link("wallet", id=wallet_address(text, reading.coverage.manifest.focus))
+    if (markets := exact_markets(reading, text)).height == 1:
+        return visit.link("market", id=markets["market_id"][0])
+    if (markets := event_markets(reading, text)).height:
+        return visit.link("event", id=markets["event_id"][0] or markets["event_slug"][0])
     with suppress(PipelineError):
-        address = wallet_address(text, visit.manifest.focus)
-        st.html(f'<p class="words">Wallet {link(address, "wallet", id=address)}</p>')
-        return
-    found, count = visit.ask(_search, text)
-    shown = f" These are the {_LISTED} largest." * (count > _LISTED)
-    show_message(f"{count:,} {'market matches' if count == 1 else 'markets match'}.{shown}")
-    table.show_table(
-        "search",
-        found.select(pl.exclude(pl.List(pl.String))),
-        *(table.MARKET, table.EVENT, table.STATE),
-        table.number("Lifetime shares", "volume", ",.0f"),
-    )
-
-
-def _search(reading: Reading, text: str) -> tuple[pl.DataFrame, int]:
-    found, count = search_markets(reading, text, _LISTED)
-    return as_they_stood(reading, found), count
+        chosen_markets(reading, Question(tag=(tag := text.removeprefix("#"))))
+        return visit.link("", tag=tag)
+    return None
