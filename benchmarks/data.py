@@ -145,6 +145,7 @@ def markets(ids: np.ndarray) -> pl.DataFrame:
             answer1=pl.lit("Yes"),
             answer2=pl.lit("No"),
             **dict.fromkeys(("neg_risk", "closed", "resolved", "looked_up"), False),
-            created_at=as_time(DAY_ONE - 10 * (NEWEST_MARKET - number)),
+            # No earlier than the shortest history, so that every folder knows a traded market's whole life.
+            created_at=as_time(DAY_ONE - (NEWEST_MARKET - number) // 2),
         )
     )

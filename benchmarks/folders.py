@@ -13,6 +13,7 @@ from benchmarks import data
 from benchmarks.bench import expect
 from benchmarks.logs import logs_of
 from poly_pipeline.events.decoding import Decoded, decode
+from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.ingest import row_buffer
 from poly_pipeline.markets.freshness import note_refreshed
@@ -31,10 +32,12 @@ from poly_pipeline.store.table import StoredTable
 BLOCKS_AT_ONCE = 2_800
 
 
-def new_folder(folder: Path, start: int = data.DAY_ONE, *, markets: int = 0, ledger: bool = False) -> Path:
-    """It knows the traded markets, and so many of the newest. Whatever was there is deleted."""
+def new_folder(
+    folder: Path, start: int = data.DAY_ONE, *, markets: int = 0, ledger: bool = False, traded: bool = True
+) -> Path:
+    """It knows data.py's traded markets, and so many of the newest. Whatever was there is deleted."""
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(_with_traded_markets(folder.parent), folder)
+    shutil.copytree(_with_markets(folder.parent, traded), folder)
     run = _run(folder, start=start, ledger=ledger)
     settle_start(run)
     run.lake.change_manifest(lambda manifest: replace(manifest, exchanges=tuple(sorted(run.scope(FILLS).contracts))))
@@ -53,6 +56,11 @@ def store(folder: Path, first: int, blocks: int, *, every: int = 1) -> int:
         for event, rows in found.items():
             row_buffer.store(run, event, run.request((event,)).batch(event, span, [rows]))
     return first + blocks * every
+
+
+def store_rows(folder: Path, event: Event, span: Span, rows: pl.DataFrame) -> None:
+    run = _run(folder)
+    row_buffer.store(run, event, run.request((event,)).batch(event, span, [Decoded(rows)]))
 
 
 def store_thin_parts(folder: Path, span: Span, count: int) -> None:
@@ -87,10 +95,11 @@ def _run(folder: Path, **settings: object) -> Run:
 
 
 @cache
-def _with_traded_markets(scratch: Path) -> Path:
-    lake = Lake(scratch / "traded-markets", for_one_run=True)
+def _with_markets(scratch: Path, traded: bool) -> Path:
+    lake = Lake(scratch / ("traded-markets" if traded else "no-markets"), for_one_run=True)
     lake.change_manifest(lambda manifest: replace(manifest, adopted=True))
-    MarketTable(lake).upsert(data.markets(np.sort(data.traded_markets())), "listed")
+    if traded:
+        MarketTable(lake).upsert(data.markets(np.sort(data.traded_markets())), "listed")
     with asking_gamma(lake):  # as after the day's first run
         note_refreshed(lake)
         update_csv_files(lake, MARKETS)

@@ -47,6 +47,10 @@ def market(market_id: str) -> None:
     print(len(Reader().trades(market_id)), len(Reader().candles(market_id, interval="1h")))
 
 
+def holders(market_id: str) -> None:
+    print(len(Reader().holders(market_id)))
+
+
 def trades_of(market_id: str, start: str, end: str) -> None:
     print(len(Reader().trades(market_id, start=start, end=end)))
 
@@ -63,4 +67,4 @@ def page(path: str, *parameters: str) -> None:
 
 
 if __name__ == "__main__":
-    run_the_named_job(steps, follow, command, wallet, market, trades_of, page)
+    run_the_named_job(steps, follow, command, wallet, market, holders, trades_of, page)

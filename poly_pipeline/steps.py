@@ -20,11 +20,13 @@ from poly_pipeline.markets.freshness import is_daily_refresh_due
 from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.query.carrying import update_snapshots
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, intersect
 from poly_pipeline.tables.derived import Derived
 from poly_pipeline.tables.trades import TRADES
+from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 
 class Asset(NamedTuple):
@@ -141,6 +143,14 @@ _OPEN = (
     "One row per market, as in markets. This is the slow part of that work, which comes last: once a day, the walk of "
     "every open market, and asking again about traded ones that are unresolved."
 )
+_SNAPSHOTS = Asset(
+    "snapshots",
+    WALLET_FLOWS,
+    ("wallet_flows", "daily_close"),
+    ("balances",),
+    "One row per open position at the start of each month and recent week, so that a leaderboard reads no older days. "
+    "It is a cache; the count and the preview are those of wallet_flows.",
+)
 _OTHER_EVENTS = tuple(Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each is not FILLS)
 DERIVING = tuple(_deriving_steps())
 # Trades come as early as they can.
@@ -152,6 +162,7 @@ STEPS = (
     Step(_OTHER_EVENTS, _fetch_other_events),
     *DERIVING[1:],
     Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
+    Step((_SNAPSHOTS,), lambda run: update_snapshots(run.lake)),
     Step((Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN),), _walk_open_markets),
 )
 ASSETS = {asset.name: asset for step in STEPS for asset in step.assets}

@@ -2,61 +2,98 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
-from benchmarks import data
-from benchmarks.bench import Bench, Figure, expect, memory
-from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, store
+from benchmarks import data, lives
+from benchmarks.bench import Bench, Figure, expect
+from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of, store
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
-from benchmarks.timing import baseline, job
-from poly_pipeline.spans import DAY
+from benchmarks.timing import baseline, cli, job, timed
+from poly_pipeline.spans import DAY, show_day
 
 MONTH_BLOCKS = 30 * data.BLOCKS_A_DAY
-PARTS_OF_ALL_HISTORY = 12_500  # 2.5 billion fills
+_PLAIN_SUM = """
+import sys, duckdb
+print(duckdb.sql(f'''
+    SELECT wallet, sum(sold_usd - bought_usd - cash_fee_usd) AS cash, sum(bought_usd + sold_usd), sum(fee_usd)
+    FROM '{sys.argv[1]}/lake/wallet_flows/*/*.parquet' WHERE date >= '{sys.argv[2]}'
+    GROUP BY wallet ORDER BY cash DESC LIMIT 20
+'''))
+"""
+
+
+def _spacing(blocks: int) -> int:
+    """So many blocks with fills, spread over a month."""
+    return MONTH_BLOCKS // blocks // 2 * 2
+
+
+def two_histories(bench: Bench, env: dict[str, str]) -> list[Path]:
+    """Ten months and one, which end in the same 30 days."""
+    blocks, folders = bench.blocks(4_000_000), []
+    for months in (10, 1):
+        first = data.FIRST_BLOCK - months * blocks * (every := _spacing(blocks))
+        folders.append(folder := lives.folder_of(bench.scratch / f"{months}-months", first, months * blocks, every))
+        job("steps", folder=folder, env=env)
+        expect_rows(folder, "trades", months * blocks * data.FILLS_A_BLOCK)
+    return folders
 
 
 def queries(bench: Bench) -> Iterator[Figure]:
-    """Both folders end in the same 30 days."""
-    blocks = bench.blocks(4_000_000)
-    every = MONTH_BLOCKS // blocks // 2 * 2
-    rows, folders = blocks * data.FILLS_A_BLOCK, []
     with serving(Prepared()) as services:
-        env = services.env(csv=False)
-        for months in (10, 1):
-            firsts = range(data.FIRST_BLOCK - months * blocks * every, data.FIRST_BLOCK, blocks * every)
-            folders.append(folder := new_folder(bench.scratch / f"{months}-months", data.time_of(firsts[0])))
-            for first in firsts:
-                store(folder, first, blocks, every=every)
-            job("steps", folder=folder, env=env)
-            expect_rows(folder, "trades", months * rows)
-        long, short = folders
-        parts = [len(parts_of(folder, "trades")) for folder in folders]
+        yield from questions(bench, two_histories(bench, env := services.env(csv=False)), env)
 
-        def ask(*question: object) -> list:
-            return bench.by_turns(*(partial(job, *question, folder=folder, env=env) for folder in folders))
 
-        sizes = f"on {10 * rows:,} fills / on a tenth"
-        for name, question in (
-            ("A small wallet's trades and P&L", ("wallet", data.wallets()[-1])),
-            ("The trades and candles of a market that traded on 3 days", ("market", data.traded_markets()[-1])),
-        ):
-            timings = ask(*question)
-            found = [int(timing.output.split()[-2]) for timing in timings]
-            expect("trades in the longer history", found[0], found[1] or 1)
-            yield bench.ratio(f"{name}, {sizes}", *timings, 1.5, f"; {found[0]:,} trades")
-            slower, faster = map(bench.seconds, timings)
-            full = slower + max(0, slower - faster) * (PARTS_OF_ALL_HISTORY - parts[0]) / (parts[0] - parts[1])
-            detail = f"the line through {parts[1]:,} and {parts[0]:,} parts, drawn on to {PARTS_OF_ALL_HISTORY:,}"
-            yield Figure("The same at full size, on paper, seconds", full, detail, 3)
-        timings = ask("command", "top", "wallets", "--start", data.DAY_ONE - 30 * DAY)
-        yield bench.ratio(f"top wallets for 30 days, {sizes}", *timings, 1.5)
-        yield memory("The same", timings[0], None)._replace(peak_bytes=0)
-        week = (data.traded_markets()[0], data.DAY_ONE - 14 * DAY, data.DAY_ONE - 7 * DAY)
-        ours, scan = bench.by_turns(
-            partial(job, "trades_of", *week, folder=short, env=env),
-            partial(baseline, "full_scan", short / "lake" / "trades", folder=short, env=env),
+def questions(bench: Bench, folders: list[Path], env: dict[str, str]) -> Iterator[Figure]:
+    long, short = folders
+    sizes = f"on {rows_of(long, 'trades'):,} fills / on a tenth"
+    for name, question in (
+        ("A small wallet's trades and P&L", ("wallet", data.wallets()[-1])),
+        ("The trades and candles of a market that traded on 3 days", ("market", lives.market_in(lives.RARE))),
+    ):
+        timings = bench.by_turns(*(partial(job, *question, folder=folder, env=env) for folder in folders))
+        found = [int(timing.output.split()[-2]) for timing in timings]
+        expect("trades in the longer history", found[0], found[1] or 1)
+        yield bench.ratio(f"{name}, {sizes}", *timings, 1.5, f"; {found[0]:,} trades")
+    for days, period in ((29, "a month"), (1, "a day")):  # the shorter history is a little under 30 days
+        start = data.DAY_ONE - days * DAY
+        ours, on_a_tenth, plain = bench.by_turns(
+            *(partial(cli, "top", "wallets", "--start", start, folder=folder, env=env) for folder in folders),
+            partial(timed, "-c", _PLAIN_SUM, long, show_day(start), folder=long, env=env),
         )
+        expect("leaderboards of whole P&L", sum("basis trades" in each.output for each in (ours, on_a_tenth)), 2)
+        yield bench.ratio(
+            f"top wallets for {period}, {sizes}", ours, on_a_tenth, 1.5, f", in {ours.peak_bytes / 1e9:.1f} GB"
+        )._replace(peak_bytes=0)
+        if days > 1:
+            yield bench.ratio("The same / plain DuckDB that sums the flows by wallet", ours, plain, 3)._replace(
+                peak_bytes=0
+            )
+    week = (lives.market_in(lives.HOTTEST), data.DAY_ONE - 14 * DAY, data.DAY_ONE - 7 * DAY)
+    ours, scan = bench.by_turns(
+        partial(job, "trades_of", *week, folder=short, env=env),
+        partial(baseline, "full_scan", short / "lake" / "trades", folder=short, env=env),
+    )
     detail = f"; {int(ours.output.split()[-1]):,} trades"
-    yield bench.ratio(f"A week of the hottest market, among {rows:,} fills / a full scan", ours, scan, 0.2, detail)
-    state = bytes_of([path for path in (long / "lake" / "_state").rglob("*") if path.is_file()])
-    yield Figure("Indexes and other state, % of the longer lake", 100 * state / bytes_of(parts_of(long)), "", 5)
+    yield bench.ratio("A week of the hottest market, on the shorter history / a full scan", ours, scan, 0.2, detail)
+    state, lake = [path for path in (long / "lake" / "_state").rglob("*") if path.is_file()], bytes_of(parts_of(long))
+    snapshots = bytes_of([path for path in state if path.parent.name == "snapshots"])
+    yield Figure("Snapshots, % of the longer lake", 100 * snapshots / lake, "", 10)
+    yield Figure("Indexes and other state, % of the longer lake", 100 * (bytes_of(state) - snapshots) / lake, "", 5)
+
+
+def holders(bench: Bench) -> Iterator[Figure]:
+    """With the ledger, of a market that traded on 3 days of the last 30."""
+    blocks, folders = bench.blocks(300_000), []
+    with serving(Prepared()) as services:
+        env, every = services.env(csv=False), _spacing(blocks)
+        for months in (10, 1):
+            first = data.FIRST_BLOCK - months * blocks * every
+            folders.append(folder := new_folder(bench.scratch / f"{months}-months", data.time_of(first), ledger=True))
+            store(folder, first, months * blocks, every=every)
+            job("steps", folder=folder, env=env)
+        timings = bench.by_turns(
+            *(partial(job, "holders", data.traded_markets()[-1], folder=each, env=env) for each in folders)
+        )
+    name = f"The holders of a market, on {rows_of(folders[0], 'trades'):,} fills with the ledger / on a tenth"
+    yield bench.ratio(name, *timings, 1.5, f"; {int(timings[0].output.split()[-1]):,} holders")

@@ -17,6 +17,7 @@ from poly_pipeline.query.choice import Choice, Question, choose
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading, Where
 from poly_pipeline.query.scene import Scene, flows_table
+from poly_pipeline.query.snapshots import newest_snapshot
 from poly_pipeline.query.wholeness import missing_life, require_whole_life
 from poly_pipeline.schema import exact_sum
 from poly_pipeline.spans import Span, show_spans
@@ -124,7 +125,9 @@ def connected(period: Period) -> Iterator[tuple[views.Views, str]]:
         with _from_rows(period) as tables:
             yield tables, "_pnl"
         return
-    with views.connect_frugally(period.scene) as tables:
+    scene = period.scene
+    snapshot = newest_snapshot(scene.reading.coverage, scene.flows, scene.period.start) if scene.has_opening else None
+    with views.connect_frugally(replace(scene, snapshot=snapshot)) as tables:
         tables.narrow_to_wallets()
         if markets is not None:
             tables.register("chosen", markets.select("market_id"))

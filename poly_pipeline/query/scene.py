@@ -7,6 +7,7 @@ from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.fee_refunds import REFUNDS
 from poly_pipeline.query.cash import cash_macros
 from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.snapshots import Snapshot
 from poly_pipeline.query.sql_scripts import quoted
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import ALL_TIME, END_OF_TIME, HOUR, Span, intersect, show_day
@@ -27,6 +28,8 @@ class Scene:
     period: Span = ALL_TIME
     has_opening: bool = True  # what was held before the period counts
     is_cut: bool = True  # the tables end at the period's end. Else they are read as they are, and may grow.
+    snapshot: Snapshot | None = None  # it stands in for the flows and the closes before its second
+    trusts_gamma: bool = True  # for payouts that the chain has not told
 
     @staticmethod
     def of(reading: Reading) -> "Scene":
@@ -61,6 +64,7 @@ class Scene:
             "_gamma_may_lead": 0 if as_of else HOUR,  # a run asks Gamma after it has read the chain
             "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
             "_flows_whole_since": f"to_timestamp({max(flows_from, gaps[-1].end if gaps else 0)})",
+            "_trusts_gamma": self.trusts_gamma,
             "_keeps_only_wallets": bool(focus.wallets),
             "_days_without_refunds": f"{_days_without_refunds(coverage)}::DATE[]",
         }

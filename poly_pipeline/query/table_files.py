@@ -24,6 +24,7 @@ from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.candles import CANDLES
+from poly_pipeline.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 # Of the first two, P&L reads only the period's transfers and their prices.
@@ -65,16 +66,38 @@ class TableFiles:
         pieces.allow_for_growth()
         self._register(edges := f"_edges_of_{table.name}", pieces.edges(self._of_the_focus(table)))
         is_whole = f"{day} < {window.end} AND {day} NOT IN ({', '.join(map(str, [-1, *pieces.cut_days]))})"
-        return f"{rows} WHERE {is_whole} UNION ALL BY NAME FROM {edges}"
+        return " UNION ALL BY NAME ".join([f"{rows} WHERE {is_whole}", f"FROM {edges}", *self._carried(table)])
+
+    def _carried(self, table: Table) -> list[str]:
+        """The snapshot's rows, as rows of this table from before it."""
+        if not (snapshot := self._scene.snapshot) or table not in (self._scene.flows, DAILY_CLOSE):
+            return []
+        rows = f"FROM read_parquet({quoted(glob.escape(snapshot.path.as_posix()))}, hive_partitioning = false)"
+        if table is DAILY_CLOSE:
+            return [
+                f"SELECT market_id, token_id, date, close, epoch(date)::BIGINT AS since {rows} WHERE wallet IS NULL"
+            ]
+        amounts = {name: "0" for name, dtype in table.schema.items() if dtype.is_numeric()}
+        own = (
+            {"shares": "shares", "condition_id": "condition_id"}
+            if table is BALANCE_CHANGES
+            else {"bought_shares": "shares"}
+        )
+        columns = ", ".join(f"{value} AS {name}" for name, value in (amounts | own).items())
+        return [f"SELECT wallet, token_id, {columns}, {snapshot.second - 1} AS since {rows} WHERE wallet IS NOT NULL"]
 
     def have_changed(self) -> bool:
-        now = Coverage(self._coverage.lake)
-        return any(now.parts(table) != self._coverage.parts(table) for table in self._read)
+        now, snapshot = Coverage(self._coverage.lake), self._scene.snapshot
+        return bool(snapshot and not snapshot.path.exists()) or any(
+            now.parts(table) != self._coverage.parts(table) for table in self._read
+        )
 
     def _needed(self, table: Table) -> Span:
         scene = self._scene
         if table in (WALLET_FLOWS, BALANCE_CHANGES) and not scene.has_opening:
             return Span(scene.period.start, scene.end)
+        if scene.snapshot and table in (scene.flows, DAILY_CLOSE):
+            return Span(scene.snapshot.second, scene.end)
         return Span(midnight(scene.period.start) if table in _ONLY_OF_THE_PERIOD else 0, scene.end)
 
     def _of_the_focus(self, table: Table) -> Where | None:

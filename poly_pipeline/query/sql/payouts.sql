@@ -36,7 +36,7 @@ SELECT * EXCLUDE (had_ended, is_current) REPLACE (
     CASE WHEN is_current THEN disputed END AS disputed, CASE WHEN is_current THEN updated_at END AS updated_at,
     CASE WHEN is_current THEN was_disputed END AS was_disputed
 ), coalesce(closed_at, updated_at) AS ended_at FROM (
-    SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AS had_ended,
+    SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AND _trusts_gamma() AS had_ended,
         coalesce(_second(updated_at) < _moment() + _gamma_may_lead(), true) OR (resolved AND had_ended) AS is_current
     FROM _gamma_markets
 );

@@ -47,7 +47,7 @@ SELECT wallet, market_id, token_id, outcome, net_shares::DOUBLE AS net_shares, b
             WHEN mark_source IS NULL THEN 'no price yet'
         END END,
         CASE WHEN is_stale THEN 'stale price, of its own last trade' END,
-        CASE WHEN net_shares < 0 AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
+        CASE WHEN net_shares < 0 AND NOT was_resolved AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
         CASE WHEN transfers > 0 THEN 'transfers, valued at the price of their time' END,
         CASE WHEN pool_steps > 0 THEN 'liquidity, which counts only once it is removed' END
     ), '') AS flag,
@@ -86,3 +86,19 @@ SELECT date, sum(COLUMNS('_usd$')), sum(cash_usd - transferred_usd + value_usd) 
 CREATE VIEW _pnl_by_day AS
 SELECT date, (sum(pnl_usd) OVER (ORDER BY date))::DOUBLE AS pnl_usd FROM _days
 WHERE date >= (SELECT min(date) FROM _flows) ORDER BY date;
+
+-- All that a later period needs of the time before _end(). What a token does after it has paid out gains the same
+-- whatever was held before.
+CREATE VIEW _snapshot AS
+WITH ended AS MATERIALIZED (
+    SELECT token_id, market_id FROM _tokens WHERE payout IS NOT NULL AND _second(resolved_at) < _end()
+), ended_markets AS (
+    SELECT market_id FROM ended EXCEPT SELECT market_id FROM _tokens ANTI JOIN ended USING (token_id)
+)
+FROM (
+    SELECT wallet, token_id, condition_id, _exact_sum(shares)::DOUBLE AS shares FROM _flows ANTI JOIN ended USING (token_id)
+    WHERE token_id IS NOT NULL GROUP BY ALL HAVING _exact_sum(shares) <> 0
+    UNION ALL BY NAME
+    SELECT market_id, token_id, max(date) AS date, arg_max(close, date) AS close
+    FROM daily_close ANTI JOIN ended USING (token_id) ANTI JOIN ended_markets USING (market_id) GROUP BY ALL
+) ORDER BY wallet IS NULL, token_id;
