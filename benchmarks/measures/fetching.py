@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from benchmarks import data, replies
 from benchmarks.bench import Bench, Figure, expect, memory
 from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of
 from benchmarks.server import Services, serving
-from benchmarks.timing import Timing, job, self_timed
+from benchmarks.timing import Timing, job, main_job, self_timed, timed
 from poly_pipeline.events.order_filled import V2_FILL
 
 _CRYO = """
@@ -24,6 +25,9 @@ cryo.freeze("logs", rpc=url, blocks=[blocks], topic0=[topic], event_signature=si
             inner_request_size=100, no_verbose=True, no_report=True)
 print(time.perf_counter() - began, time.process_time() - used)
 """
+
+
+_ONE_ASSET = "import dagster\n@dagster.asset\ndef nothing(): pass\n"
 
 
 def _floor(prepared: replies.Prepared) -> Timing:
@@ -59,6 +63,36 @@ def sqd(bench: Bench) -> Iterator[Figure]:
     yield Figure("order_filled on disk, bytes a row", size, detail, 110, None, rest.peak_bytes)
 
 
+def _less_an_idle_run(select: str, folder: Path, env: dict[str, str]) -> Timing:
+    """The same command again has nothing to do, and shows what Dagster's start and its record cost."""
+    busy, idle = (main_job(select, folder=folder, env=env) for _ in range(2))
+    return Timing(busy.elapsed - idle.elapsed, busy.processor - idle.processor, busy.peak_bytes)
+
+
+def dagster(bench: Bench) -> Iterator[Figure]:
+    prepared, folder = replies.busy_chain("sqd", bench.blocks(1_000_000)), bench.scratch / "data"
+    rows = sum(prepared.counts)
+    with serving(prepared) as services:
+
+        def fetch() -> Timing:
+            timing = _less_an_idle_run("order_filled,trades", new_folder(folder), services.env())
+            expect_rows(folder, "trades", rows)
+            return timing
+
+        ours, floor = bench.by_turns(fetch, partial(_floor, prepared))
+        job("steps", folder=folder, env=services.env())
+        (folder.parent / "one_asset.py").write_text(_ONE_ASSET)
+        bare = ("-m", "dagster", "asset", "materialize", "--select", "*", "-f", "one_asset.py")
+        idle, least = bench.by_turns(
+            *(partial(work, folder=folder, env=services.env()) for work in (main_job, partial(timed, *bare)))
+        )
+    yield bench.ratio(
+        f"In Dagster, SQD to trades and both CSV files, less an idle run, {rows:,} fills / floor", ours, floor, 2.5
+    )
+    detail = f"Dagster takes {bench.seconds(least):.1f} s for one empty asset"
+    yield Figure("A main job with nothing to do, seconds", bench.seconds(idle), detail, 3)
+
+
 def ledger(bench: Bench) -> Iterator[Figure]:
     blocks, folder = bench.blocks(500_000), bench.scratch / "data"
     prepared, rows = replies.busy_chain("sqd", blocks, ledger=True), blocks * data.FILLS_A_BLOCK
@@ -81,6 +115,13 @@ def _fills_alone(bench: Bench, services: Services, rows: int, **settings: object
     return timing
 
 
+def _fills_in_dagster(bench: Bench, services: Services, rows: int) -> Timing:
+    shutil.rmtree(folder := bench.scratch / "data", ignore_errors=True)
+    timing = _less_an_idle_run("order_filled", folder, services.env(start=data.DAY_ONE, source="rpc", csv=False))
+    expect_rows(folder, "order_filled", rows)
+    return timing
+
+
 def _cryo(bench: Bench, services: Services, prepared: replies.Prepared) -> Timing:
     shutil.rmtree(folder := bench.scratch / "cryo", ignore_errors=True)
     asked = (f"{services.url}/rpc", f"{data.FIRST_BLOCK}:{prepared.head}", V2_FILL.topic)
@@ -97,12 +138,14 @@ def decoding(bench: Bench) -> Iterator[Figure]:
         rows, has_peer = sum(prepared.counts), source == "rpc" and bench.cryo
         with serving(prepared) as services:
             fetch = partial(_fills_alone, bench, services, rows, source=source, csv=False)
-            ours, *peer = bench.by_turns(fetch, *[partial(_cryo, bench, services, prepared)] * bool(has_peer))
+            beside = [partial(_cryo, bench, services, prepared), partial(_fills_in_dagster, bench, services, rows)]
+            ours, *peer = bench.by_turns(fetch, *beside * bool(has_peer))
         name = f"{title} replies to order_filled, {rows:,} fills, processor µs a row"
         yield Figure(name, ours.processor / rows * 1e6, peak_bytes=ours.peak_bytes)
         if peer:
             detail = f"cryo takes {peer[0].processor / rows * 1e6:.1f} µs a row"
             yield Figure("The same / cryo", ours.processor / peer[0].processor, detail, 0.5)
+            yield Figure("The same in Dagster, less an idle run / cryo", peer[1].processor / peer[0].processor, "", 0.4)
         elif source == "rpc":
             yield Figure("The same / cryo", None, "it needs --cryo", 0.5)
 

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -120,9 +119,9 @@ def _new_minute(bench: Bench, chain: Growing) -> Iterator[Figure]:
     quick, whole, dagster = bench.by_turns(up_to_trades, chain.minute, partial(chain.minute, main_job))
     folder = chain.where["folder"]
     detail = f"{rows_of(folder, 'trades'):,} fills in {len(parts_of(folder, 'trades')):,} parts"
-    yield Figure("A new minute on a busy day, seconds up to trades", bench.seconds(quick), detail, 1.5)
+    yield Figure("A new minute on a busy day, seconds up to trades", bench.seconds(quick), detail)
     detail = f"the whole Dagster process takes {bench.seconds(dagster):.1f} s"
-    yield Figure("The same, seconds for all tables", bench.seconds(whole), detail, 3, None, dagster.peak_bytes)
+    yield Figure("The same, seconds for all tables", bench.seconds(whole), detail, None, None, dagster.peak_bytes)
 
 
 def _questions(bench: Bench, where: dict[str, Any]) -> Iterator[Figure]:
@@ -134,17 +133,21 @@ def _questions(bench: Bench, where: dict[str, Any]) -> Iterator[Figure]:
         "market": ("market", market),
         "market by words": ("market", words),
         "event": ("event", event),
-        "wallet": ("wallet", wallet),
         **{f"top {kind}": ("top", kind, "--start", month) for kind in ("wallets", "markets", "trades")},
         "sql": ("sql", "SELECT count(*), sum(bought_usd) FROM positions"),
     }
     yield _hungriest("Query commands", {name: cli(*command, **where) for name, command in commands.items()})
-    if find_spec("jinja2") is None:
-        yield Figure("The explorer's pages on that folder", None, "it needs the extra `explore`", 1)
-        return
-    pages = {"market": f"id={market}", "event": f"id={event}", "wallet": f"id={wallet}", "search": f"q={words}"}
-    pages |= dict.fromkeys(("overview", "leaderboard"), f"start={month}")
-    yield _hungriest("The explorer's pages", {name: job("page", name, given, **where) for name, given in pages.items()})
+    (busiest,) = bench.by_turns(partial(cli, "wallet", wallet, **where))
+    yield Figure("The busiest wallet's P&L on that folder, seconds", bench.seconds(busiest), "", 3)
+    for subject, given in (
+        ("the busiest market", market),
+        ("its event", event),
+        ("a small wallet", data.wallets()[1_000]),
+    ):
+        (page,) = bench.by_turns(partial(job, "page", subject.split()[-1], f"id={given}", **where))
+        yield Figure(f"The explorer's page of {subject}, seconds", bench.seconds(page), "", 3)
+    pages = {"search": "q=home side", **dict.fromkeys(("overview", "leaderboard"), f"start={month}")}
+    yield _hungriest("Its other pages", {name: job("page", name, given, **where) for name, given in pages.items()})
 
 
 def _hungriest(what: str, timings: dict[str, Timing]) -> Figure:

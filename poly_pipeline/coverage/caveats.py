@@ -9,7 +9,7 @@ from poly_pipeline.markets.freshness import is_being_refetched
 from poly_pipeline.notes import Note
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import END_OF_TIME, Span, intersect, show_spans, union
-from poly_pipeline.store.scope import partial_seconds
+from poly_pipeline.store.scope import partial_seconds, skipped_time
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
 
@@ -30,6 +30,8 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
         yield Note("behind", text, sync)
     if intersect(coverage.footing.unconfirmed, [window]):
         yield Note("not confirmed", f"This folder is {coverage.footing}")
+    if not coverage.manifest.focus and (silent := intersect(skipped_time(coverage.parts(ORDER_FILLED)), [window])):
+        yield Note("hole", f"An imported file may lack rows, since it is silent in {show_spans(silent)}.", sync)
     for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
         logs = (log for part in coverage.parts(event.table) for log in part.odd_logs)
         if odd := sum(window.start <= log["second"] < window.end for log in logs):

@@ -17,9 +17,10 @@ from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import EXCHANGES, names
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.imports.archive_rows import NUMBERS, V1_LAYOUT, V2_LAYOUT, BadRow, Layout, fills_of
-from poly_pipeline.imports.csv_files import Imported, begin_at, warn_of_silences
+from poly_pipeline.imports.csv_files import Imported, begin_at
 from poly_pipeline.imports.csv_stage import stage_folder, stage_name
 from poly_pipeline.imports.intake import Intake, is_held, place
+from poly_pipeline.imports.silences import doubted_time
 from poly_pipeline.imports.sorting import Census, cut_at, sort_at
 from poly_pipeline.origins import IMPORT
 from poly_pipeline.progress import Progress
@@ -162,7 +163,7 @@ class _Stage:
         self.wanted, self.rows = intake.wanted(self._days), 0
         self._folder = root / f"{stage_name(*(file.path for file in group.files))}-{self._days[-1].end}"
         hours = (seconds // HOUR * HOUR).unique(maintain_order=True)
-        warn_of_silences(intake.lake, group.files[0].path.name, hours.to_list(), self._days)
+        self._doubted = doubted_time(intake.lake, group.files[0].path.name, hours.to_list(), self._days)
 
     def runs(self) -> list[Path]:
         stored, label = StoredTable(self._intake.lake, ORDER_FILLED).parts(), self._intake.label_of_fills()
@@ -207,13 +208,14 @@ class _Stage:
             end = starts[index + 1] if index + 1 < len(starts) else day.end
             span = Span(day.start if is_first else starts[index], end) & day
             try:
-                batch = Batch(span, fills_of(rows, self._layout), IMPORT, self._contracts(day.start))
+                fills = fills_of(rows, self._layout)
             except BadRow as fault:
                 raise PipelineError(
                     f"{' or '.join(str(file.path) for file in self._group.files[:3])}, on {show_day(day.start)}: "
                     f"{fault}. {NO_CHANGE} Download the file again, or leave it out, and a sync fetches its days."
                 ) from None
-            for wanted in self._intake.fills(batch):
+            skipped = tuple(intersect(self._doubted, [span]))
+            for wanted in self._intake.fills(Batch(span, fills, IMPORT, self._contracts(day.start), skipped=skipped)):
                 yield from wanted.in_parts()
 
     def _contracts(self, day: int) -> frozenset[str]:
@@ -254,8 +256,7 @@ def _publish(fills: StoredTable, path: Path) -> int:
     with fills.transaction() as table:
         if commit_file(table, path, part):
             return part.rows
-        batch = Batch(part.span, parquet.read_rows(path), IMPORT, frozenset(part.contracts), focus=part.focus)
-        return place(table, FILLS, batch)
+        return place(table, FILLS, Batch.of(part, parquet.read_rows(path)))
 
 
 def _is_sound(path: Path) -> bool:

@@ -13,23 +13,21 @@ from poly_pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, Block, CsvF
 from poly_pipeline.imports.csv_rows import fills_of, markets_of
 from poly_pipeline.imports.csv_stage import ImportStage, staging
 from poly_pipeline.imports.intake import Intake
+from poly_pipeline.imports.silences import doubted_time
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.poly_data.focus_file import FileFocus, focus_beside, take_on
 from poly_pipeline.progress import Progress
 from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import CASH
-from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Span, parse_time, show_spans, without
+from poly_pipeline.spans import ALL_TIME, Span
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 48 * 2**20
 FEW_TOKENS = 10
-# Before this, whole days passed with no fill.
-_BUSY_SINCE = parse_time("2024-01-01")
 
 Tolerance = Literal["none", "torn_end", "any"]
 
@@ -60,8 +58,9 @@ def import_fills(
             spans = [span & Span(start, end) for span in intake.wanted([Span(start, end + 1)], of.label)]
         if spans:
             begin_at(lake, spans[0].start, V1, file.name)
+            doubted = [] if of.focus else _doubted_time(lake, file.name, stage)
             with Progress("Placing rows", "rows", rows) as progress:
-                for done, new in stage.publish(of.label):
+                for done, new in stage.publish(of.label, doubted):
                     added += new
                     progress.advance(done)
             with StoredTable(lake, ORDER_FILLED).transaction() as fills:
@@ -69,8 +68,6 @@ def import_fills(
         if count := stage.notes.get("no_hash"):
             cure = lake.command("verify --repair")
             log.warning("%s rows of %s have no transactionHash. %s fetches them.", count, file.name, cure)
-        if spans and not of.focus:
-            _warn_if_filtered(lake, file.name, stage.runs, len(stage.notes["tokens"]))
         _keep_bad_lines(lake, file, _bad_lines(stage))
     return Imported(spans, rows, added)
 
@@ -164,31 +161,11 @@ def _read(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: Tolerance) ->
     stage.save()
 
 
-def warn_of_silences(lake: Lake, name: str, hours: list[int], days: list[Span]) -> None:
-    """`hours` are those with a row, in `days` that are to count as whole."""
-    if silences := _silences(hours, days):
-        _warn_of(lake, name, [f"it has long silences ({show_spans(silences, 3)})"])
-
-
-def _warn_if_filtered(lake: Lake, name: str, runs: list[Part], tokens: int) -> None:
-    hours = sorted({hour for run in runs for hour, _ in run.hours})
-    silences = _silences(hours, [Span(hours[0], hours[-1])])
-    signs = [f"it holds only {tokens} tokens"] if tokens <= FEW_TOKENS else []
-    signs += [f"it has long silences ({show_spans(silences, 3)})"] if silences else []
-    if signs:
-        _warn_of(lake, name, signs)
-
-
-def _silences(hours: list[int], spans: list[Span]) -> list[Span]:
-    gaps = without(spans, (Span(hour, hour + HOUR) for hour in hours))
-    return [gap for gap in gaps if gap.seconds >= (3 * HOUR if gap.start >= _BUSY_SINCE else 3 * DAY)]
-
-
-def _warn_of(lake: Lake, name: str, signs: list[str]) -> None:
-    log.warning(
-        "%s looks filtered: %s. Its range counts as held all the same, so rows that it lacks are not fetched. "
-        "%s, with --start and --end, fetches them.",
-        name,
-        " and ".join(signs),
-        lake.command("verify --repair"),
-    )
+def _doubted_time(lake: Lake, name: str, stage: ImportStage) -> list[Span]:
+    if (tokens := len(stage.notes["tokens"])) <= FEW_TOKENS:
+        log.warning(
+            "%s looks filtered: it holds only %s tokens. Its range counts as held all the same, so rows that it lacks "
+            "are not fetched. %s, with --start and --end, fetches them.",
+            *(name, tokens, lake.command("verify --repair")),
+        )
+    return doubted_time(lake, name, sorted({hour for run in stage.runs for hour, _ in run.hours}), [stage.span()])

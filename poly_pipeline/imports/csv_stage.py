@@ -22,7 +22,7 @@ from poly_pipeline.imports.sorting import Census, cut_at, sort_at
 from poly_pipeline.origins import IMPORT
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
 from poly_pipeline.schema import SECOND
-from poly_pipeline.spans import DAY, Span, midnight, without
+from poly_pipeline.spans import DAY, Span, intersect, midnight, without
 from poly_pipeline.store import files, parquet, parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit_file, rewrite
@@ -116,10 +116,10 @@ class ImportStage:
         """From the first row's second to the last row's. Neither need be whole."""
         return Span(min(run.start for run in self.runs), self.notes["last_second"])
 
-    def publish(self, label: str) -> Iterator[tuple[int, int]]:
+    def publish(self, label: str, doubted: list[Span]) -> Iterator[tuple[int, int]]:
         """Move the rows into the lake's gaps, yielding the rows dealt with and the rows added at each step.
 
-        `label` says whose rows the file holds, as a footer would.
+        `label` says whose rows the file holds, as a footer would. The `doubted` time is marked as skipped.
         """
         clusters = self._clusters()
         ends = [cluster[0].start for cluster in clusters[1:]] + [self.span().end]
@@ -128,12 +128,14 @@ class ImportStage:
             run, staged = cluster[0], self.folder / cluster[0].name
             fits = len(cluster) == 1 and run.span == span and run.partial_start == (index == 0)
             fits = fits and not self._intake.focus and self._intake.wanted([run.extent]) == [run.extent]
+            fits = fits and not intersect(doubted, [span])
             with self._fills.transaction() as fills:
                 is_placed = fits and (not staged.exists() or commit_file(fills, staged, run))
             added = run.rows * is_placed
             if not is_placed:
                 for batch in self._merged(cluster, span):
-                    added += sum(map(self._commit, self._intake.fills(replace(batch, focus=label))))
+                    labelled = replace(batch, focus=label, skipped=tuple(intersect(doubted, [batch.span])))
+                    added += sum(map(self._commit, self._intake.fills(labelled)))
                 self._published = index + 1
                 self._save_state()
                 for run in cluster:

@@ -81,7 +81,9 @@ def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
 
 def to_read_again(run: Run, event: Event, spans: list[Span]) -> list[Span]:
     """Where the event's time was skipped. A short stretch that was read costs less to read again than to jump over."""
-    skipped = [] if event.senders else skipped_time(run.coverage().parts(event.table))
+    coverage = run.coverage()
+    replaceable = filter(coverage.scope(event, run.settings.source).may_replace, coverage.parts(event.table))
+    skipped = [] if event.senders else skipped_time(replaceable)
     return bridged(intersect(skipped, spans), HOUR)
 
 

@@ -140,7 +140,7 @@ def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Ev
     """The holes of `leading`, each also for those of `sharing` that lack its time."""
     coverage = run.coverage()
     missing = {event: coverage.holes(event, wanted, run.settings.source) for event in leading}
-    if run.settings.scan:
+    if run.settings.scan or not run.focus:  # with no focus, only an import leaves skipped time
         missing = {event: union([*spans, *to_read_again(run, event, wanted)]) for event, spans in missing.items()}
     to_fetch = union(span for spans in missing.values() for span in spans)
     missing |= {event: coverage.holes(event, to_fetch, run.settings.source) for event in sharing}

@@ -30,9 +30,13 @@ class Batch:
 
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
+        return Batch.of(part, table.rows_of(part) if part.rows else table.table.empty())
+
+    @staticmethod
+    def of(part: Part, rows: pl.DataFrame) -> "Batch":
         return Batch(
             part.span,
-            table.rows_of(part) if part.rows else table.table.empty(),
+            rows,
             part.source,
             frozenset(part.contracts),
             last_id=part.last_id,

@@ -53,7 +53,7 @@ class Part(NamedTuple):
     last_id: str | None = None  # a subgraph's tail is whole up to this id
     partial_start: bool = False  # second `start` may lack rows: a file or a poly_data cursor began in it
     odd_logs: Sequence[Mapping[str, Any]] = ()  # logs of this time that the table cannot take, whole
-    skipped: Sequence[Sequence[int]] = ()  # time that was not read, since an index listed nothing in it
+    skipped: Sequence[Sequence[int]] = ()  # time that is held only on the word of an index, or of a silent file
     # These describe a derived table's file.
     recipe_version: int = 0
     build_id: str = ""  # a random id, which changes when the rows are made again and come out differently

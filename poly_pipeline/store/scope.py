@@ -64,7 +64,7 @@ def partial_seconds(parts: Iterable[Part]) -> list[Span]:
 
 
 def skipped_time(parts: Iterable[Part]) -> list[Span]:
-    """What they hold only on an index's word."""
+    """What they hold only on an index's word, or on that of an imported file that is silent for long."""
     return union((start, end) for part in parts for start, end in part.skipped)
 
 

@@ -126,7 +126,7 @@ def ask(rig, call, asked, as_of):
 
 def answer_after_any_cure(rig, call, asked, as_of, name):
     """None if the refusal names no command for this folder."""
-    for _ in range(3):
+    for _ in range(4):  # its market, the ledger and its event can each take a cure
         try:
             return rig, *ask(rig, call, asked, as_of)
         except PipelineError as refusal:
@@ -136,7 +136,7 @@ def answer_after_any_cure(rig, call, asked, as_of, name):
             if not rig.folder.name.endswith("cured"):
                 rig = replace(rig, folder=shutil.copytree(rig.folder, rig.folder.with_name(f"{name} cured")))
             rig.cli(*shlex.split(cure[1]))
-    raise AssertionError(f"It is still refused after {cure[1]}")
+    raise AssertionError(f"{call}({asked}) is still refused after {cure[1]}")
 
 
 def comparable(frame, kind, call):

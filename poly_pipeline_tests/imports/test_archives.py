@@ -9,11 +9,11 @@ from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.contracts import EXCHANGES
 from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.imports import archives, sorting
+from poly_pipeline.imports import archives, silences, sorting
 from poly_pipeline.sandbox.world import Fill
-from poly_pipeline.spans import DAY, HOUR, Span, midnight, parse_time
+from poly_pipeline.spans import DAY, END_OF_TIME, HOUR, Span, midnight, parse_time
 from poly_pipeline.store.lake import Lake
-from poly_pipeline_tests.builders import V1_ERA, V2_ERA, V2_EXCHANGE, M, busy_world, placed, swap, world_of
+from poly_pipeline_tests.builders import V1_ERA, V2_ERA, V2_EXCHANGE, M, busy_world, order, placed, swap, world_of
 from poly_pipeline_tests.harness import as_row, cli, read_table, stored_fills
 from poly_pipeline_tests.imports.archive_files import archive_rows, save, write_archive
 from poly_pipeline_tests.store.victim import shrink_limits
@@ -102,7 +102,15 @@ def test_the_overlap_is_the_union_and_is_whole_only_with_both(tmp_path, names):
     assert read_table(tmp_path / "data", "order_filled")["exchange"].to_list() == [fill.exchange for fill in fills]
 
 
-def test_a_sync_fetches_only_days_that_are_absent_empty_or_lack_v3(serve, tmp_path):
+def test_a_sync_fetches_what_a_day_lacks_in_a_long_silence(serve, tmp_path):
+    rig = serve(world_of([order(second) for second in range(0, DAY, 1000)]), start=None)
+    kept = [fill for fill in rig.world.fills if not V1_ERA + 3.4 * HOUR < fill.second < V1_ERA + 8.6 * HOUR]
+    assert "long silences" in rig.cli("import", write_archive(tmp_path / "fills.parquet", kept)).output
+    assert rig.run().table("order_filled")["block_number"].to_list() == [fill.block for fill in rig.world.fills]
+
+
+def test_a_sync_fetches_only_days_that_are_absent_empty_or_lack_v3(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(silences, "_BUSY_SINCE", END_OF_TIME)  # these days have four fills each
     first, v3 = V2_ERA - V1_ERA, EXCHANGES[-1]
     days = [[*swap(first + n * DAY, on=V2_EXCHANGE, fee=1), *swap(first + n * DAY + 9, on=v3)] for n in range(5)]
     rig = serve(world_of([fill for day in days for fill in day]), start=None)

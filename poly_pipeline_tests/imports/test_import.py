@@ -8,6 +8,7 @@ import re
 import pyarrow as pa
 import pytest
 
+from poly_pipeline import Reader
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.imports.csv_files import import_fills
@@ -17,7 +18,7 @@ from poly_pipeline.poly_data.formats import FILL_COLUMNS, FILL_HEADER
 from poly_pipeline.schema import SECOND
 from poly_pipeline.spans import HOUR, Span
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.scope import held
+from poly_pipeline.store.scope import held, skipped_time
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import (
     HEADER,
@@ -180,11 +181,21 @@ def test_an_import_resumes_where_it_was_stopped(tmp_path, monkeypatch, caplog):
 
 
 def test_a_file_that_looks_filtered_is_warned_of(tmp_path):
-    output = cli("import", write(tmp_path / "fills.csv", csv_text(placed([order(0), order(20 * HOUR)])))).output
-    assert "looks filtered" in output
-    assert "only 1 tokens" in output
-    assert "long silences" in output
+    output = cli("import", write(tmp_path / "fills.csv", csv_text(placed([order(0), order(HOUR)])))).output
+    assert "looks filtered: it holds only 1 tokens" in output
     assert f'verify --repair -d "{tmp_path / "data"}"`, with --start' in output
+
+
+@pytest.mark.parametrize("source", ["sqd", "goldsky"])
+def test_the_next_sync_fetches_what_a_file_lacks_in_a_long_silence(serve, tmp_path, source):
+    rig = serve(world_of([order(second) for second in range(0, 12 * HOUR, 1000)]), start=None, source=source)
+    kept = [fill for fill in rig.world.fills if not V1_ERA + 3.4 * HOUR < fill.second < V1_ERA + 8.6 * HOUR]
+    assert "long silences" in rig.cli("import", write(tmp_path / "fills.csv", csv_text(kept))).output
+    with pytest.warns(UserWarning, match="An imported file may lack rows"):
+        Reader(rig.folder).fills(start=V1_ERA + HOUR)
+    rig.run(start=V1_ERA).assert_holds(rig.world.fills)
+    assert not skipped_time(StoredTable(rig.lake, ORDER_FILLED).parts())
+    assert [part for part in StoredTable(rig.lake, ORDER_FILLED).parts() if part.source == "import"]
 
 
 @pytest.mark.parametrize("step", [1, -1], ids=["in order", "later file first"])

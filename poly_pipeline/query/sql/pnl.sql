@@ -9,9 +9,9 @@ WITH ended AS (
     EXCEPT SELECT token_id FROM _flows WHERE since >= _start()
 ), sums AS (
     SELECT wallet, token_id, condition_id AS flow_condition,
-        _exact_sum(CASE WHEN since < _start() THEN shares ELSE 0 END) AS first_shares, _exact_sum(shares) AS net_shares,
-        _exact_sum((since >= _start())::INTEGER * COLUMNS('^(cash_usd|bought_.*|sold_.*|fee_usd|settled_usd)$')),
-        sum((since >= _start())::INTEGER * COLUMNS('^(transfers|pool_steps|unknown_fee_fills)$')),
+        _sum_of_millionths((since < _start())::INTEGER * shares) AS first_shares, _sum_of_millionths(shares) AS net_shares,
+        _sum_of_millionths((since >= _start())::INTEGER * COLUMNS('^(cash_usd|bought_.*|sold_.*|fee_usd|settled_usd)$')),
+        bool_or(since >= _start() AND COLUMNS('^(transfers|pool_steps|unknown_fee_fills)$') > 0),
         bool_or(since >= _start()) AS has_moved
     FROM _flows ANTI JOIN ended USING (token_id) GROUP BY wallet, token_id, condition_id
 ), marks AS (
@@ -36,10 +36,10 @@ WITH ended AS (
     LEFT JOIN (SELECT condition_id, min(market_id) AS market_id FROM _gamma_markets GROUP BY ALL) AS of_condition
         ON of_condition.condition_id = CASE WHEN token_id IS NULL THEN flow_condition END
 )
-SELECT wallet, market_id, token_id, outcome, net_shares::DOUBLE AS net_shares, bought_usd::DOUBLE AS bought_usd,
-    sold_usd::DOUBLE AS sold_usd, fee_usd::DOUBLE AS fee_usd, mark, coalesce(mark_source = 'payout', false) AS resolved,
-    cash_usd::DOUBLE - transferred_usd + _worth(net_shares, mark) - _worth(first_shares, first_mark) AS pnl_usd,
-    sold_shares > bought_shares AS oversold, unknown_fee_fills = 0 AS fees_known,
+SELECT wallet, market_id, token_id, outcome, net_shares, bought_usd, sold_usd, fee_usd, mark,
+    coalesce(mark_source = 'payout', false) AS resolved,
+    cash_usd - transferred_usd + _worth(net_shares, mark) - _worth(first_shares, first_mark) AS pnl_usd,
+    sold_shares > bought_shares AS oversold, NOT unknown_fee_fills AS fees_known,
     nullif(concat_ws('; ',
         CASE WHEN net_shares <> 0 AND NOT resolved THEN CASE
             WHEN condition_id LIKE '0x03%' AND condition_id[41:56] = '0000000000000000' THEN 'combo whose payout is not known'
@@ -48,11 +48,11 @@ SELECT wallet, market_id, token_id, outcome, net_shares::DOUBLE AS net_shares, b
         END END,
         CASE WHEN is_stale THEN 'stale price, of its own last trade' END,
         CASE WHEN net_shares < 0 AND NOT was_resolved AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
-        CASE WHEN transfers > 0 THEN 'transfers, valued at the price of their time' END,
-        CASE WHEN pool_steps > 0 THEN 'liquidity, which counts only once it is removed' END
+        CASE WHEN transfers THEN 'transfers, valued at the price of their time' END,
+        CASE WHEN pool_steps THEN 'liquidity, which counts only once it is removed' END
     ), '') AS flag,
-    cash_usd::DOUBLE AS cash_usd, (marked.sold_usd - marked.bought_usd + settled_usd - marked.cash_usd)::DOUBLE AS cash_fee_usd,
-    settled_usd::DOUBLE AS settled_usd, transferred_usd, _worth(net_shares, mark) AS value_usd, mark_source, marked_at,
+    cash_usd, round(sold_usd - bought_usd + settled_usd - cash_usd, 6) + 0 AS cash_fee_usd,
+    settled_usd, transferred_usd, _worth(net_shares, mark) AS value_usd, mark_source, marked_at,
     condition_id, _worth(first_shares, first_mark) AS opening_usd, first_mark, was_resolved, born
 FROM marked WHERE has_moved OR (first_shares <> 0 AND first_mark IS DISTINCT FROM mark) OR (net_shares <> 0 AND NOT resolved);
 
