@@ -202,6 +202,7 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
     assert compared
 
 
+@pytest.mark.slow
 def test_pnl_of_two_adjoining_periods_adds_up_at_any_second(full):
     rig, start, end = full
     reader, chance = Reader(rig.folder), random.Random(1)

@@ -195,7 +195,8 @@ def test_a_new_payer_relabels_old_days_and_a_folder_that_began_later_refuses(rig
 
 
 @pytest.mark.parametrize(
-    "source", [pytest.param(each, marks=[pytest.mark.slow] * (each != "sqd")) for each in CHAIN_SOURCES]
+    "source",
+    [pytest.param(each, marks=pytest.mark.slow if each == "sqd" else pytest.mark.very_slow) for each in CHAIN_SOURCES],
 )
 def test_a_folder_of_everyone_fetches_only_the_payers_transfers_and_ranks_by_the_sum(rig, source):
     everyone = rig.beside(source, focus_wallets=None, scan=None, source=source, ledger=True, start=rig.world.start)

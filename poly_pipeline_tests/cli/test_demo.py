@@ -12,6 +12,7 @@ from poly_pipeline_tests.builders import busy_world, csv_text, placed, swap, wri
 from poly_pipeline_tests.harness import COMMAND, cli, fingerprint
 
 
+@pytest.mark.slow
 def test_the_demo_ignores_the_settings(tmp_path):
     Path(".env").write_text("POLY_SOURCE=nonsense\nPOLY_CSV=false\n")
     env = {**os.environ, "POLY_DATA_DIR": "elsewhere", "POLY_END": "2020-01-01"}

@@ -6,7 +6,7 @@ import dagster as dg
 import polars as pl
 import pytest
 
-from poly_pipeline.catalog import OF_WALLETS, is_ledger
+from poly_pipeline.catalog import is_ledger, kept_for
 from poly_pipeline.definitions import defs
 from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.spans import DAY, HOUR
@@ -45,7 +45,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     rig.world.markets[-1]["question"] = "![x](http://127.0.0.1:9/x.png) <b>|"
     result = execute(rig)
     assert result.success
-    assert (len(result.get_asset_check_evaluations()), failed(result)) == (15, {})
+    assert (len(result.get_asset_check_evaluations()), failed(result)) == (16, {})
     for spec in (spec for spec in defs.resolve_all_asset_specs() if spec.key.path[-1] != "days"):
         assert spec.freshness_policy
         assert spec.description.startswith("One row per")
@@ -57,7 +57,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
         for event in result.get_asset_materialization_events()
     }
     assert shown.keys() == {
-        name for name, asset in ASSETS.items() if not (is_ledger(asset.table) or asset.table in OF_WALLETS)
+        name for name, asset in ASSETS.items() if not is_ledger(asset.table) and "everyone" in kept_for(asset.table)
     }
     for name in ("order_filled", "resolutions", "fee_refunds", "trades", "candles", "daily_volume", "wallet_flows"):
         assert shown[name]["rows added"].value == shown[name]["dagster/row_count"].value == rig.table(name).height
@@ -96,7 +96,8 @@ def test_another_events_hole_warns_and_its_doubled_key_fails_the_run(serve):
 def test_the_ledgers_checks_run_where_it_is_on(serve):
     rig = serve(recorded_world(), ledger=True)
     found = sorted((each.asset_key.path[-1], each.check_name) for each in execute(rig).get_asset_check_evaluations())
-    assert found == sorted((check.asset, check.name) for check in CHECKS if ASSETS[check.asset].table not in OF_WALLETS)
+    kept = (check for check in CHECKS if "everyone" in kept_for(ASSETS[check.asset].table))
+    assert found == sorted((check.asset, check.name) for check in kept)
     with_rows = [part.rows > 0 for part in rig.stored("splits").parts()].index(True)
     rig.rewrite("splits", lambda rows: pl.concat([rows.head(1), rows]), with_rows)
     result = execute(rig, {dg.AssetCheckKey(dg.AssetKey("splits"), "exactly_once")})

@@ -2,6 +2,7 @@
 
 import dagster as dg
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from poly_pipeline import Reader
@@ -80,6 +81,7 @@ def test_balances_and_open_interest_are_what_their_names_say(serve):
         assert "complete" in rows.columns
 
 
+@pytest.mark.slow
 def test_two_folders_share_a_project(serve, instance):
     rig = serve(world_of(swap(0)))
     whole, focused = rig.beside("whole"), rig.beside("focused")

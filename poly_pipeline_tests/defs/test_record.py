@@ -19,8 +19,8 @@ from poly_pipeline_tests.ingest.test_fetch import failing_in
 from poly_pipeline_tests.recorded import recorded_world
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-EVENT_NAMED = {event.name: event for event in EVENTS if not event.is_per_wallet}
-QUICK = ("order_filled", "markets", "resolutions")
+EVENT_NAMED = {event.name: event for event in EVENTS if "everyone" in event.kept_for}
+QUICK = ("markets",)
 
 
 def update_job():
@@ -112,6 +112,7 @@ def test_markets_that_a_later_step_looks_up_are_on_the_page_of_markets(serve, in
     assert_record_equals_status(rig, instance)
 
 
+@pytest.mark.slow
 def test_the_days_that_are_held_show_and_a_backfill_fetches_one(serve, instance):
     rig, first = serve(world_of([fill for day in range(6) for fill in swap(day * DAY)])), midnight(V1_ERA)
 

@@ -93,6 +93,7 @@ def test_a_segment_that_fails_for_good_costs_nothing_but_itself(serve):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_the_files_are_the_same_for_any_number_of_workers(serve, source):
     one = serve(busy_world(start=V1_ERA + 13 * HOUR, matches=500), source=source, batch_size=25, workers=1)
     one.sandbox.sqd.most_logs = one.sandbox.hypersync.most_logs = 50

@@ -164,6 +164,7 @@ def test_a_quiet_market_is_read_at_its_trades_and_confirmed_by_gammas_volume(qui
 
 
 @pytest.mark.parametrize("fault", ["drops one", "is inactive"])
+@pytest.mark.slow
 def test_a_market_whose_shares_are_not_gammas_volume_is_scanned(quiet_market, fault):
     index = quiet_market.sandbox.data_api
     index.distort = lambda rows: rows[2:]
@@ -182,6 +183,7 @@ def test_a_volume_that_lags_leaves_the_newest_time_unconfirmed_until_it_catches_
     assert rests_on(rig.run()) == "confirmed"
 
 
+@pytest.mark.slow
 def test_what_is_older_than_the_index_reaches_or_too_dense_for_it_is_scanned(quiet_market, monkeypatch):
     monkeypatch.setattr(guide, "trades_listed_since", lambda: NOW - 2 * DAY)
     quiet_market.sandbox.data_api.distort = lambda rows: [row for row in rows if row["timestamp"] >= NOW - 2 * DAY]

@@ -35,6 +35,7 @@ def test_the_block_of_a_second_is_found_on_an_uneven_chain(serve, source):
 
 
 @pytest.mark.parametrize("lines_at_once", [7_000, 2**20])
+@pytest.mark.slow
 def test_sqd_goes_on_after_a_reply_that_we_cut_for_its_size(serve, monkeypatch, lines_at_once):
     monkeypatch.setattr(transport, "_PIECE_BYTES", 500)
     monkeypatch.setattr(transport, "LINES_AT_ONCE", lines_at_once)

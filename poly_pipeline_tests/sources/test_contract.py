@@ -17,6 +17,7 @@ from poly_pipeline_tests.harness import CHAIN_SOURCES, SOURCES, seen_by
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_every_fill_arrives_once_while_a_fifth_of_the_replies_fail(serve, caplog, source):
     rig = serve(
         busy_world(start=V2_ERA + 13 * 3600, matches=600), source=source, batch_size=10, timeout=0.7, retry_for=120

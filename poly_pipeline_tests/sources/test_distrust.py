@@ -42,6 +42,7 @@ def test_a_head_of_null_is_asked_for_again(serve, caplog):
 
 
 @pytest.mark.parametrize("lines_at_once", [1, 2**20])
+@pytest.mark.slow
 def test_whole_lines_that_came_in_time_are_kept(serve, monkeypatch, lines_at_once):
     monkeypatch.setattr(transport, "LINES_AT_ONCE", lines_at_once)
     rig, sent = serve(busy_world(hours=0.1, matches=60), timeout=1, workers=1), []
@@ -79,6 +80,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("refusal", REFUSALS)
+@pytest.mark.slow
 def test_any_repeated_failure_of_a_log_request_narrows_the_range(serve, refusal):
     rig = serve(busy_world(hours=0.2), source="rpc", workers=1, retry_for=60, timeout=1)
     rig.sandbox.intercept = lambda r, answer: (

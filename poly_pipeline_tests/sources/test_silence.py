@@ -52,6 +52,7 @@ def test_one_empty_reply_loses_no_row(serve, source, nth):
 
 
 @pytest.mark.parametrize("nth", [0, 1, 2, 3])
+@pytest.mark.slow
 def test_nor_does_one_for_a_single_filter_while_others_have_logs(serve, nth):
     rig = serve(busy_world(matches=40, ledger=True), source="rpc", workers=1, ledger=True)
     whole, hit = rig.beside("whole").run(), silence_once(rig, nth)
