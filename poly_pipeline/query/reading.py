@@ -1,6 +1,6 @@
 """One answer's reading of a folder: checked rows, the moment that they end at, and notes about them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -45,6 +45,7 @@ class Reading:
         self.moment = min(as_of or END_OF_TIME, self.coverage.end_of(ORDER_FILLED) or END_OF_TIME)
         self.basis: str | None = None  # of P&L, where the answer has any
         self._notes: dict[str, Note] = {}
+        self._probed: dict[Hashable, list[Part]] = {}
 
     @property
     def notes(self) -> list[Note]:
@@ -145,7 +146,10 @@ class Reading:
             if not len(values):
                 return []
             if set(_each(columns)) <= set(table.indexed) and len(values) <= _MOST_INDEXED_VALUES:
-                parts = may_hold(StoredTable(self.lake, table), parts, values)
+                asked = (table, frozenset(values), tuple(part.name for part in parts))
+                if asked not in self._probed:  # a page asks for the same wallet several times
+                    self._probed[asked] = may_hold(StoredTable(self.lake, table), parts, values)
+                parts = self._probed[asked]
         return parts
 
 

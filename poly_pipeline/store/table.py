@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
+from statistics import median
 
 import polars as pl
 import tenacity
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 CONFIRMED = "confirmed"  # in place of a source
 _LONGEST_SWAP = 2.0
 _OPEN_AT_ONCE = 32
+_FEW_ROWS = 1_000
 
 # For a step that reads a table while another run may replace one of its files: it starts over with a new snapshot.
 again_if_replaced = tenacity.retry(
@@ -125,7 +127,9 @@ class StoredTable:
                     rows = stack.enter_context(parquet.scanning_all([self.path(part.name) for part in some]))
                 else:
                     rows = pl.concat([stack.enter_context(self.scanning(part)) for part in some])
-                yield query(rows).collect(engine="streaming")
+                # polars prepares a filter anew for each file. For a long list, that costs more than a small file.
+                flags = pl.QueryOptFlags(predicate_pushdown=median(part.rows for part in some) > _FEW_ROWS)
+                yield query(rows).collect(engine="streaming", optimizations=flags)
 
     def verified(self) -> dict[str, list[Span]]:
         """By source, the ranges that `verify` has found equal to it since they were last written."""
