@@ -40,7 +40,8 @@ def new_folder(
     shutil.copytree(_with_markets(folder.parent, traded), folder)
     run = _run(folder, start=start, ledger=ledger)
     settle_start(run)
-    run.lake.change_manifest(lambda manifest: replace(manifest, exchanges=tuple(sorted(run.scope(FILLS).contracts))))
+    exchanges = tuple(sorted(run.scope(FILLS).contracts))
+    run.lake.change_manifest(lambda manifest: replace(manifest, exchanges=exchanges, ledger=ledger))
     for first in range(data.NEWEST_MARKET - markets, data.NEWEST_MARKET, 100_000):
         MarketTable(run.lake).upsert(data.markets(np.arange(first, min(first + 100_000, data.NEWEST_MARKET))), "listed")
     return folder

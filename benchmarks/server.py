@@ -102,6 +102,8 @@ def _answer(prepared: Prepared, path: str, body: Any, counts: Counter[str]) -> A
             tokens = parse_qs(url.query).get("clob_token_ids", [])
             found = [prepared.markets[token] for token in tokens if token in prepared.markets]
             return {"markets": _new_markets(prepared.head) if "createdAt" in path else found}
+        case ["data_api", *_]:
+            return {"data": [], "pagination": {"next_cursor": None, "has_more": False}}
         case ["goldsky"]:
             return _subgraph_page(prepared, body.get("variables") or {}).encode()
         case ["rpc"] if isinstance(body, list):

@@ -46,3 +46,8 @@ def test_the_ledgers_logs_decode_and_have_the_chains_mix():
     wanted = {"order_filled": 1, "transfers": 2, "splits": 0.3, "merges": 0.07, "redemptions": 0.28}
     assert {name: a_fill[name] for name in wanted} == pytest.approx(wanted, abs=0.03)
     assert sum(a_fill.values()) == pytest.approx(mixed.height / fills.height)
+
+
+def test_a_folder_with_the_ledger_stores_its_logs(tmp_path):
+    folders.store(folder := folders.new_folder(tmp_path / "data", ledger=True), data.FIRST_BLOCK, 10)
+    assert folders.rows_of(folder, "transfers") > folders.rows_of(folder, "order_filled") == 700
