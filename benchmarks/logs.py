@@ -52,12 +52,16 @@ def _apart(rows: pl.DataFrame) -> list[pl.DataFrame]:
     """Transactions of their own, at the end of each block: so many for a hundred fills."""
     chance = np.random.default_rng([6, rows["block_number"][0]])
 
-    def some(in_a_hundred: float) -> pl.DataFrame:
-        chosen = rows.filter(chance.random(rows.height) * 100 < in_a_hundred)
+    def some(in_a_hundred: float, of: pl.DataFrame = rows) -> pl.DataFrame:
+        chosen = of.filter(chance.random(of.height) * 100 * of.height < in_a_hundred * rows.height)
         place = pl.col("log_index") + 1_000 * int(chance.integers(1, 2**40))
         return chosen.with_columns(transaction_hash=data.hashes(chance, chosen.height, 32), log_index=place)
 
-    merges, redemptions, neg_risk, gifts, prepared, resolved = map(some, (7, 20, 8, 5, 3.5, 3.5))
+    merges, gifts, prepared, resolved = map(some, (7, 5, 3.5, 3.5))
+    # Only what has resolved is redeemed. Any other resolution would be searched for.
+    resolved = resolved.unique("condition", keep="first", maintain_order=True)
+    of_resolved = rows.join(resolved, on="condition", how="semi", maintain_order="left")
+    redemptions, neg_risk = some(20, of_resolved), some(8, of_resolved)
     return [
         _pair(merges, "maker", NOBODY),
         _logs(merges, MERGED.logs[0], "maker", USDCE.address, 0, "condition", [1, 2], "shares"),
@@ -67,7 +71,7 @@ def _apart(rows: pl.DataFrame) -> list[pl.DataFrame]:
         _logs(neg_risk, REDEEMED.logs[1], "maker", "condition", ["shares", "shares"], "shares"),
         _logs(gifts, SINGLE, "maker", "maker", "taker", "token", "shares"),
         _logs(prepared, PREPARATION, "order_hash", 1, "transaction_hash", 2),
-        _logs(resolved, RESOLVED.logs[0], "order_hash", 1, "transaction_hash", 2, [1, 0]),
+        _logs(resolved, RESOLVED.logs[0], "condition", 1, "transaction_hash", 2, [1, 0]),
     ]
 
 

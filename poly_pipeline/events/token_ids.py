@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+import gmpy2
 import polars as pl
 
 from poly_pipeline.events.contracts import CTF, NEG_RISK_ADAPTER, POSITION_MANAGER, USDCE, WRAPPED_COLLATERAL
@@ -16,7 +17,7 @@ MAY_BE_POSITION_ID = pl.col("token_id").str.len_bytes() <= 76
 def ctf_token(condition: str, outcome: int, collateral: str = USDCE.address) -> str:
     hashed = int.from_bytes(keccak256(bytes.fromhex(condition[2:]) + (1 << outcome).to_bytes(32)))
     x = (hashed + 1) % _FIELD
-    while pow(x**3 + 3, (_FIELD - 1) // 2, _FIELD) != 1:  # until it is a square, by Euler's criterion
+    while gmpy2.jacobi(x**3 + 3, _FIELD) != 1:  # until it is a square; with `pow`, the ledger takes half as long again
         x = (x + 1) % _FIELD
     collection = x | (hashed >> 255) << 254
     return str(int.from_bytes(keccak256(bytes.fromhex(collateral[2:]) + collection.to_bytes(32))))

@@ -28,7 +28,7 @@ from poly_pipeline.spans import DAY, HOUR, Span, intersect, midnight, show_day, 
 log = logging.getLogger(__name__)
 
 # Bytes a fill in all tables together, and in the two event CSV files; see docs/performance.md.
-LAKE_BYTES, CSV_BYTES = 157, 495
+LAKE_BYTES, CSV_BYTES = 160, 495
 LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 72  # of the ledger
 SLOW_PLAN = HOUR / 2
 _REPLIES_A_MOMENT, _FILLS_A_MOMENT = 1.5, 3
