@@ -159,7 +159,9 @@ def test_poly_datas_files_are_adopted(serve, real):
         shutil.copyfile(real / f"poly_data/{name}.csv", rig.folder / place / f"{name}.csv")
     assert "Adopted 121 fills" in rig.main_job()
     rig.assert_holds(rig.world.fills)
-    assert rig.table("order_filled")["block_number"].null_count() == 119
+    assert (
+        rig.table("order_filled")["block_number"].null_count() == 111
+    )  # the rest are at its ends, or next to a silence of days
     theirs = read_csv(real / "poly_data/markets.csv")
     assert sorted(rig.csv("markets.csv")[:6], key=lambda row: row["id"]) == sorted(theirs, key=lambda row: row["id"])
     kept = next(rig.lake.backups.rglob("trades.csv"))

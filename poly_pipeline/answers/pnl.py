@@ -169,7 +169,7 @@ def note_doubts(reading: Reading, positions: pl.DataFrame) -> None:
     sampled = positions.filter(pl.col("mark_source").is_in(["price history", "gamma"]), pl.col("net_shares") != 0)
     if sampled.height:
         oldest = f"{min(sampled['marked_at']):%Y-%m-%d %H:%M} UTC"
-        text = f"Polymarket's price service marks {{count}}, worth {{usd}}. Its oldest price there is of {oldest}."
+        text = f"Polymarket's sampled prices, from {oldest} on, mark {{count}}, worth {{usd}}. That P&L is approximate."
         note("sampled prices", sampled, text, worth, is_warning=False)
     if lacking := reading.coverage.behind(RESOLUTIONS, Span(0, reading.moment)):
         text = f"The chain's resolutions are not held for {show_spans(lacking)}, and Gamma's can lag: "

@@ -59,7 +59,7 @@ def _show(planned: DryRun, size: Size) -> None:
             "tables": ", ".join(dict.fromkeys(name for hole in planned.holes for name in hole.tables)),
             "rows": f"about {size.rows:,.0f}" if size.rows else "unknown",
             "disk": f"{f'about {show_bytes(size.disk)}' if size.rows else 'unknown'}, and {show_bytes(free)} is free",
-            "takes": f"about {size.seconds / 3600:,.1f} hours ({show_duration(size.seconds)}) from {run.source.name}",
+            "takes": f"about {show_duration(size.seconds)} from {run.source.name}",
         }
     )
     if planned.index_failure:

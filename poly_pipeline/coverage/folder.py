@@ -182,7 +182,8 @@ class Coverage:
         """Why the folder is not meant to have this table."""
         if self.manifest.focus.kind not in (kinds := kept_for(table)):
             words = "--wallet ADDRESS" if "wallets" in kinds else "--ledger"
-            return f"Only a folder of {' or of '.join(kinds)} has that: `poly-pipeline sync {words} -d ANOTHER_FOLDER`."
+            cure = f"`poly-pipeline sync {words} -d ANOTHER_FOLDER`."
+            return f"That needs {table.name}, which only a folder of {' or of '.join(kinds)} has: {cure}"
         if is_ledger(table, of_markets=bool(self.manifest.focus.markets)) and not self.manifest.ledger:
             cure = self.lake.command("sync --ledger")
             return f"That needs the ledger, which this folder does not keep. {cure} adds it."
@@ -222,7 +223,7 @@ class Coverage:
     def sync_for(self, since: int | None) -> str:
         """The command that fetches what the folder lacks from then on, or with None all history."""
         if self.manifest.made_up:
-            return "It is made-up data."
+            return "This folder holds made-up data, so no real source can add to it."
         words = ["sync"]
         if since is None or since < max(self.manifest.start or ALL_TIME.end, self.manifest.kept_from):
             words.append(

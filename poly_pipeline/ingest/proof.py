@@ -38,7 +38,11 @@ def prove(run: Run) -> None:
                 _confirm(run, [span])
         else:
             _confirm(run, without([Span(0, doubted[-1].end)], _not_in_gammas_volume(run, doubted)))
-        why = "Gamma's volume does not count the newest trades yet." if run.focus.markets else "The node lags."
+        why = (
+            "Gamma's volume does not count the newest trades yet, so a later sync checks them."
+            if run.focus.markets
+            else "The node lags."
+        )
     except PipelineError as error:
         why = str(error)
     if run.coverage().footing.unconfirmed:

@@ -1,5 +1,6 @@
 """A wallet's positions, P&L and income beside Polymarket's own, with what is known to make them differ."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from poly_pipeline.answers import payments, pnl
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.sources.data_api import DataApi, Position, Totals
-from poly_pipeline.spans import show_time
+from poly_pipeline.spans import HOUR, Span, show_time
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.text import dollars
 
@@ -39,7 +40,7 @@ def compare(lake: Lake, index: DataApi, wallet: str) -> Comparison:
     totals, listed = index.totals(wallet), index.positions(wallet)
     (tokens, _), now = read(lake, lambda reading: _ours(reading, wallet))
     remarks = [f"Our positions are as of {show_time(now.moment)} UTC.", *map(str, now.notes)]
-    positions = list(_positions(tokens, listed))
+    positions = list(_positions(tokens, listed, index.touched(wallet, Span(now.moment, int(time.time()) + HOUR))))
     if totals is None:
         unknown = Figure(
             "P&L", float(tokens["pnl_usd"].sum()), None, tokens.is_empty(), "Polymarket has no figures for it"
@@ -56,13 +57,15 @@ def _ours(reading: Reading, wallet: str) -> tuple[pl.DataFrame, float]:
     return pnl.by_token(reading, question), float(rewards["rewards_usd"].sum())
 
 
-def _positions(tokens: pl.DataFrame, listed: dict[str, Position]) -> Iterator[Figure]:
+def _positions(tokens: pl.DataFrame, listed: dict[str, Position], moved_since: set[str]) -> Iterator[Figure]:
     ours = {row["token_id"]: row for row in tokens.drop_nulls("token_id").to_dicts()}
     for token in dict.fromkeys([*(token for token, row in ours.items() if row["net_shares"]), *listed]):
         row, theirs = ours.get(token, {}), listed[token].shares if token in listed else 0.0
         name = f"market {row['market_id']}, {row['outcome']}" if row.get("market_id") else f"token {token[:12]}..."
         shares, why = row.get("net_shares", 0.0), ""
-        if abs(shares - theirs) > _DUST and row:
+        if abs(shares - theirs) > _DUST and not moved_since.isdisjoint([token, row.get("condition_id")]):
+            why = "The wallet has acted in that market since the last sync"
+        elif abs(shares - theirs) > _DUST and row:
             if token not in listed and (not row["market_id"] or (row["resolved"] and not row["mark"])):
                 why = "Polymarket need not list a combo, an unlisted market or a lost position"
             elif any(kind in (row["flag"] or "") for kind in ("transfers", "liquidity")):

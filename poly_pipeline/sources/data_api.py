@@ -52,10 +52,17 @@ class DataApi:
 
     def activity(self, wallet: str, span: Span) -> Iterator[list[tuple[int, str]]]:
         """Pages of the time and the type of each thing that the wallet did, the oldest first."""
+        return self._activity(wallet, span, lambda row: (int(row["timestamp"]), str(row.get("type"))))
+
+    def touched(self, wallet: str, span: Span) -> set[str]:
+        """The conditions and the tokens that the wallet's steps of that time name."""
+        pages = self._activity(wallet, span, lambda row: (row.get("condition_id"), row.get("token_id")))
+        return {str(key).lower() for page in pages for keys in page for key in keys if key}
+
+    def _activity(self, wallet: str, span: Span, read: Callable[[Row], T]) -> Iterator[list[T]]:
         # With a start of 0 it would reach back only three years.
         window = {"start": max(1, span.start), "end": span.end - 1, "sort_direction": "ASC"}
-        query = {"user": wallet, **window, "exclude_deposits_withdrawals": "false"}
-        return self._pages("/v2/activity", query, lambda row: (int(row["timestamp"]), str(row.get("type"))))
+        return self._pages("/v2/activity", {"user": wallet, **window, "exclude_deposits_withdrawals": "false"}, read)
 
     def combo_activity(self, wallet: str) -> Iterator[list[int]]:
         return self._pages("/v2/activity/combos", {"user": wallet}, lambda row: int(row["timestamp"]), limit=100)

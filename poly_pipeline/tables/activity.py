@@ -258,6 +258,8 @@ def _report(
         [*modules, contracts.ROUTER]
     )
     is_ownerless = pl.col("is_ours") & (pl.col("wallet").is_null() | is_chained)
+    if inputs.focus.markets:  # it keeps its event's conversions, also those that move only other markets' shares
+        is_ownerless &= pl.col("tx").is_in(transfers.filter(inputs.in_focus(None, "token_id"))["tx"].implode())
     is_from_unknown_pool = pl.col("is_ours").is_null() & pl.col("tx").is_in(loose["tx"].implode())
     refunded = pl.concat(
         [

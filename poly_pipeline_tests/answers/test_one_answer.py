@@ -192,6 +192,9 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
         )
         if has_pools and call in ("candles", "prices", "volume", "pnl"):  # the recording's pools are of no real era
             continue
+        if kind == "behind" and call == "trades":  # a fee is null until its refund is held
+            is_known = ours["fee_usd"].notna().to_numpy()
+            ours, theirs = ours[is_known], theirs[is_known]
         if call == "markets" and not as_of:
             ours, theirs = (
                 ours[["market_id", "question"]],

@@ -270,3 +270,15 @@ def test_verify_puts_a_wallet_beside_polymarkets_own_figures(serve):
         rig.sandbox.intercept = distort
         said = rig.cli("verify", "--against", "polymarket", expect=1).stdout
         assert {line.split()[0] for line in said.splitlines() if " NO" in line} == {wrong}
+
+
+def test_a_position_that_moved_since_the_last_sync_is_no_fault(serve):
+    world = made_up_world(3, V2_ERA, V2_ERA + 2 * DAY, 80, markets=3, cash=True)
+    rig = serve(world, start=None, focus_wallets=market_maker(world), scan=True).run(end=V2_ERA + DAY)
+    healthy = rig.sandbox.intercept
+    rig.sandbox.intercept = lambda request, answer: (
+        as_json({"data": None}) if request.route.endswith("user-stats") else healthy(request, answer)
+    )
+    said = rig.cli("verify", "--against", "polymarket", expect=1).stdout  # it has no totals to compare
+    assert "has acted" in said
+    assert {line.split()[0] for line in said.splitlines() if " NO" in line} == {"P&L"}

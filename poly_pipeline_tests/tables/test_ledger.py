@@ -173,7 +173,7 @@ def test_twenty_runs_with_kills_from_any_source_equal_one(serve, whole, source, 
 @pytest.mark.very_slow
 def test_it_is_off_by_default_and_fills_in_the_folders_time_when_switched_on(serve, whole):
     rig = serve(recorded_world())
-    assert "POLY_LEDGER=true" in rig.shown()["activity"]["off"].value
+    assert "activity" not in rig.shown()
     assert not any(TRANSFERRED.logs[0].topic in json.dumps(request.body) for request in rig.asked("sqd"))
     with pytest.raises(PipelineError, match="sync --ledger"):
         Reader(rig.folder).holders("800000")
@@ -191,7 +191,7 @@ def test_a_folder_that_starts_late_looks_up_older_facts_and_says_what_is_incompl
     assert {
         complete == (token in born_later) for token, complete in rig.sql("SELECT token_id, complete FROM balances")
     } == {True}
-    with pytest.warns(UserWarning, match="whole only from 2026-04-22"):
+    with pytest.raises(PipelineError, match="it begins on 2026-04-22"):
         Reader(rig.folder).holders("800000")
     assert "were not checked" in rig.cli("verify", "--offline").stdout
     rig.run(start=rig.world.start).assert_same_as(whole)
