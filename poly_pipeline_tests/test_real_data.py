@@ -52,6 +52,7 @@ def as_given(log, block, second, index):
 
 
 @pytest.mark.parametrize("source", ["sqd", "goldsky"])
+@pytest.mark.slow
 def test_the_first_121_fills_give_poly_datas_trades(serve, real, source):
     rig = serve(first_fills(real), source=source)
     rig.main_job()

@@ -153,10 +153,7 @@ def comparable(frame, kind, call):
 def cases():
     for seed in range(4):
         for kind in KINDS:
-            is_quick = seed == 0 and kind == "window"
-            yield pytest.param(
-                kind, seed, marks=() if is_quick else pytest.mark.very_slow if seed else pytest.mark.slow
-            )
+            yield pytest.param(kind, seed, marks=pytest.mark.very_slow if seed else pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("kind", "seed"), list(cases()))

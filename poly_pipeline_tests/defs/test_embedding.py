@@ -66,6 +66,7 @@ def test_our_sensor_and_schedules_run_only_our_assets(serve):
     rig.assert_holds(rig.world.fills)
 
 
+@pytest.mark.slow
 def test_balances_and_open_interest_are_what_their_names_say(serve):
     rig, received = serve(busy_world(hours=30, matches=40, ledger=True)).run(ledger=True), {}
 

@@ -20,6 +20,7 @@ def take_down(rig, outage="503"):
 
 
 @pytest.mark.parametrize("outage", OUTAGES)
+@pytest.mark.slow
 def test_everything_is_made_unlabelled_and_then_the_run_fails_naming_gamma(serve, monkeypatch, outage):
     assert markets.HURRIED_TIMEOUT + markets.HURRIED_RETRY_FOR <= 60
     monkeypatch.setattr(markets, "HURRIED_TIMEOUT", 0.5)

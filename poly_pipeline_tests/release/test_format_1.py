@@ -44,6 +44,7 @@ def test_a_released_folder_is_read_untouched(serve, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", SOURCE_OF)
+@pytest.mark.slow
 def test_a_released_folder_is_synced_on_and_verified(serve, tmp_path, name):
     rig, facts = released(serve, tmp_path, name)
     rig.cli("verify", "--offline")

@@ -80,6 +80,7 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
         assert Reader(rig.folder).statement()["pnl_usd"][0] == pytest.approx(Reader(rig.folder).pnl()["pnl_usd"].sum())
 
 
+@pytest.mark.slow
 def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     rig, real_event = services.beside("demo-data"), "presidential-election-winner-2024"

@@ -38,6 +38,7 @@ def walks(rig):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_every_source_gives_a_wallets_rows_and_the_folder_remembers_its_focus(serve, source):
     rig = serve(busy_world(matches=80, v1_only=True), source=source, ledger=False, batch_size=7, skip="resolutions")
     first, second = list(dict.fromkeys(fill.maker for fill in rig.world.fills))[:2]

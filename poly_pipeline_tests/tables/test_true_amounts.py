@@ -20,6 +20,7 @@ from poly_pipeline_tests.sources.test_distrust import asks_for_logs
 
 
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
+@pytest.mark.slow
 def test_each_wallet_has_the_cash_that_its_matches_moved_and_each_payout_is_the_chains(serve, source):
     rig, moved = serve(recorded_world(), source=source), Counter()
     rig.sandbox.rpc.most_blocks = 10**6
