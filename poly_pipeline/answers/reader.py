@@ -12,6 +12,7 @@ import polars as pl
 
 from poly_pipeline import catalog
 from poly_pipeline.answers import holdings, market_data, pnl, prices
+from poly_pipeline.answers.frames import as_orders, to_pandas
 from poly_pipeline.answers.lots import disposals
 from poly_pipeline.answers.payments import payments
 from poly_pipeline.answers.prices import Duration
@@ -157,7 +158,7 @@ class Reader:
         `rows` has `token_id`, `timestamp`, and `side` (BUY or SELL) or a trade's `maker_direction`. The search begins
         `delay` after the row's time, in a later second at least, and lasts for `within`: seconds, "5m" or a timedelta.
         """
-        asked = _as_orders(rows)
+        asked = as_orders(rows)
         found = self._frame(lambda reading: prices.taker_prices(reading, asked, delay, within).to_frame())
         return found.set_index(rows.index)["price"]
 
@@ -330,7 +331,7 @@ class Reader:
 
     def _frame(self, ask: Callable[..., pl.DataFrame], *arguments: object, **options: object) -> pd.DataFrame:
         def frame(reading: Reading) -> pd.DataFrame:
-            found = _to_pandas(ask(reading, *arguments, **options))
+            found = to_pandas(ask(reading, *arguments, **options))
             found.attrs = _about(reading)
             return found
 
@@ -353,31 +354,3 @@ def _about(reading: Reading) -> dict[Hashable, Any]:
         "rests_on": reading.coverage.footing.kind,
     }
     return about | ({"basis": reading.basis} if reading.basis else {})
-
-
-def _as_orders(rows: pd.DataFrame) -> pl.DataFrame:
-    side = "side" if "side" in rows else "maker_direction"
-    if lacking := [name for name in ("token_id", "timestamp", side) if name not in rows]:
-        raise PipelineError(
-            f"The rows need `token_id`, `timestamp` and `side` or `maker_direction`, and lack `{lacking[0]}`."
-        )
-    sides = rows[side].astype("string").str.upper()
-    if not sides.dropna().isin(["BUY", "SELL"]).all() or not pd.api.types.is_datetime64_any_dtype(rows["timestamp"]):
-        raise PipelineError(
-            f"`{side}` must be BUY or SELL, and `timestamp` must hold datetimes, in UTC if they have no zone."
-        )
-    columns = {
-        "token_id": rows["token_id"].astype("string"),
-        "side": sides,
-        "timestamp": pd.to_datetime(rows["timestamp"], utc=True),
-    }
-    return pl.from_pandas(pd.DataFrame(columns).reset_index(drop=True))
-
-
-def _to_pandas(rows: pl.DataFrame) -> pd.DataFrame:
-    """Days become UTC midnights, so that they compare with times; integers that may be null stay integers."""
-    frame = rows.with_columns(pl.col(pl.Date).cast(TIME)).to_pandas()
-    nullable = [name for name in ("block_number", "log_index", "fee") if rows.schema.get(name) == pl.Int64]
-    return frame.assign(
-        **{name: rows[name].to_pandas(use_pyarrow_extension_array=True).astype("Int64") for name in nullable}
-    )
