@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.catalog import EVENTS
+from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.events.contracts import FIRST_FILL_DAY
@@ -79,10 +80,9 @@ def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
     return _with_moments(holes, ALL_TIME, paid)
 
 
-def to_read_again(run: Run, event: Event, spans: list[Span]) -> list[Span]:
+def to_read_again(coverage: Coverage, event: Event, spans: list[Span], source: str) -> list[Span]:
     """Where the event's time was skipped. A short stretch that was read costs less to read again than to jump over."""
-    coverage = run.coverage()
-    replaceable = filter(coverage.scope(event, run.settings.source).may_replace, coverage.parts(event.table))
+    replaceable = filter(coverage.scope(event, source).may_replace, coverage.parts(event.table))
     skipped = [] if event.senders else skipped_time(replaceable)
     return bridged(intersect(skipped, spans), HOUR)
 

@@ -138,12 +138,14 @@ def _plan(
 
 def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
     """The holes of `leading`, each also for those of `sharing` that lack its time."""
-    coverage = run.coverage()
-    missing = {event: coverage.holes(event, wanted, run.settings.source) for event in leading}
+    coverage, source = run.coverage(), run.settings.source
+    missing = {event: coverage.holes(event, wanted, source) for event in leading}
     if run.settings.scan or not run.focus:  # with no focus, only an import leaves skipped time
-        missing = {event: union([*spans, *to_read_again(run, event, wanted)]) for event, spans in missing.items()}
+        missing = {
+            event: union([*spans, *to_read_again(coverage, event, wanted, source)]) for event, spans in missing.items()
+        }
     to_fetch = union(span for spans in missing.values() for span in spans)
-    missing |= {event: coverage.holes(event, to_fetch, run.settings.source) for event in sharing}
+    missing |= {event: coverage.holes(event, to_fetch, source) for event in sharing}
     return shared_holes(missing)
 
 

@@ -13,7 +13,8 @@ from poly_pipeline.spans import Span
 def read_skipped(run: Run, spans: list[Span]) -> int:
     """Whatever of this time was skipped, for every event. Returns the rows added."""
     events, before = [event for event in GUIDED_EVENTS if not run.why_off(event.table)], run.added.total()
-    holes = shared_holes({event: to_read_again(run, event, spans) for event in events})
+    coverage = run.coverage()
+    holes = shared_holes({event: to_read_again(coverage, event, spans, run.settings.source) for event in events})
     causes = fetch(run, holes)
     tidy_up(run, events if holes else [], holes)
     if causes:
