@@ -7,11 +7,11 @@ import pandas as pd
 from poly_pipeline import Reader
 
 
-def now_and_then(folder, call, text):
-    """As text. Markets are those that are stored, since `Reader.markets` hides what came after the folder's end."""
+def now_and_then(folder, call, text, format_version):
+    """As text. Before format 3, markets are those that are stored, with what came after the folder's end."""
     reader, then = Reader(folder), pd.read_csv(io.StringIO(text), dtype=str)
     found = getattr(reader, call)()
-    if call == "markets":
+    if call == "markets" and format_version < 3:
         stored = reader.table("markets").collect().to_pandas().set_index("market_id").loc[found["market_id"]]
         is_later = found["updated_at"].isna().to_numpy() | (stored["closed_at"] >= found.attrs["as_of"]).to_numpy()
         found[is_later] = stored.reset_index()[found.columns][is_later]

@@ -1,6 +1,6 @@
-"""The names that the program offers. names.json holds those of them that the user docs of 9564ddd show.
+"""The names that the program offers. names.json holds those of them that the user docs of 1b6d27f show.
 
-`python names.py > names.json` wrote that file, in a checkout of 9564ddd.
+`python names.py > names.json` wrote that file, in a checkout of 1b6d27f.
 """
 
 import inspect
@@ -18,6 +18,9 @@ from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.settings import Settings
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import CSV_FILES, PROJECT, Rig
+
+_CALLS_OF_ANY_FOLDER = ("markets", "fills", "trades", "candles", "volume", "positions", "pnl", "activity", "holders")
+_CALLS_OF_A_WALLET = ("payments", "statement", "lots")
 
 # Each function yields a name, and the word by which the docs would show it.
 
@@ -43,21 +46,24 @@ def _dagster():
         yield from ((f"config {resource}.{name}", name) for name in fields)
 
 
-def _reader(reader):
+def _reader(reader, of_a_wallet):
     for call in ("__init__", *(name for name in vars(Reader) if not name.startswith("_"))):
         for place, argument in enumerate(inspect.signature(getattr(reader, call)).parameters.values()):
             where = "by name" if argument.kind == argument.KEYWORD_ONLY else place
             yield f"Reader.{call} takes {argument.name}={argument.default!r} {where}", argument.name
-    for call in ("markets", "fills", "trades", "candles", "volume", "positions", "pnl", "activity", "holders"):
-        yield from ((f"Reader.{call} gives {name}", name) for name in getattr(reader, call)().columns)
+    answers = {call: getattr(reader, call)() for call in _CALLS_OF_ANY_FOLDER}
+    answers |= {call: getattr(of_a_wallet, call)() for call in _CALLS_OF_A_WALLET}
+    for call, answer in answers.items():
+        yield from ((f"Reader.{call} gives {name}", name) for name in answer.columns)
     columns = "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_name[1] <> '_'"
     yield from (("view {} {} {}".format(*row), row[1]) for row in reader.connect().sql(columns).fetchall())
 
 
 def public_names():
-    with Sandbox(busy_world(matches=40, ledger=True)) as sandbox, tempfile.TemporaryDirectory() as scratch:
+    with Sandbox(busy_world(matches=40, cash=True)) as sandbox, tempfile.TemporaryDirectory() as scratch:
         rig = Rig(sandbox, Path(scratch, "data"), {"start": sandbox.world.start}).run(ledger=True)
-        names = dict(_reader(Reader(rig.folder)))
+        own = rig.beside("wallet").run(start=None, focus_wallets=sandbox.world.fills[0].maker)
+        names = dict(_reader(Reader(rig.folder), Reader(own.folder)))
         for name in CSV_FILES:
             names[f"file {name} {(rig.folder / name).read_text('utf-8').splitlines()[0]}"] = Path(name).name
     names |= {

@@ -30,7 +30,7 @@ def test_a_released_folder_is_read_untouched(serve, tmp_path, name):
     rig, facts = released(serve, tmp_path, name)
     before = fingerprint(rig.folder)
     for call, text in facts["answers"].items():
-        now, then = now_and_then(rig.folder, call, text)
+        now, then = now_and_then(rig.folder, call, text, 1)
         if call == "positions":  # it held no refunds, and took the logged fees for known
             then["fees_known"] = then["fees_known"].where(then["fee_usd"].astype(float) == 0, "False")
             assert set(then["fees_known"]) == {"True", "False"}

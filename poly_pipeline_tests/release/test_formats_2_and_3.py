@@ -1,7 +1,8 @@
-"""What commit 9564ddd stored, in format version 2, and what its docs showed keep working."""
+"""What 9564ddd and 1b6d27f stored, in format versions 2 and 3, and what the docs of 1b6d27f showed keep working."""
 
 import json
 import runpy
+import shutil
 import tarfile
 from itertools import pairwise
 from pathlib import Path
@@ -25,18 +26,25 @@ HERE = Path(__file__).parent
 FOLDERS = ["demo-data", "theo", "election"]
 
 
-@pytest.fixture
-def facts(tmp_path):
+only_the_newest = pytest.mark.parametrize("facts", [3], indirect=True)
+
+
+@pytest.fixture(params=[2, 3], ids="format {}".format)
+def facts(request, tmp_path):
     """Unpacks the folders, and gives what the release said of them."""
-    with tarfile.open(HERE / "format_2.tar.xz") as archive:
+    with tarfile.open(HERE / f"format_{request.param}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    return json.loads((tmp_path / "facts.json").read_text())
+    return json.loads((tmp_path / "facts.json").read_text()) | {"format": request.param}
+
+
+def world_in(facts, block_times=None):
+    logs = [ChainLog(*log) for log in facts["logs"]]
+    return World([Fill(*fill) for fill in facts["fills"]], facts["markets"], block_times, logs=logs)
 
 
 @pytest.fixture
 def services(serve, facts):
-    logs = [ChainLog(*log) for log in facts["logs"]]
-    rig = serve(World([Fill(*fill) for fill in facts["fills"]], facts["markets"], logs=logs), start=None)
+    rig = serve(world_in(facts), start=None)
     rig.sandbox.gamma.profiles = [facts["profile"]]
     return rig
 
@@ -47,7 +55,7 @@ def test_a_released_folder_is_read_untouched(services, facts, name):
     before = fingerprint(rig.folder)
     with time_machine.travel(facts["synced_to"] + 600):
         for call, text in released["answers"].items():
-            pd.testing.assert_frame_equal(*now_and_then(rig.folder, call, text), obj=call)
+            pd.testing.assert_frame_equal(*now_and_then(rig.folder, call, text, facts["format"]), obj=call)
     status = rig.status()
     for key in ("start", "ranges", "holes", "verified", "cursor", "focus", "ledger", "damaged_files"):
         assert status[key] == released["status"][key]
@@ -72,7 +80,7 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
     asked = {
         "demo-data": {"start": rig.world.start, "ledger": True},
         "theo": {"focus_wallets": "@Theo4"},
-        "election": {"focus_events": facts["event"]},
+        "election": {"focus_events": facts["event"], "scan": facts["format"] == 3},
     }
     # The release also looked up a neg-risk event's questions, which no table reads.
     rig.assert_same_as(services.beside("fresh").run(**asked[name]), but=["neg_risk_markets"] * (name == "theo"))
@@ -80,15 +88,18 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
         assert Reader(rig.folder).statement()["pnl_usd"][0] == pytest.approx(Reader(rig.folder).pnl()["pnl_usd"].sum())
 
 
+@only_the_newest
 @pytest.mark.slow
 def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
+    shutil.copytree("theo", "demo-data/market-maker")
     rig, real_event = services.beside("demo-data"), "presidential-election-winner-2024"
     stand_ins = {"$wallet": facts["profile"]["proxyWallet"], real_event: facts["event"]}
     ran = 0
     with time_machine.travel(facts["synced_to"] + 600):
         for words in facts["commands"]:
-            if set(words) & set(FOLDERS) and words[0] not in ("sync", "import"):
+            is_on_a_folder = any(word.partition("/")[0] in FOLDERS for word in words)
+            if is_on_a_folder and words[0] not in ("sync", "import", "verify"):
                 shown = rig.cli(*(stand_ins.get(word, word) for word in words)).stdout
                 written = [Path(name) for flag, name in pairwise(words) if flag in ("-o", "--plot")]
                 assert all(path.stat().st_size for path in written) if written else shown.count("\n") > 1, words
@@ -97,9 +108,9 @@ def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypa
             if '"demo-data' in code:
                 run_python(code)
                 ran += 1
-    assert ran == 30
+    assert ran == 42
 
-    (own_asset,) = (code for code in facts["programs"] if "build_defs" in code)
+    (own_asset,) = (code for code in facts["programs"] if "large_trades" in code)
     (notebook,) = (code for code in facts["programs"] if "poly_pipeline.sync" in code)
     Path("my_project.py").write_text(own_asset, encoding="utf-8")
     with rig.applied():
