@@ -10,14 +10,11 @@ import duckdb
 from poly_pipeline import catalog
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.query import views
+from poly_pipeline.query.read_only import PLAN_SETTING, run_read_only
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.scene import Scene
-from poly_pipeline.query.sql_scripts import words_in
 from poly_pipeline.query.table_files import no_rows
 from poly_pipeline.store.table import StoredTable
-
-# DuckDB lets a query write wherever it may read. Only these keywords do, also inside an EXPLAIN or a PREPARE.
-_WRITING = {"copy", "export", "import", "attach"}
 
 
 class ConfinedQuery:
@@ -37,7 +34,10 @@ class ConfinedQuery:
             tables.publish(self.names or views.PUBLIC, checks_files=bool(self.names))
             _confine(tables.connection, [*folders, *self._files, *filter(None, [output])])
             try:
-                yield tables.connection.sql(self._text)
+                result = None
+                for statement in self._statements(tables.connection):
+                    result = run_read_only(tables.connection, statement)
+                yield result
             except duckdb.PermissionException as error:
                 raise PipelineError(f"{error}\n`sql` reads only the lake. --file PATH lets it read more.") from None
             except duckdb.CatalogException as error:
@@ -56,20 +56,16 @@ class ConfinedQuery:
                     names.add(name)
         return names
 
-    def _statements(self, parser: duckdb.DuckDBPyConnection) -> list[str]:
+    def _statements(self, parser: duckdb.DuckDBPyConnection) -> list[duckdb.Statement]:
         try:
-            statements = parser.extract_statements(self._text)
+            return parser.extract_statements(self._text)
         except duckdb.Error as error:
             raise PipelineError(str(error)) from None
-        for each in statements:
-            if each.type != duckdb.StatementType.SELECT and (words := _WRITING.intersection(words_in(each.query))):
-                raise PipelineError(f"`sql` only reads, so it takes no {min(words).upper()}. -o FILE saves a result.")
-        return [each.query for each in statements]
 
 
-def _missing_view(connection: duckdb.DuckDBPyConnection, statement: str) -> str | None:
+def _missing_view(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement) -> str | None:
     try:
-        connection.sql(statement)
+        run_read_only(connection, statement)
     except duckdb.Error as error:  # any other failure comes again when the query is run
         return next((name for name in views.PUBLIC if f"with name {name} does not exist" in str(error).lower()), None)
     return None
@@ -82,6 +78,7 @@ def _confine(connection: duckdb.DuckDBPyConnection, paths: Sequence[Path]) -> No
         allowed[path.is_dir()] += [path.absolute().as_posix(), glob.escape(path.absolute().as_posix())]
     connection.execute("SET allowed_directories = ?", [allowed[True]])
     connection.execute("SET allowed_paths = ?", [allowed[False]])
+    connection.execute("SET allowed_configs = ?", [[PLAN_SETTING]])
     connection.execute(
         "SET python_enable_replacements = false; SET enable_external_access = false; SET lock_configuration = true"
     )
