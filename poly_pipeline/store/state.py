@@ -36,6 +36,7 @@ class State(Enum):
     MANIFEST_COPY = "manifest.copy.json", "Stands in for a lost `manifest.json`"
     IMPORT = "import/{}", "An import's rows until the whole file is read"
     DOWNLOADS = "downloads", "The one file of a public archive that is being imported"
+    HUB_FILES = "hub.json", "Which version of each file on the hub was imported, and for which time"
     SCRATCH = "scratch/{}.tmp", "A file before it is renamed into a table"
     STEP_OUTPUTS = "dagster", "What Celery's workers hand each other"
 

@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
+from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
+from poly_pipeline.imports.hub import bar_that_advances
+from poly_pipeline.progress import Progress
 from poly_pipeline.sandbox.server import URL_KEY
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.spans import DAY, Span, parse_time, to_datetime
@@ -48,6 +52,32 @@ def test_only_the_windows_files_are_downloaded_and_none_is_kept_or_downloaded_tw
     rig.cli("import", ARCHIVE)
     assert downloaded(rig) == ["2025_06", "2025_08", "2025_09"]
     assert rig.table("order_filled").height == len(rig.world.fills)
+
+
+def test_a_file_that_has_grown_is_imported_again_and_no_other(rig, tmp_path):
+    files, july = rig.sandbox.hub.datasets["someone/fills"], "OrderFilled/2025_07.parquet"
+    in_july = [fill for fill in rig.world.fills if JULY <= fill.second < AUGUST]
+    whole, files[july] = files[july], write_archive(tmp_path / "half.parquet", in_july[::2]).read_bytes()
+    rig.cli("import", ARCHIVE, "--end", "2025-09-01")
+    rig.sandbox.requests.clear()
+    files[july] = whole
+    assert f"added {len(in_july) // 2}." in rig.cli("import", ARCHIVE, "--end", "2025-09-01").stdout
+    assert downloaded(rig) == ["2025_07"]
+    until_september = [fill for fill in rig.world.fills if fill.second < parse_time("2025-09-01")]
+    assert without_hashes(rig.fills()) == without_hashes(as_rows(until_september))
+
+
+def test_a_download_that_the_hub_reports_twice_counts_once():
+    progress, size = Progress("Downloading", "MB"), 100_000_000
+    report = SimpleNamespace(
+        **dict.fromkeys(("total_bytes", "total_bytes_completed"), size),
+        **dict.fromkeys(("total_transfer_bytes", "total_transfer_bytes_completed"), size),
+        **dict.fromkeys(("total_bytes_completion_rate", "total_transfer_bytes_completion_rate"), 1.0),
+    )
+    bar = bar_that_advances(progress)
+    with XetDownloadProgressReporter(reconstruction_desc="", total=size, log_level=0, tqdm_class=bar) as reporter:
+        reporter.update_progress(report)
+    assert progress.done == 100
 
 
 def test_a_markets_life_chooses_the_files(rig):
