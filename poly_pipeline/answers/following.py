@@ -10,7 +10,6 @@ import polars as pl
 
 from poly_pipeline.answers.market_data import with_market
 from poly_pipeline.coverage.caveats import caveats
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.markets.schema import MARKETS
@@ -74,8 +73,8 @@ class _Tail:
         elif question.start is not None:
             self._position = Position(parse_time(question.start))
         else:
-            coverage = Coverage(lake)
-            self._position = Position(max([coverage.manifest.start or 0, *(s.end for s in coverage.held(TRADES))]))
+            # Not the folder's end: a first fetch, or one that catches up, brings trades that are long past.
+            self._position = Position(int(time.time()))
 
     def batches(self) -> Iterator[pl.DataFrame]:
         stored = StoredTable(self._lake, TRADES)

@@ -293,7 +293,10 @@ class Reader:
         start: Moment | None = None,
         after: str | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """Each new trade once, without end, as runs store them. `after` resumes from a trade's `position`."""
+        """Yield each trade that is made from now on, once, as runs store it. It never ends.
+
+        `start` begins earlier, and `after` resumes from a trade's `position`.
+        """
         from poly_pipeline.answers.following import follow
 
         if self._as_of is not None:

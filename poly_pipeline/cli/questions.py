@@ -145,7 +145,7 @@ def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
 @options.repeatable("--wallet", "wallet", "Only this wallet's trades. Repeatable.")
 @options.market_options
 @click.option("--min-usd", type=click.FloatRange(0), default=0, help="Only trades of this many dollars or more.")
-@click.option("--start", help=f"Begin here, not at the newest trade: {options.TIME}.")
+@click.option("--start", help=f"Begin here, and not now: {options.TIME}.")
 @click.option("--after", "position", help="Resume after the trade with this position.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 @click.option("--notify", is_flag=True, help="Also send the trades to POLY_NOTIFY_URL.")

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import duckdb
 import polars as pl
 
+from poly_pipeline.answers.spreadsheets import csv_header
 from poly_pipeline.cli.answering import lake_at, say_notes
 from poly_pipeline.cli.terminal import console, say, show_table
 from poly_pipeline.errors import PipelineError
@@ -69,14 +70,12 @@ def _flat(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 
 
 def _write_csv(result: duckdb.DuckDBPyRelation, file: BinaryIO) -> None:
-    def write(rows: pl.DataFrame) -> None:
-        file.write(rows.with_columns(as_spreadsheet_text(pl.col(pl.String))).write_csv(include_header=False).encode())
-
     batches = _flat(result).to_arrow_reader(100_000)
-    write(pl.DataFrame([result.columns], orient="row"))
+    file.write(csv_header(result.columns))
     try:
         for batch in batches:
-            write(pl.DataFrame(batch))
+            rows = pl.DataFrame(batch).with_columns(as_spreadsheet_text(pl.col(pl.String)))
+            file.write(rows.write_csv(include_header=False).encode())
     except (OSError, duckdb.Error) as error:
         # Arrow reports a query that fails half way as an I/O error. It cannot start over, with rows already written.
         raise (error if getattr(error, "errno", None) else PipelineError(str(error))) from None

@@ -1,7 +1,7 @@
 """What people type for a wallet, a market or an event."""
 
 import re
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
 from poly_pipeline.errors import PipelineError
 
@@ -17,7 +17,7 @@ def key_in(text: str) -> str:
     """The market that a URL selects, or else the end of its path; or the text itself."""
     if not is_url(text):
         return text.strip()
-    return parse_qs(urlsplit(text.strip()).query).get("marketSlug", [_path_end(text)])[0]
+    return parse_qs(_parts_of(text).query).get("marketSlug", [_path_end(text)])[0]
 
 
 def event_in(text: str) -> str:
@@ -44,7 +44,15 @@ def profile_in(text: str) -> str | None:
 
 
 def _path_end(url: str) -> str:
-    return unquote(urlsplit(url.strip()).path.rstrip("/").rpartition("/")[2])
+    return unquote(_parts_of(url).path.rstrip("/").rpartition("/")[2])
+
+
+def _parts_of(url: str) -> SplitResult:
+    """Split a URL. One that is malformed is taken as a path, which then matches nothing."""
+    try:
+        return urlsplit(url.strip())
+    except ValueError:
+        return SplitResult("", "", url.strip(), "", "")
 
 
 def no_wallet(text: str) -> PipelineError:

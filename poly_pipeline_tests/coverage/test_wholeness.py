@@ -48,7 +48,8 @@ def test_a_damaged_part_is_an_error_that_names_it(serve, harm):
         Reader(rig.folder).trades()
     assert "candles.parquet is damaged" in rig.cli("market", "1", expect=1).output
     assert "is damaged" in rig.cli("sql", "SELECT sum(price) FROM trades", expect=1).output
-    assert len(Reader(rig.folder).trades(start="2025-06-02")) == 2
+    # The damaged part may hold the empty time up to the next rows, as the workers happened to divide it.
+    assert len(Reader(rig.folder).trades(start=V1_ERA + DAY)) == 2
 
 
 @pytest.mark.parametrize("table", ["order_filled", "trades", "daily_volume"])

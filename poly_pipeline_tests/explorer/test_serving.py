@@ -1,14 +1,17 @@
 """The explorer's server, over HTTP and with no browser."""
 
+import html
+import re
 import socket
 import sys
 import threading
 from contextlib import contextmanager
+from itertools import chain
 
 import pytest
 import requests
 
-from poly_pipeline_tests.builders import V2_ERA, busy_world
+from poly_pipeline_tests.builders import V2_ERA, busy_world, market, swap, world_of
 from poly_pipeline_tests.harness import cli, wait_for
 
 
@@ -84,3 +87,16 @@ def test_every_page_answers_or_says_why_not_whatever_the_folder_and_the_url(serv
             assert (reply.status_code, "<b>=" in reply.text, "<h1>" in reply.text) == (200, False, True), url
         assert "names no event" in get("/event").text
         assert get("/leaderboard?download=nothing").status_code == 404
+
+
+def test_an_outcome_named_as_a_formula_stays_text_in_a_header_and_a_malformed_url_matches_nothing(serve):
+    rig = serve(world_of([*swap(0), *swap(600)], [market(1, outcomes='["=1+1", "No"]')])).run()
+    with serving(rig.lake) as get:
+        downloads = re.findall(r'href="([^"]*download=[^"]*)"', get("/market?id=1").text)
+        headers = [get("/" + html.unescape(url).lstrip("/")).text.splitlines()[0].split(",") for url in downloads]
+        assert "'=1+1" in chain(*headers)
+        assert not any(name.startswith("=") for name in chain(*headers))
+        found = get("/search?q=https://[x")
+        assert (found.status_code, "No market matches" in found.text) == (200, True)
+    assert "No market matches" in rig.cli("market", "https://[x", expect=1).output
+    assert "not a wallet address" in rig.cli("wallet", "https://[x", expect=1).output

@@ -1,7 +1,9 @@
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
+import time_machine
 from apprise.plugins.custom_json import NotifyJSON
 
 from poly_pipeline.answers import following
@@ -22,7 +24,7 @@ def meanwhile(monkeypatch):
             raise KeyboardInterrupt
         actions.pop(0)()
 
-    monkeypatch.setattr(following, "time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(following, "time", SimpleNamespace(sleep=sleep, time=lambda: time.time()))
     return actions
 
 
@@ -48,7 +50,8 @@ def keys_of(fills):
 
 def test_each_new_trade_comes_once_and_any_position_resumes_just_after_it(serve, meanwhile):
     rig = serve(busy_world(start=V1_ERA + 13 * HOUR, matches=12)).run(end=(first := V1_ERA + 13 * HOUR + 1800))
-    trades = Reader(rig.folder).follow()
+    with time_machine.travel(first, tick=False):
+        trades = Reader(rig.folder).follow()
     rig.run(end=first + 1200)
     meanwhile += [lambda: None, rig.run]
     found = drained(trades)
@@ -67,6 +70,17 @@ def test_each_new_trade_comes_once_and_any_position_resumes_just_after_it(serve,
     assert list(follow(rig, start=first, end=int(found[-1]["timestamp"].timestamp())))[0] == found[0]  # noqa: RUF015
 
 
+@pytest.mark.parametrize("held", ["no trades yet", "its first minutes"])
+def test_trades_that_land_later_but_were_made_before_it_began_are_not_new(serve, meanwhile, inbox, held):
+    rig = serve(world_of([*swap(0), *swap(HOUR), *swap(2 * HOUR, 7, 3)]))
+    rig.fetch(end=V1_ERA + 600) if held == "no trades yet" else rig.run(end=V1_ERA + 600)
+    meanwhile.append(rig.run)
+    with time_machine.travel(V1_ERA + 2 * HOUR - 5):
+        lines = rig.cli("watch", "--notify", notify_url=inbox.url).stdout.splitlines()
+    assert [line.split()[2] for line in lines] == ["$3.00", "$3.00"]
+    assert [message["title"] for message in inbox.messages] == ["poly-pipeline: 2 new trades"]
+
+
 def test_it_waits_at_a_hole_and_says_what_it_skips_before_the_start(serve, meanwhile):
     rig, notes = serve(world_of([*swap(0), *swap(HOUR), *swap(2 * HOUR)])), []
     rig.run(end=V1_ERA + 600).run(start=V1_ERA + HOUR + 600, end=V1_ERA + 2 * HOUR + 5)
@@ -81,7 +95,7 @@ def test_a_tag_takes_in_markets_that_are_made_later(serve, meanwhile):
     rig = serve(world_of(fills, [market(1, **tagged), market(2)])).run(end=V1_ERA + 600)
     rig.world.markets.append(market(3, createdAt=iso(V1_ERA + 900), **tagged))
     meanwhile.append(rig.run)
-    assert [trade["market_id"] for trade in drained(follow(rig, tag="politics"))] == ["3", "3"]
+    assert [trade["market_id"] for trade in drained(follow(rig, tag="politics", start=V1_ERA + 600))] == ["3", "3"]
 
 
 def test_the_command_prints_lines_or_json_and_sends_them_on(serve, meanwhile, inbox):
