@@ -36,6 +36,8 @@ class Decoded(NamedTuple):
 
 def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
     """Each event's rows among `logs` (shaped as RAW_LOGS), in chain order, each key once."""
+    if logs.is_empty():  # as are most replies of the years before trading began
+        return {event: Decoded(event.table.empty()) for event in events}
     logs = _in_chain_order(logs).with_columns(topic=pl.col("topics").list.first().str.to_lowercase())
     by_topic = logs.partition_by("topic", as_dict=True)
     decoded = {}

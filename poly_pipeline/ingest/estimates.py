@@ -34,6 +34,7 @@ SLOW_PLAN = HOUR / 2
 _REPLIES_A_MOMENT, _FILLS_A_MOMENT = 1.5, 3
 _REPLIES_A_SAMPLE = 3  # the first is cautious, and the second has only the rest of its chunk
 _ROWS_STORED_A_SECOND = 150_000
+_SECONDS_OF_ANY_RUN = 5  # starting Dagster, and taking each step
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 12
 
 
@@ -71,6 +72,8 @@ def estimate(source: Source, settings: Settings, holes: list[Hole], select: Call
     asked = max(1, sum(sample.asked for sample in samples))
     least_pause = (source.http.sent - sent) / (source.http.requests_a_second or 1e9)
     a_reply = max((source.http.waited - waited) / settings.workers, least_pause) / asked
+    if pieces:
+        a_reply = max(a_reply, _work_on_a_reply(source, pieces[0], select(pieces[0])))
     rows = disk = seconds = 0.0
     for piece, length, events, _ in samples:
         of_a_scan = _length(source, piece.span) / max(1, length)
@@ -81,7 +84,7 @@ def estimate(source: Source, settings: Settings, holes: list[Hole], select: Call
                 count = _FILLS_A_MOMENT * len(piece.moments) * (event is FILLS)
             rows += count
             disk += count * (LAKE_BYTES + CSV_BYTES * settings.csv if event is FILLS else OTHER_LOG_BYTES)
-    return Size(rows, disk, seconds + rows / _ROWS_STORED_A_SECOND)
+    return Size(rows, disk, _SECONDS_OF_ANY_RUN + seconds + rows / _ROWS_STORED_A_SECOND)
 
 
 def _pieces(holes: list[Hole]) -> Iterator[Hole]:
@@ -109,6 +112,16 @@ def _sample(source: Source, piece: Hole, selection: Selection) -> _Sample:
         first = reply.reached.number + 1
     length, logs = max(replies, key=itemgetter(0))
     return _Sample(piece, length, selection.decode(logs), len(replies))
+
+
+def _work_on_a_reply(source: Source, piece: Hole, selection: Selection) -> float:
+    """Return the seconds of our own work that even a reply with few rows takes. More workers do not shorten them."""
+    few_blocks, timings = piece.span & Span(piece.span.start, piece.span.start + 10), []
+    for _ in range(2):  # the first also finds the block
+        began, waited = time.monotonic(), source.http.waited
+        next(source.pages(few_blocks, selection))
+        timings.append(time.monotonic() - began - (source.http.waited - waited))
+    return min(timings)
 
 
 def _length(source: Source, span: Span) -> float:

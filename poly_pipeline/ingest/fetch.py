@@ -150,8 +150,9 @@ class _Fetch:
 
     def _must_make_room(self, segment: Segment) -> bool:
         """A worker may pass its share while others leave room."""
-        of_all = sum(each.buffered_cells for each in self._scheduler.active())
-        return min(of_all, segment.buffered_cells * self._workers) >= MOST_BUFFERED_CELLS
+        if segment.buffered_cells * self._workers < MOST_BUFFERED_CELLS:
+            return False
+        return sum(each.buffered_cells for each in self._scheduler.active()) >= MOST_BUFFERED_CELLS
 
     def _go_on_without_pools(self, rest: Hole, refusal: NeedsAddress) -> None:
         """Events of contracts that have no fixed address must not hold up the others."""

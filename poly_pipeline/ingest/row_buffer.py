@@ -20,14 +20,11 @@ class RowBuffer:
 
     def __init__(self, request: Request, event: Event, start: int) -> None:
         self._request, self.event, self.start = request, event, start
-        self.found: list[Decoded] = []
+        self._found: list[Decoded] = []
+        self.rows = 0
         self.skipped: list[Span] = []
         self.partial_start = False
         self._since: float | None = None
-
-    @property
-    def rows(self) -> int:
-        return sum(each.rows.height for each in self.found)
 
     @property
     def cells(self) -> int:
@@ -37,8 +34,14 @@ class RowBuffer:
     def seconds_waited(self) -> float:
         return 0 if (since := self._since) is None else time.monotonic() - since
 
+    def keep(self, found: Decoded) -> None:
+        """Hold these rows for the next commit, without making one due."""
+        if found.rows.height or found.odd_logs:
+            self._found.append(found)
+            self.rows += found.rows.height
+
     def add(self, found: Decoded, skipped: Span | None) -> None:
-        self.found.append(found)
+        self.keep(found)
         self.skipped += filter(None, [skipped])
         self._since = self._since or time.monotonic()
 
@@ -48,15 +51,16 @@ class RowBuffer:
             return 0
         span = Span(self.start, end)
         batch = replace(
-            self._request.batch(self.event, span, self.found, self.skipped),
+            self._request.batch(self.event, span, self._found, self.skipped),
             last_id=last_id,
             partial_start=self.partial_start,
         )
         added = store(run, self.event, batch)
         # An unfinished second is committed again with its later rows, so no commit begins inside a second.
-        tails = (_from(end, each) for each in self.found)
-        self.found = [tail for tail in tails if tail.rows.height or tail.odd_logs]
-        self.skipped = []
+        tails = [_from(end, each) for each in self._found]
+        self._found, self.rows, self.skipped = [], 0, []
+        for tail in tails:
+            self.keep(tail)
         self.start, self.partial_start, self._since = end, self.partial_start and not span.seconds, None
         return added
 

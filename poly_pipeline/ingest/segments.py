@@ -78,7 +78,7 @@ class Segment:
                 lacks_its_start = part.partial_start and part.start == part.end and not buffer.partial_start
                 if part.end == self.position and part.last_id and part.focus == focus and not lacks_its_start:
                     self.last_id = part.last_id
-                    buffer.found = [Decoded(fills.rows_of(part).tail(part.tail_rows))]
+                    buffer.keep(Decoded(fills.rows_of(part).tail(part.tail_rows)))
 
     def take(self, page: Page) -> int:
         """Returns how many rows lie before the segment's end, as that is now: only fills, if it has those."""

@@ -4,6 +4,7 @@ import time
 
 from poly_pipeline import progress
 from poly_pipeline.cli import dry_run
+from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest import fetch
 from poly_pipeline.ingest.dry_run import dry_run as plan_only
 from poly_pipeline.sandbox.sqd import CHUNKS
@@ -48,3 +49,12 @@ def test_a_long_fetch_shows_its_position_and_the_time_left_and_names_the_archive
         rig.fetch()
     assert re.search(r"Fetching fills: at 2025-06-0\d \d\d:\d\d UTC, \d+ rows, about \d+ s left", caplog.text)
     assert caplog.text.count("import hf://") == 1
+
+
+def test_the_work_on_each_empty_reply_counts_where_no_rate_limit_sets_the_pace(serve, monkeypatch):
+    """A reply is made to take 50 ms to decode, so that this machine's speed can only add to the figure."""
+    decode = Selection.decode
+    monkeypatch.setattr(Selection, "decode", lambda *given: time.sleep(0.05) or decode(*given))
+    rig = serve(busy_world(matches=5), CHUNKS, ledger=True, workers=64)
+    size = plan_only(rig.new_run(start=rig.world.start - 700 * DAY).settings).size()
+    assert size.seconds > 0.05 * 700 * DAY / 2 / 2_900
