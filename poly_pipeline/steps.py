@@ -73,7 +73,7 @@ def _fetch_fills(run: Run) -> Failures:
     planned = plan_fills(run)
     failures = finish(run, planned, fetch(run, planned.holes))
     if not failures:
-        prove(run)
+        prove(run, planned.holes)
     return failures
 
 

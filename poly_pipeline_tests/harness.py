@@ -143,12 +143,15 @@ class Rig:
     def cursor(self):
         return json.loads(self.cursor_file.read_text())
 
-    def contents(self):
-        """Everything that must be the same however the folder came about."""
+    def tables(self):
         tables = {table.name: self.table(table.name) for table in BY_TIME}
         tables |= {each.name: tables[each.name].sort(each.by_day.keys) for each in DERIVED if each.by_day}
+        return {name: table.write_json() for name, table in tables.items()}
+
+    def contents(self):
+        """Everything that must be the same however the folder came about."""
         files = {name: (self.folder / name).read_bytes() for name in CSV_FILES}
-        return {name: table.write_json() for name, table in tables.items()} | files | {"cursor": self.cursor()}
+        return self.tables() | files | {"cursor": self.cursor()}
 
     def assert_same_as(self, other, but=()):
         ours, theirs = self.contents(), other.contents()

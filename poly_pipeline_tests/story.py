@@ -38,7 +38,7 @@ class Story:
         assert second % 2 == 0
         step = Transaction(second, second // 2, self._logs_in_block[second], some_hash(f"step {next(self._numbers)}"))
         yield step
-        for wallet in (WALLET, OTHER):
+        for wallet in (WALLET, OTHER, BANK):
             if step.cash[wallet] > 0:
                 step.pay(CTF.address, wallet, step.cash[wallet])
             elif step.cash[wallet] < 0:
@@ -69,10 +69,19 @@ class Story:
 
     def buy(self, second, condition, outcome, shares, usd, fee=0, wallet=WALLET):
         """Against an order for the other outcome, so that a pair is minted."""
-        self._match(second, condition, wallet, outcome, shares, usd, fee, is_purchase=True)
+        size, cash = millionths(shares), millionths(usd)
+        resting, own = (0, condition.tokens[1 - outcome], size - cash, size), (0, condition.tokens[outcome], cash, size)
+        self._match(second, condition, (BANK if wallet == OTHER else OTHER, resting), (wallet, own), fee)
 
-    def sell(self, second, condition, outcome, shares, usd, fee=0, wallet=WALLET):
-        self._match(second, condition, wallet, outcome, shares, usd, fee, is_purchase=False)
+    def sell(self, second, condition, outcome, shares, usd, fee=0):
+        token, size, cash = condition.tokens[outcome], millionths(shares), millionths(usd)
+        self._match(second, condition, (OTHER, (0, token, cash, size)), (WALLET, (token, 0, size, cash)), fee)
+
+    def redeem(self, second, condition, shares):
+        """So many shares of each outcome, at the payouts that it was resolved with."""
+        held, (_, payouts) = list(map(millionths, shares)), self._payouts[condition]
+        with self.at(second) as step:
+            step.redeem_at(condition, WALLET, held, payouts)
 
     def transfer(self, second, condition, outcome, shares, sender, receiver):
         with self.at(second) as step:
@@ -109,19 +118,14 @@ class Story:
             found.append(listed | {"updatedAt": iso(min(second, resolved_at))})
         return found
 
-    def _match(self, second, condition, wallet, outcome, shares, usd, fee, *, is_purchase):
+    def _match(self, second, condition, resting, taking, fee):
+        """Each order is its owner, and what it gives and gets: the two assets, and then the two amounts."""
         exchange = _EXCHANGES["v3" if not condition.oracle else "v2_neg_risk" if condition.is_neg_risk else "v2_ctf"]
-        maker, size, cash = BANK if wallet == OTHER else OTHER, millionths(shares), millionths(usd)
 
-        def fill(owner, taker, terms, paid=0):
+        def fill(owner, terms, taker, paid=0):
             place = (second, second // 2, 0, exchange.address, "", some_hash(f"order {next(self._numbers)}"))
             return Fill(*place, owner, taker, *terms, millionths(paid), exchange.name in V1)
 
-        token, other_token = condition.tokens[outcome], condition.tokens[1 - outcome]
-        if is_purchase:
-            resting, own = (0, other_token, size - cash, size), (0, token, cash, size)
-        else:
-            resting, own = (0, token, cash, size), (token, 0, size, cash)
         with self.at(second) as step:
-            step.match(condition, [fill(maker, wallet, resting), fill(wallet, exchange.address, own, fee)])
-        self._traded.append((second, condition, shares))
+            step.match(condition, [fill(*resting, taking[0]), fill(*taking, exchange.address, fee)])
+        self._traded.append((second, condition, resting[1][-1] / UNIT))

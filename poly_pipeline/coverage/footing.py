@@ -34,7 +34,7 @@ def footing(lake: Lake, parts_of: Callable[[Table], Parts]) -> Footing:
     skipped = {event.table: skipped_time(parts_of(event.table)) for event in GUIDED_EVENTS if focus}
     if not any(skipped.values()):
         return Footing("scanned")
-    doubted = (without(spans, StoredTable(lake, table).confirmed()) for table, spans in skipped.items() if spans)
+    doubted = (without(spans, StoredTable(lake, table).confirmed(focus)) for table, spans in skipped.items() if spans)
     if unconfirmed := union(span for spans in doubted for span in spans):
         why = lake.state_file(State.UNCONFIRMED).load().get("why", f"{lake.command('sync')} has yet to check it.")
         return Footing(

@@ -53,6 +53,9 @@ class RecipeInputs:
             self._await(keys.filter(~keys.is_in(found[column].implode())).unique())
         return found
 
+    def listed_payouts(self, conditions: Sequence[str]) -> dict[str, list[float]]:
+        return self._known.listed_payouts(conditions) if conditions else {}
+
     def in_focus(self, wallet: str | None, *naming_a_market: str) -> pl.Expr:
         if self.focus.wallets and wallet:
             return pl.col(wallet).is_in(self.focus.wallets)

@@ -1,11 +1,13 @@
 """What recipes may look up beside their inputs."""
 
 import threading
+from collections.abc import Sequence
 
 import polars as pl
 
+from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
-from poly_pipeline.schema import Table
+from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store.key_index import rows_with
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
@@ -36,3 +38,8 @@ class ReferenceData:
     def find(self, table: Table, column: str, keys: pl.Series) -> pl.DataFrame:
         stored = StoredTable(self._lake, table)
         return rows_with(stored, stored.parts(), column, keys)
+
+    def listed_payouts(self, conditions: Sequence[str]) -> dict[str, list[float]]:
+        markets = self.find(MARKETS, "condition_id", pl.Series(conditions, dtype=TEXT)).filter("resolved")
+        rows = markets.select("condition_id", "payout1", "payout2", "more_payouts").rows()
+        return {condition: [first, second, *(more or ())] for condition, first, second, more in rows}

@@ -7,7 +7,7 @@ from poly_pipeline.schema import TEXT, WIDE
 
 CASH_TRANSFERS = event_table(
     "cash_transfers",
-    "One row per transfer of USDC.e, USDC or pUSD to or from a wallet of the folder's focus. The token is the "
+    "One row per transfer of USDC.e, USDC, pUSD or WCOL to or from a wallet of the folder's focus. The token is the "
     "contract. Mints and burns are transfers from and to address 0.",
     ("sender", TEXT, "Whose money it was."),
     ("receiver", TEXT, "Whose it is."),

@@ -65,7 +65,19 @@ ANY_POOL = Contract("pool", "")
 USDCE = Contract("usdce", "0x2791bca1f2de4661ed88a30c99a7a9449aa84174")
 USDC = Contract("usdc", "0x3c499c542cef5e3811e1192ce70d8cc03d5c3359")
 PUSD = Contract("pusd", "0xc011a7e12a19f7b1f670d46f03b03f3342e82dfb", _V2)
-CASH_TOKENS = (USDCE, USDC, PUSD)
+# The neg-risk adapter's wrapper of USDC.e. A wallet gets it by redeeming a neg-risk token on Conditional Tokens itself.
+WCOL = Contract("wcol", "0x3a3bd7bb9528e159577f7c2e685cc81a765002e2", living("2023-11-01"))
+REWARD_TOKENS = (USDCE, USDC, PUSD)
+CASH_TOKENS = (*REWARD_TOKENS, WCOL)
+# For each token contract, a block by which it existed. That of USDC is only an upper bound.
+SURELY_DEPLOYED_BY = {
+    CTF.address: 4_023_686,
+    USDCE.address: 5_013_591,
+    WCOL.address: 50_505_492,
+    USDC.address: 60_000_000,
+    PUSD.address: 84_902_320,
+    POSITION_MANAGER.address: 87_479_409,
+}
 SPONSORS = (
     Contract("sponsored_rewards_1", "0xf7cd89be08af4d4d6b1522852ced49fc10169f64", living("2026-02-01")),
     Contract("sponsored_rewards_2", "0xdd8db71ce3be8d71ff148b2163d64da181a29e8b", living("2026-02-01")),
@@ -77,7 +89,6 @@ REDEEMERS = (
 )
 
 NOBODY = "0x" + "00" * 20  # where minted shares come from, and burnt ones go
-WRAPPED_COLLATERAL = "0x3a3bd7bb9528e159577f7c2e685cc81a765002e2"  # of neg-risk conditions
 CONVERTED_NO = "0xa5ef39c3d3e10d0b270233af41cac69796b12966"  # holds the No shares that conversions use up
 ROUTER = "0x12121212006e4cd160d18e3f00711da5c3372600"
 NEG_RISK_VAULT = "0x7f67327e88c258932d7d8f72950be0d46975e11d"
@@ -92,7 +103,7 @@ PUSD_ADAPTERS = (
 )
 
 AGENTS = [*PUSD_ADAPTERS, *addresses(REDEEMERS)]  # they act for a wallet, which only the transfers name
-RAMPS = [NOBODY, PUSD.address, PUSD_VAULT]  # the other ends of a wrap or an unwrap
+RAMPS = [NOBODY, PUSD.address, PUSD_VAULT, WCOL.address]  # the other ends of a wrap or an unwrap
 FEE_TAKERS = [*addresses((*OLD_FEE_MODULES, *FEE_MODULES)), NEG_RISK_VAULT]
 NO_WALLETS = [
     *addresses((*EXCHANGES, *MODULES, CTF, POSITION_MANAGER, NEG_RISK_ADAPTER)),

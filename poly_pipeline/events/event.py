@@ -1,7 +1,7 @@
 """What an event is: a table, and the kinds of log that fill it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -68,10 +68,17 @@ class Fact(NamedTuple):
     column: str
     is_topic: bool = True  # the first indexed argument; else a lookup must fetch every row
     telling: str | None = None  # where only some rows tell the fact: a column that the others leave null
+    # Where one key's row can tell another key's fact too: the keys whose rows can tell a key's, itself among them,
+    # and the further keys that some rows do tell.
+    related_keys: Callable[[str], list[str]] = lambda key: [key]
+    implied_keys: Callable[[pl.DataFrame], set[str]] = lambda rows: set()
 
     @property
     def is_told(self) -> pl.Expr:
         return pl.col(self.telling or self.column).is_not_null()
+
+    def keys_told_by(self, rows: pl.DataFrame) -> set[str]:
+        return {*rows.filter(self.is_told)[self.column], *self.implied_keys(rows)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ import polars as pl
 from poly_pipeline import schema
 from poly_pipeline.events.contracts import CTF, MODULES
 from poly_pipeline.events.event import Event, Fact, Log, event_table
+from poly_pipeline.events.token_ids import deciding_conditions
 from poly_pipeline.events.words import address, bytes32, wide
 from poly_pipeline.schema import NUMBER, NUMBERS, TEXT
 
@@ -23,6 +24,12 @@ def _fractions(argument: str) -> pl.Expr:
     numerator = pl.element().cast(NUMBER)
     fractions = wide(argument).list.eval(numerator / (numerator * 0 + numerator.sum()))
     return pl.when(fractions.list.eval(pl.element().is_finite().fill_null(False)).list.all()).then(fractions)
+
+
+def _losers(resolutions: pl.DataFrame) -> set[str]:
+    """Return the conditions that these decide too. Once one of a V2 neg-risk event has won, the others log nothing."""
+    winners = resolutions.filter(pl.col("oracle").is_null(), pl.col("payouts").list.first() == 1)
+    return {condition for winner in winners["condition_id"] for condition in deciding_conditions(winner)}
 
 
 RESOLVED = Event(
@@ -45,5 +52,5 @@ RESOLVED = Event(
             {"condition_id": bytes32("condition"), "payouts": _fractions("result")},
         ),
     ),
-    fact=Fact("condition_id"),
+    fact=Fact("condition_id", related_keys=deciding_conditions, implied_keys=_losers),
 )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from poly_pipeline.events.cash_transfers import CASH_TRANSFER, CASH_TRANSFERS
+from poly_pipeline.events.contracts import REWARD_TOKENS
 from poly_pipeline.events.event import Event
 
 REWARD_TRANSFERS = replace(
@@ -12,4 +13,5 @@ REWARD_TRANSFERS = replace(
     "Not all are rewards: the view payments has those.",
     indexed=("receiver",),
 )
-REWARDED = Event(REWARD_TRANSFERS, (CASH_TRANSFER,), is_ledger=True, kept_for=("everyone",), is_by_payer=True)
+REWARD_TRANSFER = replace(CASH_TRANSFER, contracts=REWARD_TOKENS)
+REWARDED = Event(REWARD_TRANSFERS, (REWARD_TRANSFER,), is_ledger=True, kept_for=("everyone",), is_by_payer=True)

@@ -15,7 +15,9 @@ from poly_pipeline.events.event import Event, Log
 from poly_pipeline.events.merges import MERGED
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.pool_swaps import SWAPPED
+from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.splits import SPLIT
+from poly_pipeline.events.token_ids import deciding_conditions
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.focus import Focus
 from poly_pipeline.payers import with_known
@@ -109,6 +111,11 @@ class Selection:
     def _key_topics(self) -> list[str]:
         return _as_topics(self.keys or ())
 
+    @cached_property
+    def _keys_with_related(self) -> list[str]:
+        """A market's resolution can be logged under another market of its event."""
+        return list({related for key in self.focus.keys for related in deciding_conditions(key)})
+
     @property
     def _deciding(self) -> tuple[Event, ...]:
         if self.with_ledger:
@@ -125,7 +132,8 @@ class Selection:
         if self.focus.wallets:
             is_asked_by_wallet = event in self._deciding or event.is_per_wallet
             names = {name for log in event.logs for name in log.wallets} if is_asked_by_wallet else ()
-        values = pl.Series([*self.focus.keys, *self.focus.wallets], dtype=pl.String).implode()
+        keys = self._keys_with_related if event is RESOLVED else self.focus.keys
+        values = pl.Series([*keys, *self.focus.wallets], dtype=pl.String).implode()
         return pl.any_horizontal(
             pl.lit(False), *(pl.col(name).is_in(values) for name in names if name in event.table.schema)
         )

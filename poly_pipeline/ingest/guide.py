@@ -6,12 +6,13 @@ all of history. `proof.py` then checks that nothing was missed.
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.catalog import EVENTS
 from poly_pipeline.coverage.folder import Coverage
+from poly_pipeline.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.events.contracts import FIRST_FILL_DAY
@@ -23,20 +24,21 @@ from poly_pipeline.run.opening import Run
 from poly_pipeline.run.start import wanted_span
 from poly_pipeline.schema import SECOND, Table
 from poly_pipeline.sources.data_api import MOST_IDS, trades_listed_since
-from poly_pipeline.spans import ALL_TIME, HOUR, Span, bridged, intersect, show_duration, subtract, total_seconds
+from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Span, bridged, intersect, show_duration, subtract, total_seconds
 from poly_pipeline.store.parts import LOOKED_UP
 from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 log = logging.getLogger(__name__)
 
-NEWEST_STRETCH = 30 * 60  # is read whole, since the index lags
+NEWEST_STRETCH = 30 * 60  # is read whole, beside the time on which the index says that it is behind
+_LAG_IF_UNKNOWN = DAY
 SHORTEST_GUIDED = HOUR
 # The index is given up once it has cost more pages than this, and one for each so many seconds that are still to list.
 _FEW_PAGES, _SECONDS_A_PAGE = 20, 6 * HOUR
 
 
-class _Listing(NamedTuple):
+class Listing(NamedTuple):
     span: Span  # of which the index has told all that it knows
     moments: set[int]
 
@@ -48,16 +50,30 @@ def guided(run: Run, holes: list[Hole]) -> list[Hole]:
     older = intersect((hole.span for hole in holes), [Span(0, run.head() - NEWEST_STRETCH)])
     if total_seconds(older) < SHORTEST_GUIDED:
         return holes
-    span, moments = Span(older[0].start, older[-1].end), set[int]()
+    listing = list_moments(run, older)
+    return _with_moments(holes, listing.span, listing.moments)
+
+
+def list_moments(run: Run, spans: list[Span]) -> Listing:
+    """Ask the index for the moments of this time. It answers for less if it lags, or if listing costs too much."""
+    run.services.index_listed_at = head = run.head()
+    lag = run.services.data_api.lag()
+    indexed_until = head - NEWEST_STRETCH - (_LAG_IF_UNKNOWN if lag is None else lag)
+    span, moments = Span(spans[0].start, min(spans[-1].end, indexed_until)), set[int]()
+    if not span.seconds:
+        return Listing(span, moments)
     with Progress("Asking the Data API where to read", "moments") as progress:
         for listing in _of_wallets(run, span) if run.focus.wallets else _of_markets(run, span):
             span &= listing.span
             moments |= listing.moments
             progress.advance(len(moments) - progress.done)
     # Rows that are held were perhaps found without the index, and their replacement must have them too.
-    for event in EVENTS:
-        moments |= _stored_seconds(run, event.table, older)
-    return _with_moments(holes, span, moments)
+    return Listing(span, moments | stored_moments(run, spans))
+
+
+def stored_moments(run: Run, spans: list[Span]) -> set[int]:
+    """Return the seconds, in or between these spans, of which any guided table has a row."""
+    return {second for event in GUIDED_EVENTS for second in _stored_seconds(run, event.table, spans)}
 
 
 def guided_or_scanned(run: Run, holes: list[Hole]) -> list[Hole]:
@@ -98,31 +114,33 @@ def _may_guide(run: Run) -> bool:
     return not run.keeps_ledger and not any(subtract(life, [wanted]) for life in lives)
 
 
-def _of_wallets(run: Run, span: Span) -> Iterator[_Listing]:
+def _of_wallets(run: Run, span: Span) -> Iterator[Listing]:
     index = run.services.data_api
     for wallet in run.focus.wallets:
         for count, page in enumerate(index.activity(wallet, span), 1):
             moments = {second for second, kind in page if run.keeps_ledger or kind == "TRADE"}
             if page and _is_too_costly(count, Span(page[-1][0], span.end)):
                 span = Span(span.start, page[-1][0])
-                yield _Listing(span, moments)
+                yield Listing(span, moments)
                 break
-            yield _Listing(span, moments)
-        for steps in index.combo_activity(wallet) if run.keeps_ledger else ():
-            yield _Listing(span, set(steps))
+            yield Listing(span, moments)
+        if run.keeps_ledger:
+            for seconds in chain(index.tips(wallet, span), index.combo_activity(wallet)):
+                yield Listing(span, set(seconds))
 
 
-def _of_markets(run: Run, span: Span) -> Iterator[_Listing]:
+def _of_markets(run: Run, span: Span) -> Iterator[Listing]:
     span &= Span(trades_listed_since(), span.end)
     alive = (market for market in run.focus.markets if market.life.overlaps(span))
     conditions = sorted({key for market in alive for key in market.keys if key.startswith("0x")})
-    yield _Listing(span, set())
+    yield Listing(span, set())
     for first in range(0, len(conditions), MOST_IDS):
         for count, page in enumerate(run.services.data_api.trades(conditions[first : first + MOST_IDS]), 1):
-            oldest = min(page, default=span.end)
+            seconds = {trade.second for trade in page}
+            oldest = min(seconds, default=span.end)
             if is_given_up := _is_too_costly(count, Span(span.start, oldest)):
                 span &= Span(oldest + 1, span.end)
-            yield _Listing(span, set(page))
+            yield Listing(span, seconds)
             if is_given_up or oldest < span.start:
                 break
 

@@ -6,7 +6,7 @@ longer once it is found.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 MOST_SECONDS = 300  # for one event's rings, counted in replies at the public rate; an hour later a run goes on
 ASK_AGAIN_AFTER = 300  # seconds of the chain, whether a fact that was yet to come has come
 _FIRST_RADIUS, _GROWTH = 900, 2
+_RULES_VERSION = 2  # raise it with any change to which keys are sought, and they are worked out again
 
 
 def look_up_facts(run: Run, event: Event) -> None:
@@ -70,8 +71,11 @@ class _Lookups:
         if self._state.get("version") != event.table.version:
             self._state = {"version": event.table.version}
             self._drop_outdated_rows()
+        if self._state.get("rules") != _RULES_VERSION:
+            self._state = {"version": event.table.version, "rules": _RULES_VERSION}
         self._sought = {key: _Sought.of_stored(*each) for key, each in self._state.get("sought", {}).items()}
         self._fact = event.fact or Fact("")
+        self._wanted_keys: list[str] = []  # those that are sought, and those whose rows can tell them
         self._end = max((span.end for span in run.coverage().folder_time), default=0)
         fetched = [part for part in self._table.parts() if part.focus != LOOKED_UP]
         self._unread = without(
@@ -100,6 +104,7 @@ class _Lookups:
         for key, sought in self._sought.items():
             if named.get(key, END_OF_TIME) < sought.by:
                 sought.by, sought.place, sought.asked_until = named[key], None, 0
+        self._wanted_keys = self._with_related(self._sought)
         try:
             self._search()
         finally:
@@ -115,8 +120,11 @@ class _Lookups:
                     table.replace([part.name], {})
 
     def _lacking(self, keys: set[str], parts: list[Part]) -> set[str]:
-        found = rows_with(self._table, parts, self._fact.column, pl.Series(list(keys), dtype=TEXT))
-        return keys.difference(found.filter(self._fact.is_told)[self._fact.column].to_list())
+        found = rows_with(self._table, parts, self._fact.column, pl.Series(self._with_related(keys), dtype=TEXT))
+        return keys - self._fact.keys_told_by(found)
+
+    def _with_related(self, keys: Iterable[str]) -> list[str]:
+        return list({related for key in keys for related in self._fact.related_keys(key)})
 
     def _search(self) -> None:
         # Only a focus skips later facts. Any other folder fetches them with its time.
@@ -132,14 +140,15 @@ class _Lookups:
 
     def _read_at(self, places: dict[str, Place]) -> None:
         """One reply or so for each. A fact that turns out to be later than the folder's end loses its place."""
-        in_order = sorted((key for key in places if self._left(_Sought(0, places[key]))), key=places.__getitem__)
+        findable = (key for key in places if self._left(_Sought(0, places[key])))
+        in_order = sorted(findable, key=lambda key: places[key].second)
         with Progress(f"Looking up {self._event.name}", "keys", len(in_order)) as progress:
             for first in range(0, len(in_order), MOST_TOPICS):
                 keys, known = in_order[first : first + MOST_TOPICS], len(self._sought)
                 blocks = sorted({block for key in keys if (block := places[key].block)})
                 for found in rows_in_blocks(self._run.chain, self._before_the_head(blocks), self._selection(keys)):
                     self._store(rows := found[self._event].rows)
-                    for key in rows.filter(self._end <= SECOND)[self._fact.column]:
+                    for key in self._fact.keys_told_by(rows.filter(self._end <= SECOND)):
                         places.pop(key, None)
                     progress.advance(first + known - len(self._sought) - progress.done)
                 seconds = sorted({places[key].second for key in keys if key in self._sought and key in places})
@@ -187,9 +196,13 @@ class _Lookups:
         )
 
     def _selection(self, keys: list[str]) -> Selection:
-        return Selection((self._event,), keys=keys if self._fact.is_topic else None)
+        """Ask for the keys by their topic if that can be done. An event's related keys are too many for a filter."""
+        has_related = any(len(self._fact.related_keys(key)) > 1 for key in keys)
+        return Selection((self._event,), keys=keys if self._fact.is_topic and not has_related else None)
 
     def _store(self, rows: pl.DataFrame) -> None:
+        if self._fact.is_topic and rows.height:
+            rows = rows.filter(pl.col(self._fact.column).is_in(self._wanted_keys))
         if (rows := rows.filter(self._end > SECOND, self._fact.is_told)).is_empty():
             return
         with self._table.transaction() as table:
@@ -199,7 +212,7 @@ class _Lookups:
             update_index(table)
         if self._run.focus.markets:  # their own time can be held, and yet have been skipped
             read_skipped(self._run, [Span(second, second + 1) for second in rows.select(SECOND).to_series()])
-        for key in rows[self._fact.column]:
+        for key in self._fact.keys_told_by(rows):
             self._sought.pop(key, None)
 
 

@@ -18,7 +18,16 @@ from poly_pipeline.events.pools import POOL_CREATED, POOLS
 from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.splits import SPLITS
-from poly_pipeline.events.token_ids import MAY_BE_POSITION_ID, related_conditions
+from poly_pipeline.events.token_ids import (
+    BINARY_MODULE,
+    COMBO_MODULE,
+    MAY_BE_OF_A_KNOWN_MODULE,
+    NEG_RISK_MODULE,
+    is_position_id,
+    module_of,
+    module_of_condition,
+    position_condition,
+)
 from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.run.opening import Run
@@ -62,9 +71,9 @@ def _pools(run: Run, touched: Touched) -> Needed:
 
 
 def _combos(run: Run, touched: Touched) -> Needed:
-    tokens = touched(TRANSFERS, pl.when(MAY_BE_POSITION_ID).then("token_id"))
+    tokens = touched(TRANSFERS, pl.when(MAY_BE_OF_A_KNOWN_MODULE).then("token_id"))
     return earliest(
-        *({each: second for each in related_conditions(token) if _is_combo(each)} for token, second in tokens.items())
+        *({position_condition(token): second} for token, second in tokens.items() if module_of(token) == COMBO_MODULE)
     )
 
 
@@ -73,14 +82,14 @@ def _of_actions(touched: Touched) -> Needed:
 
 
 def _unlisted_conditions(run: Run, touched: Touched) -> Needed:
-    hashed = {each: second for each, second in _of_actions(touched).items() if not _is_structured(each)}
+    hashed = {each: second for each, second in _of_actions(touched).items() if module_of_condition(each) is None}
     listed = set(markets_of(run, hashed)["condition_id"])
     return {each: second for each, second in hashed.items() if each not in listed}
 
 
 def _resolutions(run: Run, touched: Touched) -> Needed:
     """A folder of everyone has those of its own time, and needs older ones only where Gamma cannot tell."""
-    redeemed = {each: second for each, second in touched(REDEMPTIONS, "condition_id").items() if not _is_combo(each)}
+    redeemed = touched(REDEMPTIONS, "condition_id")
     tokens, others = set(touched(COMBOS, "leg")), set[str]()
     if run.focus:
         for table, column in (
@@ -96,16 +105,11 @@ def _resolutions(run: Run, touched: Touched) -> Needed:
     else:
         told = set(markets_of(run, redeemed, "resolved").filter("resolved")["condition_id"])
         redeemed = {each: second for each, second in redeemed.items() if each not in told}
-    others.update(each for token in tokens for each in related_conditions(token))
-    return {each: END_OF_TIME for each in others if not _is_combo(each)} | redeemed
-
-
-def _is_structured(condition: str) -> bool:
-    return condition[40:56] == "0" * 16
-
-
-def _is_combo(condition: str) -> bool:
-    return condition.startswith("0x03") and _is_structured(condition)
+    others.update(position_condition(token) for token in tokens if is_position_id(token))
+    needed = dict.fromkeys(others, END_OF_TIME) | redeemed
+    # A combo logs no result, and the logs of a module that is not known are not read.
+    logging_modules = (None, BINARY_MODULE, NEG_RISK_MODULE)
+    return {each: second for each, second in needed.items() if module_of_condition(each) in logging_modules}
 
 
 # They are in this order since each can name conditions for the next.

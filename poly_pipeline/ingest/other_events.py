@@ -19,7 +19,7 @@ def update_other_events(run: Run) -> Failures:
     planned, events = plan_other_events(run), run.events()
     failures = finish(run, planned, fetch(run, planned.holes))
     if planned.holes and not failures:
-        prove(run)
+        prove(run, planned.holes)
     for event in (event for event in NEEDS if event in events and event.name not in failures):
         try:
             with _patience(run, failures):

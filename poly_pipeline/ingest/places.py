@@ -6,10 +6,12 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.contracts import POSITION_MANAGER
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.neg_risk_markets import NEG_RISK_PREPARED
 from poly_pipeline.events.pools import POOL_CREATED
 from poly_pipeline.events.resolutions import RESOLVED
+from poly_pipeline.events.token_ids import module_of_condition
 from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.ingest.needs import Needed, markets_of
 from poly_pipeline.markets.store import MarketTable
@@ -40,22 +42,26 @@ def places_of(run: Run, event: Event, needed: Needed, end: int) -> dict[str, Pla
 
 def _of_resolutions(run: Run, needed: Needed, end: int) -> dict[str, Place]:
     try:
-        blocks = run.services.data_api.resolutions(sorted(needed))
+        indexed = run.services.data_api.resolutions(sorted(needed))
     except PipelineError as error:
         log.warning("%s Resolutions are looked for by Gamma's times alone.", error)
-        blocks = {}
+        indexed = {}
     listed = {key: rest for key, *rest in markets_of(run, needed, "resolved", _CREATED, _CLOSED).rows()}
     places = {}
     for key, by in needed.items():
         is_resolved, created, closed = listed.get(key, (False, None, None))
-        latest = min(by + 1, end)
+        block, second = indexed.get(key, (None, None))
+        latest, is_redeemed = min(by + 1, end), by < END_OF_TIME
+        if second is not None and second >= end and not is_redeemed:
+            continue
         if is_resolved and closed is not None:  # Gamma tells the payout, so a long search is not worth it
-            if closed < end or by < END_OF_TIME:
-                places[key] = Place(closed, Span(closed - DAY, min(closed + DAY, latest)), blocks.get(key))
-        elif key in blocks or by < END_OF_TIME:
-            places[key] = Place(
-                min(closed or latest, latest - 1), Span((created or DAY) - DAY, latest), blocks.get(key)
-            )
+            near = second or closed
+            if near < end or is_redeemed:
+                places[key] = Place(near, Span(near - DAY, min(near + DAY, latest)), block)
+        elif key in indexed or is_redeemed:
+            first_day = POSITION_MANAGER.life.start if module_of_condition(key) else 0
+            earliest = first_day if created is None else created - DAY
+            places[key] = Place(min(second or closed or latest, latest - 1), Span(earliest, latest), block)
     return places
 
 

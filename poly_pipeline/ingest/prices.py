@@ -15,8 +15,8 @@ from poly_pipeline.query.scene import flows_table
 from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import as_time
-from poly_pipeline.sources.data_api import LONGEST_PRICE_WINDOW, DataApi
-from poly_pipeline.spans import DAY, Span
+from poly_pipeline.sources.data_api import LONGEST_LAG, LONGEST_PRICE_WINDOW, LONGEST_WINDOW_BY_THE_MINUTE, DataApi
+from poly_pipeline.spans import DAY, HOUR, Span
 from poly_pipeline.store.parts import Part, new_lineage
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
@@ -29,6 +29,11 @@ class Due(NamedTuple):
     token: str
     span: Span  # from where its stored prices end
     closed: int | None  # when its market did
+
+
+class _Fetched(NamedTuple):
+    rows: pl.DataFrame
+    until: int  # up to when no further sample can come
 
 
 def update_prices(run: Run) -> None:
@@ -78,11 +83,13 @@ def tokens_to_price(run: Run) -> list[Due]:
         until=pl.when(pl.col("shares").round(6) != 0).then(end).otherwise(last_moved).max()
     )
     stored = {token: until for part in coverage.parts(MARKET_PRICES) for token, until in part.notes["until"].items()}
+    asked = {token: at for part in coverage.parts(MARKET_PRICES) for token, at in part.notes.get("asked", {}).items()}
     closed = _closing_times(run, tokens["token_id"])
     return [
         Due(token, Span(stored.get(token, 0), end), closed.get(token))
         for token, until in tokens.rows()
         if stored.get(token, 0) + FRESH_FOR < min(end, until, closed.get(token, end) + DAY)
+        and asked.get(token, 0) + FRESH_FOR < end
     ]
 
 
@@ -94,27 +101,37 @@ def _closing_times(run: Run, tokens: pl.Series) -> dict[str, int]:
     return {token: times[market] for token, market in labels if market in times}
 
 
-def _prices(index: DataApi, due: Due) -> pl.DataFrame:
-    """Finer ones for the newest days, and coarse ones for any time before those."""
+def _prices(index: DataApi, due: Due) -> _Fetched:
+    """Fetch finer prices for the newest days, and coarse ones for any time before those."""
     token, span, closed = due
     newest = span & Span(span.end - LONGEST_PRICE_WINDOW, span.end)
     prices = index.prices(token) if newest != span else []
     if closed is None or closed > newest.start or not prices:
         prices += index.prices(token, newest)
-    rows = pl.DataFrame(prices, {"second": pl.Int64, "price": pl.Float64, "resolution_seconds": pl.Int64}, orient="row")
-    rows = rows.filter(pl.col("second") <= span.end).with_columns(
-        token_id=pl.lit(token), timestamp=as_time(pl.col("second"))
+    # A sample counts only once its interval is over, so the newest mark needs a short one.
+    if closed is None and newest.seconds > LONGEST_WINDOW_BY_THE_MINUTE:
+        prices += index.prices(token, Span(span.end - HOUR, span.end))
+    samples = [each for each in prices if not each.is_payout and each.second + each.resolution <= span.end]
+    if any(each.is_payout for each in prices):
+        until = span.end
+    else:  # the index may be behind, and then its last interval is not whole
+        last = max(samples, key=lambda each: each.second + each.resolution, default=None)
+        until = max(span.start, span.end - LONGEST_LAG, last.second if last else 0)
+    rows = pl.DataFrame(
+        samples, {"second": pl.Int64, "price": pl.Float64, "resolution_seconds": pl.Int64}, orient="row"
     )
-    return MARKET_PRICES.conform(rows)
+    rows = rows.with_columns(token_id=pl.lit(token), timestamp=as_time(pl.col("second")))
+    return _Fetched(MARKET_PRICES.conform(rows), until)
 
 
-def _store(stored: StoredTable, name: str, due: list[Due], found: list[pl.DataFrame]) -> int:
-    """Returns the rows added."""
+def _store(stored: StoredTable, name: str, due: list[Due], found: list[_Fetched]) -> int:
+    """Merge the new prices into one file, and return the rows added."""
     with stored.transaction() as table:
         old = [part for part in table.parts() if part.name == name]
-        until = {token: second for part in old for token, second in part.notes["until"].items()}
-        until |= {each.token: each.span.end for each in due}
+        notes = old[0].notes if old else {}
+        until = notes.get("until", {}) | {each.token: new.until for each, new in zip(due, found, strict=True)}
+        asked = notes.get("asked", {}) | {each.token: each.span.end for each in due}
         key = ("token_id", "timestamp")
-        rows = pl.concat([*map(table.rows_of, old), *found]).unique(key, keep="last").sort(key)
-        table.write(Part(name, rows.height, lineage=new_lineage(), notes={"until": until}), rows)
+        rows = pl.concat([*map(table.rows_of, old), *(new.rows for new in found)]).unique(key, keep="last").sort(key)
+        table.write(Part(name, rows.height, lineage=new_lineage(), notes={"until": until, "asked": asked}), rows)
     return rows.height - sum(part.rows for part in old)

@@ -122,7 +122,7 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         "category": _text(market.get("category") or event.get("category")),
         "description": _text(market.get("description")),
         "game_start_at": parse_gamma_time(market.get("gameStartTime")),
-        "neg_risk_id": (_text(market.get("negRiskMarketID")) or "").lower() or None,
+        "neg_risk_id": _neg_risk_id(market),
         "disputed": states[-1] == "disputed",
         "was_disputed": "disputed" in states,
         "more_payouts": payouts[2:] or None,
@@ -132,6 +132,12 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         "starts_at": parse_gamma_time(market.get("eventStartTime")),
         **_pair("price", [_number(price) for price in _array(market.get("outcomePrices"))]),
     }
+
+
+def _neg_risk_id(market: dict[str, Any]) -> str | None:
+    """Return the neg-risk event's id on the chain. On Protocol V2 it is in a field that other markets have too."""
+    on_protocol_v2 = market.get("onchainEventId") if market.get("negRisk") is True else None
+    return (_text(market.get("negRiskMarketID") or on_protocol_v2) or "").lower() or None
 
 
 def _payouts(market: dict[str, Any]) -> list[float]:

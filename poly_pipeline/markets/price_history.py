@@ -10,9 +10,9 @@ MARKET_PRICES = table(
     "One row per sampled price of a token that a wallet of the folder's focus has held. They are from Polymarket's "
     "Data API and not from the chain, and serve only as marks.",
     schema.TOKEN,
-    ("timestamp", TIME, "When that was the price."),
+    ("timestamp", TIME, "The start of the interval in which that was the price. As a mark, it counts from the end."),
     ("price", NUMBER, "Dollars a share."),
-    ("resolution_seconds", INTEGER, "The time between such samples. 0 for an exact price."),
+    ("resolution_seconds", INTEGER, "The length of that interval. A row with 0 is a payout, and is no mark."),
     files=("prices-[0-9][0-9].parquet",),
 )
 

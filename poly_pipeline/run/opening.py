@@ -40,6 +40,8 @@ class Services:
     def __init__(self, settings: Settings, source: Source | None = None) -> None:
         self._settings, self._source = settings, source
         self.proof_failed_at = -math.inf  # so that an update each second does not ask a failing node each second
+        self.index_listed_at = 0  # the source's head when the index was last asked for moments
+        self.index_asked_again_at = -math.inf  # the same, for time that had been skipped
 
     @cached_property
     def source(self) -> Source:

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from poly_pipeline.events.contracts import NO_WALLETS, SPONSORS, addresses
 from poly_pipeline.events.conversions import CONVERTED
@@ -15,6 +15,7 @@ from poly_pipeline.events.pool_swaps import SWAPPED
 from poly_pipeline.events.redemptions import REDEEMED
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.splits import SPLIT
+from poly_pipeline.events.token_ids import deciding_conditions
 from poly_pipeline.payers import with_known
 from poly_pipeline.sandbox.abi import ChainLog, address_in, words_of
 from poly_pipeline.sandbox.holdings import movements
@@ -29,6 +30,13 @@ _TYPES = {"holding reward": "YIELD", "liquidity reward": "REWARD"}
 _REWARD_TYPES = {payer: _TYPES.get(kind, kind.upper().replace(" ", "_")) for payer, kind in with_known().items()}
 _REWARD_TYPES |= dict.fromkeys(addresses(SPONSORS), "REWARD")
 _UNKNOWN_CONDITION = "0x" + "00" * 32
+_OF_RESOLUTIONS = {log.topic for log in RESOLVED.logs}
+
+
+class Result(NamedTuple):
+    log: ChainLog
+    payouts: list[float]
+    is_derived: bool = False  # it has no log of its own: `log` is that of its event's winner
 
 
 class Index:
@@ -39,7 +47,8 @@ class Index:
             Counter[str](),
             Counter[str](),
         )  # by wallet, in millionths; the first includes the second
-        self.resolutions: dict[str, ChainLog] = {}
+        self.resolutions: dict[str, Result] = {}  # by condition
+        self.converted = Counter[str]()  # by wallet, the shares that it got from conversions, in millionths
         self.tokens: dict[str, list[str]] = {}  # of each token's market
         self._conditions: dict[str, str] = {}
         for market in world.markets:
@@ -57,7 +66,9 @@ class Index:
     def _take(self, logs: list[ChainLog]) -> None:
         """One transaction."""
         topics = {log.topics[0] for log in logs}
-        self.resolutions |= {log.topics[1]: log for log in logs if log.topics[0] in {r.topic for r in RESOLVED.logs}}
+        for log in logs:
+            if log.topics[0] in _OF_RESOLUTIONS:
+                self._take_resolution(log)
         fills = [log for log in logs if log.topics[0] in (V1_FILL.topic, V2_FILL.topic)]
         for fill in fills:
             self._take_fill(fill)
@@ -72,8 +83,18 @@ class Index:
                 traded = {"token_id": str(token), "side": "BUY" if change > 0 else "SELL", "size": size, "price": 0.5}
                 kind = "TRADE" if topics & _OF_POOLS else kinds[0]
                 self._add(logs[0], wallet, kind, size, condition_id=self.condition_of(token), **traded)
+                if kind == "CONVERSION":
+                    self.converted[wallet] += abs(change)
         elif not self._pools.intersection(wallet for wallet, _, _ in moved):
             self._take_payment(logs[0], [(wallet, change) for wallet, token, change in of_wallets if token is None])
+
+    def _take_resolution(self, log: ChainLog) -> None:
+        words, condition = words_of(log), log.topics[1]
+        numerators = words[3:] if log.topics[0] == RESOLVED.logs[0].topic else words[2:]
+        self.resolutions[condition] = Result(log, [each / (sum(numerators) or 1) for each in numerators])
+        if self.resolutions[condition].payouts[:1] == [1]:
+            for loser in deciding_conditions(condition):
+                self.resolutions.setdefault(loser, Result(log, [0, 1], is_derived=True))
 
     def _take_payment(self, log: ChainLog, changes: list[tuple[str, int]]) -> None:
         """A wrap changes nothing, and is not listed."""

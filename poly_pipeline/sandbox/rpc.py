@@ -27,6 +27,7 @@ class Rpc:
         self.needs_address = False
         self.logs_have_times = True
         self.pruned_before = 0
+        self.first_state = 0  # it has the headers and the logs of earlier blocks, but not their balances
         self.removed: list[ChainLog] = []  # logs that a reorganisation took back, which a node still sends
         self._world = world
         self._blocks: dict[str, int] = {}  # of the transactions that it has shown
@@ -90,6 +91,8 @@ class Rpc:
         return [*map(self._log, found), *taken_back]
 
     def _balances(self, call: dict[str, str], block: int) -> str:
+        if block < self.first_state:
+            raise _Refusal(400, 27, f"Unknown state. First available state is {self.first_state}")
         holdings, data = self._world.worked_out(Holdings), call["data"]
         words = [data[place : place + 64] for place in range(10, len(data), 64)]
         if data.startswith(_BALANCE_OF):

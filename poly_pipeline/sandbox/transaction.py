@@ -1,6 +1,7 @@
 """One made-up transaction: the logs that Polymarket's contracts write for each step, in their order."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +22,8 @@ from poly_pipeline.events.words import keccak256
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import Fill
 
-CTF, ADAPTER, MODULE = contracts.CTF.address, contracts.NEG_RISK_ADAPTER.address, contracts.MODULES[0].address
+CTF, ADAPTER = contracts.CTF.address, contracts.NEG_RISK_ADAPTER.address
+UNKNOWN_MODULE = "0x" + "40" * 20
 _BOTH = [1, 2]
 
 
@@ -41,6 +43,12 @@ class Condition:
     @classmethod
     def in_module(cls, yes: int) -> "Condition":
         return cls(position_condition(str(yes)), (yes, yes + 1))
+
+    @property
+    def module(self) -> str:
+        """The address of its Protocol V2 module."""
+        known = dict(enumerate(contracts.addresses(contracts.MODULES), start=1))
+        return known.get(self.tokens[0] >> 248, UNKNOWN_MODULE)
 
     @property
     def is_neg_risk(self) -> bool:
@@ -78,7 +86,7 @@ class Transaction:
             named = (condition.id, condition.oracle, condition.question)
             self.log(RESOLVED.logs[0], CTF, *named, 2, [1 - winner, winner])
         else:
-            self.log(RESOLVED.logs[1], MODULE, condition.id, [(1 - winner) * 10**6, winner * 10**6])
+            self.log(RESOLVED.logs[1], condition.module, condition.id, [(1 - winner) * 10**6, winner * 10**6])
 
     def transfer(
         self, condition: Condition, operator: str, sender: str, receiver: str, token: int, shares: int
@@ -90,8 +98,8 @@ class Transaction:
         self.cash[actor] -= amount
         if not condition.oracle:
             for token in condition.tokens:
-                self.transfer(condition, MODULE, NOBODY, actor, token, amount)
-            self.log(SPLIT.logs[2], MODULE, actor, condition.id, actor, actor, amount)
+                self.transfer(condition, condition.module, NOBODY, actor, token, amount)
+            self.log(SPLIT.logs[2], condition.module, actor, condition.id, actor, actor, amount)
         elif condition.is_neg_risk and actor != ADAPTER:
             self.split(condition, ADAPTER, amount)
             self._move_sets(condition, ADAPTER, actor, amount)
@@ -104,9 +112,9 @@ class Transaction:
         self.cash[actor] += amount
         if not condition.oracle:
             for token in condition.tokens:
-                self.transfer(condition, actor, actor, MODULE, token, amount)
-                self.transfer(condition, MODULE, MODULE, NOBODY, token, amount)
-            self.log(MERGED.logs[2], MODULE, actor, condition.id, actor, amount)
+                self.transfer(condition, actor, actor, condition.module, token, amount)
+                self.transfer(condition, condition.module, condition.module, NOBODY, token, amount)
+            self.log(MERGED.logs[2], condition.module, actor, condition.id, actor, amount)
         elif condition.is_neg_risk and actor != ADAPTER:
             self._move_sets(condition, actor, ADAPTER, amount)
             self.merge(condition, ADAPTER, amount)
@@ -116,24 +124,27 @@ class Transaction:
             self.log(MERGED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, amount)
 
     def redeem(self, condition: Condition, actor: str, held: list[int], winner: int) -> None:
-        self.cash[actor] += held[winner]
-        burnt = [(token, shares) for token, shares in zip(condition.tokens, held, strict=True) if shares]
+        self.redeem_at(condition, actor, held, (1 - winner, winner))
+
+    def redeem_at(self, condition: Condition, actor: str, held: list[int], payouts: Sequence[float]) -> None:
+        paid = [int(shares * payout) for shares, payout in zip(held, payouts, strict=True)]
+        self.cash[actor] += sum(paid)
+        burnt = [
+            (token, shares, cash) for token, shares, cash in zip(condition.tokens, held, paid, strict=True) if shares
+        ]
         if not condition.oracle:
-            for token, shares in burnt:
-                self.transfer(condition, actor, actor, MODULE, token, shares)
-                self.transfer(condition, MODULE, MODULE, NOBODY, token, shares)
-                payout = shares * (token == condition.tokens[winner])
-                self.log(REDEEMED.logs[2], MODULE, actor, token, actor, shares, payout)
+            for token, shares, cash in burnt:
+                self.transfer(condition, actor, actor, condition.module, token, shares)
+                self.transfer(condition, condition.module, condition.module, NOBODY, token, shares)
+                self.log(REDEEMED.logs[2], condition.module, actor, token, actor, shares, cash)
         elif condition.is_neg_risk and actor != ADAPTER:
             self.log(BATCH, CTF, ADAPTER, actor, ADAPTER, list(condition.tokens), held)
-            self.redeem(condition, ADAPTER, held, winner)
-            self.log(REDEEMED.logs[1], ADAPTER, actor, condition.id, held, held[winner])
+            self.redeem_at(condition, ADAPTER, held, payouts)
+            self.log(REDEEMED.logs[1], ADAPTER, actor, condition.id, held, sum(paid))
         else:
-            for token, shares in burnt:
+            for token, shares, _ in burnt:
                 self.transfer(condition, actor, actor, NOBODY, token, shares)
-            self.log(
-                REDEEMED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, held[winner]
-            )
+            self.log(REDEEMED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, sum(paid))
 
     def convert(self, given: list[Condition], others: list[Condition], wallet: str, amount: int) -> None:
         """No of each given question becomes Yes of all the others."""

@@ -39,5 +39,9 @@ class NeedsAddress(Denied):
     """The source gives only the logs of contracts that are named."""
 
 
+class TooOld(Denied):
+    """The node no longer has that block, or its state."""
+
+
 class Stopped(Exception):
     """The run was interrupted while this thread waited."""

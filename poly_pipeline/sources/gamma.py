@@ -13,6 +13,7 @@ from poly_pipeline.sources.http import Http
 
 PAGE_SIZE = 100
 MOST_SEARCH_PAGES = 40
+_MOST_PAGES, _MOST_PAGES_WITH_NOTHING_NEW = 500_000, 20  # of one listing; the second is for pages in a row
 
 
 class MarketPage(NamedTuple):
@@ -71,8 +72,8 @@ class Gamma:
     def _pages(self, filters: dict[str, Any], cursor: str | None, *, is_lookup: bool = False) -> Iterator[MarketPage]:
         # A parameter never seen before gets past the CDN's cache. That is undocumented, so walks also overlap.
         query = {**filters, "version": ["v1", "v2"], "limit": PAGE_SIZE, "include_tag": "true", "_": uuid.uuid4().hex}
-        seen: set[str | None] = set()
-        while True:
+        seen, previous, with_nothing_new = set[str | None](), list[Any](), 0
+        while len(seen) < _MOST_PAGES and with_nothing_new < _MOST_PAGES_WITH_NOTHING_NEW:
             seen.add(cursor)
             page = self.http.retrying(partial(self._page, query | {"after_cursor": cursor}, seen, is_lookup))
             if not (page.objects or is_lookup):  # it would end the walk, so it is believed only the second time
@@ -81,6 +82,9 @@ class Gamma:
             yield page
             if (cursor := page.cursor) is None:
                 return
+            with_nothing_new = with_nothing_new + 1 if page.objects in ([], previous) else 0
+            previous = page.objects
+        raise self.http.refusal("its pages do not end", "Try again later.")
 
     def _page(self, query: dict[str, Any], seen: set[str | None], is_lookup: bool) -> MarketPage:
         send = partial(self.http.send, "/markets/keyset")

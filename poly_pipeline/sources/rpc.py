@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from poly_pipeline.errors import PipelineError
+from poly_pipeline.events.contracts import SURELY_DEPLOYED_BY
 from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import MOST_TOPICS, LogFilter, Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import ChainSource, Logs, TooWide, items, quantities, quantity
 from poly_pipeline.sources.clock import Block
-from poly_pipeline.sources.failures import Denied, NeedsAddress, RateLimited, Transient, WrongShape
+from poly_pipeline.sources.failures import Denied, NeedsAddress, RateLimited, TooOld, Transient, WrongShape
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.stride import Stride
 from poly_pipeline.sources.transport import Reply
@@ -30,7 +31,7 @@ _LOG = {**dict.fromkeys(_TEXTS, pl.String()), "topics": pl.List(pl.String), "rem
 # Providers reuse each other's error codes, so the message decides. The order matters: a refusal for rate or age
 # often mentions a range or a limit too.
 _RATE = re.compile(r"\brate\b|ratelimit|too many requests|capacity|quota|request (limit|count)|per second|throughput")
-_ARCHIVE = re.compile(r"archive|pruned|missing trie node|historical state")
+_ARCHIVE = re.compile(r"archive|pruned|missing trie node|historical state|unknown state|first available state")
 _TOPICS = re.compile(r"max (addresses or )?topics")
 _ADDRESS = re.compile(r"(specify|provide|require|include)\w* (an? |the )?(\w+ )?address|address(es)? (is|are) required")
 _LAGGING = re.compile(
@@ -125,9 +126,12 @@ class RpcSource(ChainSource):
         calls = [[{"to": group[0].contract, "data": _balance_call(group)}, hex(block)] for group in groups]
         found: dict[Holding, int] = {}
         for group, result in zip(groups, self._results_of("eth_call", calls), strict=True):
-            if not re.fullmatch(f"0x([0-9a-fA-F]{{{64 * (len(group) + 2 * bool(group[0].token))}}})?", str(result)):
+            # A contract that is not made yet answers nothing. From one that is, nothing does not mean zero.
+            is_not_made_yet = result == "0x" and block < SURELY_DEPLOYED_BY[group[0].contract]
+            digits = 64 * (len(group) + 2 * bool(group[0].token))
+            if not (is_not_made_yet or re.fullmatch(f"0x[0-9a-fA-F]{{{digits}}}", str(result))):
                 raise self.http.refusal("its answer is not the balances that were asked for", "Check POLY_RPC_URL.")
-            words = result[2:].zfill(64 * len(group))[-64 * len(group) :]  # a contract not yet made answers nothing
+            words = result[2:].zfill(64 * len(group))[-64 * len(group) :]
             found |= {each: int(words[64 * place : 64 * place + 64], 16) for place, each in enumerate(group)}
         return found
 
@@ -185,7 +189,9 @@ class RpcSource(ChainSource):
             return self.http.refusal(message, cure, Denied)
         if _ARCHIVE.search(words):
             cure = "It does not keep blocks this old: use an archive node, a later POLY_START, or POLY_SOURCE=sqd."
-            return self.http.refusal(message, cure, Denied)
+            if method == "eth_call":
+                cure = "It does not keep balances this old: set POLY_RPC_URL to an archive node that does."
+            return self.http.refusal(message, cure, TooOld)
         if _LAGGING.search(words):
             return Transient(message)
         if method == "eth_getLogs" and (_RESULTS.search(words) or _RANGE.search(words) or code == _EDGE_RANGE):

@@ -1,6 +1,7 @@
 """Which time parts hold, and which is a hole."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 
 from poly_pipeline.events.event import Event
 from poly_pipeline.spans import ALL_TIME, Span, intersect, subtract, union, without
@@ -26,6 +27,12 @@ class Scope:
         # Nothing can have happened then, so nothing is lacking.
         self.idle = subtract(ALL_TIME, event.live if members is None else intersect(event.live, members.values()))
         self._lacking: dict[tuple[str, ...], list[Span]] = {}
+
+    def for_any_contract(self) -> "Scope":
+        """Return the same scope, but one in which a range lacks nothing for want of a contract or a payer."""
+        lenient = copy(self)
+        lenient._lives, lenient._lacking = dict.fromkeys(self._lives, Span(0, 0)), {}
+        return lenient
 
     def may_replace(self, part: Part) -> bool:
         return self.contracts.issuperset(part.contracts) and bool(part.focus or self._members is None)

@@ -1,5 +1,6 @@
 """A table on disk. Anyone may read it at any time; only a transaction changes it."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from statistics import median
 import polars as pl
 import tenacity
 
+from poly_pipeline.focus import Focus
 from poly_pipeline.schema import Table
 from poly_pipeline.spans import Span, subtract, union, without
 from poly_pipeline.store import files, format_1, parquet
@@ -24,7 +26,8 @@ from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)
 
-CONFIRMED = "confirmed"  # in place of a source
+# These stand in place of a source among the verified ranges.
+_CONFIRMED, _LISTED = "confirmed", "listed"
 _LONGEST_SWAP = 2.0
 _OPEN_AT_ONCE = 32
 _FEW_ROWS = 1_000
@@ -133,11 +136,15 @@ class StoredTable:
 
     def verified(self) -> dict[str, list[Span]]:
         """By source, the ranges that `verify` has found equal to it since they were last written."""
-        return {source: spans for source, spans in self._agreements().items() if source != CONFIRMED}
+        return {name: spans for name, spans in self._agreements().items() if not name.startswith((_CONFIRMED, _LISTED))}
 
-    def confirmed(self) -> list[Span]:
-        """The ranges in which something other than the index has shown that skipping lost nothing."""
-        return self._agreements().get(CONFIRMED, [])
+    def confirmed(self, focus: Focus) -> list[Span]:
+        """Return the ranges in which something other than the index has shown that skipping lost this focus nothing."""
+        return self._agreements().get(_confirmed_for(focus), [])
+
+    def listed(self) -> list[Span]:
+        """Return the ranges that the index was asked about when it could no longer be behind on them."""
+        return self._agreements().get(_LISTED, [])
 
     def _agreements(self) -> dict[str, list[Span]]:
         stored = self.lake.state_file(State.VERIFIED, self.name).load()
@@ -211,6 +218,19 @@ class Transaction(StoredTable):
         known = self._agreements()
         self._save_verified({**known, source: union([*known.get(source, []), *agreed])})
 
+    def mark_listed(self, spans: list[Span]) -> None:
+        self.mark_verified(_LISTED, spans)
+
+    def mark_confirmed(self, focus: Focus, spans: list[Span]) -> None:
+        self._save_confirmed(focus, union([*self.confirmed(focus), *spans]))
+
+    def withdraw_confirmed(self, focus: Focus, spans: list[Span]) -> None:
+        self._save_confirmed(focus, without(self.confirmed(focus), spans))
+
+    def _save_confirmed(self, focus: Focus, spans: list[Span]) -> None:
+        others = {name: each for name, each in self._agreements().items() if not name.startswith(_CONFIRMED)}
+        self._save_verified(others | {_confirmed_for(focus): spans})
+
     def forget_verified(self, gone: Span) -> None:
         if known := self._agreements():
             self._save_verified(
@@ -235,6 +255,11 @@ class Transaction(StoredTable):
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.lake.tables).as_posix()
+
+
+def _confirmed_for(focus: Focus) -> str:
+    """Return the name under which confirmed ranges are kept. They say nothing of a focus with other members."""
+    return f"{_CONFIRMED} for {hashlib.sha256(','.join(sorted(focus.members)).encode()).hexdigest()[:16]}"
 
 
 def encode(part: Part, rows: pl.DataFrame) -> bytes:

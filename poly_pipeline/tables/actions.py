@@ -56,7 +56,7 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
     burnt, minted = (
         singles.filter(pl.col(side) == NOBODY).select(AT).to_series().implode() for side in ("receiver", "sender")
     )
-    is_collateral = pl.col("collateral").is_in([contracts.USDCE.address, contracts.WRAPPED_COLLATERAL])
+    is_collateral = pl.col("collateral").is_in([contracts.USDCE.address, contracts.WCOL.address])
     is_ours = ~ON_CTF | (is_collateral & (pl.col("parent") == ZERO_BYTES32))
     is_plain = ~ON_CTF | (NEG_RISK_ADAPTER.address != _ACTOR)
     # A module's split does not name its payer, so it is booked only where one wallet got both outcomes.
@@ -76,7 +76,14 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
             raw("amount"),
             is_ours & ~(ON_CTF & (AT - 1).is_in(minted)),
         ),
-        _actions(inputs[REDEMPTIONS].lazy().filter(is_plain), "redemption", _FOR_WHOM, raw("payout"), is_ours),
+        _actions(
+            inputs[REDEMPTIONS].lazy().filter(is_plain),
+            "redemption",
+            _FOR_WHOM,
+            raw("payout"),
+            is_ours,
+            token_id=pl.col("token_id"),
+        ),
         _actions(
             inputs[CONVERSIONS].lazy(),
             "conversion",

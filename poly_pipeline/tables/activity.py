@@ -1,15 +1,14 @@
 """Activity: every change of a wallet's shares or cash, once.
 
 Shares are always those of the transfers, so that they add up to the chain's balances. Fills and actions explain them,
-and bring the cash. Whatever nothing explains is a transfer.
+and bring the cash. What nothing explains is a transfer or, if one of Polymarket's contracts took part, unclear.
 """
 
 import polars as pl
 
 from poly_pipeline import schema
 from poly_pipeline.events import contracts
-from poly_pipeline.events.contracts import FEE_TAKERS, NO_WALLETS, addresses
-from poly_pipeline.events.event import AT
+from poly_pipeline.events.contracts import NO_WALLETS, addresses
 from poly_pipeline.events.fee_refunds import FEE_REFUNDS
 from poly_pipeline.events.merges import MERGES
 from poly_pipeline.events.neg_risk_markets import NEG_RISK_MARKETS
@@ -17,10 +16,10 @@ from poly_pipeline.events.pools import POOLS
 from poly_pipeline.events.redemptions import REDEMPTIONS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.splits import SPLITS
-from poly_pipeline.events.token_ids import MAY_BE_POSITION_ID, is_position_id, position_condition
+from poly_pipeline.events.token_ids import is_position_id, position_condition
 from poly_pipeline.events.transfers import TRANSFERS
-from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, hash_of, table, to_raw
-from poly_pipeline.tables import laws, matches
+from poly_pipeline.schema import FLAG, NUMBER, TEXT, from_raw, table, to_raw
+from poly_pipeline.tables import laws, legs, matches
 from poly_pipeline.tables.actions import ACTION_TABLES, TX, every_column, raw, wallet_actions
 from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.tables.derived import Derived, Inputs, only
@@ -38,7 +37,8 @@ ACTIVITY = table(
     (
         "kind",
         TEXT,
-        "trade, pool trade, split, merge, redemption, conversion, transfer, refund, liquidity or migration.",
+        "trade, pool trade, split, merge, redemption, conversion, transfer, refund, liquidity, migration, or unclear "
+        "for a step of Polymarket's contracts that is not understood.",
     ),
     ("condition_id", TEXT, "The condition. Null while that of the token is unknown."),
     ("token_id", TEXT, "The outcome token. Null where only cash moved."),
@@ -52,11 +52,10 @@ ACTIVITY = table(
 )
 
 UNBOOKED = "events that cannot be booked"
+VALUED_AT_THEIR_PRICE = ("transfer", "unclear")  # kinds whose shares have no known cash, and so are no gain or loss
 
-_PLACE = ("timestamp", "block_number", "log_index", "transaction_hash")
 _EXCHANGES = addresses(contracts.EXCHANGES)
 _SHARES, _CASH = pl.col("shares"), pl.col("cash")
-_POSITION = hash_of("tx", "wallet", "token_id").alias("position")
 
 
 def _build(inputs: Inputs) -> pl.DataFrame:
@@ -65,7 +64,9 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     no_wallets = [*NO_WALLETS, *pools]
     trades = _trades(inputs, transfers)
     fills = _fills(trades)
-    claimed, loose = _claim(_legs(transfers, no_wallets), actions, no_wallets)
+    v2_tokens = legs.protocol_v2_tokens(transfers)
+    claimed, loose = legs.claim(legs.wallet_legs(transfers, no_wallets), actions, no_wallets, v2_tokens)
+    claimed, loose, exchanged = legs.take_combo_exchanges(claimed, loose, actions, v2_tokens)
     # An action's cash is shared out over all its tokens, also those of other markets, whose fills are not kept.
     loose = loose.filter(inputs.in_focus(None, "token_id"))
     is_filled = pl.col("position").is_in(fills["position"].implode())
@@ -75,15 +76,26 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     conditions = _conditions(
         inputs,
         pl.concat(
-            [each.filter(inputs.in_focus(None, "token_id"))["token_id"].unique() for each in (fills, claimed, loose)]
+            [
+                each.filter(inputs.in_focus(None, "token_id"))["token_id"].unique()
+                for each in (fills, claimed, exchanged, loose)
+            ]
         ),
     )
     loose = loose.filter(pl.col("token_id").is_in(conditions["token_id"].implode()))
     is_booked = pl.col("is_ours") & ~pl.col("wallet").is_in(no_wallets)
-    moved = pl.concat([unexplained, loose], how="diagonal").with_columns(kind=pl.lit("transfer"))
-    rows = pl.concat([fills, _with_cash(claimed, actions.filter(is_booked)), moved], how="diagonal")
+    plain, unclear = legs.split_off_unclear(loose, transfers, v2_tokens)
+    without_cash = (("conversion", exchanged), ("transfer", unexplained), ("transfer", plain), ("unclear", unclear))
+    rows = pl.concat(
+        [
+            fills,
+            legs.with_cash(inputs, claimed, actions.filter(is_booked)),
+            *(each.with_columns(kind=pl.lit(kind)) for kind, each in without_cash),
+        ],
+        how="diagonal",
+    )
 
-    _report(inputs, transfers, trades, actions, unexplained, loose, pools)
+    _report(inputs, transfers, trades, actions, unexplained, loose, unclear, pools)
     kept = rows.lazy().filter(
         ~pl.col("wallet").is_in(no_wallets), inputs.in_focus("wallet", "token_id", "condition_id")
     )
@@ -125,7 +137,7 @@ def _fills(trades: pl.DataFrame) -> pl.DataFrame:
         to_raw(pl.col(name)) for name in ("token_amount", "usd_amount", "fee_usd", "fee_shares", "cash_fee_usd")
     )
     refund, rows = pl.col("refund"), trades.lazy().with_columns(TX, wallet="maker")
-    shared = (*_PLACE, "tx", "wallet", "token_id", _POSITION)
+    shared = (*legs.PLACE, "tx", "wallet", "token_id", legs.POSITION)
     as_logged = rows.select(
         *shared,
         "fee_known",
@@ -145,71 +157,22 @@ def _fills(trades: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([as_logged, refunds], how="diagonal").collect(engine="in-memory")
 
 
-def _legs(transfers: pl.DataFrame, no_wallets: list[str]) -> pl.DataFrame:
-    """Each wallet's side of each transfer."""
-    moves = transfers.lazy().filter(pl.col("amount") > 0)
-    sides = (
-        moves.filter(~pl.col(own).is_in(no_wallets)).select(
-            *_PLACE, "tx", AT, "token_id", "operator", wallet=own, other=other, shares=sign * raw("amount")
-        )
-        for own, other, sign in (("sender", "receiver", -1), ("receiver", "sender", 1))
-    )
-    return pl.concat(sides).with_columns(_POSITION).sort("at", maintain_order=True).collect(engine="in-memory")
-
-
-def _claim(legs: pl.DataFrame, actions: pl.DataFrame, no_wallets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Shares from or to one of Polymarket's contracts belong to the wallet's next action. Those, and the rest."""
-    may_belong = pl.col("other").is_in(sorted({*no_wallets} - {*_EXCHANGES, *FEE_TAKERS}))
-    ends = actions.select("tx", "wallet", "at", "is_ours", action="at").sort("at")
-    near = legs.filter(may_belong).join_asof(
-        ends, on="at", by=["tx", "wallet"], strategy="forward", check_sortedness=False
-    )
-    is_claimed = pl.col("is_ours").fill_null(False)
-    return near.filter(is_claimed), pl.concat([legs.filter(~may_belong), near.filter(~is_claimed).select(legs.columns)])
-
-
-def _with_cash(legs: pl.DataFrame, actions: pl.DataFrame) -> pl.DataFrame:
-    """An action's cash goes with the shares that went the other way, by their number, or else in a row of its own."""
-    of_action = actions.select("wallet", "kind", "condition_id", "cash", "fee", action="at")
-    legs = legs.join(of_action, on=["action", "wallet"], maintain_order="left")
-    weight = only(_SHARES * _CASH < 0, _SHARES.abs())
-    # A redemption pays the winner alone.
-    is_winner = (pl.col("kind") == "redemption") & (weight == _CASH)
-    weight = pl.when(is_winner.any().over("action")).then(weight * is_winner).otherwise(weight)
-    up_to, before = (
-        (pl.col("cash", "fee") * (part / pl.col("total")).fill_nan(0)).round()
-        for part in (pl.col("so_far"), pl.col("so_far") - pl.col("weight"))
-    )
-    shared_out = (
-        legs.lazy()
-        .with_columns(weight=weight)
-        .with_columns(so_far=pl.col("weight").cum_sum().over("action"), total=pl.col("weight").sum().over("action"))
-        .with_columns(up_to - before)
-        .collect(engine="in-memory")
-    )
-    alone = actions.filter(~pl.col("at").is_in(shared_out.filter(pl.col("weight") > 0)["action"].implode()))
-    rows = pl.concat(
-        [shared_out, alone.sort("at").select(*_PLACE, "wallet", "kind", "condition_id", "cash", "fee")], how="diagonal"
-    )
-    return rows.with_columns(volume=only(pl.col("kind") == "pool trade", _CASH.abs()))
-
-
-def _unexplained(legs: pl.DataFrame, fills: pl.DataFrame) -> pl.DataFrame:
+def _unexplained(moved: pl.DataFrame, fills: pl.DataFrame) -> pl.DataFrame:
     """By how much the transfers of a match differ from its fills."""
-    both = pl.concat([legs.select("position", "shares"), fills.select("position", -_SHARES)])
+    both = pl.concat([moved.select("position", "shares"), fills.select("position", -_SHARES)])
     differences = both.group_by("position").agg(_SHARES.sum()).filter(_SHARES != 0)
     first_fills = (
         fills.drop("shares")
         .join(differences, on="position", maintain_order="left")
         .unique("position", keep="first", maintain_order=True)
     )
-    return first_fills.select(*_PLACE, "wallet", "token_id", "shares", "fee_known")
+    return first_fills.select(*legs.PLACE, "wallet", "token_id", "shares", "fee_known")
 
 
 def _conditions(inputs: Inputs, tokens: pl.Series) -> pl.DataFrame:
     """Of those tokens that are Polymarket's: by their structure, their market, or their preparation."""
     tokens = tokens.drop_nulls().unique()
-    structured = list(filter(is_position_id, tokens.to_frame().filter(MAY_BE_POSITION_ID)["token_id"]))
+    structured = list(filter(is_position_id, tokens.to_list()))
     own = pl.DataFrame(
         {"token_id": structured, "condition_id": list(map(position_condition, structured))},
         {"token_id": TEXT, "condition_id": TEXT},
@@ -227,6 +190,7 @@ def _report(
     actions: pl.DataFrame,
     unexplained: pl.DataFrame,
     loose: pl.DataFrame,
+    unclear: pl.DataFrame,
     pools: list[str],
 ) -> None:
     in_matches = pl.col("transaction_hash").is_in(trades["transaction_hash"].implode())
@@ -270,7 +234,7 @@ def _report(
     inputs.report(
         UNBOOKED,
         actions.filter(is_ownerless | is_from_unknown_pool)["transaction_hash"],
-        loose.filter(pl.col("other").is_in(sorted({*NO_WALLETS} - {*_EXCHANGES, *FEE_TAKERS})))["transaction_hash"],
+        unclear["transaction_hash"],
         refunded.filter(pl.col("amount") != 0)
         .group_by("transaction_hash")
         .sum()
@@ -280,7 +244,7 @@ def _report(
 
 ACTIVITY_RECIPE = Derived(
     ACTIVITY,
-    3,
+    4,
     {
         **every_column(TRANSFERS),
         TRADES: (*matches.MATCH_INPUTS, "logged_fee_usd", "logged_fee_shares", "log_index"),

@@ -37,6 +37,9 @@ class Inputs(Protocol):
     def find(self, table: Table, keys: pl.Series, *, awaits: bool = True) -> pl.DataFrame:
         """The rows, of any time, of a table named in `finds`. The file is made again when another key turns up."""
 
+    def listed_payouts(self, conditions: Sequence[str]) -> dict[str, list[float]]:
+        """Return Gamma's payouts for those of the conditions that it has resolved. A later change remakes nothing."""
+
     def in_focus(self, wallet: str | None, *naming_a_market: str) -> pl.Expr:
         """Whether a row with these columns is about the folder's focus."""
 

@@ -199,7 +199,7 @@ def test_what_is_older_than_the_index_reaches_or_too_dense_for_it_is_scanned(qui
 
 
 def test_without_the_data_api_it_says_how_long_a_scan_takes_and_scans_and_a_terminal_asks(serve, caplog, monkeypatch):
-    rig, asked = serve(world_of([*swap(0), *swap(5 * HOUR)]), focus_wallets=T), []
+    rig, asked = serve(world_of([*swap(0), *swap(2 * DAY)]), focus_wallets=T), []
     rig.sandbox.intercept = down("data_api")
     monkeypatch.setattr("click.confirm", lambda *_, abort: asked.append(abort))
     with rig.applied():

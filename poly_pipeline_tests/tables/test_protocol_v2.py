@@ -144,7 +144,7 @@ def test_a_step_whose_wallet_is_not_known_is_counted_and_never_booked_to_a_guess
         step.transfer(NATIVE, ROUTER, NOBODY, wallet, token, SHARES)
     step.log(SPLIT.logs[2], BINARY, ROUTER, NATIVE.id, T, M, SHARES)
     rig = serve(chain.world(), ledger=True).run()
-    assert rig.table("activity").select("kind", "shares", "cash_usd").rows() == [("transfer", 100, 0)] * 2
+    assert rig.table("activity").select("kind", "shares", "cash_usd").rows() == [("unclear", 100, 0)] * 2
     assert failed_checks(rig) == {"all_booked"}
     assert "transfers" in position(rig, T, "flag")[0]
 
