@@ -7,7 +7,11 @@ Payers = tuple[tuple[str, str], ...]  # addresses, each with the kind that it pa
 
 SPONSORED, OTHER_REWARD, NO_REWARD = "sponsored reward", "other reward", "none"
 _KNOWN = {
-    "liquidity reward": ("0xc288480574783bd7615170660d71753378159c47", "0x2c2795ea295d5eb51f9121b728ed2ea4e936a709"),
+    "liquidity reward": (
+        "0x94a3db2f861b01c027871b08399e1ccecfc847f6",  # a Merkle distributor, from which wallets claimed them
+        "0xc288480574783bd7615170660d71753378159c47",
+        "0x2c2795ea295d5eb51f9121b728ed2ea4e936a709",
+    ),
     "holding reward": ("0xc536633ff12ee52e280b2af2594031060c5aaf41", "0x607c8c9866ef3b4665c5a384188706be738d8bf8"),
     "maker rebate": ("0x3a9418b2651c8164db5ebc56f12008137865e0f7", "0xfdb1b8dc7f5789a0c9a398026585b8b10fba5507"),
     "taker rebate": ("0x520bf77d9d34c34a6a9723f50e1dcb887ed238c5",),

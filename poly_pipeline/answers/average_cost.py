@@ -1,4 +1,4 @@
-"""What a wallet's open shares cost, by average cost in row order, as Polymarket reckons it."""
+"""What a wallet's open shares cost, by average cost in row order and without fees, as Polymarket reckons it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -37,12 +37,12 @@ def open_lots(scene: Scene, choice: Choice, tables: views.Views) -> tuple[pl.Dat
 
 def _book(lots: Lots, step: Step) -> None:
     """A sale takes its share of the cost away, and no more shares than were seen."""
-    carried, gained = 0.0, sum(shares for _, shares, _ in step.moves if shares > 0)
-    for token, shares, cash in step.moves:
+    carried, gained = 0.0, sum(move.shares for move in step.moves if move.shares > 0)
+    for token, shares, cash, fee in step.moves:
         lot = lots[step.wallet, token]
         if shares > 0:
             lot.shares += shares
-            lot.cost += carried * shares / gained if step.carries_cost else -cash
+            lot.cost += carried * shares / gained if step.carries_cost else -cash - fee
             lot.entry_price = lot.cost / lot.shares
         elif lot.shares > 0:
             kept = max(0.0, round(lot.shares + shares, 6)) / lot.shares

@@ -13,10 +13,10 @@ from poly_pipeline.query.choice import Choice, Question, choose
 from poly_pipeline.query.reading import USUAL_LAG, Reading, Where
 from poly_pipeline.query.scene import Scene
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import END_OF_TIME, Span, intersect, show_spans
+from poly_pipeline.spans import END_OF_TIME, Span, intersect, show_spans, without
 from poly_pipeline.tables.activity import ACTIVITY
 
-DEPOSIT, WITHDRAWAL, UNCLEAR = "deposit", "withdrawal", "unclear"
+DEPOSIT, WITHDRAWAL, SWAP, UNCLEAR = "deposit", "withdrawal", "swap", "unclear"
 _READ = {ACTIVITY: ("timestamp", "block_number", "transaction_hash", "wallet", "kind", "cash_usd")}
 
 
@@ -38,7 +38,8 @@ def rewards(reading: Reading, choice: Choice) -> pl.DataFrame:
     for table in (tables := reward_tables(reading.coverage)):
         if why := reading.coverage.why_absent(table):
             raise CannotKnow(why)
-        if gaps := intersect(reading.coverage.behind(table), [choice.window & Span(0, reading.moment - USUAL_LAG)]):
+        not_held = without(reading.coverage.behind(table), reading.coverage.held(table))
+        if gaps := intersect(not_held, [choice.window & Span(0, reading.moment - USUAL_LAG)]):
             raise CannotKnow(f"Rewards are not held for {show_spans(gaps)}. {reading.coverage.sync_for(END_OF_TIME)}")
     for table in tables:
         reading.depend_on(table, choice.window)

@@ -21,7 +21,7 @@ from poly_pipeline.query.snapshots import newest_snapshot
 from poly_pipeline.query.wholeness import missing_life, require_whole_life
 from poly_pipeline.schema import exact_sum
 from poly_pipeline.spans import Span, show_spans
-from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
@@ -37,7 +37,7 @@ BASES = {
 BEST_KNOWN = "best known"  # in place of a basis: the default, or else new_trades
 POSITION = pl.coalesce("market_id", "condition_id", "token_id").alias("position")
 _MOST_MARKETS_IN_MEMORY = 2_000
-DOUBTFUL_FLAGS = ("stale price", "negative balance")
+DOUBTFUL_FLAGS = ("stale price", "negative balance", "unclear steps")
 
 
 class Period(NamedTuple):
@@ -181,21 +181,25 @@ def note_doubts(reading: Reading, positions: pl.DataFrame) -> None:
 def _from_rows(period: Period) -> Iterator[views.Views]:
     choice, scene = period
     reading, history = scene.reading, Span(0 if scene.has_opening else choice.window.start, choice.window.end)
-    flows, transfers = (
-        Pieces(reading, scene.flows, history, [choice.window.start]).rows(choice.where(scene.flows)),
-        None,
-    )
-    if scene.flows is BALANCE_CHANGES and (moved := flows.filter(pl.col("transfers") > 0)).height:
-        where: Where = {
-            "wallet": moved["wallet"].unique(),
-            "token_id": moved["token_id"].unique(),
-            "kind": ["transfer"],
-        }
-        days = set(moved["date"].dt.epoch("s"))
-        parts = [part for part in reading.parts(ACTIVITY, history, where) if part.day in days]
-        transfers = reading.rows(ACTIVITY, history, where, is_optional=True, among=parts)
+    flows = Pieces(reading, scene.flows, history, [choice.window.start]).rows(choice.where(scene.flows))
+    transfers = _transfers_among(reading, flows, history) if scene.flows is BALANCE_CHANGES else None
     with connect_for(scene, scene.flows, flows, transfers) as tables:
         yield tables
+
+
+def _transfers_among(reading: Reading, flows: pl.DataFrame, history: Span) -> pl.DataFrame:
+    """Return the rows of activity that are to be valued and, in a folder of wallets, the trades of those days."""
+    moved = flows.filter(pl.col("transfers") > 0)
+    wanted: list[Where] = [
+        {"wallet": moved["wallet"].unique(), "token_id": moved["token_id"].unique(), "kind": VALUED_AT_THEIR_PRICE}
+    ]
+    if reading.coverage.manifest.focus.wallets:
+        wanted.append({"condition_id": moved["condition_id"].unique(), "kind": ["trade"]})
+    days, found = set(moved["date"].dt.epoch("s")), [ACTIVITY.empty()]
+    for where in wanted:
+        parts = [part for part in reading.parts(ACTIVITY, history, where) if part.day in days]
+        found.append(reading.rows(ACTIVITY, history, where, is_optional=True, among=parts))
+    return pl.concat(found)
 
 
 def _with_lots(tokens: pl.DataFrame, first: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:

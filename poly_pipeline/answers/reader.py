@@ -236,7 +236,7 @@ class Reader:
     ) -> pd.DataFrame:
         """One row per wallet, or per wallet and "day" or "month". It needs a folder of those wallets.
 
-        closing = opening + deposits - withdrawals + rewards + P&L + shares transferred + unclear payments.
+        closing = opening + deposits - withdrawals + rewards + P&L + shares transferred + unclear payments + swaps.
         """
         return self._frame(statement, Question(wallet=wallet, start=start, end=end), by)
 

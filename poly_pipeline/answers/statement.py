@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from poly_pipeline.answers import pnl
-from poly_pipeline.answers.payments import DEPOSIT, UNCLEAR, WITHDRAWAL, payments
+from poly_pipeline.answers.payments import DEPOSIT, SWAP, UNCLEAR, WITHDRAWAL, payments
 from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.notes import CannotKnow, Note
@@ -31,13 +31,21 @@ LINES = {
     "pnl_usd": 1,
     "transferred_usd": 1,
     "unclear_usd": 1,
+    "swaps_usd": 1,
 }
 _PAID = {
     "deposits_usd": [DEPOSIT],
     "withdrawals_usd": [WITHDRAWAL],
     "unclear_usd": [UNCLEAR],
+    "swaps_usd": [SWAP],
     "rewards_usd": REWARD_KINDS,
 }
+_RARE_LINES = {
+    "transferred_usd": "Shares transferred",
+    "unclear_usd": "Unclear payments",
+    "swaps_usd": "Swaps of cash tokens",
+}
+_GAIN = pl.col("pnl_usd") + pl.col("rewards_usd") + pl.col("swaps_usd")  # all that nobody put in or took out
 _STEPS = {"day": "1d", "month": "1mo"}
 
 
@@ -86,8 +94,7 @@ def lines_of(account: Mapping[str, Any]) -> list[Line]:
         *(Line(f"{kind}s", account[column], True) for column, kind in REWARDS.items() if account[column]),
         Line("P&L", account["pnl_usd"]),
         Line("of which fees", -account["fee_usd"], True),
-        *[Line("Shares transferred", account["transferred_usd"])] * bool(account["transferred_usd"]),
-        *[Line("Unclear payments", account["unclear_usd"])] * bool(account["unclear_usd"]),
+        *(Line(title, account[column]) for column, title in _RARE_LINES.items() if account[column]),
         Line("Closing worth", account["closing_usd"]),
         Line("in cash", account["cash_usd"], True),
         Line("in positions", account["positions_usd"], True),
@@ -98,7 +105,7 @@ def worth_by_day(days: pl.DataFrame) -> pl.DataFrame:
     """`worth_usd` and `net_deposits_usd` at each day's end, from the opening on. Those count the opening worth."""
     if days["wallet"].n_unique() > 1:
         raise PipelineError("A plot is of one wallet: name it.")
-    gains = (pl.col("pnl_usd") + pl.col("rewards_usd")).cum_sum()
+    gains = _GAIN.cum_sum()
     opening = days.head(1).select(timestamp="start", worth_usd="opening_usd", net_deposits_usd="opening_usd")
     closes = days.select(
         timestamp="end", worth_usd="closing_usd", net_deposits_usd=(pl.col("closing_usd") - gains).round(6)
@@ -163,12 +170,12 @@ def _days(held: pl.DataFrame, paid: pl.DataFrame, window: Span, first_day: date 
 def _with_returns(days: pl.DataFrame, window: Span) -> pl.DataFrame:
     """What comes in is at work from its day's start, and what goes out until its end."""
     at_work = pl.sum_horizontal("opening_usd", "deposits_usd", pl.col("transferred_usd", "unclear_usd").clip(0))
-    gain, day = pl.col("pnl_usd") + pl.col("rewards_usd"), pl.col("date").cast(TIME)
+    day = pl.col("date").cast(TIME)
     return days.select(
         day.clip(to_datetime(window.start)).alias("start"),
         day.dt.offset_by("1d").clip(None, to_datetime(window.end)).alias("end"),
         *("opening_usd", *LINES, "closing_usd", "cash_usd", "positions_usd", "fee_usd", *REWARDS),
-        time_weighted_return=pl.when(at_work > 0).then((gain / at_work).clip(-1)),
+        time_weighted_return=pl.when(at_work > 0).then((_GAIN / at_work).clip(-1)),
     )
 
 

@@ -142,7 +142,7 @@ def verify_against_polymarket(data_dir: Path | None) -> bool:
         )
     agree = True
     for wallet in run.focus.wallets:
-        found = compare(run.lake, run.services.data_api, wallet)
+        found = compare(run.lake, run.services.data_api, run.gamma, wallet)
         agree, different = agree and found.agrees, [each for each in found.positions if each.remark or not each.agrees]
         largest = sorted(set(found.positions) - set(different), key=lambda each: -each.ours)[:_POSITIONS_SHOWN]
         rows = [_beside(each, dollars) for each in found.totals]

@@ -111,7 +111,8 @@ class Coverage:
     def held(self, table: Table) -> list[Span]:
         """The time of which it holds rows, if only for some contracts. `whole` is stricter."""
         if table in EVENT_OF and table is not ORDER_FILLED:
-            return intersect(self.whole(table), [*self.folder_time, *held(self.parts(table))])
+            parts, scope = self.parts(table), self.scope(EVENT_OF[table]).for_any_contract()
+            return intersect(without(covered(parts, scope), partial_seconds(parts)), [*self.folder_time, *held(parts)])
         if table in RECIPE_OF and RECIPE_OF[table].by_day and any(map(format_1.claims_whole_days, self.parts(table))):
             return self.held(RECIPE_OF[table].lead)
         return held(self.parts(table))
@@ -146,8 +147,11 @@ class Coverage:
             self._stale[recipe] = StaleLookups(self.lake, recipe, self.parts).files() or set()
         return self._stale.get(recipe, set())
 
-    def outdated(self, recipe: Derived, window: Span = ALL_TIME) -> list[Span]:
-        """Where the table is not what its inputs, as they are now, would give."""
+    def outdated(self, recipe: Derived, window: Span = ALL_TIME, *, of_any_version: bool = False) -> list[Span]:
+        """Return the time in which the table is not what its inputs, as they are now, would give.
+
+        With `of_any_version`, a file that an older recipe made from those very inputs counts as up to date.
+        """
         layout, stale, stored = self.layout(recipe), self.stale(recipe), self.parts(recipe.table)
         spans = [part.extent for part in stored if part.name in stale]
         unsettled = window & Span(settled_until(self.lake, layout, stored), ALL_TIME.end)
@@ -155,6 +159,8 @@ class Coverage:
         made = {layout.key(part): part for part in recent if part.extent.overlaps(unsettled)}
         for file in layout.files(unsettled):
             old = made.pop(layout.key(file), None)
+            if old and of_any_version:
+                old = old._replace(recipe_version=recipe.version)
             if old is None or not layout.is_current(old, file):
                 start = old.extent.end if old and layout.can_be_extended(old, file) else file.start
                 spans.append(Span(start, file.extent.end))
@@ -171,6 +177,15 @@ class Coverage:
             inherited = (span for each in recipe.inputs for span in self.behind(each, window))
             self._behind[table, window] = union([*self.outdated(recipe, window), *inherited])
         return self._behind[table, window]
+
+    def made_from_all_rows(self, table: Table) -> list[Span]:
+        """Return the time in which a table holds all that its stored inputs give, by today's recipes or older ones."""
+        spans = self.held(table)
+        if recipe := RECIPE_OF.get(table):
+            spans = without(spans, self.outdated(recipe, of_any_version=True))
+            for each in recipe.inputs:
+                spans = intersect(spans, self.made_from_all_rows(each))
+        return spans
 
     def ledger_whole_since(self) -> int:
         """The ledger has no hole from then on. 0 where nothing can have happened before."""

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.answers import payments, pnl
+from poly_pipeline.markets.lookups import LOOKUP_SIZE
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.sources.data_api import DataApi, Position, Totals
+from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.spans import HOUR, Span, show_time
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.text import dollars
 
 _DUST = 0.01  # of shares, or of dollars
@@ -36,9 +39,13 @@ class Comparison(NamedTuple):
         return all(figure.agrees for figure in (*self.totals, *self.positions))
 
 
-def compare(lake: Lake, index: DataApi, wallet: str) -> Comparison:
+def compare(lake: Lake, index: DataApi, gamma: Gamma, wallet: str) -> Comparison:
     totals, listed = index.totals(wallet), index.positions(wallet)
     (tokens, _), now = read(lake, lambda reading: _ours(reading, wallet))
+    unlisted = tokens.filter(pl.col("net_shares") != 0, ~pl.col("token_id").is_in(list(listed)))
+    inactive = _inactive_markets(gamma, unlisted["market_id"].drop_nulls().unique().to_list())
+    is_inactive = pl.col("market_id").is_in(inactive).fill_null(False).alias("is_inactive")
+    tokens = tokens.with_columns(is_inactive)
     remarks = [f"Our positions are as of {show_time(now.moment)} UTC.", *map(str, now.notes)]
     positions = list(_positions(tokens, listed, index.touched(wallet, Span(now.moment, int(time.time()) + HOUR))))
     if totals is None:
@@ -48,13 +55,34 @@ def compare(lake: Lake, index: DataApi, wallet: str) -> Comparison:
         return Comparison([unknown], positions, remarks)
     (then, rewards), _ = read(lake, lambda reading: _ours(reading, wallet), as_of=totals.second + 1)
     remarks.append(f"Polymarket's totals are as of {show_time(totals.second)} UTC, and ours of no later.")
-    return Comparison([_pnl(then, listed, totals), _income(rewards, totals)], positions, remarks)
+    return Comparison(
+        [_pnl(then.with_columns(is_inactive), listed, totals), _income(rewards, totals)], positions, remarks
+    )
 
 
 def _ours(reading: Reading, wallet: str) -> tuple[pl.DataFrame, float]:
     question = Question(wallet=wallet, basis=pnl.LEDGER)
     rewards = payments.rewards(reading, pnl.period_of(reading, question).choice)
-    return pnl.by_token(reading, question), float(rewards["rewards_usd"].sum())
+    steps = reading.rows(ACTIVITY, where={"wallet": [wallet]}, columns=["token_id", "kind", "shares"])
+    moved = steps.group_by("token_id").agg(
+        converted_shares=pl.col("shares").filter(pl.col("kind") == "conversion").abs().sum(),
+        split_shares=pl.col("shares").filter(pl.col("kind").is_in(["split", "merge"])).abs().sum(),
+    )
+    tokens = pnl.by_token(reading, question).join(moved, on="token_id", how="left", maintain_order="left")
+    return tokens.with_columns(pl.col("converted_shares", "split_shares").fill_null(0)), float(
+        rewards["rewards_usd"].sum()
+    )
+
+
+def _inactive_markets(gamma: Gamma, ids: list[str]) -> list[str]:
+    """Return those of the markets that Gamma has as inactive or archived. The folder does not store that."""
+    found = []
+    for first in range(0, len(ids), LOOKUP_SIZE):
+        for closed in (False, True):
+            page = next(gamma.matching("id", ids[first : first + LOOKUP_SIZE], closed=closed))
+            markets = (each for each in page.objects if isinstance(each, dict))
+            found += [str(each.get("id")) for each in markets if each.get("active") is False or each.get("archived")]
+    return found
 
 
 def _positions(tokens: pl.DataFrame, listed: dict[str, Position], moved_since: set[str]) -> Iterator[Figure]:
@@ -68,8 +96,12 @@ def _positions(tokens: pl.DataFrame, listed: dict[str, Position], moved_since: s
         elif abs(shares - theirs) > _DUST and row:
             if token not in listed and (not row["market_id"] or (row["resolved"] and not row["mark"])):
                 why = "Polymarket need not list a combo, an unlisted market or a lost position"
+            elif token not in listed and row["is_inactive"]:
+                why = "Polymarket lists no position in a market that is inactive"
             elif any(kind in (row["flag"] or "") for kind in ("transfers", "liquidity")):
                 why = "Polymarket's index lacks plain transfers and the funding of pools"
+            elif abs(shares - theirs) <= row["converted_shares"] + row["split_shares"] + _DUST:
+                why = "Polymarket's index can miss a split, a merge or a conversion that went through an adapter"
         yield Figure(name, shares, theirs, abs(shares - theirs) <= _DUST or bool(why), why)
 
 
@@ -79,16 +111,22 @@ def _pnl(tokens: pl.DataFrame, listed: dict[str, Position], totals: Totals) -> F
         return Figure("P&L", ours, None, True, "Polymarket gives none")
     prices = {token: position.price for token, position in listed.items()}
     their_mark = pl.col("token_id").replace_strict(prices, default=None, return_dtype=pl.Float64)
-    marks, transfers, pools, rounding = tokens.select(
+    marks, transfers, pools, conversions, splits, inactive, rounding = tokens.select(
         marks=(pl.col("net_shares") * (their_mark - pl.col("mark"))).abs().filter(~pl.col("resolved")).sum(),
         transfers=pl.col("transferred_usd").abs().sum(),
         pools=pl.col("pnl_usd").filter(pl.col("flag").str.contains("liquidity")).abs().sum(),
+        conversions=pl.col("converted_shares").sum(),  # a share is worth a dollar at most
+        splits=pl.col("split_shares").sum() / 2,  # a whole set is worth one
+        inactive=pl.max_horizontal(pl.col("pnl_usd", "value_usd").abs()).filter("is_inactive").sum(),
         rounding=_DUST + _ROUNDING * (pl.col("bought_usd") + pl.col("sold_usd")).sum(),
     ).row(0)
     causes = {
         "its other prices for open positions": marks,
         "transfers, which it does not see": transfers,
         "pools that the wallet funded": pools,
+        "neg-risk conversions, which it overstates": conversions,
+        "splits and merges, which it can credit to an adapter": splits,
+        "inactive markets, whose positions it leaves out": inactive,
         "its rounded average prices": rounding,
     }
     if (difference := abs(ours - totals.pnl_usd)) <= _DUST:

@@ -46,8 +46,8 @@ def describe_fault(lake: Lake, law: str, faulty: Faulty) -> str:
     count, example, (start, end) = faulty
     if law == UNBOOKED:
         return (
-            f"{count:,} transactions, such as {example}, hold {UNBOOKED}. They are kept raw; their shares count as "
-            "transfers."
+            f"{count:,} transactions, such as {example}, hold {UNBOOKED}. They are kept raw. Their shares have "
+            "the kind `unclear`, and count at the price of their time."
         )
     return (
         f"{count:,} transactions, such as {example}, break the law that {law}. A log is probably missing: "

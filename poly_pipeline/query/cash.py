@@ -10,7 +10,7 @@ from poly_pipeline.events.sponsored_rewards import SPONSORED_REWARDS
 from poly_pipeline.payers import NO_REWARD
 from poly_pipeline.query.sql_scripts import quoted
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import intersect, without
+from poly_pipeline.spans import intersect
 from poly_pipeline.tables.activity import ACTIVITY
 
 
@@ -27,9 +27,9 @@ def cash_macros(coverage: Coverage) -> dict[str, str]:
     sponsors, wallets = addresses(SPONSORS), coverage.manifest.focus.wallets
     kinds = {payer: kind for payer, kind in coverage.payers.items() if kind != NO_REWARD and payer not in sponsors}
     # Where activity lags, the cash of a trade would pass for a payment.
-    booked = without(coverage.held(ACTIVITY), coverage.behind(ACTIVITY)) if wallets else []
+    booked = coverage.made_from_all_rows(ACTIVITY) if wallets else []
     for table in reward_tables(coverage) if wallets else ():
-        booked = intersect(booked, coverage.whole(table))
+        booked = intersect(booked, coverage.held(table))
     is_booked = " OR ".join(["false", *(f"second BETWEEN {span.start} AND {span.end - 1}" for span in booked)])
     return {
         "_reward_kinds": f"() AS MAP({_texts(kinds)}, {_texts(kinds.values())})",

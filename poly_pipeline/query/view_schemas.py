@@ -88,8 +88,8 @@ PAYMENTS = table(
     schema.TIMESTAMP,
     ("transaction_hash", TEXT, "The transaction, as lower-case hex."),
     ("wallet", TEXT, "The wallet's address."),
-    ("kind", TEXT, f"deposit, withdrawal, {', '.join(REWARD_KINDS)}, or unclear where the logs do not tell."),
-    ("usd", NUMBER, "The change in its cash: USDC.e, USDC and pUSD together."),
+    ("kind", TEXT, f"deposit, withdrawal, swap, {', '.join(REWARD_KINDS)}, or unclear where the logs do not tell."),
+    ("usd", NUMBER, "The change in its cash: USDC.e, USDC, pUSD and WCOL together."),
     ("counterparty", TEXT, "Who paid, or was paid. Null for a mint or a burn of pUSD, as the bridge makes them."),
     ("block_number", INTEGER, "Polygon block."),
 )

@@ -4,7 +4,7 @@ import polars as pl
 
 from poly_pipeline import schema
 from poly_pipeline.schema import DAY_OF_ROW, INTEGER, NUMBER, TEXT, table
-from poly_pipeline.tables.activity import ACTIVITY
+from poly_pipeline.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
 from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, Inputs, only, sums
 
 BALANCE_CHANGES = table(
@@ -21,8 +21,8 @@ BALANCE_CHANGES = table(
     ("sold_shares", NUMBER, "Shares sold."),
     ("sold_usd", NUMBER, "Dollars got for them."),
     ("fee_usd", NUMBER, "All known fees, net of refunds."),
-    ("transferred_shares", NUMBER, "The part of the change that came or went by transfer."),
-    ("transfers", INTEGER, "The number of those transfers."),
+    ("transferred_shares", NUMBER, "The part of the change that came or went by transfer, or in an unclear step."),
+    ("transfers", INTEGER, "The number of those transfers and steps."),
     ("pool_steps", INTEGER, "How often liquidity was added or removed."),
     ("unknown_fee_fills", INTEGER, "Trades imported without a fee, or that may have a refund that is not held."),
     ("settled_usd", NUMBER, "The part of the cash that is not from trading: redemptions, merges, splits and the like."),
@@ -35,6 +35,7 @@ BALANCE_CHANGES = table(
 def _build(inputs: Inputs) -> pl.DataFrame:
     shares, volume, kind = pl.col("shares"), pl.col("volume_usd"), pl.col("kind")
     buys, sells = (kind.is_in(["trade", "pool trade"]) & side for side in (shares > 0, shares <= 0))
+    has_no_known_cash = kind.is_in(VALUED_AT_THEIR_PRICE)
     return inputs[ACTIVITY].select(
         *("wallet", "token_id", "condition_id", DAY_OF_ROW, "shares", "cash_usd", "fee_usd"),
         bought_shares=only(buys, shares),
@@ -42,8 +43,8 @@ def _build(inputs: Inputs) -> pl.DataFrame:
         sold_shares=only(sells, -shares),
         sold_usd=only(sells, volume),
         settled_usd=only(~kind.is_in(["trade", "pool trade", "refund"]), pl.col("cash_usd")),
-        transferred_shares=only(kind == "transfer", shares),
-        transfers=(kind == "transfer").cast(INTEGER),
+        transferred_shares=only(has_no_known_cash, shares),
+        transfers=has_no_known_cash.cast(INTEGER),
         pool_steps=(kind == "liquidity").cast(INTEGER),
         unknown_fee_fills=(~pl.col("fee_known")).cast(INTEGER),
     )
@@ -63,7 +64,7 @@ _READ = (
 )
 BALANCE_CHANGES_RECIPE = Derived(
     BALANCE_CHANGES,
-    2,
+    3,
     {ACTIVITY: _READ},
     _build,
     by_day=ByDay(("wallet", "token_id", "condition_id", "date"), sums(BALANCE_CHANGES)),

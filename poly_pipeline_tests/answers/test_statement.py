@@ -157,7 +157,7 @@ def test_the_lots_gains_and_what_is_still_held_add_up_to_the_pnl(rig):
     assert ours.to_dict() == pytest.approx(theirs.to_dict(), abs=1e-5)
 
 
-def test_cost_goes_first_in_first_out_through_a_split_and_a_conversion_to_the_redemption(serve):
+def test_cost_goes_first_in_first_out_through_a_split_and_a_conversion_to_the_resolution(serve):
     first, second, third = event = [Condition.on_ctf(ADAPTER, 256 + place) for place in range(3)]
     steps = [
         lambda step: [step.prepare(each) for each in event],
@@ -182,7 +182,7 @@ def test_cost_goes_first_in_first_out_through_a_split_and_a_conversion_to_the_re
     assert [(row.acquired.day, row.shares, row.cost_usd) for row in merged.itertuples()] == [(2, 10, 5), (3, 5, 2.5)]
     won = lots[lots["token_id"] == str(third.tokens[0])].iloc[0]
     assert won[["cost_usd", "proceeds_usd"]].to_list() == [5, 20]
-    assert set(reader.lots(T, start=V1_ERA + 4 * DAY)["kind"]) == {"redemption"}
+    assert set(reader.lots(T, start=V1_ERA + 4 * DAY)["kind"]) == {"resolution"}
 
 
 def test_a_new_payer_relabels_old_days_and_a_folder_that_began_later_refuses(rig):

@@ -20,6 +20,10 @@ def now_and_then(folder, call, text, format_version):
         is_early, marked = now["resolved"] != then["resolved"], ["mark", "resolved", "pnl_usd"]
         assert (then[is_early]["resolved"] == "True").all()
         then.loc[is_early, marked] = now.loc[is_early, marked]
+    if call == "statement":  # the release counted a sampled price from the start of its interval
+        marked = ["pnl_usd", "transferred_usd", "closing_usd", "positions_usd", "time_weighted_return"]
+        pd.testing.assert_frame_equal(now[marked].astype(float), then[marked].astype(float), rtol=0.05, atol=1)
+        now, then = now.drop(columns=marked), then.drop(columns=marked)
     if "flag" in then:  # the release valued a transfer at its day's close
         now, then = (rows[~then["flag"].str.contains("transfer", na=False)] for rows in (now, then))
     return now, then

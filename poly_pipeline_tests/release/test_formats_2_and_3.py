@@ -89,6 +89,17 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
 
 
 @only_the_newest
+@pytest.mark.parametrize("name", ["short-wallet", "short-event"])
+def test_a_folder_that_the_release_confirmed_wrongly_is_in_doubt_and_the_next_sync_mends_it(serve, facts, name):
+    world = world_in(facts["wrongly_confirmed"], {0: 0})
+    world.head = world.block_at(facts["wrongly_confirmed"]["synced_to"] + 30 * 86_400)
+    rig = serve(world, start=None).beside(name)
+    assert (rig.table("order_filled").height, rig.status()["rests_on"]["kind"]) == (2, "not confirmed")
+    rig.run().assert_holds(world.fills)
+    assert rig.status()["rests_on"]["kind"] == "confirmed"
+
+
+@only_the_newest
 @pytest.mark.slow
 def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -3,22 +3,35 @@ CREATE VIEW _all_flows AS SELECT * REPLACE (coalesce(settled_usd, 0) AS settled_
 -- Shares from a split can be held before there is any price. A whole set is worth a dollar.
 CREATE MACRO _even_price(outcomes) AS 1 / coalesce(outcomes, 2);
 
--- Shares that come or go by transfer are no gain or loss, so they count as bought or sold at the price of that moment:
--- the last of an earlier minute. Where there is none, the first price stands in if it came at once, or is a sample.
+-- Shares that come or go by transfer, or in an unclear step, are no gain or loss. So they count as bought or sold at the
+-- newest price of an earlier minute. Where there is none, the first price stands in if it came at once, or is a sample.
 CREATE VIEW _valued_transfers AS
 WITH moved AS MATERIALIZED (
     SELECT wallet, token_id, _second(timestamp) AS since, shares FROM activity
-    WHERE kind = 'transfer' AND timestamp >= to_timestamp(_transfers_from()) AND timestamp < to_timestamp(_end())
+    WHERE kind IN ('transfer', 'unclear') AND timestamp >= to_timestamp(_transfers_from()) AND timestamp < to_timestamp(_end())
 ), sides AS MATERIALIZED (
     FROM _tokens SEMI JOIN moved USING (token_id)
+), minutes AS (
+    SELECT market_id, timestamp, close FROM candles
+    UNION ALL
+    -- A folder of wallets has no candles, but it has their own trades.
+    SELECT market_id, date_trunc('minute', timestamp),
+        arg_max(round(abs(outcome_index + (cash_usd + fee_usd) / shares), 9), (block_number, log_index))
+    FROM activity JOIN _tokens USING (token_id)
+    WHERE _keeps_only_wallets() AND kind = 'trade' AND outcomes = 2 AND -(cash_usd + fee_usd) / shares BETWEEN 0 AND 1
+    GROUP BY ALL
+), seen AS (
+    -- A day's close is known only once the day has ended, and a sample of that day may be newer.
+    SELECT token_id, epoch(timestamp) + 60 AS known, known - 0.25 AS observed, abs(outcome_index - close) AS price,
+        true AS may_stand_in
+    FROM minutes JOIN sides USING (market_id) WHERE outcome_index = 0 OR outcomes = 2
+    UNION ALL
+    SELECT token_id, epoch(date) + 86400, traded, mark, false FROM _closes SEMI JOIN moved USING (token_id)
+    UNION ALL
+    SELECT token_id, epoch(marked_at), epoch(marked_at) - 0.5, mark, true FROM _samples SEMI JOIN moved USING (token_id)
 ), prices AS MATERIALIZED (
-    SELECT token_id, epoch(timestamp) + 60 AS known, abs(outcome_index - close) AS price, true AS may_stand_in
-    FROM candles JOIN sides USING (market_id) WHERE outcome_index = 0 OR outcomes = 2
-    UNION ALL
-    SELECT token_id, epoch(date) + 86400 + (since - epoch(date)) / 1e5 - 1, mark, false
-    FROM _closes SEMI JOIN moved USING (token_id)
-    UNION ALL
-    SELECT token_id, epoch(marked_at), mark, true FROM _samples SEMI JOIN moved USING (token_id)
+    SELECT token_id, known, may_stand_in, arg_max(price, observed) OVER (PARTITION BY token_id ORDER BY known) AS price
+    FROM seen
 ), firsts AS (
     SELECT token_id, min(known) AS first_known, arg_min(price, known) AS first_price
     FROM prices WHERE may_stand_in GROUP BY token_id

@@ -2,7 +2,7 @@
 
 -- A Protocol V2 token id is, in hex: module (2), hash (32), arity (4), zeros (16), chain (4), index (4), outcome (2).
 CREATE MACRO _position_hex(token) AS CASE WHEN length(token) IN (75, 76) THEN
-    nullif(regexp_extract(lpad(right(lower(hex(try_cast(token AS BIGNUM))), 64), 64, '0'), '^0[123].{36}0{16}.{10}$'), '') END;
+    nullif(regexp_extract(lpad(right(lower(hex(try_cast(token AS BIGNUM))), 64), 64, '0'), '^.{38}0{16}.{10}$'), '') END;
 CREATE MACRO _position_condition(token) AS '0x' || _position_hex(token)[:62] || '00';
 
 CREATE VIEW _chain_payouts AS

@@ -48,7 +48,11 @@ SELECT wallet, market_id, token_id, outcome, net_shares, bought_usd, sold_usd, f
         END END,
         CASE WHEN is_stale THEN 'stale price, of its own last trade' END,
         CASE WHEN net_shares < 0 AND NOT was_resolved AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
-        CASE WHEN transfers THEN 'transfers, valued at the price of their time' END,
+        CASE WHEN transfers THEN CASE
+            WHEN condition_id[41:56] = '0000000000000000' AND condition_id[3:4] NOT IN ('01', '02', '03')
+            THEN 'unclear steps or transfers in a module that is not known, valued at the price of their time'
+            ELSE 'transfers, valued at the price of their time'
+        END END,
         CASE WHEN pool_steps THEN 'liquidity, which counts only once it is removed' END
     ), '') AS flag,
     cash_usd, round(sold_usd - bought_usd + settled_usd - cash_usd, 6) + 0 AS cash_fee_usd,
