@@ -12,6 +12,7 @@ import pyarrow.parquet
 from benchmarks import data
 from benchmarks.bench import expect
 from benchmarks.logs import logs_of
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.decoding import Decoded, decode
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
@@ -25,7 +26,6 @@ from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.run.start import settle_start
 from poly_pipeline.schema import as_time
 from poly_pipeline.settings import Settings
-from poly_pipeline.spans import Span
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
 

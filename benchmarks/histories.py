@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import count
 
+from poly_pipeline.base.spans import DAY, HOUR, parse_time, to_datetime
 from poly_pipeline.events.contracts import EXCHANGES, V1
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.transaction import Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, Market, World
-from poly_pipeline.spans import DAY, HOUR, parse_time, to_datetime
 
 WALLET, _MAKER, _ORACLE = ("0x" + digits * 20 for digits in ("a1", "b2", "c3"))
 EVENT = "made-up-event"

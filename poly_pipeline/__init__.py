@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 if TYPE_CHECKING:
     from poly_pipeline.answers.reader import Reader

@@ -3,7 +3,7 @@
 from functools import cache
 from graphlib import TopologicalSorter
 
-from poly_pipeline.discovery import declared_in
+from poly_pipeline.base.discovery import declared_in
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.focus import FolderKind

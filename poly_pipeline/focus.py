@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from poly_pipeline.spans import ALL_TIME, Span
+from poly_pipeline.base.spans import ALL_TIME, Span
 
 MOST_WALLETS = 500
 FolderKind = Literal["everyone", "wallets", "markets"]

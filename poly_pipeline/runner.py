@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from poly_pipeline.errors import Failures, PipelineError, explain, joined
+from poly_pipeline.base.errors import Failures, PipelineError, explain, joined
 from poly_pipeline.run.opening import Run
 from poly_pipeline.steps import ASSETS, DERIVING, STEPS, Asset, Step, asset_of
 from poly_pipeline.store.table import StoredTable

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.spans import Span, to_datetime
+from poly_pipeline.base.spans import Span, to_datetime
 
 TEXT, INTEGER, NUMBER, FLAG, DATE = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean(), pl.Date()
 TIME = pl.Datetime("us", "UTC")

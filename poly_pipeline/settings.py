@@ -18,9 +18,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import DAY, parse_duration, parse_time
 from poly_pipeline.payers import MOST_ADDED, Payers, parse_payer
-from poly_pipeline.spans import DAY, parse_duration, parse_time
 
 PUBLIC_SUBGRAPH = (
     "https://api.goldsky.com/api/public/project_cl6mb8i9h0003e201j6li0diw/subgraphs/orderbook-subgraph/0.0.1/gn"

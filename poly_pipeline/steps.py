@@ -6,8 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from poly_pipeline import catalog
+from poly_pipeline.base.errors import Failures
+from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.derive.update import derive
-from poly_pipeline.errors import Failures
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.ingest import markets
 from poly_pipeline.ingest.fetch import fetch
@@ -23,7 +24,6 @@ from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.query.carrying import update_snapshots
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import Span, intersect
 from poly_pipeline.tables.derived import Derived
 from poly_pipeline.tables.trades import TRADES
 from poly_pipeline.tables.wallet_flows import WALLET_FLOWS

@@ -10,12 +10,12 @@ from typing import Any
 
 import dagster as dg
 
+from poly_pipeline.base.errors import DOCTOR, PipelineError
+from poly_pipeline.base.progress_bars import showing_progress
+from poly_pipeline.base.spans import show_duration
 from poly_pipeline.defs.assembly import assemble
 from poly_pipeline.defs.site import Site
-from poly_pipeline.errors import DOCTOR, PipelineError
-from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import as_settings, load_settings
-from poly_pipeline.spans import show_duration
 
 
 @dataclass(frozen=True, repr=False)

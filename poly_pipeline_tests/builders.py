@@ -4,11 +4,11 @@ import hashlib
 import json
 from dataclasses import replace
 
+from poly_pipeline.base.spans import HOUR, parse_time, to_datetime
 from poly_pipeline.events.contracts import EXCHANGES, V1
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.world import Fill, World
-from poly_pipeline.spans import HOUR, parse_time, to_datetime
 from poly_pipeline_tests.harness import as_row
 
 V1_ERA, V2_ERA = parse_time("2025-06-01T10:00"), parse_time("2026-10-01T10:00")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.settings import Settings, load_settings
 from poly_pipeline_tests.harness import PROJECT
 

@@ -10,7 +10,7 @@ from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
 from benchmarks.timing import baseline, cli, job, timed
-from poly_pipeline.spans import DAY, show_day
+from poly_pipeline.base.spans import DAY, show_day
 
 MONTH_BLOCKS = 30 * data.BLOCKS_A_DAY
 _PLAIN_SUM = """

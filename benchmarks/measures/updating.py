@@ -19,7 +19,7 @@ from benchmarks.folders import expect_rows, new_folder, parts_of, rows_of, store
 from benchmarks.logs import logs_of
 from benchmarks.server import Services, serving
 from benchmarks.timing import Timing, cli, job, main_job, started
-from poly_pipeline.spans import DAY, Span, show_day
+from poly_pipeline.base.spans import DAY, Span, show_day
 
 MINUTE_BLOCKS = 40
 MINUTE_FILLS = MINUTE_BLOCKS * data.FILLS_A_BLOCK

@@ -3,7 +3,7 @@
 import pandas as pd
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.schema import TIME
 
 

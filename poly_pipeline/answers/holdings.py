@@ -6,19 +6,9 @@ import polars as pl
 
 from poly_pipeline.answers.market_data import markets
 from poly_pipeline.answers.valuing import connect_for
-from poly_pipeline.errors import PipelineError
-from poly_pipeline.events.token_ids import related_conditions
-from poly_pipeline.markets.parsing import token_labels
-from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.notes import CannotKnow
-from poly_pipeline.query import views
-from poly_pipeline.query.choice import Choice, Question, choose, require_whole_events, subjects
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.scene import Scene
-from poly_pipeline.query.wholeness import require_whole_life
-from poly_pipeline.schema import Table
-from poly_pipeline.spans import (
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.notes import CannotKnow
+from poly_pipeline.base.spans import (
     DAY,
     Moment,
     Span,
@@ -26,6 +16,16 @@ from poly_pipeline.spans import (
     parse_time,
     subtract,
 )
+from poly_pipeline.events.token_ids import related_conditions
+from poly_pipeline.markets.parsing import token_labels
+from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.query import views
+from poly_pipeline.query.choice import Choice, Question, choose, require_whole_events, subjects
+from poly_pipeline.query.pieces import Pieces
+from poly_pipeline.query.reading import Reading
+from poly_pipeline.query.scene import Scene
+from poly_pipeline.query.wholeness import require_whole_life
+from poly_pipeline.schema import Table
 from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES

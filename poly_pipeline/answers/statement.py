@@ -9,16 +9,16 @@ import polars as pl
 
 from poly_pipeline.answers import pnl
 from poly_pipeline.answers.payments import DEPOSIT, SWAP, UNCLEAR, WITHDRAWAL, payments
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.notes import CannotKnow, Note
+from poly_pipeline.base.spans import Span, show_spans, to_datetime
+from poly_pipeline.base.text import dollars
 from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
-from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.payers import REWARD_KINDS
 from poly_pipeline.query.cash import payment_tables
 from poly_pipeline.query.choice import Question, subjects
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import DATE, DAY_OF_ROW, SECOND, TEXT, TIME, exact_sum, from_raw, to_raw
-from poly_pipeline.spans import Span, show_spans, to_datetime
-from poly_pipeline.text import dollars
 
 Step = Literal["day", "month"]
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 import polars as pl
 
+from poly_pipeline.base.spans import DAY, Span, to_datetime
 from poly_pipeline.events.combos import COMBOS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.events.token_ids import related_conditions
@@ -18,7 +19,6 @@ from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading, Where
 from poly_pipeline.query.scene import Scene
 from poly_pipeline.schema import SECOND, TEXT, Table
-from poly_pipeline.spans import DAY, Span, to_datetime
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY
 from poly_pipeline.tables.candles import CANDLES

@@ -3,6 +3,7 @@
 import polars as pl
 
 from poly_pipeline.answers.market_data import markets
+from poly_pipeline.base.spans import ALL_TIME
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.pieces import Pieces
@@ -10,7 +11,6 @@ from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.table_files import is_daily
 from poly_pipeline.query.views import note_caveats
 from poly_pipeline.schema import SECOND, Table
-from poly_pipeline.spans import ALL_TIME
 
 
 def scan(reading: Reading, table: Table) -> pl.LazyFrame:

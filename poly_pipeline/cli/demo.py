@@ -10,10 +10,11 @@ from pathlib import Path
 
 import psutil
 
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.text import dollars
 from poly_pipeline.catalog import STORED
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
@@ -30,7 +31,6 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.text import dollars
 
 _DAGSTER_HOME = "dagster_home"
 _WALLETS_FOLDER = "market-maker"

@@ -4,8 +4,8 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.quality.doctor import Doctor
 from poly_pipeline.settings import load_settings
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 

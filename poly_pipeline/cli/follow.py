@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from poly_pipeline.base.progress_bars import showing_progress
+from poly_pipeline.base.spans import HOUR, show_duration, show_time
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.follow.helper import Helper
 from poly_pipeline.follow.loop import Follower
-from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Stopped
-from poly_pipeline.spans import HOUR, show_duration, show_time
 
 SAY_EVERY = 600
 GRACE = 5.0  # for the update under way, after a signal

@@ -6,9 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from poly_pipeline import catalog
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress_bars import showing_progress
+from poly_pipeline.base.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.imports.adoption import PolyDataArchive, adopt, import_market_files
 from poly_pipeline.imports.archives import archive_files, import_archive
@@ -21,11 +23,9 @@ from poly_pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.poly_data.focus_file import take_on
 from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
 from poly_pipeline.poly_data.formats import FILL_HEADER
-from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.run.focusing import settle_focus
 from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.settings import Settings
-from poly_pipeline.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.steps import derive_all
 from poly_pipeline.store.lake import Lake
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
+from poly_pipeline.base.errors import PipelineError, explain
+from poly_pipeline.base.spans import parse_duration
 from poly_pipeline.cli import questions
 from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, window_options
-from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.origins import V1_ARCHIVE
 from poly_pipeline.settings import load_settings, source_names
-from poly_pipeline.spans import parse_duration
 
 _SOURCES = click.Choice(source_names(), case_sensitive=False)
 

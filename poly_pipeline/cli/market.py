@@ -11,16 +11,16 @@ from poly_pipeline.answers import holdings, market_data
 from poly_pipeline.answers.prices import last_prices_before
 from poly_pipeline.answers.summaries import state, volume_column
 from poly_pipeline.answers.valuing import as_they_stood
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.notes import CannotKnow, Note
+from poly_pipeline.base.text import dollars
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say, warn
-from poly_pipeline.errors import PipelineError
-from poly_pipeline.notes import CannotKnow, Note
 from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.lookup import search_markets
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.tables.candles import CANDLES
-from poly_pipeline.text import dollars
 
 LISTED_MATCHES = 15
 LISTED_HOLDERS = 10

@@ -11,11 +11,11 @@ import duckdb
 import polars as pl
 
 from poly_pipeline.answers.spreadsheets import csv_header
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.answering import lake_at, say_notes
 from poly_pipeline.cli.terminal import console, say, show_table
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.poly_data.formats import as_spreadsheet_text
-from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.query.confined import ConfinedQuery
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.query.view_schemas import PNL_CAVEAT

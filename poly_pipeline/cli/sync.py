@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.terminal import say, show_table, warn
-from poly_pipeline.progress_bars import showing_progress
 from poly_pipeline.syncing import run_job
 
 

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from poly_pipeline.text import printable
+from poly_pipeline.base.text import printable
 
 _COLUMN_GAP = 3
 

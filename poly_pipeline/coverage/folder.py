@@ -5,6 +5,17 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from poly_pipeline.base.spans import (
+    ALL_TIME,
+    DAY,
+    Span,
+    intersect,
+    parse_time,
+    show_day,
+    subtract,
+    union,
+    without,
+)
 from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, kept_for
 from poly_pipeline.coverage.footing import Footing, footing
 from poly_pipeline.coverage.layout import Layout
@@ -16,17 +27,6 @@ from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.payers import with_known
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import (
-    ALL_TIME,
-    DAY,
-    Span,
-    intersect,
-    parse_time,
-    show_day,
-    subtract,
-    union,
-    without,
-)
 from poly_pipeline.store import format_1
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot

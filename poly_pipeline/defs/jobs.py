@@ -5,18 +5,18 @@ from typing import Any
 
 import dagster as dg
 
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import DAY, Span, parse_time, show_day, show_time
 from poly_pipeline.defs.assets import asset_event
 from poly_pipeline.defs.days import DAYS, report_days
 from poly_pipeline.defs.op_work import opened_run, raise_failures
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.quality.checks import BLOCKING
 from poly_pipeline.run.keep import first_kept
 from poly_pipeline.run.opening import Run
 from poly_pipeline.runner import Checked, Runner
-from poly_pipeline.spans import DAY, Span, parse_time, show_day, show_time
 from poly_pipeline.steps import ASSETS
 
 # dagster.yaml lets one run with this tag work at a time, since each has a rate limit of its own.

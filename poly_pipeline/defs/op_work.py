@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import dagster as dg
 
+from poly_pipeline.base.errors import DOCTOR, Failures, PipelineError, explain, joined
+from poly_pipeline.base.spans import DAY, parse_time
 from poly_pipeline.defs import runs
 from poly_pipeline.defs.site import Site
-from poly_pipeline.errors import DOCTOR, Failures, PipelineError, explain, joined
 from poly_pipeline.run.opening import Run
-from poly_pipeline.spans import DAY, parse_time
 
 
 class _Forward(logging.Handler):

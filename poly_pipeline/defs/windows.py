@@ -11,10 +11,10 @@ from typing import Any
 
 import dagster as dg
 
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.defs.metadata import GROUP_OF_CELERY
 from poly_pipeline.defs.op_work import opened_run
 from poly_pipeline.defs.site import Site
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.ingest import fetch
 from poly_pipeline.ingest.guide import guided_or_scanned
 from poly_pipeline.ingest.holes import Hole

@@ -3,7 +3,7 @@
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.settings import load_settings
 
 if (_url := load_settings().celery_url) is None:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.base.read_ahead import read_ahead
+from poly_pipeline.base.spans import DAY, Span, subtract
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.derive.inputs import FileNotes, RecipeInputs
 from poly_pipeline.derive.reference_data import ReferenceData
 from poly_pipeline.origins import IMPORT, SUBGRAPH
-from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import INTEGER, Table, hash_of
-from poly_pipeline.spans import DAY, Span, subtract
 from poly_pipeline.store import parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from poly_pipeline.spans import ALL_TIME, DAY, Span, parse_time
+from poly_pipeline.base.spans import ALL_TIME, DAY, Span, parse_time
 
 FIRST_FILL_DAY = parse_time("2022-11-21")
 FIRST_LEDGER_DAY = parse_time("2020-09-01")

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline import schema
+from poly_pipeline.base.spans import Span, union
 from poly_pipeline.events import words
 from poly_pipeline.events.contracts import Contract
 from poly_pipeline.focus import FolderKind
 from poly_pipeline.schema import INTEGER, TEXT, Table
-from poly_pipeline.spans import Span, union
 
 KEY = ("block_number", "log_index")
 AT = (pl.col("block_number") * 2**24 + pl.col("log_index")).alias("at")  # that key as one number

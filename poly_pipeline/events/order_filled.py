@@ -3,11 +3,11 @@
 import polars as pl
 
 from poly_pipeline import schema
+from poly_pipeline.base.spans import ALL_TIME
 from poly_pipeline.events.contracts import V1_EXCHANGES, V2_EXCHANGES
 from poly_pipeline.events.event import Event, Log
 from poly_pipeline.events.words import address, bytes32, integer, token
 from poly_pipeline.schema import CASH, INTEGER, TEXT, table
-from poly_pipeline.spans import ALL_TIME
 
 ORDER_FILLED = table(
     "order_filled",

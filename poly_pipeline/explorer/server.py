@@ -13,7 +13,7 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer.page import Elsewhere
 from poly_pipeline.explorer.site import Site
 from poly_pipeline.explorer.visit import PARAMETERS, Visit

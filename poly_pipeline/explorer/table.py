@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.text import dollars
+from poly_pipeline.base.text import dollars
 
 Row = dict[str, Any]
 

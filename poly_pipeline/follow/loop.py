@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
 from functools import partial
 
+from poly_pipeline.base.errors import Failures, PipelineError, explain, joined
 from poly_pipeline.catalog import EVENTS
-from poly_pipeline.errors import Failures, PipelineError, explain, joined
 from poly_pipeline.follow.helper import Helper
 from poly_pipeline.follow.notify import Alarm, stall
 from poly_pipeline.markets.freshness import is_daily_refresh_due

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import show_duration, show_time
 from poly_pipeline.settings import Settings
-from poly_pipeline.spans import show_duration, show_time
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 

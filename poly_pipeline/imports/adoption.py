@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import Span, show_spans, show_time
 from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.focus import Focus
@@ -24,7 +25,6 @@ from poly_pipeline.poly_data.folder import (
     refuse_wrong_folder,
 )
 from poly_pipeline.poly_data.formats import FILL_HEADER, MARKET_HEADER
-from poly_pipeline.spans import Span, show_spans, show_time
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest

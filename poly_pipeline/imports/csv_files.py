@@ -6,7 +6,10 @@ from typing import Literal
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.read_ahead import read_ahead
+from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.events.contracts import V1
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, Block, CsvFile, too_many_bad_lines
@@ -16,10 +19,7 @@ from poly_pipeline.imports.intake import Intake
 from poly_pipeline.imports.silences import doubted_time
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.poly_data.focus_file import FileFocus, focus_beside, take_on
-from poly_pipeline.progress import Progress
-from poly_pipeline.read_ahead import read_ahead
 from poly_pipeline.schema import CASH
-from poly_pipeline.spans import ALL_TIME, Span
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable

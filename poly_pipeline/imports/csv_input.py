@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.imports.unpacking import opened
 
 HEADER_WITHIN = 65_536

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, Span, intersect, subtract, union, without
 from poly_pipeline.events.contracts import EXCHANGES, addresses
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
@@ -16,7 +17,6 @@ from poly_pipeline.imports.dropped_rows import backing_up
 from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
 from poly_pipeline.schema import TEXT
-from poly_pipeline.spans import ALL_TIME, END_OF_TIME, Span, intersect, subtract, union, without
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit, rewrite
 from poly_pipeline.store.lake import Lake

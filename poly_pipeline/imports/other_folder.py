@@ -8,7 +8,9 @@ from itertools import pairwise
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import Span, intersect, union, without
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS
@@ -19,9 +21,7 @@ from poly_pipeline.imports.intake import Intake, place
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
-from poly_pipeline.progress import Progress
 from poly_pipeline.schema import TEXT
-from poly_pipeline.spans import Span, intersect, union, without
 from poly_pipeline.store import parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import add_looked_up, join_small_parts

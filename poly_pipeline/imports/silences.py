@@ -2,7 +2,7 @@
 
 import logging
 
-from poly_pipeline.spans import DAY, HOUR, Span, intersect, parse_time, show_spans, union, without
+from poly_pipeline.base.spans import DAY, HOUR, Span, intersect, parse_time, show_spans, union, without
 from poly_pipeline.store.lake import Lake
 
 log = logging.getLogger(__name__)

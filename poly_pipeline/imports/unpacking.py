@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 MOST_MEMBERS = 100_000
 MOST_HEADER_BYTES = 2**20  # beyond a few blocks a member; tarfile reads them into memory, whatever size they claim

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import Span, union
 from poly_pipeline.ingest.estimates import Size, estimate_for
 from poly_pipeline.ingest.guide import guided
 from poly_pipeline.ingest.holes import Hole
@@ -12,7 +13,6 @@ from poly_pipeline.run.focusing import asked_focus, with_focus
 from poly_pipeline.run.keep import doomed_parts
 from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.settings import Settings
-from poly_pipeline.spans import Span, union
 from poly_pipeline.store.lake import ImaginedLake
 from poly_pipeline.store.parts import Part
 

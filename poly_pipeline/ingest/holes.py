@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from typing import NamedTuple
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.catalog import EVENTS
 from poly_pipeline.events.event import Event
-from poly_pipeline.spans import Span
 
 
 class Hole(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.base.spans import END_OF_TIME, HOUR, intersect, union
 from poly_pipeline.events.combos import COMBINED, COMBOS
 from poly_pipeline.events.conditions import PREPARED
 from poly_pipeline.events.conversions import CONVERSIONS
@@ -32,7 +33,6 @@ from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import SECOND, TEXT, Table
-from poly_pipeline.spans import END_OF_TIME, HOUR, intersect, union
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.table import StoredTable
 

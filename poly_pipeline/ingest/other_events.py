@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from poly_pipeline.errors import Failures, PipelineError
+from poly_pipeline.base.errors import Failures, PipelineError
 from poly_pipeline.ingest.fetch import fetch
 from poly_pipeline.ingest.finish import finish
 from poly_pipeline.ingest.lookups import look_up_facts

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import DAY, END_OF_TIME, Span
 from poly_pipeline.events.contracts import POSITION_MANAGER
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.neg_risk_markets import NEG_RISK_PREPARED
@@ -17,7 +18,6 @@ from poly_pipeline.ingest.needs import Needed, markets_of
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import TEXT
-from poly_pipeline.spans import DAY, END_OF_TIME, Span
 from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)

@@ -7,18 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from poly_pipeline.errors import PipelineError
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.ingest.guide import guided_by_cash, guided_or_scanned, to_read_again
-from poly_pipeline.ingest.holes import Hole
-from poly_pipeline.poly_data.cursor import csv_range
-from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
-from poly_pipeline.run.focusing import refresh_focus
-from poly_pipeline.run.keep import drop_old_days
-from poly_pipeline.run.opening import Run
-from poly_pipeline.run.start import prepare_folder, wanted_span
-from poly_pipeline.spans import (
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import (
     ALL_TIME,
     Span,
     intersect,
@@ -30,6 +20,16 @@ from poly_pipeline.spans import (
     union,
     without,
 )
+from poly_pipeline.events.event import Event
+from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.ingest.guide import guided_by_cash, guided_or_scanned, to_read_again
+from poly_pipeline.ingest.holes import Hole
+from poly_pipeline.poly_data.cursor import csv_range
+from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.run.focusing import refresh_focus
+from poly_pipeline.run.keep import drop_old_days
+from poly_pipeline.run.opening import Run
+from poly_pipeline.run.start import prepare_folder, wanted_span
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.scope import Scope, held
 from poly_pipeline.store.table import StoredTable

@@ -3,7 +3,8 @@
 import logging
 import time
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import Span, intersect, without
 from poly_pipeline.ingest.asking_again import ask_again, is_time_to_ask, note_what_was_listed, time_to_ask_about
 from poly_pipeline.ingest.balance_proof import prove_balances
 from poly_pipeline.ingest.guide import stored_moments
@@ -11,7 +12,6 @@ from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.rereading import read_skipped
 from poly_pipeline.ingest.volume_proof import has_a_volume_changed, prove_volumes
 from poly_pipeline.run.opening import Run
-from poly_pipeline.spans import Span, intersect, without
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from statistics import median_low
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
@@ -15,7 +16,6 @@ from poly_pipeline.ingest.row_buffer import RowBuffer
 from poly_pipeline.origins import SUBGRAPH
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.base import Page
-from poly_pipeline.spans import Span
 from poly_pipeline.store.parts import rows_before
 from poly_pipeline.store.table import StoredTable
 

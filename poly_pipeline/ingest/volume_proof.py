@@ -6,6 +6,7 @@ from itertools import islice
 
 import polars as pl
 
+from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, intersect, without
 from poly_pipeline.events.contracts import EXCHANGES, addresses
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.focus import FocusMarket
@@ -15,7 +16,6 @@ from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.run.opening import Run
 from poly_pipeline.schema import CASH, SECOND, UNIT
 from poly_pipeline.sources.data_api import Trade
-from poly_pipeline.spans import ALL_TIME, DAY, END_OF_TIME, Span, intersect, without
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.state import State

@@ -2,7 +2,7 @@
 
 import time
 
-from poly_pipeline.spans import DAY, HOUR
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 

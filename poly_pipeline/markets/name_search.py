@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.markets.lookups import by_tokens, look_up
 from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in
 from poly_pipeline.markets.parsing import parse_markets

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 SHORTEST_TOKEN_ID = 20
 _ADDRESS = "0x[0-9a-f]{40}"

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from poly_pipeline.base.read_ahead import work_ahead
+from poly_pipeline.base.spans import HOUR, to_datetime
 from poly_pipeline.markets.parsing import LABEL_INPUTS, later_tokens, token_labels
 from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.read_ahead import work_ahead
 from poly_pipeline.schema import TEXTS
-from poly_pipeline.spans import HOUR, to_datetime
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, new_lineage

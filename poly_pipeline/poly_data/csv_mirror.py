@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.read_ahead import read_ahead
+from poly_pipeline.base.spans import DAY
 from poly_pipeline.poly_data.formats import CsvFormat
 from poly_pipeline.poly_data.overwriter import Overwriter, common_length, lines_in_pieces
-from poly_pipeline.progress import Progress
-from poly_pipeline.read_ahead import read_ahead
-from poly_pipeline.spans import DAY
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import in_groups

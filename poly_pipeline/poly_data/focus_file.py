@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.focus import Focus
 from poly_pipeline.poly_data.folder import FOCUS_FILE

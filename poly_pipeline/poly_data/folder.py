@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 

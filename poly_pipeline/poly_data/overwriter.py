@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import polars as pl
 
+from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.poly_data.formats import as_lines
-from poly_pipeline.read_ahead import read_ahead
 
 ROWS_IN_A_PIECE = 50_000
 

@@ -8,17 +8,27 @@ from itertools import chain, groupby
 import polars as pl
 
 from poly_pipeline import catalog
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import (
+    DAY,
+    HOUR,
+    Span,
+    intersect,
+    show_duration,
+    show_spans,
+    subtract,
+    total_seconds,
+    union,
+)
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.ingest.prices import tokens_to_price
 from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.origins import IMPORT, SUBGRAPH
 from poly_pipeline.poly_data.cursor import csv_range
-from poly_pipeline.progress import Progress
 from poly_pipeline.quality import ledger_checks
 from poly_pipeline.run.opening import Run
 from poly_pipeline.runner import Check, Finding
-from poly_pipeline.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, subtract, total_seconds, union
 from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.parts import Part, seconds_of

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from poly_pipeline import catalog
+from poly_pipeline.base.errors import PipelineError, explain
+from poly_pipeline.base.progress import show_bytes
+from poly_pipeline.base.spans import ALL_TIME, DAY, HOUR, Span, show_duration
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.errors import PipelineError, explain
 from poly_pipeline.events.contracts import CTF, FIRST_FILL_DAY
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.selection import Selection
@@ -17,7 +19,6 @@ from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.markets.name_search import find_event
 from poly_pipeline.markets.parsing import parse_markets
 from poly_pipeline.poly_data.folder import refuse_mixing, refuse_wrong_folder
-from poly_pipeline.progress import show_bytes
 from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.base import source_named
 from poly_pipeline.sources.chain import ChainSource
@@ -25,7 +26,6 @@ from poly_pipeline.sources.data_api import DataApi
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.rpc import Holding, RpcSource
-from poly_pipeline.spans import ALL_TIME, DAY, HOUR, Span, show_duration
 from poly_pipeline.store.lake import Lake
 
 DEADLINE = 22.0

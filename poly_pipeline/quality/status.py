@@ -12,6 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from poly_pipeline import catalog
+from poly_pipeline.base.spans import (
+    END_OF_TIME,
+    Span,
+    intersect,
+    show_duration,
+    show_spans,
+    show_time,
+    total_seconds,
+    union,
+)
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.coverage.footing import Footing, unfinished_lookups
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
@@ -19,7 +29,6 @@ from poly_pipeline.focus import Focus
 from poly_pipeline.poly_data.cursor import Cursor, csv_range
 from poly_pipeline.poly_data.folder import CSV_FILES
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import END_OF_TIME, Span, intersect, show_duration, show_spans, show_time, total_seconds, union
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import Span
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.progress import Progress
 from poly_pipeline.query import views
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.scene import Scene, flows_table
 from poly_pipeline.query.snapshots import Snapshot, goes_by_gamma, newest_snapshot, wanted_snapshots
-from poly_pipeline.spans import Span
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State

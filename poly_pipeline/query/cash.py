@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from poly_pipeline.base.spans import intersect
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.events.contracts import DISPERSE, FEE_WALLET, NO_WALLETS, RAMPS, SPONSORS, addresses
@@ -10,7 +11,6 @@ from poly_pipeline.events.sponsored_rewards import SPONSORED_REWARDS
 from poly_pipeline.payers import NO_REWARD
 from poly_pipeline.query.sql_scripts import quoted
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import intersect
 from poly_pipeline.tables.activity import ACTIVITY
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.focus import Focus
 from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in, no_wallet, profile_in
 from poly_pipeline.markets.schema import MARKETS

@@ -9,12 +9,12 @@ from itertools import pairwise
 
 import polars as pl
 
+from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.catalog import RECIPE_OF
 from poly_pipeline.derive.inputs import FileNotes, RecipeInputs
 from poly_pipeline.derive.reference_data import ReferenceData
 from poly_pipeline.query.reading import Reading, Where, conditions
 from poly_pipeline.schema import INTEGER, Table
-from poly_pipeline.spans import ALL_TIME, Span
 from poly_pipeline.store.listing import read_part
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable

@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 _READING_OPERATORS = {
     *("aggregate", "any_join", "asof_join", "chunk_get", "comparison_join", "cross_product", "cte", "cte_scan"),

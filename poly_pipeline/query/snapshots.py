@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.base.spans import DAY, show_day
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.combos import COMBOS
 from poly_pipeline.events.resolutions import RESOLUTIONS
 from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import DAY, show_day
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State, StateFile
 from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from poly_pipeline.base.spans import ALL_TIME, Span, midnight
 from poly_pipeline.catalog import RECIPE_OF
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
@@ -17,7 +18,6 @@ from poly_pipeline.query.reading import Where
 from poly_pipeline.query.scene import Scene
 from poly_pipeline.query.sql_scripts import quoted
 from poly_pipeline.schema import Table
-from poly_pipeline.spans import ALL_TIME, Span, midnight
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable

@@ -7,7 +7,8 @@ from itertools import starmap
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.focus import MOST_WALLETS, Focus, FocusMarket
 from poly_pipeline.imports.adoption import awaits_adoption
@@ -20,7 +21,6 @@ from poly_pipeline.query.lookup import event_markets, exact_markets
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.gamma import Gamma
-from poly_pipeline.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
 

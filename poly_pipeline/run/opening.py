@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import cast
 
 from poly_pipeline import catalog
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.errors import PipelineError
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.events.selection import Selection

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
+from poly_pipeline.base.spans import DAY
 from poly_pipeline.events.contracts import EXCHANGES, Contract
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.trading import Question, Trading
 from poly_pipeline.sandbox.transaction import ADAPTER, Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, Market
-from poly_pipeline.spans import DAY
 
 # Of each of trading.QUESTIONS.
 TAGS = [

@@ -4,13 +4,13 @@ import random
 from itertools import count
 from statistics import mode
 
+from poly_pipeline.base.spans import DAY
 from poly_pipeline.events.contracts import EXCHANGES, V1_EXCHANGES
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.cash import PayingCrowd
 from poly_pipeline.sandbox.crowd import Crowd
 from poly_pipeline.sandbox.trading import Trading
 from poly_pipeline.sandbox.world import Fill, World
-from poly_pipeline.spans import DAY
 
 
 def made_up_world(

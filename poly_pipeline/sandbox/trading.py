@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import NormalDist
 
+from poly_pipeline.base.spans import DAY, to_datetime
 from poly_pipeline.events.contracts import V1, Contract
 from poly_pipeline.sandbox.world import USUAL_BLOCK_TIME, Fill, Market
-from poly_pipeline.spans import DAY, to_datetime
 
 QUESTIONS = [
     'Will "Café Münchhausen" gross between $40M and $50M on its opening weekend?',

@@ -4,12 +4,12 @@ import importlib
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Protocol
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.http import Http
-from poly_pipeline.spans import Span
 
 # How far a source with no mark of finality stays behind its newest block.
 REORG_MARGIN = 300

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import polars as pl
 
+from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.events.decoding import RAW_LOGS, Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.selection import LogFilter, Selection
@@ -17,7 +18,6 @@ from poly_pipeline.sources.failures import Denied, RateLimited, Refused, TimedOu
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.silence import Activity
 from poly_pipeline.sources.stride import Ceiling, Stride
-from poly_pipeline.spans import ALL_TIME, Span
 
 
 class Logs(NamedTuple):

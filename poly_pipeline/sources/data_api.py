@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import DAY, HOUR, Span
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import RateLimited, WrongShape
 from poly_pipeline.sources.http import Http
-from poly_pipeline.spans import DAY, HOUR, Span
 
 T = TypeVar("T")
 Row = dict[str, Any]

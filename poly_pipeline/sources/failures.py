@@ -1,6 +1,6 @@
 """The ways in which a request fails. Each asks for another answer: wait, ask for less, or give up."""
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 
 class Transient(Exception):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http

@@ -10,6 +10,7 @@ from gql import Client, GraphQLRequest, gql
 from gql.transport import Transport
 from graphql import ExecutionResult
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.decoding import Decoded
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.events.selection import Selection
@@ -17,7 +18,6 @@ from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN, Page
 from poly_pipeline.sources.failures import Transient, WrongShape
 from poly_pipeline.sources.http import Http
-from poly_pipeline.spans import Span
 
 Event = dict[str, Any]
 

@@ -15,7 +15,7 @@ import tenacity
 from polars.exceptions import PolarsError
 from requests.adapters import HTTPAdapter
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, Stopped, TimedOut, Transient, WrongShape
 from poly_pipeline.sources.rate_limit import request_budget

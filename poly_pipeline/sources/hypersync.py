@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import LogFilter
 from poly_pipeline.settings import Settings

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.decoding import RAW_LOGS, Decoded
 from poly_pipeline.events.event import Event
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.sources.base import Page
 from poly_pipeline.sources.chain import ChainSource, Logs
 from poly_pipeline.sources.clock import Block
-from poly_pipeline.spans import Span
 
 _NEAR = 30  # blocks that are read rather than jumped over, or rather than asking where a second begins
 _WIDEST_MARGIN = 500  # blocks: with more, the reply would often end before the moment

@@ -5,7 +5,7 @@ from functools import cache
 
 from pyrate_limiter import Limiter, Rate, RedisBucket
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 
 @cache

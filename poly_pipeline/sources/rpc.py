@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.events.contracts import SURELY_DEPLOYED_BY
 from poly_pipeline.events.decoding import RAW_LOGS
 from poly_pipeline.events.selection import MOST_TOPICS, LogFilter, Selection

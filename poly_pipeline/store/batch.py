@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.spans import DAY, Span, intersect, midnight, union
+from poly_pipeline.base.spans import DAY, Span, intersect, midnight, union
 from poly_pipeline.store import parts
 from poly_pipeline.store.parts import Part, rows_before, seconds_of, within
 from poly_pipeline.store.table import StoredTable

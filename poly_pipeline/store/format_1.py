@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from poly_pipeline.spans import DAY
+from poly_pipeline.base.spans import DAY
 
 # State files by their names of today and of then, and caches that have no successor.
 RENAMED_STATE = {"order_filled.journal.json": "journal.json", "order_filled.verified.json": "verified.json"}

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from poly_pipeline.progress import Progress
-from poly_pipeline.read_ahead import read_ahead
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State

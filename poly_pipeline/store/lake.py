@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import files
 from poly_pipeline.store.formats import (
     FORMAT_VERSION,

@@ -18,7 +18,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import parquet
 from poly_pipeline.store.index_file import Entries, Entry, packed, unpacked
 from poly_pipeline.store.parquet import DamagedFile

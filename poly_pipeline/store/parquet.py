@@ -13,7 +13,7 @@ from zlib import crc32
 
 import polars as pl
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import format_1
 
 Footer = dict[str, Any]

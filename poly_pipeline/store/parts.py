@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import polars as pl
 
-from poly_pipeline.spans import HOUR, Span, midnight, show_day
+from poly_pipeline.base.spans import HOUR, Span, midnight, show_day
 from poly_pipeline.store import format_1
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.parquet import Footer

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import platformdirs
 
-from poly_pipeline.progress import Progress
-from poly_pipeline.spans import DAY
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import DAY
 from poly_pipeline.store import parquet
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import StateFile

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import polars as pl
 
+from poly_pipeline.base.spans import DAY, Span
 from poly_pipeline.focus import Focus
 from poly_pipeline.schema import ANY_DAY, INTEGER, NUMBER, TEXT, Table, exact_sum
-from poly_pipeline.spans import DAY, Span
 
 LABEL = ("market_id", "nonusdc_side", "condition_id", "outcome")
 LABELS = pl.Schema(dict.fromkeys(("token_id", *LABEL), TEXT))

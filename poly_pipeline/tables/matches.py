@@ -5,9 +5,9 @@ An aggressor's row logs its input before the unspent part is returned, and a V1 
 
 import polars as pl
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.contracts import V2_EXCHANGES, addresses
 from poly_pipeline.schema import CASH, NUMBER, during, from_raw, to_raw
-from poly_pipeline.spans import Span
 
 MATCH_INPUTS = (
     *("timestamp", "block_number", "transaction_hash", "maker", "taker", "is_taker_order", "maker_direction"),

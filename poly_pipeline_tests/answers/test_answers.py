@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from poly_pipeline import Reader
 from poly_pipeline.answers import pnl
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.derive import building
 from poly_pipeline.events.contracts import EXCHANGES, addresses
 from poly_pipeline.events.order_filled import ORDER_FILLED
@@ -20,7 +21,6 @@ from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.scene import Scene
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
-from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import parquet, parts
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import (

@@ -3,6 +3,7 @@
 import pytest
 
 from poly_pipeline import Reader
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.events.combos import COMBINATION
 from poly_pipeline.events.contracts import CTF, NOBODY, POSITION_MANAGER, PUSD, ROUTER, USDC, USDCE, WCOL
 from poly_pipeline.events.merges import MERGED
@@ -10,7 +11,6 @@ from poly_pipeline.events.redemptions import REDEEMED
 from poly_pipeline.events.transfers import BATCH
 from poly_pipeline.markets.price_history import MARKET_PRICES
 from poly_pipeline.sandbox.transaction import Condition
-from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline_tests.story import BANK, NO, OTHER, START, WALLET, YES, Story, millionths
 
 MERKLE_DISTRIBUTOR, UNISWAP = "0x94a3db2f861b01c027871b08399e1ccecfc847f6", "0xd36ec33c8bed5a9f7b6630855f1533455b98a418"

@@ -11,9 +11,9 @@ import pytest
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.answers.summaries import TERMS
+from poly_pipeline.base.spans import DAY, HOUR, midnight, to_datetime
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
-from poly_pipeline.spans import DAY, HOUR, midnight, to_datetime
 from poly_pipeline_tests.builders import NO, V1_ERA, YES, T, iso, market, order, resolved, swap, world_of
 from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.recorded import WALLETS, recorded_world

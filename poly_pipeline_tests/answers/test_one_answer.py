@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.base.spans import DAY, HOUR, midnight
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
-from poly_pipeline.spans import DAY, HOUR, midnight
 from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.recorded import recorded_world
 

@@ -9,6 +9,8 @@ import pytest
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.answers.statement import LINES
+from poly_pipeline.base.spans import DAY
+from poly_pipeline.base.text import dollars
 from poly_pipeline.events.cash_transfers import CASH_TRANSFER
 from poly_pipeline.events.contracts import (
     CASH_TOKENS,
@@ -32,8 +34,6 @@ from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.sandbox.transaction import ADAPTER, Condition, Transaction
 from poly_pipeline.sandbox.wire import as_json
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.spans import DAY
-from poly_pipeline.text import dollars
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, T, some_hash
 from poly_pipeline_tests.harness import CHAIN_SOURCES, Rig
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.base.spans import DAY, HOUR, is_whole_day, parse_time, show_time
 from poly_pipeline.cli.answering import write_csv
-from poly_pipeline.spans import DAY, HOUR, is_whole_day, parse_time, show_time
 from poly_pipeline_tests.builders import V1_ERA, YES, M, T, busy_world, market, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows
 

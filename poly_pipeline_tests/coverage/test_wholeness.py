@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.spans import DAY, HOUR
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline_tests.builders import (
     V1_ERA,
     V2_ERA,

@@ -6,10 +6,10 @@ import dagster as dg
 import polars as pl
 import pytest
 
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.catalog import is_ledger, kept_for
 from poly_pipeline.definitions import defs
 from poly_pipeline.quality.checks import CHECKS
-from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.trades import TRADES

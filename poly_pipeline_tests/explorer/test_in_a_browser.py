@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from poly_pipeline.base.spans import DAY, HOUR, midnight, show_day
+from poly_pipeline.base.text import dollars
 from poly_pipeline.sandbox.made_up import made_up_world, market_maker
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
-from poly_pipeline.spans import DAY, HOUR, midnight, show_day
-from poly_pipeline.text import dollars
 from poly_pipeline_tests.builders import V2_ERA, busy_world
 from poly_pipeline_tests.harness import COMMAND, Rig, fingerprint
 from poly_pipeline_tests.system.browser import QUIET

@@ -9,12 +9,12 @@ from unittest import mock
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline.follow import helper, loop
 from poly_pipeline.follow.loop import Follower
 from poly_pipeline.ingest import other_events
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V1_ERA, busy_world, swap, world_of
 from poly_pipeline_tests.harness import COMMAND, wait_for
 from poly_pipeline_tests.inbox import SECRET

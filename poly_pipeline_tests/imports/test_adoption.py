@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.poly_data import csv_mirror
 from poly_pipeline.quality.checks import no_hole

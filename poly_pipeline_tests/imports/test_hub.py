@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import DAY, Span, parse_time, to_datetime
 from poly_pipeline.imports.hub import bar_that_advances
-from poly_pipeline.progress import Progress
 from poly_pipeline.sandbox.server import URL_KEY
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import DAY, Span, parse_time, to_datetime
 from poly_pipeline_tests.builders import V1_ERA, iso, market, resolved, swap, world_of
 from poly_pipeline_tests.harness import as_rows
 from poly_pipeline_tests.imports.archive_files import write_archive

@@ -8,10 +8,10 @@ from itertools import count
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.runner import run_steps
-from poly_pipeline.spans import HOUR
 from poly_pipeline.store import parts
 from poly_pipeline.store.index_file import packed, unpacked
 from poly_pipeline.store.listing import listing_of

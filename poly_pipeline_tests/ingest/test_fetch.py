@@ -6,14 +6,14 @@ from collections import defaultdict
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import DAY, HOUR, Span, parse_time
 from poly_pipeline.events.contracts import Contract, living
 from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED, V2_FILL
 from poly_pipeline.ingest import fetch, row_buffer
 from poly_pipeline.ingest.plan import plan_fills
-from poly_pipeline.progress import Progress
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import DAY, HOUR, Span, parse_time
 from poly_pipeline.store import parquet, parts
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.table import StoredTable
@@ -247,7 +247,7 @@ def test_a_fetch_that_the_disk_cannot_hold_is_warned_of(serve, monkeypatch, capl
 def test_a_long_step_logs_its_rate_and_the_time_left(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     clock = iter([0, 20, 20, 21, 21])
-    monkeypatch.setattr("poly_pipeline.progress.time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr("poly_pipeline.base.progress.time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     with Progress("Fetching fills", "rows", 7000) as progress:
         progress.advance(1000)
     assert caplog.messages == ["Fetching fills: 1,000 rows, 50 a second, about 2 min left"]

@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.histories import EVENT, WALLET, event_history, wallet_history
 from poly_pipeline import Reader
+from poly_pipeline.base.spans import DAY, HOUR, midnight
 from poly_pipeline.cli import dry_run
 from poly_pipeline.ingest import guide
 from poly_pipeline.quality.checks import CHECKS
@@ -16,7 +17,6 @@ from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.settings import load_settings
-from poly_pipeline.spans import DAY, HOUR, midnight
 from poly_pipeline.steps import ASSETS
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, order, swap, world_of
 from poly_pipeline_tests.harness import CHAIN_SOURCES, Rig, as_rows

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from benchmarks.histories import WALLET, wallet_history
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import DAY, END_OF_TIME, HOUR, Span
 from poly_pipeline.events.contracts import CTF
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.selection import Selection
@@ -13,7 +14,6 @@ from poly_pipeline.ingest import lookups
 from poly_pipeline.ingest.lookups import _Lookups, _new_values
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import DAY, END_OF_TIME, HOUR, Span
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline_tests.builders import V1_ERA, M, busy_world, iso, logged, order, some_hash, world_of
 

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from poly_pipeline import Reader
+from poly_pipeline.base.spans import DAY, HOUR, parse_time
 from poly_pipeline.catalog import EVENTS
 from poly_pipeline.events.contracts import USDC
 from poly_pipeline.follow.loop import Follower
@@ -14,7 +15,6 @@ from poly_pipeline.ingest import balance_proof, volume_proof
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.wire import as_json
 from poly_pipeline.sources.data_api import LONGEST_LAG
-from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline_tests.ingest.test_guided import down, rests_on
 from poly_pipeline_tests.story import BANK, EVENT, OTHER, START, WALLET, YES, Story, millionths
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from poly_pipeline import Reader
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.transaction import Condition
-from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline_tests.story import START, WALLET, YES, Story
 
 NOW = START + 5 * DAY

@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from poly_pipeline.base.spans import ALL_TIME, HOUR, Span, parse_time
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.markets.lookups import look_up
@@ -16,7 +17,6 @@ from poly_pipeline.settings import load_settings
 from poly_pipeline.sources.base import source_named
 from poly_pipeline.sources.data_api import DataApi
 from poly_pipeline.sources.gamma import Gamma
-from poly_pipeline.spans import ALL_TIME, HOUR, Span, parse_time
 from poly_pipeline_tests.builders import V1_ERA, busy_world, market, order, placed, resolved
 
 FIRST_FILL_BLOCK, FIRST_FILL_SECOND = 35_896_869, 1_669_060_209

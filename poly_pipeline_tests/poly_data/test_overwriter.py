@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poly_pipeline.errors import explain
+from poly_pipeline.base.errors import explain
 from poly_pipeline.poly_data import overwriter
 from poly_pipeline.poly_data.overwriter import Overwriter
 

@@ -13,12 +13,12 @@ import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.catalog import STORED
 from poly_pipeline.derive import building
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.quality.checks import no_hole
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline.store import parts, table
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, T, busy_world, csv_text, market, order, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows, fingerprint

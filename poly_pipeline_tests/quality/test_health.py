@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline.follow.notify import Alarm
-from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V1_ERA, swap, world_of, write
 from poly_pipeline_tests.harness import PROJECT, read_table
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from poly_pipeline.base.spans import HOUR, show_time
 from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import HOUR, show_time
 from poly_pipeline.store import parts
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, csv_text, write

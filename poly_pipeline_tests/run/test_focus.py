@@ -11,9 +11,9 @@ import pytest
 
 import poly_pipeline
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.base.spans import DAY
 from poly_pipeline.cli import dry_run
 from poly_pipeline.settings import load_settings
-from poly_pipeline.spans import DAY
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, resolved, swap, world_of
 from poly_pipeline_tests.harness import SOURCES, as_rows
 from poly_pipeline_tests.ledger import failed_checks

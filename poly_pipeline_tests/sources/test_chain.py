@@ -7,14 +7,14 @@ from itertools import accumulate
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import DAY, Span
 from poly_pipeline.events import selection
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.sources import sqd, transport
 from poly_pipeline.sources.failures import Transient
-from poly_pipeline.spans import DAY, Span
 from poly_pipeline_tests.builders import V1_ERA, busy_world, order, some_hash, world_of
 from poly_pipeline_tests.harness import as_rows
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from poly_pipeline.base.spans import Span
 from poly_pipeline.events.contracts import EXCHANGES
 from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.events.selection import Selection
 from poly_pipeline.sandbox.server import URL_KEY, flaky
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.schema import SECOND
-from poly_pipeline.spans import Span
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, market, order, placed, some_hash, world_of
 from poly_pipeline_tests.harness import CHAIN_SOURCES, SOURCES, seen_by
 

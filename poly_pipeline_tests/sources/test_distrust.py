@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from poly_pipeline import Reader
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.sandbox.server import URL_KEY
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sources import http, transport

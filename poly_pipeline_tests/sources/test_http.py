@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sources.secrets import Redactor
 from poly_pipeline.sources.transport import Reply

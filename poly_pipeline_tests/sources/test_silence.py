@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline.sandbox.wire import Response, as_json
-from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import M, T, busy_world, swap, world_of
 from poly_pipeline_tests.harness import SOURCES, as_rows
 

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from unittest import mock
 
-from poly_pipeline.errors import PipelineError, explain
+from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.imports import adoption, csv_files
 from poly_pipeline.imports.csv_input import CsvFile
 from poly_pipeline.poly_data.formats import FILL_HEADER

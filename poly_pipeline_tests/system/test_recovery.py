@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 import requests
 
+from poly_pipeline.base.spans import DAY, midnight
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import DAY, midnight
 from poly_pipeline_tests.builders import V1_ERA, swap, world_of, write
 from poly_pipeline_tests.harness import PROJECT, wait_for
 from poly_pipeline_tests.system.browser import page_on, see

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import Reader
-from poly_pipeline.spans import HOUR
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline_tests.builders import V2_ERA, busy_world
 from poly_pipeline_tests.system.processes import program
 from poly_pipeline_tests.test_docs import blocks, text_of

@@ -11,12 +11,12 @@ import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.base.spans import DAY, HOUR, parse_time
 from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline.store import parts
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline.tables.activity import ACTIVITY

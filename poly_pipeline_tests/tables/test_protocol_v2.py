@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline import Reader
+from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.catalog import EVENTS
 from poly_pipeline.events.combos import COMBINATION
 from poly_pipeline.events.compressions import COMPRESSED
@@ -19,7 +20,6 @@ from poly_pipeline.events.transfers import BATCH
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.transaction import Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, World
-from poly_pipeline.spans import DAY, HOUR
 from poly_pipeline_tests.builders import V2_ERA, M, T, iso, market, order, some_hash
 from poly_pipeline_tests.ledger import failed_checks
 

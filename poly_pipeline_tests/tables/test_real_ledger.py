@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline import Reader
+from poly_pipeline.base.spans import parse_time
 from poly_pipeline.catalog import EVENTS
 from poly_pipeline.events.contracts import CTF, NOBODY, POOL_FACTORY, USDCE
 from poly_pipeline.events.decoding import RAW_LOGS, decode
@@ -17,7 +18,6 @@ from poly_pipeline.events.token_ids import ctf_token
 from poly_pipeline.markets.parsing import parse_markets, token_labels
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.spans import parse_time
 from poly_pipeline_tests.builders import V2_ERA, market, some_hash
 from poly_pipeline_tests.ledger import failed_checks
 from poly_pipeline_tests.recorded import logs_of

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline.events.contracts import FEE_MODULES, MODULES, OLD_FEE_MODULES
 from poly_pipeline.events.fee_refunds import REFUNDS
 from poly_pipeline.events.resolutions import RESOLVED
 from poly_pipeline.events.token_ids import position_condition
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V2_ERA, YES, M, T, busy_world, logged, market, order, some_hash, world_of
 from poly_pipeline_tests.harness import CHAIN_SOURCES
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from poly_pipeline.base.spans import HOUR
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.spans import HOUR
 from poly_pipeline_tests.builders import V1_ERA, M, market, order, placed, some_hash
 from poly_pipeline_tests.harness import MAIN_JOB, PROJECT
 from poly_pipeline_tests.quality.test_verify import flip_a_bit

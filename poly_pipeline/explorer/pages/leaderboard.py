@@ -2,7 +2,7 @@
 
 from poly_pipeline.answers import pnl, rankings
 from poly_pipeline.answers.rankings import WalletOrder
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.page import Elsewhere, Link, Page
 from poly_pipeline.explorer.table import Table

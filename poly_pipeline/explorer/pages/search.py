@@ -6,7 +6,7 @@ import polars as pl
 
 from poly_pipeline.answers.summaries import state
 from poly_pipeline.answers.valuing import as_they_stood
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.page import Elsewhere, Page
 from poly_pipeline.explorer.table import Table

@@ -4,7 +4,9 @@ import polars as pl
 
 from poly_pipeline.answers import holdings, market_data, payments, pnl, statement, summaries
 from poly_pipeline.answers.moves import of_trades, with_refunds
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import Span, to_datetime
+from poly_pipeline.base.text import dollars, percent
 from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import BLUE, GREY, Chart
@@ -16,8 +18,6 @@ from poly_pipeline.query.choice import Choice, Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.schema import TIME
-from poly_pipeline.spans import Span, to_datetime
-from poly_pipeline.text import dollars, percent
 
 _TERMS = {
     "opening_usd": "Opening",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from poly_pipeline.progress import Snapshot
-from poly_pipeline.text import printable
+from poly_pipeline.base.progress import Snapshot
+from poly_pipeline.base.text import printable
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import logging
 import time
 from typing import NamedTuple
 
-from poly_pipeline.spans import show_duration
+from poly_pipeline.base.spans import show_duration
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import dateutil.parser
 
-from poly_pipeline.errors import PipelineError
+from poly_pipeline.base.errors import PipelineError
 
 HOUR = 3_600
 DAY = 86_400

@@ -1,0 +1,1 @@
+"""Small things that every other package uses: time spans, errors, notes and progress."""
