@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from poly_pipeline.base.spans import parse_time
-from poly_pipeline.events.contracts import V2_EXCHANGES, addresses
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.token_ids import ctf_token
-from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.schema import as_time
+from poly_pipeline.model.events.contracts import V2_EXCHANGES, addresses
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.token_ids import ctf_token
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import as_time
 
 DAY_ONE, FIRST_BLOCK = parse_time("2026-10-01"), 140_000_000
 FILLS_A_BLOCK, BLOCKS_A_DAY = 70, 57_600

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from poly_pipeline.base.spans import DAY, HOUR, parse_time, to_datetime
-from poly_pipeline.events.contracts import EXCHANGES, V1
+from poly_pipeline.model.events.contracts import EXCHANGES, V1
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.transaction import Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, Market, World

@@ -6,17 +6,17 @@ import numpy as np
 import polars as pl
 
 from benchmarks import data
-from poly_pipeline.events.conditions import PREPARATION
-from poly_pipeline.events.contracts import NEG_RISK_ADAPTER, NOBODY, PUSD_ADAPTERS, USDCE
-from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.event import Log
-from poly_pipeline.events.merges import MERGED
-from poly_pipeline.events.order_filled import V2_FILL
-from poly_pipeline.events.redemptions import REDEEMED
-from poly_pipeline.events.resolutions import RESOLVED
-from poly_pipeline.events.splits import SPLIT
-from poly_pipeline.events.transfers import BATCH, SINGLE
-from poly_pipeline.schema import SECOND
+from poly_pipeline.model.events.conditions import PREPARATION
+from poly_pipeline.model.events.contracts import NEG_RISK_ADAPTER, NOBODY, PUSD_ADAPTERS, USDCE
+from poly_pipeline.model.events.decoding import RAW_LOGS
+from poly_pipeline.model.events.event import Log
+from poly_pipeline.model.events.merges import MERGED
+from poly_pipeline.model.events.order_filled import V2_FILL
+from poly_pipeline.model.events.redemptions import REDEEMED
+from poly_pipeline.model.events.resolutions import RESOLVED
+from poly_pipeline.model.events.splits import SPLIT
+from poly_pipeline.model.events.transfers import BATCH, SINGLE
+from poly_pipeline.model.schema import SECOND
 
 Value = int | str | pl.Expr  # a number, an address, or a column's name or expression with hex text
 

@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, urlsplit
 from benchmarks import data
 from benchmarks.replies import Prepared, gamma_market, gzipped, sqd_line
 from poly_pipeline.base.spans import to_datetime
-from poly_pipeline.events.order_filled import V2_FILL
+from poly_pipeline.model.events.order_filled import V2_FILL
 from poly_pipeline.settings import source_names
 from poly_pipeline.sources.base import REORG_MARGIN
 

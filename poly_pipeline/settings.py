@@ -20,7 +20,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, parse_duration, parse_time
-from poly_pipeline.payers import MOST_ADDED, Payers, parse_payer
+from poly_pipeline.model.payers import MOST_ADDED, Payers, parse_payer
 
 PUBLIC_SUBGRAPH = (
     "https://api.goldsky.com/api/public/project_cl6mb8i9h0003e201j6li0diw/subgraphs/orderbook-subgraph/0.0.1/gn"

@@ -5,11 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from poly_pipeline import catalog
 from poly_pipeline.base.errors import Failures
 from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.derive.update import derive
-from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.ingest import markets
 from poly_pipeline.ingest.fetch import fetch
 from poly_pipeline.ingest.finish import finish, tidy_up
@@ -18,15 +16,17 @@ from poly_pipeline.ingest.plan import plan_fills, time_of_other_events
 from poly_pipeline.ingest.prices import update_prices
 from poly_pipeline.ingest.proof import prove
 from poly_pipeline.markets.freshness import is_daily_refresh_due
-from poly_pipeline.markets.price_history import MARKET_PRICES
-from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.model.tables.trades import TRADES
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.query.carrying import update_snapshots
 from poly_pipeline.run.opening import Run
-from poly_pipeline.schema import Table
-from poly_pipeline.tables.derived import Derived
-from poly_pipeline.tables.trades import TRADES
-from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 
 class Asset(NamedTuple):

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 
 from poly_pipeline.base.spans import HOUR, parse_time, to_datetime
-from poly_pipeline.events.contracts import EXCHANGES, V1
+from poly_pipeline.model.events.contracts import EXCHANGES, V1
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.world import Fill, World

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from itertools import count
 
 from poly_pipeline.base.spans import parse_time
-from poly_pipeline.events.contracts import CTF, EXCHANGES, PUSD, V1
-from poly_pipeline.events.resolutions import RESOLVED
+from poly_pipeline.model.events.contracts import CTF, EXCHANGES, PUSD, V1
+from poly_pipeline.model.events.resolutions import RESOLVED
+from poly_pipeline.model.schema import UNIT
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.transaction import ADAPTER, Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, World
-from poly_pipeline.schema import UNIT
 from poly_pipeline_tests.builders import iso, market, resolved, some_hash
 
 START = parse_time("2026-10-01")

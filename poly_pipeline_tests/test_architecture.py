@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from poly_pipeline.catalog import STORED
+from poly_pipeline.model.catalog import STORED
 from poly_pipeline.settings import source_names
 from poly_pipeline_tests.harness import PROJECT
 

@@ -6,8 +6,8 @@ from polars.testing import assert_frame_equal
 
 from benchmarks import data, folders, logs, replies
 from benchmarks.server import serving
-from poly_pipeline import catalog
-from poly_pipeline.events.decoding import decode
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.decoding import decode
 from poly_pipeline.run.opening import open_run
 from poly_pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings

@@ -7,8 +7,8 @@ import shutil
 import polars as pl
 import pytest
 
-from poly_pipeline.events.contracts import EXCHANGES
-from poly_pipeline.events.order_filled import V1_FILL
+from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.events.order_filled import V1_FILL
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.builders import order, placed, world_of
 from poly_pipeline_tests.markets.test_failing_gamma import take_down

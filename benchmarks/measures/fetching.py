@@ -15,7 +15,7 @@ from benchmarks.bench import Bench, Figure, expect, memory
 from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of
 from benchmarks.server import Services, serving
 from benchmarks.timing import Timing, job, main_job, self_timed, timed
-from poly_pipeline.events.order_filled import V2_FILL
+from poly_pipeline.model.events.order_filled import V2_FILL
 
 _CRYO = """
 import sys, time, cryo

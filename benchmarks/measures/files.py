@@ -13,11 +13,11 @@ from benchmarks.folders import expect_rows, new_folder, parts_of, store
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
 from benchmarks.timing import Timing, baseline, cli, job, timed
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.poly_data.exports import update_csv_files
 from poly_pipeline.poly_data.folder import FILLS_FILE, TRADES_FILE
-from poly_pipeline.schema import SECOND
 from poly_pipeline.store.lake import Lake
 
 # Not one of `benchmarks.jobs`, whose imports would slow this whole process down.

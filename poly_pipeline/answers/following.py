@@ -13,15 +13,15 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, Span, intersect, parse_time, union
 from poly_pipeline.coverage.caveats import caveats
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import SECOND
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.query.choice import Choice, Question, subjects
 from poly_pipeline.query.reading import Reading, conditions, read
-from poly_pipeline.schema import SECOND
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.trades import TRADES
 
 POLL_EVERY = 0.2
 

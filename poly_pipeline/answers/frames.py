@@ -4,7 +4,7 @@ import pandas as pd
 import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.schema import TIME
+from poly_pipeline.model.schema import TIME
 
 
 def as_orders(rows: pd.DataFrame) -> pl.DataFrame:

@@ -16,20 +16,20 @@ from poly_pipeline.base.spans import (
     parse_time,
     subtract,
 )
-from poly_pipeline.events.token_ids import related_conditions
-from poly_pipeline.markets.parsing import token_labels
-from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.model.events.token_ids import related_conditions
+from poly_pipeline.model.market_parsing import token_labels
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.activity import ACTIVITY
+from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.model.tables.collateral_changes import COLLATERAL_CHANGES
+from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.query import views
 from poly_pipeline.query.choice import Choice, Question, choose, require_whole_events, subjects
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading
 from poly_pipeline.query.scene import Scene
 from poly_pipeline.query.wholeness import require_whole_life
-from poly_pipeline.schema import Table
-from poly_pipeline.tables.activity import ACTIVITY
-from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.tables.collateral_changes import COLLATERAL_CHANGES
-from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
 
 _HOLDERS = """
 SELECT wallet, market_id, token_id, outcome, shares, complete FROM balances LEFT JOIN _tokens USING (token_id)

@@ -11,17 +11,17 @@ from poly_pipeline.answers.valuing import STATE_INPUTS, as_they_stood
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import END_OF_TIME, parse_duration, parse_time, show_spans, show_time, to_datetime
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.markets.schema import MARKETS
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.candles import CANDLE_COLUMNS, CANDLES, CANDLES_RECIPE, candle_rows
+from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
+from poly_pipeline.model.tables.pool_trades import POOL_TRADES
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.query.choice import Choice, Question, choose, chosen_markets, listed
 from poly_pipeline.query.lookup import by_ids
 from poly_pipeline.query.pieces import Pieces, made_anew
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import Table
-from poly_pipeline.tables.candles import CANDLE_COLUMNS, CANDLES, CANDLES_RECIPE, candle_rows
-from poly_pipeline.tables.daily_volume import DAILY_VOLUME
-from poly_pipeline.tables.pool_trades import POOL_TRADES
-from poly_pipeline.tables.trades import TRADES
 
 ROLES = {"taker": True, "maker": False}
 _LAST_POOL_DAY = parse_time("2023-06-30")  # by when trading had moved to the order book

@@ -13,7 +13,12 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import Span, show_spans
 from poly_pipeline.base.text import dollars
-from poly_pipeline.events.resolutions import RESOLUTIONS
+from poly_pipeline.model.events.resolutions import RESOLUTIONS
+from poly_pipeline.model.schema import exact_sum
+from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
+from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.query import views
 from poly_pipeline.query.choice import Choice, Question, choose
 from poly_pipeline.query.pieces import Pieces
@@ -21,11 +26,6 @@ from poly_pipeline.query.reading import Reading, Where
 from poly_pipeline.query.scene import Scene, flows_table
 from poly_pipeline.query.snapshots import newest_snapshot
 from poly_pipeline.query.wholeness import missing_life, require_whole_life
-from poly_pipeline.schema import exact_sum
-from poly_pipeline.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
-from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 LEDGER, TRADES, NEW_TRADES = "ledger", "trades", "new_trades"
 BASES = {

@@ -10,15 +10,15 @@ from poly_pipeline.answers.prices import last_prices_before
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import Span
 from poly_pipeline.base.text import dollars
-from poly_pipeline.events.contracts import NO_WALLETS
+from poly_pipeline.model.events.contracts import NO_WALLETS
+from poly_pipeline.model.schema import NUMBER, TEXT, Table, exact_sum
+from poly_pipeline.model.tables.candles import CANDLES
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.query.choice import Choice, Question, choose
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import NUMBER, TEXT, Table, exact_sum
-from poly_pipeline.tables.candles import CANDLES
-from poly_pipeline.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.tables.daily_volume import DAILY_VOLUME
-from poly_pipeline.tables.trades import TRADES
 
 WalletOrder = Literal["pnl", "volume", "rewards", "total"]
 

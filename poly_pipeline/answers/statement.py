@@ -13,12 +13,12 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import Span, show_spans, to_datetime
 from poly_pipeline.base.text import dollars
-from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
-from poly_pipeline.payers import REWARD_KINDS
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
+from poly_pipeline.model.payers import REWARD_KINDS
+from poly_pipeline.model.schema import DATE, DAY_OF_ROW, SECOND, TEXT, TIME, exact_sum, from_raw, to_raw
 from poly_pipeline.query.cash import payment_tables
 from poly_pipeline.query.choice import Question, subjects
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import DATE, DAY_OF_ROW, SECOND, TEXT, TIME, exact_sum, from_raw, to_raw
 
 Step = Literal["day", "month"]
 

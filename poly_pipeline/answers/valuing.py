@@ -6,24 +6,24 @@ from contextlib import AbstractContextManager
 import polars as pl
 
 from poly_pipeline.base.spans import DAY, Span, to_datetime
-from poly_pipeline.events.combos import COMBOS
-from poly_pipeline.events.resolutions import RESOLUTIONS
-from poly_pipeline.events.token_ids import related_conditions
-from poly_pipeline.markets.parsing import token_labels
-from poly_pipeline.markets.price_history import MARKET_PRICES
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.model.events.combos import COMBOS
+from poly_pipeline.model.events.resolutions import RESOLUTIONS
+from poly_pipeline.model.events.token_ids import related_conditions
+from poly_pipeline.model.market_parsing import token_labels
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.schema import SECOND, TEXT, Table
+from poly_pipeline.model.tables.activity import ACTIVITY
+from poly_pipeline.model.tables.candles import CANDLES
+from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.query import views
 from poly_pipeline.query.lookup import by_ids
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Reading, Where
 from poly_pipeline.query.scene import Scene
-from poly_pipeline.schema import SECOND, TEXT, Table
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.activity import ACTIVITY
-from poly_pipeline.tables.candles import CANDLES
-from poly_pipeline.tables.condition_tokens import CONDITION_TOKENS
-from poly_pipeline.tables.daily_close import DAILY_CLOSE
 
 _CHANGING = (
     *("closed", "resolved", "closed_at", "payout1", "payout2", "more_payouts", "winner"),

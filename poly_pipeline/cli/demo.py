@@ -12,10 +12,10 @@ import psutil
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
-from poly_pipeline.catalog import STORED
 from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
-from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.catalog import STORED
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
 from poly_pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing

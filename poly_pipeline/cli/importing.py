@@ -5,13 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from poly_pipeline import catalog
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.events.order_filled import FILLS
 from poly_pipeline.imports.adoption import PolyDataArchive, adopt, import_market_files
 from poly_pipeline.imports.archives import archive_files, import_archive
 from poly_pipeline.imports.csv_files import Imported, Tolerance, import_fills
@@ -19,6 +17,8 @@ from poly_pipeline.imports.csv_input import CsvFile
 from poly_pipeline.imports.intake import Intake
 from poly_pipeline.imports.other_folder import import_folder
 from poly_pipeline.imports.unpacking import tar_members
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.poly_data.focus_file import take_on
 from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder

@@ -12,7 +12,7 @@ from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.spans import parse_duration
 from poly_pipeline.cli import questions
 from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, window_options
-from poly_pipeline.origins import V1_ARCHIVE
+from poly_pipeline.model.origins import V1_ARCHIVE
 from poly_pipeline.settings import load_settings, source_names
 
 _SOURCES = click.Choice(source_names(), case_sensitive=False)

@@ -16,11 +16,11 @@ from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say, warn
+from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.lookup import search_markets
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.tables.candles import CANDLES
 
 LISTED_MATCHES = 15
 LISTED_HOLDERS = 10

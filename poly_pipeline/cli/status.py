@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from poly_pipeline import catalog
 from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.spans import show_duration, show_spans, show_time
 from poly_pipeline.cli.terminal import say, show_facts, show_table
-from poly_pipeline.events.contracts import EXCHANGES, V1, names
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.contracts import EXCHANGES, V1, names
 from poly_pipeline.quality.status import HeldRange, Status, faults_of, read_status
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake

@@ -11,7 +11,7 @@ from poly_pipeline.base.spans import show_spans
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.events.contracts import EXCHANGES, addresses
+from poly_pipeline.model.events.contracts import EXCHANGES, addresses
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading, read

@@ -16,17 +16,19 @@ from poly_pipeline.base.spans import (
     union,
     without,
 )
-from poly_pipeline.catalog import EVENT_OF, RECIPE_OF, is_ledger, kept_for
 from poly_pipeline.coverage.footing import Footing, footing
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import settled_until
 from poly_pipeline.coverage.stale_lookups import StaleLookups
-from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.origins import SUBGRAPH
-from poly_pipeline.payers import with_known
-from poly_pipeline.schema import Table
+from poly_pipeline.model.catalog import EVENT_OF, RECIPE_OF, is_ledger, kept_for
+from poly_pipeline.model.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.origins import SUBGRAPH
+from poly_pipeline.model.payers import with_known
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.store import format_1
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot
@@ -34,8 +36,6 @@ from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
 from poly_pipeline.store.scope import Scope, covered, held, holes, partial_seconds
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.tables.derived import Derived
 
 
 def root_event(table: Table) -> Event:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from poly_pipeline.base.spans import Span, union, without
-from poly_pipeline.catalog import EVENTS
-from poly_pipeline.schema import Table
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.schema import Table
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Parts
 from poly_pipeline.store.scope import skipped_time

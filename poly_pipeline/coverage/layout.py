@@ -7,10 +7,10 @@ from itertools import pairwise
 from operator import attrgetter
 
 from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, midnight, show_day, subtract, union
-from poly_pipeline.schema import Table
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.derived import DAY_FILES, Derived
 from poly_pipeline.store.parts import Part, Parts, new_name
 from poly_pipeline.store.scope import held
-from poly_pipeline.tables.derived import DAY_FILES, Derived
 
 _START = attrgetter("start")
 

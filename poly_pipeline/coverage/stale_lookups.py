@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.schema import TEXT, Table
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import TEXT, Table
+from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.derived import Derived
 
 
 def mark_of(part: Part) -> str:

@@ -9,13 +9,13 @@ from typing import Any
 
 import dagster as dg
 
-from poly_pipeline import catalog
 from poly_pipeline.defs import metadata
 from poly_pipeline.defs.days import report_days
 from poly_pipeline.defs.op_work import opened_run, raise_failures
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
-from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.quality.checks import CHECKS
 from poly_pipeline.run.opening import Run
 from poly_pipeline.runner import Changed, Check, Checked, Made, Runner

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import dagster as dg
 
-from poly_pipeline import catalog
 from poly_pipeline.base.spans import DAY, Span, midnight, show_day, without
 from poly_pipeline.defs.metadata import GROUP_OF_DAILY_TABLES
 from poly_pipeline.defs.site import Site
-from poly_pipeline.events.contracts import FIRST_LEDGER_DAY
-from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.contracts import FIRST_LEDGER_DAY
+from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.run.opening import Run
 
 DAYS = dg.DailyPartitionsDefinition(start_date=show_day(FIRST_LEDGER_DAY), timezone="UTC")

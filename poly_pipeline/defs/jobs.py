@@ -12,7 +12,7 @@ from poly_pipeline.defs.days import DAYS, report_days
 from poly_pipeline.defs.op_work import opened_run, raise_failures
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
-from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.quality.checks import BLOCKING
 from poly_pipeline.run.keep import first_kept
 from poly_pipeline.run.opening import Run

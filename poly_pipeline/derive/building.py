@@ -12,14 +12,14 @@ from poly_pipeline.base.spans import DAY, Span, subtract
 from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.derive.inputs import FileNotes, RecipeInputs
 from poly_pipeline.derive.reference_data import ReferenceData
-from poly_pipeline.origins import IMPORT, SUBGRAPH
-from poly_pipeline.schema import INTEGER, Table, hash_of
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.schema import INTEGER, Table, hash_of
+from poly_pipeline.model.tables.derived import ByDay, Derived
 from poly_pipeline.store import parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import GROUP_ROWS, Part, new_lineage, within
 from poly_pipeline.store.table import StoredTable, encode
-from poly_pipeline.tables.derived import ByDay, Derived
 
 _MERGE_AT_ROWS = 500_000
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
-from poly_pipeline.schema import TEXT, Table
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import TEXT, Table
+from poly_pipeline.model.tables.derived import LABELS
 from poly_pipeline.store.key_index import rows_with
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.derived import LABELS
 
 _MOST_REMEMBERED = 500_000
 

@@ -17,12 +17,12 @@ from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.coverage.settled import note_settled, settled_until
 from poly_pipeline.derive.building import Builder, Built
 from poly_pipeline.derive.missing_keys import MissingKeyLog
+from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import GROUP_ROWS, Part, in_groups
 from poly_pipeline.store.table import StoredTable, Transaction, again_if_replaced, encode
-from poly_pipeline.tables.derived import Derived
 
 _FILES_A_LOOKUP = 32
 _SAVE_EVERY = 30

@@ -7,8 +7,8 @@ import polars as pl
 
 from poly_pipeline.base.spans import HOUR, parse_duration, show_time
 from poly_pipeline.explorer.visit import ALL, Visit
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.query.reading import Reading
 
 _PERIODS = {"Day": "1d", "Week": "1w", "Month": "30d"}

@@ -2,7 +2,7 @@
 
 from poly_pipeline.explorer.table import Cell, Column, Row
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.focus import Focus
+from poly_pipeline.model.focus import Focus
 
 EVENT_COLUMNS = ("event_id", "event_slug", "event_title")
 

@@ -14,10 +14,10 @@ from poly_pipeline.explorer.charts import Chart
 from poly_pipeline.explorer.page import Figure, Page
 from poly_pipeline.explorer.table import Column, Table, cents
 from poly_pipeline.explorer.visit import Visit
+from poly_pipeline.model.schema import exact_sum
+from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.query.choice import Question, choose
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import exact_sum
-from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 
 _LARGEST_TRADES = 100
 _MOST_POINTS = 800

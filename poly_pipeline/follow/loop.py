@@ -10,17 +10,17 @@ from collections.abc import Set as AbstractSet
 from functools import partial
 
 from poly_pipeline.base.errors import Failures, PipelineError, explain, joined
-from poly_pipeline.catalog import EVENTS
 from poly_pipeline.follow.helper import Helper
 from poly_pipeline.follow.notify import Alarm, stall
 from poly_pipeline.markets.freshness import is_daily_refresh_due
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.quality.checks import BLOCKING, CHECKS
 from poly_pipeline.run.opening import Services, open_run
 from poly_pipeline.run.start import refuse_unusable_folder
 from poly_pipeline.runner import Checked, Runner
 from poly_pipeline.settings import Settings
 from poly_pipeline.steps import ASSETS
-from poly_pipeline.tables.trades import TRADES
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span, show_spans, show_time
-from poly_pipeline.events.contracts import V1
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.focus import Focus
 from poly_pipeline.imports.csv_files import Imported, Tolerance, import_fills, import_markets
 from poly_pipeline.imports.csv_input import CsvFile
 from poly_pipeline.imports.unpacking import read_member
+from poly_pipeline.model.events.contracts import V1
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.focus import Focus
 from poly_pipeline.poly_data.cursor import Cursor, read_cursor
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus, focus_beside, parse_focus_file, take_on
 from poly_pipeline.poly_data.folder import (

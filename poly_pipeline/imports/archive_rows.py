@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.events.contracts import EXCHANGES, V1_EXCHANGES, V2_EXCHANGES, Contract, addresses
-from poly_pipeline.events.event import KEY
-from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.imports.intake import of_match
-from poly_pipeline.schema import CASH, INTEGER, TEXT, to_raw
+from poly_pipeline.model.events.contracts import EXCHANGES, V1_EXCHANGES, V2_EXCHANGES, Contract, addresses
+from poly_pipeline.model.events.event import KEY
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.schema import CASH, INTEGER, TEXT, to_raw
 
 NUMBERS = ("token_amount", "usdc_amount", "price", "fee_usdc")
 PRICE_TOLERANCE = 1e-4  # the file's price may be rounded

@@ -17,16 +17,16 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.base.spans import DAY, HOUR, Span, intersect, midnight, show_day, union
-from poly_pipeline.events.contracts import EXCHANGES, names
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.imports.archive_rows import NUMBERS, V1_LAYOUT, V2_LAYOUT, BadRow, Layout, fills_of
 from poly_pipeline.imports.csv_files import Imported, begin_at
 from poly_pipeline.imports.csv_stage import stage_folder, stage_name
 from poly_pipeline.imports.intake import Intake, is_held, place
 from poly_pipeline.imports.silences import doubted_time
 from poly_pipeline.imports.sorting import Census, cut_at, sort_at
-from poly_pipeline.origins import IMPORT
-from poly_pipeline.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
+from poly_pipeline.model.events.contracts import EXCHANGES, names
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT
+from poly_pipeline.model.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit_file, join_small_parts

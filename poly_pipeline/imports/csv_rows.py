@@ -6,11 +6,11 @@ import time
 import polars as pl
 
 from poly_pipeline.base.spans import HOUR
-from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, Block
-from poly_pipeline.markets.parsing import parse_gamma_time, parse_markets
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.market_parsing import parse_gamma_time, parse_markets
+from poly_pipeline.model.schema import INTEGER, as_time
 from poly_pipeline.poly_data.formats import FILL_HEADER, MARKET_HEADER
-from poly_pipeline.schema import INTEGER, as_time
 
 _TOKENS = ("makerAssetId", "takerAssetId")
 _NUMBERS = ("timestamp", "makerAmountFilled", "takerAmountFilled")

@@ -16,13 +16,13 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.base.spans import DAY, Span, intersect, midnight, without
-from poly_pipeline.events.contracts import V1
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.imports.intake import Intake, place
 from poly_pipeline.imports.sorting import Census, cut_at, sort_at
-from poly_pipeline.origins import IMPORT
+from poly_pipeline.model.events.contracts import V1
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.poly_data.formats import FILL_COLUMNS
-from poly_pipeline.schema import SECOND
 from poly_pipeline.store import files, parquet, parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit_file, rewrite

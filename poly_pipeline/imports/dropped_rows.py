@@ -6,10 +6,10 @@ import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.poly_data.formats import FILLS_CSV
-from poly_pipeline.schema import SECOND
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.commit import OnDrop
 from poly_pipeline.store.parts import Part

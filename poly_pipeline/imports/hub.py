@@ -16,12 +16,12 @@ from huggingface_hub.utils.tqdm import tqdm
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress, show_bytes
 from poly_pipeline.base.spans import DAY, Span, intersect, parse_time, union, without
-from poly_pipeline.events.contracts import V1, V2_EXCHANGES, names
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.imports.archives import FILLS_FOLDER, NO_CHANGE, ArchiveFile, import_archive
 from poly_pipeline.imports.csv_files import Imported
 from poly_pipeline.imports.intake import Intake, is_held
-from poly_pipeline.origins import IMPORT
+from poly_pipeline.model.events.contracts import V1, V2_EXCHANGES, names
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT
 from poly_pipeline.sources.secrets import Redactor
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held

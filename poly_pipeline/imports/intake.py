@@ -7,16 +7,16 @@ import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, Span, intersect, subtract, union, without
-from poly_pipeline.events.contracts import EXCHANGES, addresses
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
-from poly_pipeline.focus import Focus
 from poly_pipeline.imports.dropped_rows import backing_up
-from poly_pipeline.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.events.contracts import EXCHANGES, addresses
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.schema import TEXT
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
-from poly_pipeline.schema import TEXT
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit, rewrite
 from poly_pipeline.store.lake import Lake

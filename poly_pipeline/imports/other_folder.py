@@ -11,17 +11,17 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import Span, intersect, union, without
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
-from poly_pipeline.events.transfers import TRANSFERRED
 from poly_pipeline.imports.csv_files import Imported, begin_at
 from poly_pipeline.imports.intake import Intake, place
 from poly_pipeline.markets.store import MarketTable
-from poly_pipeline.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.events.transfers import TRANSFERRED
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.schema import TEXT
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
-from poly_pipeline.schema import TEXT
 from poly_pipeline.store import parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import add_looked_up, join_small_parts

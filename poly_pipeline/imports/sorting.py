@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.schema import INTEGER, SECOND
+from poly_pipeline.model.schema import INTEGER, SECOND
 from poly_pipeline.store import parts
 from poly_pipeline.store.parts import rows_before
 

@@ -7,15 +7,15 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import Span, intersect
-from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
-from poly_pipeline.events.contracts import CASH_TOKENS, FIRST_LEDGER_DAY, addresses
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.token_ids import contract_of
-from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.ingest.confirming import Claim, withdraw_confirmation
 from poly_pipeline.ingest.rereading import read_skipped
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
+from poly_pipeline.model.events.contracts import CASH_TOKENS, FIRST_LEDGER_DAY, addresses
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.token_ids import contract_of
+from poly_pipeline.model.events.transfers import TRANSFERS
+from poly_pipeline.model.schema import TEXT, Table, during
 from poly_pipeline.run.opening import Run
-from poly_pipeline.schema import TEXT, Table, during
 from poly_pipeline.sources.failures import TooOld
 from poly_pipeline.sources.rpc import Holding
 from poly_pipeline.store.scope import held

@@ -13,13 +13,13 @@ import polars as pl
 from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.read_ahead import work_ahead
 from poly_pipeline.base.spans import DAY, HOUR, Span, intersect, midnight, show_day, total_seconds, union
-from poly_pipeline.events.contracts import FIRST_FILL_DAY, V1_EXCHANGES, V2_EXCHANGES
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest.holes import Hole
-from poly_pipeline.origins import V1_ARCHIVE, V2_ARCHIVE
+from poly_pipeline.model.events.contracts import FIRST_FILL_DAY, V1_EXCHANGES, V2_EXCHANGES
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.origins import V1_ARCHIVE, V2_ARCHIVE
 from poly_pipeline.run.opening import Run
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source

@@ -11,12 +11,12 @@ from operator import attrgetter
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import DAY, HOUR, Span, show_time, total_seconds
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest.estimates import SLOW_PLAN, announce_size, archive_advice, estimate_for
 from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.row_buffer import RowBuffer
 from poly_pipeline.ingest.segments import Scheduler, Segment
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.failures import NeedsAddress, Stopped
 from poly_pipeline.sources.moments import pages_at

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from poly_pipeline.base.errors import Failures, explain
 from poly_pipeline.base.spans import Span, intersect, show_spans, union
-from poly_pipeline.catalog import EVENTS
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.plan import Plan
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.run.opening import Run
 from poly_pipeline.store.commit import join_small_parts

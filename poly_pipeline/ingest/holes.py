@@ -4,8 +4,8 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.catalog import EVENTS
-from poly_pipeline.events.event import Event
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.events.event import Event
 
 
 class Hole(NamedTuple):

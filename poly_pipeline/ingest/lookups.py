@@ -14,13 +14,13 @@ import polars as pl
 
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span, intersect, union, without
-from poly_pipeline.events.event import Event, Fact
-from poly_pipeline.events.selection import MOST_TOPICS, Selection
 from poly_pipeline.ingest.needs import NEEDS, Needed, Touched, earliest
 from poly_pipeline.ingest.places import Place, places_of
 from poly_pipeline.ingest.rereading import read_skipped
+from poly_pipeline.model.events.event import Event, Fact
+from poly_pipeline.model.events.selection import MOST_TOPICS, Selection
+from poly_pipeline.model.schema import SECOND, TEXT, Table
 from poly_pipeline.run.opening import Run
-from poly_pipeline.schema import SECOND, TEXT, Table
 from poly_pipeline.sources.moments import pages_at, rows_in_blocks
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.commit import add_looked_up

@@ -5,22 +5,22 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from poly_pipeline.events.combos import COMBOS
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.transfers import TRANSFERS
 from poly_pipeline.markets.freshness import note_refreshed
 from poly_pipeline.markets.lookups import look_up, store_answers
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
 from poly_pipeline.markets.walks import Walker, asking_gamma
+from poly_pipeline.model.events.combos import COMBOS
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.transfers import TRANSFERS
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import TEXT, Table
+from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.run.focusing import refresh_focus
 from poly_pipeline.run.opening import Run
 from poly_pipeline.run.start import prepare_folder, take_over
-from poly_pipeline.schema import TEXT, Table
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.daily_volume import DAILY_VOLUME
 
 # Together with the last request's timeout, this is the longest that trades wait.
 HURRIED_TIMEOUT, HURRIED_RETRY_FOR = 15, 30

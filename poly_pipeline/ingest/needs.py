@@ -6,20 +6,21 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, intersect, union
-from poly_pipeline.events.combos import COMBINED, COMBOS
-from poly_pipeline.events.conditions import PREPARED
-from poly_pipeline.events.conversions import CONVERSIONS
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.merges import MERGES
-from poly_pipeline.events.neg_risk_markets import NEG_RISK_PREPARED
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.pool_funding import POOL_FUNDING
-from poly_pipeline.events.pool_swaps import POOL_SWAPS
-from poly_pipeline.events.pools import POOL_CREATED, POOLS
-from poly_pipeline.events.redemptions import REDEMPTIONS
-from poly_pipeline.events.resolutions import RESOLVED
-from poly_pipeline.events.splits import SPLITS
-from poly_pipeline.events.token_ids import (
+from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.model.events.combos import COMBINED, COMBOS
+from poly_pipeline.model.events.conditions import PREPARED
+from poly_pipeline.model.events.conversions import CONVERSIONS
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.merges import MERGES
+from poly_pipeline.model.events.neg_risk_markets import NEG_RISK_PREPARED
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.pool_funding import POOL_FUNDING
+from poly_pipeline.model.events.pool_swaps import POOL_SWAPS
+from poly_pipeline.model.events.pools import POOL_CREATED, POOLS
+from poly_pipeline.model.events.redemptions import REDEMPTIONS
+from poly_pipeline.model.events.resolutions import RESOLVED
+from poly_pipeline.model.events.splits import SPLITS
+from poly_pipeline.model.events.token_ids import (
     BINARY_MODULE,
     COMBO_MODULE,
     MAY_BE_OF_A_KNOWN_MODULE,
@@ -29,10 +30,9 @@ from poly_pipeline.events.token_ids import (
     module_of_condition,
     position_condition,
 )
-from poly_pipeline.events.transfers import TRANSFERS
-from poly_pipeline.markets.store import MarketTable
+from poly_pipeline.model.events.transfers import TRANSFERS
+from poly_pipeline.model.schema import SECOND, TEXT, Table
 from poly_pipeline.run.opening import Run
-from poly_pipeline.schema import SECOND, TEXT, Table
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.table import StoredTable
 

@@ -20,10 +20,10 @@ from poly_pipeline.base.spans import (
     union,
     without,
 )
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.ingest.guide import guided_by_cash, guided_or_scanned, to_read_again
 from poly_pipeline.ingest.holes import Hole
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.run.focusing import refresh_focus

@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
 from poly_pipeline.imports.dropped_rows import backing_up
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
 from poly_pipeline.run.opening import Run
 from poly_pipeline.run.request import Request
 from poly_pipeline.store.batch import Batch

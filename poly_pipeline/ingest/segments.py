@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from statistics import median_low
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest.estimates import replies_for
 from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.row_buffer import RowBuffer
-from poly_pipeline.origins import SUBGRAPH
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.origins import SUBGRAPH
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.base import Page
 from poly_pipeline.store.parts import rows_before

@@ -8,7 +8,7 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.markets.lookups import by_tokens, look_up
 from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in
-from poly_pipeline.markets.parsing import parse_markets
+from poly_pipeline.model.market_parsing import parse_markets
 from poly_pipeline.sources.gamma import Gamma
 
 

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from poly_pipeline.base.read_ahead import work_ahead
 from poly_pipeline.base.spans import HOUR, to_datetime
-from poly_pipeline.markets.parsing import LABEL_INPUTS, later_tokens, token_labels
-from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.schema import TEXTS
+from poly_pipeline.model.market_parsing import LABEL_INPUTS, later_tokens, token_labels
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import TEXTS
+from poly_pipeline.model.tables.derived import LABELS
 from poly_pipeline.store.keys import HASH_ID, keys_of
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, new_lineage
 from poly_pipeline.store.state import State, StateFile
 from poly_pipeline.store.table import StoredTable, Transaction
-from poly_pipeline.tables.derived import LABELS
 
 IDS_IN_A_BUCKET = 10_000
 

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, union
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.poly_data.focus_file import OWN_ROWS, write_focus_file
 from poly_pipeline.poly_data.folder import CURSOR_FILE, FOCUS_FILE
 from poly_pipeline.store import files

@@ -5,19 +5,19 @@ from functools import partial
 
 import polars as pl
 
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.origins import IMPORT
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.origins import IMPORT
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.poly_data import folder
 from poly_pipeline.poly_data.csv_mirror import CsvMirror, Section
 from poly_pipeline.poly_data.cursor import csv_range, write_cursor
 from poly_pipeline.poly_data.focus_file import write_focus_file
 from poly_pipeline.poly_data.formats import FILLS_CSV, MARKETS_CSV, TRADES_CSV, CsvFormat
-from poly_pipeline.schema import Table
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable, again_if_replaced
-from poly_pipeline.tables.trades import TRADES
 
 EXPORTED = (ORDER_FILLED, TRADES, MARKETS)
 

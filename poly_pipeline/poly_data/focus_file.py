@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.focus import Focus
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.focus import Focus
 from poly_pipeline.poly_data.folder import FOCUS_FILE
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake

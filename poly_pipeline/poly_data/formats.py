@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from poly_pipeline.schema import SECOND, TEXT, from_raw, to_raw
+from poly_pipeline.model.schema import SECOND, TEXT, from_raw, to_raw
 
 # Each maps poly_data's header to our column.
 FILL_HEADER = {

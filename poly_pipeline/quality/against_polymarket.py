@@ -10,12 +10,12 @@ from poly_pipeline.answers import payments, pnl
 from poly_pipeline.base.spans import HOUR, Span, show_time
 from poly_pipeline.base.text import dollars
 from poly_pipeline.markets.lookups import LOOKUP_SIZE
+from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.sources.data_api import DataApi, Position, Totals
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.tables.activity import ACTIVITY
 
 _DUST = 0.01  # of shares, or of dollars
 _ROUNDING = 1e-4  # of a share's price: Polymarket cuts its average at each fill

@@ -7,7 +7,6 @@ from itertools import chain, groupby
 
 import polars as pl
 
-from poly_pipeline import catalog
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import (
     DAY,
@@ -20,11 +19,15 @@ from poly_pipeline.base.spans import (
     total_seconds,
     union,
 )
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.ingest.prices import tokens_to_price
-from poly_pipeline.markets.price_history import MARKET_PRICES
-from poly_pipeline.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.tables.activity import ACTIVITY, UNBOOKED
+from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.quality import ledger_checks
 from poly_pipeline.run.opening import Run
@@ -34,9 +37,6 @@ from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.parts import Part, seconds_of
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.table import StoredTable, again_if_replaced
-from poly_pipeline.tables.activity import ACTIVITY, UNBOOKED
-from poly_pipeline.tables.derived import Derived
-from poly_pipeline.tables.trades import TRADES, TRADES_RECIPE
 
 MOST_UNLABELLED = 0.05
 MOST_LAG = 2 * HOUR

@@ -5,19 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from poly_pipeline import catalog
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.spans import ALL_TIME, DAY, HOUR, Span, show_duration
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.events.contracts import CTF, FIRST_FILL_DAY
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
-from poly_pipeline.focus import Focus
 from poly_pipeline.ingest.estimates import CSV_BYTES, LAKE_BYTES, estimate
 from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.markets.name_search import find_event
-from poly_pipeline.markets.parsing import parse_markets
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.contracts import CTF, FIRST_FILL_DAY
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.market_parsing import parse_markets
 from poly_pipeline.poly_data.folder import refuse_mixing, refuse_wrong_folder
 from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.base import source_named

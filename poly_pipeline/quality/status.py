@@ -11,7 +11,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from poly_pipeline import catalog
 from poly_pipeline.base.spans import (
     END_OF_TIME,
     Span,
@@ -24,16 +23,17 @@ from poly_pipeline.base.spans import (
 )
 from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.coverage.footing import Footing, unfinished_lookups
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.focus import Focus
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.poly_data.cursor import Cursor, csv_range
 from poly_pipeline.poly_data.folder import CSV_FILES
-from poly_pipeline.schema import Table
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.trades import TRADES
 
 
 @dataclass(frozen=True)

@@ -6,30 +6,30 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from poly_pipeline import catalog
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.coverage.folder import Coverage, faults_in
 from poly_pipeline.derive.building import Builder
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.store import bucket_name
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.activity import UNBOOKED
+from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts, mirrors_of
 from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.quality.checks import key_columns, key_fault
 from poly_pipeline.quality.ledger_checks import describe_fault, negative_balances
-from poly_pipeline.schema import Table
 from poly_pipeline.store import format_1, parquet
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import read_part
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.activity import UNBOOKED
-from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.tables.derived import Derived
-from poly_pipeline.tables.trades import TRADES
 
 _NEXT_RUN = "the next run makes it again"
 

@@ -11,14 +11,14 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import HOUR, Span, intersect, subtract, total_seconds, union, without
-from poly_pipeline.events.contracts import addresses
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
 from poly_pipeline.imports.dropped_rows import WouldDropRows
 from poly_pipeline.ingest.row_buffer import store
-from poly_pipeline.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.events.contracts import addresses
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.run.opening import Run
-from poly_pipeline.schema import SECOND
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import join_small_parts

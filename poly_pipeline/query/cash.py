@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from poly_pipeline.base.spans import intersect
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
-from poly_pipeline.events.contracts import DISPERSE, FEE_WALLET, NO_WALLETS, RAMPS, SPONSORS, addresses
-from poly_pipeline.events.reward_transfers import REWARD_TRANSFERS
-from poly_pipeline.events.sponsored_rewards import SPONSORED_REWARDS
-from poly_pipeline.payers import NO_REWARD
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
+from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, NO_WALLETS, RAMPS, SPONSORS, addresses
+from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
+from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
+from poly_pipeline.model.payers import NO_REWARD
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.query.sql_scripts import quoted
-from poly_pipeline.schema import Table
-from poly_pipeline.tables.activity import ACTIVITY
 
 
 def reward_tables(coverage: Coverage) -> tuple[Table, ...]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from poly_pipeline import catalog
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.model import catalog
 from poly_pipeline.query import views
 from poly_pipeline.query.read_only import PLAN_SETTING, run_read_only
 from poly_pipeline.query.reading import Reading

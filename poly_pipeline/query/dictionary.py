@@ -1,6 +1,6 @@
 """The data dictionary, made from the schemas: `make dictionary` writes it to docs/."""
 
-from poly_pipeline.catalog import STORED
+from poly_pipeline.model.catalog import STORED
 from poly_pipeline.query.view_schemas import VIEWS
 
 _INTRODUCTION = """\

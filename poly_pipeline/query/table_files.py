@@ -8,24 +8,24 @@ from pathlib import Path
 import polars as pl
 
 from poly_pipeline.base.spans import ALL_TIME, Span, midnight
-from poly_pipeline.catalog import RECIPE_OF
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.events.cash_transfers import CASH_TRANSFERS
-from poly_pipeline.events.reward_transfers import REWARD_TRANSFERS
-from poly_pipeline.events.sponsored_rewards import SPONSORED_REWARDS
+from poly_pipeline.model.catalog import RECIPE_OF
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
+from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
+from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.activity import ACTIVITY
+from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.model.tables.candles import CANDLES
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.query.pieces import Pieces
 from poly_pipeline.query.reading import Where
 from poly_pipeline.query.scene import Scene
 from poly_pipeline.query.sql_scripts import quoted
-from poly_pipeline.schema import Table
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable
-from poly_pipeline.tables.activity import ACTIVITY
-from poly_pipeline.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.tables.candles import CANDLES
-from poly_pipeline.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.tables.wallet_flows import WALLET_FLOWS
 
 # Of the first two, P&L reads only the period's transfers and their prices.
 _ONLY_OF_THE_PERIOD = (ACTIVITY, CANDLES, CASH_TRANSFERS, REWARD_TRANSFERS, SPONSORED_REWARDS)

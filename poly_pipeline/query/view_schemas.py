@@ -1,8 +1,8 @@
 """The columns of the views that are no stored table."""
 
-from poly_pipeline import schema
-from poly_pipeline.payers import REWARD_KINDS
-from poly_pipeline.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, table
+from poly_pipeline.model import schema
+from poly_pipeline.model.payers import REWARD_KINDS
+from poly_pipeline.model.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, table
 
 PNL_CAVEAT = (
     "This is trading P&L within the ranges held. Without the ledger, splits, merges, transfers and pool trades are not "

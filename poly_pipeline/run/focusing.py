@@ -9,14 +9,14 @@ import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.focus import MOST_WALLETS, Focus, FocusMarket
 from poly_pipeline.imports.adoption import awaits_adoption
 from poly_pipeline.markets import name_search, naming
 from poly_pipeline.markets.lookups import LOOKUP_SIZE, look_up
-from poly_pipeline.markets.parsing import token_labels
-from poly_pipeline.markets.schema import MARKETS
 from poly_pipeline.markets.walks import asking_gamma
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.focus import MOST_WALLETS, Focus, FocusMarket
+from poly_pipeline.model.market_parsing import token_labels
+from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.query.lookup import event_markets, exact_markets
 from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.run.opening import Run

@@ -4,11 +4,11 @@ import logging
 import time
 from dataclasses import replace
 
-from poly_pipeline import catalog
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, END_OF_TIME, Span, intersect, midnight, show_day, show_spans, subtract, union
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.origins import IMPORT
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
 from poly_pipeline.run.opening import Run
 from poly_pipeline.store.commit import drop_outside, parts_outside

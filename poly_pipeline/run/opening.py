@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import cast
 
-from poly_pipeline import catalog
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.order_filled import ORDER_FILLED
-from poly_pipeline.events.selection import Selection
-from poly_pipeline.focus import Focus
-from poly_pipeline.markets.schema import MARKETS
-from poly_pipeline.origins import SUBGRAPH
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.origins import SUBGRAPH
+from poly_pipeline.model.schema import Table
 from poly_pipeline.poly_data.exports import ExportHook
 from poly_pipeline.poly_data.folder import refuse_mixing
 from poly_pipeline.run.request import Request
-from poly_pipeline.schema import Table
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source, source_named
 from poly_pipeline.sources.chain import ChainSource

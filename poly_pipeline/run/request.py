@@ -6,9 +6,9 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.base.spans import Span, intersect
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.selection import Selection
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.scope import Scope
 

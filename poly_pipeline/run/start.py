@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import HOUR, Span, show_time
-from poly_pipeline.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
-from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.imports.adoption import adopt
+from poly_pipeline.model.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.run.focusing import settle_focus
 from poly_pipeline.run.keep import first_kept, refuse_with_ledger

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from poly_pipeline.events.event import Log
+from poly_pipeline.model.events.event import Log
 
 
 class ChainLog(NamedTuple):

@@ -4,12 +4,12 @@ import random
 from collections import Counter
 
 from poly_pipeline.base.spans import DAY, midnight
-from poly_pipeline.events.contracts import CTF, NOBODY, PUSD, PUSD_VAULT, USDCE, Contract
-from poly_pipeline.payers import with_known
+from poly_pipeline.model.events.contracts import CTF, NOBODY, PUSD, PUSD_VAULT, USDCE, Contract
+from poly_pipeline.model.payers import with_known
+from poly_pipeline.model.schema import UNIT
 from poly_pipeline.sandbox.crowd import Crowd, Logs
 from poly_pipeline.sandbox.transaction import Transaction
 from poly_pipeline.sandbox.world import Fill
-from poly_pipeline.schema import UNIT
 
 _PAYERS = {kind: payer for payer, kind in with_known().items()}
 _PAID_AFTER = 600  # seconds from midnight

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.events.contracts import EXCHANGES, Contract
+from poly_pipeline.model.events.contracts import EXCHANGES, Contract
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.trading import Question, Trading
 from poly_pipeline.sandbox.transaction import ADAPTER, Condition, Transaction

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from poly_pipeline.base.spans import DAY, END_OF_TIME, HOUR, to_datetime
+from poly_pipeline.model.schema import UNIT
 from poly_pipeline.sandbox.holdings import Holdings
 from poly_pipeline.sandbox.index import Index, Result, Row
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.schema import UNIT
 
 Query = dict[str, str]
 

@@ -6,7 +6,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable
 from typing import Any
 
-from poly_pipeline.markets.parsing import parse_gamma_time
+from poly_pipeline.model.market_parsing import parse_gamma_time
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import Market, World
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphql import GraphQLError, build_schema, graphql_sync
 
-from poly_pipeline.events.contracts import V1_EXCHANGES, addresses
+from poly_pipeline.model.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import Fill, World
 

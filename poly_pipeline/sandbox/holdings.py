@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 
-from poly_pipeline.events.cash_transfers import CASH_TRANSFER
-from poly_pipeline.events.transfers import BATCH, SINGLE
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFER
+from poly_pipeline.model.events.transfers import BATCH, SINGLE
 from poly_pipeline.sandbox.abi import ChainLog, address_in, words_of
 from poly_pipeline.sandbox.world import World
 

@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.model.events.selection import LogFilter
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World

@@ -6,21 +6,21 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from poly_pipeline.events.contracts import NO_WALLETS, SPONSORS, addresses
-from poly_pipeline.events.conversions import CONVERTED
-from poly_pipeline.events.merges import MERGED
-from poly_pipeline.events.order_filled import V1_FILL, V2_FILL
-from poly_pipeline.events.pool_funding import FUNDED
-from poly_pipeline.events.pool_swaps import SWAPPED
-from poly_pipeline.events.redemptions import REDEEMED
-from poly_pipeline.events.resolutions import RESOLVED
-from poly_pipeline.events.splits import SPLIT
-from poly_pipeline.events.token_ids import deciding_conditions
-from poly_pipeline.payers import with_known
+from poly_pipeline.model.events.contracts import NO_WALLETS, SPONSORS, addresses
+from poly_pipeline.model.events.conversions import CONVERTED
+from poly_pipeline.model.events.merges import MERGED
+from poly_pipeline.model.events.order_filled import V1_FILL, V2_FILL
+from poly_pipeline.model.events.pool_funding import FUNDED
+from poly_pipeline.model.events.pool_swaps import SWAPPED
+from poly_pipeline.model.events.redemptions import REDEEMED
+from poly_pipeline.model.events.resolutions import RESOLVED
+from poly_pipeline.model.events.splits import SPLIT
+from poly_pipeline.model.events.token_ids import deciding_conditions
+from poly_pipeline.model.payers import with_known
+from poly_pipeline.model.schema import UNIT
 from poly_pipeline.sandbox.abi import ChainLog, address_in, words_of
 from poly_pipeline.sandbox.holdings import movements
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.schema import UNIT
 
 Row = dict[str, Any]
 

@@ -5,7 +5,7 @@ from itertools import count
 from statistics import mode
 
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.events.contracts import EXCHANGES, V1_EXCHANGES
+from poly_pipeline.model.events.contracts import EXCHANGES, V1_EXCHANGES
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.cash import PayingCrowd
 from poly_pipeline.sandbox.crowd import Crowd

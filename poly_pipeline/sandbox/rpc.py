@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.model.events.selection import LogFilter
 from poly_pipeline.sandbox.abi import ChainLog, address_in
 from poly_pipeline.sandbox.holdings import Holdings
 from poly_pipeline.sandbox.wire import Request, Response, as_json

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.model.events.selection import LogFilter
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World

@@ -10,7 +10,7 @@ from itertools import accumulate
 from statistics import NormalDist
 
 from poly_pipeline.base.spans import DAY, to_datetime
-from poly_pipeline.events.contracts import V1, Contract
+from poly_pipeline.model.events.contracts import V1, Contract
 from poly_pipeline.sandbox.world import USUAL_BLOCK_TIME, Fill, Market
 
 QUESTIONS = [

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from poly_pipeline.events import contracts
-from poly_pipeline.events.cash_transfers import CASH_TRANSFER
-from poly_pipeline.events.conditions import PREPARATION
-from poly_pipeline.events.contracts import NOBODY, PUSD_ADAPTERS
-from poly_pipeline.events.conversions import CONVERTED
-from poly_pipeline.events.event import Log
-from poly_pipeline.events.merges import MERGED
-from poly_pipeline.events.neg_risk_markets import NEG_RISK_PREPARED
-from poly_pipeline.events.redemptions import REDEEMED
-from poly_pipeline.events.resolutions import RESOLVED
-from poly_pipeline.events.splits import SPLIT
-from poly_pipeline.events.token_ids import collateral_of, ctf_token, position_condition
-from poly_pipeline.events.transfers import BATCH, SINGLE
-from poly_pipeline.events.words import keccak256
+from poly_pipeline.model.events import contracts
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFER
+from poly_pipeline.model.events.conditions import PREPARATION
+from poly_pipeline.model.events.contracts import NOBODY, PUSD_ADAPTERS
+from poly_pipeline.model.events.conversions import CONVERTED
+from poly_pipeline.model.events.event import Log
+from poly_pipeline.model.events.merges import MERGED
+from poly_pipeline.model.events.neg_risk_markets import NEG_RISK_PREPARED
+from poly_pipeline.model.events.redemptions import REDEEMED
+from poly_pipeline.model.events.resolutions import RESOLVED
+from poly_pipeline.model.events.splits import SPLIT
+from poly_pipeline.model.events.token_ids import collateral_of, ctf_token, position_condition
+from poly_pipeline.model.events.transfers import BATCH, SINGLE
+from poly_pipeline.model.events.words import keccak256
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import Fill
 

@@ -10,8 +10,8 @@ from itertools import groupby, islice, takewhile
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from poly_pipeline.events.order_filled import V1_FILL, V2_FILL
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.model.events.order_filled import V1_FILL, V2_FILL
+from poly_pipeline.model.events.selection import LogFilter
 from poly_pipeline.sandbox.abi import ChainLog
 
 T = TypeVar("T")

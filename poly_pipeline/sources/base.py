@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Protocol
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.selection import Selection
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.http import Http
 

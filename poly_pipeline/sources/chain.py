@@ -9,9 +9,9 @@ from typing import ClassVar, NamedTuple
 import polars as pl
 
 from poly_pipeline.base.spans import ALL_TIME, Span
-from poly_pipeline.events.decoding import RAW_LOGS, Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.selection import LogFilter, Selection
+from poly_pipeline.model.events.decoding import RAW_LOGS, Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.selection import LogFilter, Selection
 from poly_pipeline.sources.base import Page
 from poly_pipeline.sources.clock import Block, Clock
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, TimedOut, Transient, Unreachable, WrongShape

@@ -11,9 +11,9 @@ from gql.transport import Transport
 from graphql import ExecutionResult
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.decoding import Decoded
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.events.selection import Selection
+from poly_pipeline.model.events.decoding import Decoded
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN, Page
 from poly_pipeline.sources.failures import Transient, WrongShape

@@ -5,8 +5,8 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.model.events.decoding import RAW_LOGS
+from poly_pipeline.model.events.selection import LogFilter
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import REORG_MARGIN
 from poly_pipeline.sources.chain import ChainSource, Logs, items, quantities, quantity

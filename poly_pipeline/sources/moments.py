@@ -7,9 +7,9 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.decoding import RAW_LOGS, Decoded
-from poly_pipeline.events.event import Event
-from poly_pipeline.events.selection import Selection
+from poly_pipeline.model.events.decoding import RAW_LOGS, Decoded
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.sources.base import Page
 from poly_pipeline.sources.chain import ChainSource, Logs
 from poly_pipeline.sources.clock import Block

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.events.contracts import SURELY_DEPLOYED_BY
-from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.selection import MOST_TOPICS, LogFilter, Selection
+from poly_pipeline.model.events.contracts import SURELY_DEPLOYED_BY
+from poly_pipeline.model.events.decoding import RAW_LOGS
+from poly_pipeline.model.events.selection import MOST_TOPICS, LogFilter, Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import ChainSource, Logs, TooWide, items, quantities, quantity
 from poly_pipeline.sources.clock import Block

@@ -6,8 +6,8 @@ import arro3.io
 import polars as pl
 import pyarrow as pa
 
-from poly_pipeline.events.decoding import RAW_LOGS
-from poly_pipeline.events.selection import LogFilter, Selection
+from poly_pipeline.model.events.decoding import RAW_LOGS
+from poly_pipeline.model.events.selection import LogFilter, Selection
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.chain import ChainSource, Logs
 from poly_pipeline.sources.clock import Block

@@ -11,8 +11,8 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import DAY, Span, intersect, subtract, union, without
-from poly_pipeline.events.event import KEY, Event
-from poly_pipeline.schema import SECOND
+from poly_pipeline.model.events.event import KEY, Event
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.key_index import update_index

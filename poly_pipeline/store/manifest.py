@@ -6,8 +6,8 @@ from pathlib import Path
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span
-from poly_pipeline.focus import Focus
-from poly_pipeline.payers import Payers
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.payers import Payers
 from poly_pipeline.store import files, format_1
 from poly_pipeline.store.formats import FORMAT_VERSION
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 
 from poly_pipeline.base.spans import ALL_TIME, Span, intersect, subtract, union, without
-from poly_pipeline.events.event import Event
+from poly_pipeline.model.events.event import Event
 from poly_pipeline.store.parts import Part, Parts
 
 

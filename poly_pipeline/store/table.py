@@ -14,8 +14,8 @@ import polars as pl
 import tenacity
 
 from poly_pipeline.base.spans import Span, subtract, union, without
-from poly_pipeline.focus import Focus
-from poly_pipeline.schema import Table
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.schema import Table
 from poly_pipeline.store import files, format_1, parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake

@@ -13,8 +13,8 @@ from poly_pipeline import Reader
 from poly_pipeline.answers import pnl
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.derive import building
-from poly_pipeline.events.contracts import EXCHANGES, addresses
-from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.contracts import EXCHANGES, addresses
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.query import views
 from poly_pipeline.query.choice import Question
 from poly_pipeline.query.reading import Reading

@@ -4,12 +4,12 @@ import pytest
 
 from poly_pipeline import Reader
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.events.combos import COMBINATION
-from poly_pipeline.events.contracts import CTF, NOBODY, POSITION_MANAGER, PUSD, ROUTER, USDC, USDCE, WCOL
-from poly_pipeline.events.merges import MERGED
-from poly_pipeline.events.redemptions import REDEEMED
-from poly_pipeline.events.transfers import BATCH
-from poly_pipeline.markets.price_history import MARKET_PRICES
+from poly_pipeline.model.events.combos import COMBINATION
+from poly_pipeline.model.events.contracts import CTF, NOBODY, POSITION_MANAGER, PUSD, ROUTER, USDC, USDCE, WCOL
+from poly_pipeline.model.events.merges import MERGED
+from poly_pipeline.model.events.redemptions import REDEEMED
+from poly_pipeline.model.events.transfers import BATCH
+from poly_pipeline.model.price_history import MARKET_PRICES
 from poly_pipeline.sandbox.transaction import Condition
 from poly_pipeline_tests.story import BANK, NO, OTHER, START, WALLET, YES, Story, millionths
 

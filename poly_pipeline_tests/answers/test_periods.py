@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.base.spans import DAY, midnight, show_day
-from poly_pipeline.markets.parsing import parse_markets
+from poly_pipeline.model.market_parsing import parse_markets
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline_tests.builders import V1_ERA, M, T, busy_world, iso, market, order, resolved, swap, world_of

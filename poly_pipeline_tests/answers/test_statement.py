@@ -11,8 +11,8 @@ from poly_pipeline import PipelineError, Reader
 from poly_pipeline.answers.statement import LINES
 from poly_pipeline.base.spans import DAY
 from poly_pipeline.base.text import dollars
-from poly_pipeline.events.cash_transfers import CASH_TRANSFER
-from poly_pipeline.events.contracts import (
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFER
+from poly_pipeline.model.events.contracts import (
     CASH_TOKENS,
     DISPERSE,
     FEE_WALLET,
@@ -24,8 +24,8 @@ from poly_pipeline.events.contracts import (
     USDCE,
     addresses,
 )
-from poly_pipeline.events.sponsored_rewards import DISTRIBUTION
-from poly_pipeline.payers import with_known
+from poly_pipeline.model.events.sponsored_rewards import DISTRIBUTION
+from poly_pipeline.model.payers import with_known
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.holdings import Holdings
 from poly_pipeline.sandbox.made_up import made_up_world, market_maker

@@ -8,8 +8,8 @@ import dagster as dg
 import pytest
 
 from poly_pipeline.base.spans import DAY, HOUR, Span, midnight, show_day
-from poly_pipeline.catalog import EVENTS, STORED
 from poly_pipeline.definitions import defs
+from poly_pipeline.model.catalog import EVENTS, STORED
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.steps import ASSETS
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, YES, busy_world, market, order, resolved, swap, world_of

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.poly_data import csv_mirror
 from poly_pipeline.quality.checks import no_hole
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, csv_text, in_subgraph_order, write

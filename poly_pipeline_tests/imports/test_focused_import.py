@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.catalog import EVENTS
 from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.focus import Focus, FocusMarket
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.focus import Focus, FocusMarket
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.poly_data.folder import FILLS_FILE, FOCUS_FILE
 from poly_pipeline.store.lake import Lake

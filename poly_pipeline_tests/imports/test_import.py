@@ -11,12 +11,12 @@ import pytest
 from poly_pipeline import Reader
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import HOUR, Span
-from poly_pipeline.events.order_filled import ORDER_FILLED
 from poly_pipeline.imports.csv_files import import_fills
 from poly_pipeline.imports.csv_input import CsvFile
 from poly_pipeline.imports.csv_stage import ImportStage
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.poly_data.formats import FILL_COLUMNS, FILL_HEADER
-from poly_pipeline.schema import SECOND
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.scope import held, skipped_time
 from poly_pipeline.store.table import StoredTable

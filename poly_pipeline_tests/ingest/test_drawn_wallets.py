@@ -7,7 +7,7 @@ import pytest
 
 from poly_pipeline import Reader
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.events.contracts import USDC, USDCE
+from poly_pipeline.model.events.contracts import USDC, USDCE
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline_tests.story import BANK, NO, OTHER, START, WALLET, YES, Story, millionths
 

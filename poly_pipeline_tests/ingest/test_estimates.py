@@ -5,9 +5,9 @@ import time
 from poly_pipeline.base import progress
 from poly_pipeline.base.spans import DAY
 from poly_pipeline.cli import dry_run
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest import fetch
 from poly_pipeline.ingest.dry_run import dry_run as plan_only
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.settings import load_settings
 from poly_pipeline_tests.builders import busy_world

@@ -9,10 +9,10 @@ import pytest
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import DAY, HOUR, Span, parse_time
-from poly_pipeline.events.contracts import Contract, living
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED, V2_FILL
 from poly_pipeline.ingest import fetch, row_buffer
 from poly_pipeline.ingest.plan import plan_fills
+from poly_pipeline.model.events.contracts import Contract, living
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED, V2_FILL
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.store import parquet, parts
 from poly_pipeline.store.scope import held

@@ -7,11 +7,11 @@ import pytest
 from benchmarks.histories import WALLET, wallet_history
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, END_OF_TIME, HOUR, Span
-from poly_pipeline.events.contracts import CTF
-from poly_pipeline.events.resolutions import RESOLVED
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.ingest import lookups
 from poly_pipeline.ingest.lookups import _Lookups, _new_values
+from poly_pipeline.model.events.contracts import CTF
+from poly_pipeline.model.events.resolutions import RESOLVED
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.store.checklist import Checklist

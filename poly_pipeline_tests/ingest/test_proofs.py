@@ -8,10 +8,10 @@ import pytest
 
 from poly_pipeline import Reader
 from poly_pipeline.base.spans import DAY, HOUR, parse_time
-from poly_pipeline.catalog import EVENTS
-from poly_pipeline.events.contracts import USDC
 from poly_pipeline.follow.loop import Follower
 from poly_pipeline.ingest import balance_proof, volume_proof
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.events.contracts import USDC
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.wire import as_json
 from poly_pipeline.sources.data_api import LONGEST_LAG

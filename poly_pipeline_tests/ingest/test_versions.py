@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from poly_pipeline.events.resolutions import RESOLUTIONS
+from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline_tests.builders import M, busy_world
 
 

@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 
 from poly_pipeline.base.spans import ALL_TIME, HOUR, Span, parse_time
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
 from poly_pipeline.markets.lookups import look_up
 from poly_pipeline.markets.name_search import find_event, find_wallet
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.quality.doctor import KNOWN_WALLET, sparse_reach
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.world import World

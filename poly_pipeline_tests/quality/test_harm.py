@@ -14,9 +14,9 @@ import pytest
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.catalog import STORED
 from poly_pipeline.derive import building
-from poly_pipeline.events.order_filled import FILLS
+from poly_pipeline.model.catalog import STORED
+from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.quality.checks import no_hole
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.store import parts, table

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline.base.spans import HOUR, show_time
-from poly_pipeline.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline.store import parts
 from poly_pipeline.store.table import StoredTable

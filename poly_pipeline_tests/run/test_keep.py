@@ -5,8 +5,8 @@ from poly_pipeline import PipelineError
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.base.spans import DAY, HOUR, midnight
 from poly_pipeline.cli.dry_run import ask_first
-from poly_pipeline.events.contracts import CTF
-from poly_pipeline.events.resolutions import RESOLVED
+from poly_pipeline.model.events.contracts import CTF
+from poly_pipeline.model.events.resolutions import RESOLVED
 from poly_pipeline.store import files
 from poly_pipeline_tests.builders import V1_ERA, M, T, csv_text, logged, some_hash, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows, fingerprint

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from poly_pipeline.base.spans import HOUR, parse_time
-from poly_pipeline.events.contracts import EXCHANGES
-from poly_pipeline.events.selection import LogFilter
+from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.events.selection import LogFilter
 from poly_pipeline.sandbox.crowd import CANDIDATES, ELECTION, SKILLED, Crowd
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline_tests.builders import V2_ERA, busy_world

@@ -9,8 +9,8 @@ import pytest
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, Span
-from poly_pipeline.events import selection
-from poly_pipeline.events.resolutions import RESOLVED
+from poly_pipeline.model.events import selection
+from poly_pipeline.model.events.resolutions import RESOLVED
 from poly_pipeline.sandbox.wire import Response, as_json
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.sources import sqd, transport

@@ -6,12 +6,12 @@ import polars as pl
 import pytest
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.contracts import EXCHANGES
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
+from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline.sandbox.server import URL_KEY, flaky
 from poly_pipeline.sandbox.world import World
-from poly_pipeline.schema import SECOND
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, busy_world, market, order, placed, some_hash, world_of
 from poly_pipeline_tests.harness import CHAIN_SOURCES, SOURCES, seen_by
 

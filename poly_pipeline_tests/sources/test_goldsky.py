@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span
-from poly_pipeline.events.order_filled import FILLS
-from poly_pipeline.events.selection import Selection
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.wire import as_json
 from poly_pipeline_tests.builders import V1_ERA, busy_world, in_subgraph_order, order, world_of

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, Span, parse_time, union
-from poly_pipeline.events.contracts import (
+from poly_pipeline.model.events.contracts import (
     EXCHANGES,
     OLD_FEE_MODULES,
     V1,
     names,
 )
-from poly_pipeline.events.fee_refunds import REFUNDS
-from poly_pipeline.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.schema import SECOND, as_time
+from poly_pipeline.model.events.fee_refunds import REFUNDS
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.schema import SECOND, as_time
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit, join_small_parts

@@ -16,7 +16,7 @@ import pytest
 
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.spans import HOUR, parse_time
-from poly_pipeline.events.fee_refunds import REFUNDS
+from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline_tests.builders import V2_ERA, busy_world, csv_text, in_subgraph_order, write
 from poly_pipeline_tests.harness import PROJECT, wait_for
 from poly_pipeline_tests.recorded import recorded_world

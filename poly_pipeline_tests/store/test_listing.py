@@ -7,7 +7,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from poly_pipeline.schema import INTEGER, table
+from poly_pipeline.model.schema import INTEGER, table
 from poly_pipeline.store import files, listing, parquet
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Listing

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import requests
 
-from poly_pipeline.events.contracts import EXCHANGES
-from poly_pipeline.schema import SECOND
+from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.schema import SECOND
 from poly_pipeline_tests.builders import NO, V1_ERA, V2_ERA, YES, order, world_of
 from poly_pipeline_tests.system.processes import free_port, program, running
 

@@ -4,7 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from poly_pipeline import events, tables
+from poly_pipeline.model import events, tables
 
 for package in (events, tables):
     package.__path__.append(str(Path(__file__).with_name(package.__name__.rpartition(".")[2])))

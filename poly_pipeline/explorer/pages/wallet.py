@@ -7,17 +7,17 @@ from poly_pipeline.answers.moves import of_trades, with_refunds
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span, to_datetime
 from poly_pipeline.base.text import dollars, percent
-from poly_pipeline.events.contracts import NO_WALLETS
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import BLUE, GREY, Chart
 from poly_pipeline.explorer.page import Figure, Link, Page
 from poly_pipeline.explorer.pages.leaderboard import pnl_title
 from poly_pipeline.explorer.table import Table, tone_of
 from poly_pipeline.explorer.visit import Visit
+from poly_pipeline.model.events.contracts import NO_WALLETS
+from poly_pipeline.model.schema import TIME
 from poly_pipeline.query.choice import Choice, Question
 from poly_pipeline.query.lookup import wallet_address
 from poly_pipeline.query.reading import Reading
-from poly_pipeline.schema import TIME
 
 _TERMS = {
     "opening_usd": "Opening",

@@ -1,7 +1,7 @@
-from poly_pipeline.events.contracts import Contract
-from poly_pipeline.events.event import Event, Log, event_table
-from poly_pipeline.events.words import address, integer
-from poly_pipeline.schema import INTEGER, TEXT
+from poly_pipeline.model.events.contracts import Contract
+from poly_pipeline.model.events.event import Event, Log, event_table
+from poly_pipeline.model.events.words import address, integer
+from poly_pipeline.model.schema import INTEGER, TEXT
 
 PINGS = event_table("pings", "One row per ping.", ("sender", TEXT, "Who."), ("size", INTEGER, "How large."))
 PING = Log(

@@ -1,10 +1,10 @@
 import os
 
 import polars as pl
-from poly_pipeline.events.pings import PINGS
+from poly_pipeline.model.events.pings import PINGS
 
-from poly_pipeline.schema import DAY_OF_ROW, INTEGER, UTC_DAY, table
-from poly_pipeline.tables.derived import DAY_FILES, ByDay, Derived, sums
+from poly_pipeline.model.schema import DAY_OF_ROW, INTEGER, UTC_DAY, table
+from poly_pipeline.model.tables.derived import DAY_FILES, ByDay, Derived, sums
 
 VERSION = int(os.environ.get("TOY_VERSION", 1))
 DAILY_PINGS = table("daily_pings", "One row per day.", UTC_DAY, ("total", INTEGER, "Sizes."), files=DAY_FILES)

@@ -1,0 +1,48 @@
+"""Every event and derived table. Assets, checks, views, status, verify and the dictionary all come from these."""
+
+from functools import cache
+from graphlib import TopologicalSorter
+
+from poly_pipeline.base.discovery import declared_in
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.focus import FolderKind
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.derived import Derived
+
+
+def _inputs_first(recipes: tuple[Derived, ...]) -> tuple[Derived, ...]:
+    by_table = {recipe.table: recipe for recipe in recipes}
+    order = TopologicalSorter({recipe.table: [*recipe.inputs, *recipe.optional, *recipe.finds] for recipe in recipes})
+    return tuple(by_table[table] for table in order.static_order() if table in by_table)
+
+
+EVENTS = tuple(
+    sorted(declared_in("poly_pipeline.model.events", Event), key=lambda event: (event is not FILLS, event.is_ledger))
+)
+DERIVED = _inputs_first(declared_in("poly_pipeline.model.tables", Derived))
+
+EVENT_OF = {event.table: event for event in EVENTS}
+RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
+BY_TIME = (*EVENT_OF, *RECIPE_OF)  # each of their files covers a range of time
+STORED = (MARKETS, *BY_TIME, MARKET_PRICES)
+
+
+@cache
+def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
+    """The table, and all without which it cannot be made."""
+    recipe = RECIPE_OF.get(table)
+    inputs = [*recipe.inputs, *(recipe.optional if with_optional else ())] if recipe else []
+    return frozenset([table]).union(*(needs(each, with_optional=with_optional) for each in inputs))
+
+
+def kept_for(table: Table) -> tuple[FolderKind, ...]:
+    return ("wallets",) if table is MARKET_PRICES else EVENT_OF.get(table, FILLS).kept_for
+
+
+def is_ledger(table: Table, *, of_markets: bool = False) -> bool:
+    """Whether it is kept only with the ledger. `of_markets` asks that for a folder of some markets."""
+    events = (EVENT_OF[each] for each in needs(table) if each in EVENT_OF)
+    return any(event.is_ledger and not (of_markets and event.prices_markets) for event in events)

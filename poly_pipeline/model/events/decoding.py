@@ -1,0 +1,89 @@
+"""Raw logs to the rows of events, a whole page at a time."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from poly_pipeline.model.events.contracts import addresses
+from poly_pipeline.model.events.event import AT, KEY, Event, Log
+from poly_pipeline.model.events.words import column_name
+from poly_pipeline.model.schema import INTEGER, TEXT, TEXTS, as_time
+
+RAW_LOGS = pl.Schema(
+    {
+        "block_number": INTEGER,
+        "second": INTEGER,
+        "log_index": INTEGER,
+        "transaction_hash": TEXT,
+        "address": TEXT,
+        "topics": TEXTS,
+        "data": TEXT,
+    }
+)
+
+OddLog = dict[str, Any]  # a row of RAW_LOGS
+
+
+class MalformedLog(ValueError):
+    """A log that no chain could have made, so the source is at fault."""
+
+
+class Decoded(NamedTuple):
+    rows: pl.DataFrame
+    odd_logs: tuple[OddLog, ...] = ()  # true logs whose layout or amount the table cannot take
+
+
+def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
+    """Each event's rows among `logs` (shaped as RAW_LOGS), in chain order, each key once."""
+    if logs.is_empty():  # as are most replies of the years before trading began
+        return {event: Decoded(event.table.empty()) for event in events}
+    logs = _in_chain_order(logs).with_columns(topic=pl.col("topics").list.first().str.to_lowercase())
+    by_topic = logs.partition_by("topic", as_dict=True)
+    decoded = {}
+    for event in events:
+        found = [_decode(by_topic[log.topic,], log, event) for log in event.logs if (log.topic,) in by_topic]
+        rows = pl.concat([event.table.empty(), *(each.rows for each in found)])
+        odd = sorted((log for each in found for log in each.odd_logs), key=lambda log: [log[name] for name in KEY])
+        decoded[event] = Decoded(rows.sort(AT, maintain_order=True) if len(found) > 1 else rows, tuple(odd))
+    return decoded
+
+
+def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
+    is_whole = pl.all_horizontal(
+        pl.all().is_not_null(),
+        pl.col("transaction_hash").str.len_bytes() == 66,
+        pl.col("address").str.len_bytes() == 42,
+    )
+    if not logs.select(is_whole.all()).item():
+        raise MalformedLog("a log lacks a field")
+    key = logs.select(AT).to_series()
+    if (key.diff() > 0).all():
+        return logs
+    logs = logs.unique().sort(KEY)
+    if logs.height != key.n_unique():
+        raise MalformedLog("two different logs have the same block number and log index")
+    return logs
+
+
+def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
+    from poly_pipeline.model.events.abi.arguments import with_arguments  # a query does without pyarrow
+
+    # Here, and not for all logs at once, so that a few rows do not keep the whole page's texts in memory.
+    logs = logs.with_columns(pl.col("address", "transaction_hash").str.to_lowercase())
+    if all(contract.address for contract in log.contracts):
+        logs = logs.filter(pl.col("address").is_in(addresses(log.contracts)))
+    fitting = with_arguments(logs, log)
+    found = fitting.lazy().drop("topics", "data")
+    is_sound = pl.all_horizontal(pl.col(*log.columns).is_not_null())
+    if lists := [column_name(name, form) for name, form in log.reads if name in log.one_row_per]:
+        found = found.with_columns(item=pl.int_ranges(pl.col(lists[0]).list.len()))
+        found = found.explode(*lists, "item", empty_as_null=True)
+        is_sound |= pl.col("item").is_null()
+    found = found.with_columns(timestamp=as_time(pl.col("second")), **{event.emitter: pl.col("address")}, **log.columns)
+    rows = found.with_columns(is_sound=is_sound).collect(engine="in-memory")
+    if fitting.height == logs.height and rows["is_sound"].all():
+        return Decoded(event.table.conform(rows))
+    rows = rows.filter(pl.col("is_sound").all().over(KEY))
+    odd = logs.join(rows, on=KEY, how="anti").select(RAW_LOGS.names())
+    return Decoded(event.table.conform(rows), tuple(odd.to_dicts()))

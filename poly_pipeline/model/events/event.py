@@ -1,0 +1,126 @@
+"""What an event is: a table, and the kinds of log that fill it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import polars as pl
+
+from poly_pipeline.base.spans import Span, union
+from poly_pipeline.model import schema
+from poly_pipeline.model.events import words
+from poly_pipeline.model.events.contracts import Contract
+from poly_pipeline.model.focus import FolderKind
+from poly_pipeline.model.schema import INTEGER, TEXT, Table
+
+KEY = ("block_number", "log_index")
+AT = (pl.col("block_number") * 2**24 + pl.col("log_index")).alias("at")  # that key as one number
+ITEM = ("item", INTEGER, "Place of this row in its log, which holds several.")
+
+
+class Argument(NamedTuple):
+    kind: str
+    is_indexed: bool
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """One kind of log. In `signature` a star marks an indexed argument: `Paid(address* to, uint256 amount)`.
+
+    `columns` makes the table's columns from the arguments, through `words`. A log with a null in any of them is
+    odd, and is kept aside. The lists named in `one_row_per` give a row for each element, or one for none.
+    """
+
+    contracts: tuple[Contract, ...]
+    signature: str
+    columns: Mapping[str, pl.Expr]
+    one_row_per: tuple[str, ...] = ()
+    wallets: tuple[str, ...] = ()  # indexed arguments, each also a column, by which a folder of wallets asks for it
+
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        found = re.findall(r"([\w\[\]]+)(\*?) (\w+)", self.signature.partition("(")[2])
+        return [Argument(kind, bool(star), name) for kind, star, name in found]
+
+    def place_of(self, argument: str) -> int:
+        """Among the log's topics."""
+        return 1 + [each.name for each in self.arguments if each.is_indexed].index(argument)
+
+    @cached_property
+    def reads(self) -> list[tuple[str, words.Form]]:
+        """Each argument that `columns` reads, and the form in which it does."""
+        named = {name for column in self.columns.values() for name in column.meta.root_names()}
+        pairs = ((each.name, form) for each in self.arguments for form in words.Form)
+        return [pair for pair in pairs if words.column_name(*pair) in named]
+
+    @cached_property
+    def topic(self) -> str:
+        canonical = f"{self.signature.partition('(')[0]}({','.join(each.kind for each in self.arguments)})"
+        return "0x" + words.keccak256(canonical.encode()).hex()
+
+
+class Fact(NamedTuple):
+    """Marks an event that a folder needs also from outside its time or its focus. It is looked up by `column`."""
+
+    column: str
+    is_topic: bool = True  # the first indexed argument; else a lookup must fetch every row
+    telling: str | None = None  # where only some rows tell the fact: a column that the others leave null
+    # Where one key's row can tell another key's fact too: the keys whose rows can tell a key's, itself among them,
+    # and the further keys that some rows do tell.
+    related_keys: Callable[[str], list[str]] = lambda key: [key]
+    implied_keys: Callable[[pl.DataFrame], set[str]] = lambda rows: set()
+
+    @property
+    def is_told(self) -> pl.Expr:
+        return pl.col(self.telling or self.column).is_not_null()
+
+    def keys_told_by(self, rows: pl.DataFrame) -> set[str]:
+        return {*rows.filter(self.is_told)[self.column], *self.implied_keys(rows)}
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    table: Table
+    logs: tuple[Log, ...]
+    is_ledger: bool = False  # kept only with POLY_LEDGER
+    prices_markets: bool = False  # a folder of markets keeps it all the same, for their trades against pools
+    emitter: str = "contract"  # the column for the address that logged it
+    lifetime: Span | None = None  # when it can happen, where that is not just its contracts' lives
+    fact: Fact | None = None
+    senders: "Event | None" = None  # only logs whose first indexed argument is a key of that fact are wanted
+    kept_for: tuple[FolderKind, ...] = ("everyone", "wallets", "markets")
+    is_per_wallet: bool = False  # it comes with no shares, so a folder of wallets asks for it by itself
+    is_by_payer: bool = False  # only logs whose first indexed argument is a payer of rewards are wanted
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @cached_property
+    def contracts(self) -> tuple[Contract, ...]:
+        return tuple(dict.fromkeys(contract for log in self.logs for contract in log.contracts))
+
+    @property
+    def live(self) -> list[Span]:
+        return [self.lifetime] if self.lifetime else union(contract.life for contract in self.contracts)
+
+    @property
+    def key(self) -> list[str]:
+        return [*KEY, *[ITEM[0]] * (ITEM[0] in self.table.schema)]
+
+
+def event_table(
+    name: str, description: str, *columns: tuple[str, pl.DataType, str], indexed: Iterable[str] = (), version: int = 1
+) -> Table:
+    """A table that begins with the columns that place a log."""
+    place = (
+        schema.TIMESTAMP,
+        ("block_number", INTEGER, "Polygon block."),
+        ("log_index", INTEGER, "Place of the log in its block."),
+        ("contract", TEXT, "Address of the contract that logged it."),
+        ("transaction_hash", TEXT, "The transaction, as lower-case hex."),
+    )
+    return schema.table(name, description, *place, *columns, indexed=tuple(indexed), version=version)

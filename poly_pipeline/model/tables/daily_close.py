@@ -1,0 +1,47 @@
+"""Each day's last price."""
+
+import polars as pl
+
+from poly_pipeline.model import schema
+from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.schema import DAY_OF_ROW, NUMBER, TEXT, TIME, table
+from poly_pipeline.model.tables.candles import FIRST_OUTCOME_PRICE, IS_BINARY, PRICE_INPUTS, priced_trades
+from poly_pipeline.model.tables.derived import DAY_FILES, ByDay, Derived, Inputs
+from poly_pipeline.model.tables.pool_trades import POOL_TRADES
+from poly_pipeline.model.tables.trades import TRADES
+
+DAILY_CLOSE = table(
+    "daily_close",
+    "One row per market, or token of an unknown market, and UTC day: the day's last price, by the rules of candles. "
+    "Positions are marked from it.",
+    schema.MARKET,
+    ("token_id", TEXT, "Set only where the market is unknown, or has more than two outcomes."),
+    schema.UTC_DAY,
+    ("close", NUMBER, "The last price: of token_id where that is set, else of the market's first outcome."),
+    ("traded_at", TIME, "When that trade was."),
+    files=DAY_FILES,
+    indexed=("market_id", "token_id"),
+    version=4,
+)
+
+_V3 = next(each.address for each in EXCHANGES if each.name == "v3")
+
+
+def _build(inputs: Inputs) -> pl.DataFrame:
+    # A combo is bought by a mint against its other side, and no market links the two.
+    is_minted = (pl.col("taker") == _V3) & (pl.col("token_id") != pl.col("token_id").shift())
+    prices = priced_trades(inputs, also=is_minted & ~IS_BINARY)
+    token = pl.when(~IS_BINARY).then("token_id")
+    return prices.select(
+        "market_id", DAY_OF_ROW, token_id=token, close=FIRST_OUTCOME_PRICE, traded_at="timestamp"
+    ).collect()
+
+
+DAILY_CLOSE_RECIPE = Derived(
+    DAILY_CLOSE,
+    4,
+    {TRADES: (*PRICE_INPUTS, "token_id", "maker", "taker", "is_taker_order")},
+    _build,
+    optional={POOL_TRADES: (*PRICE_INPUTS, "token_id")},
+    by_day=ByDay(("market_id", "token_id", "date"), (pl.col("close", "traded_at").last(),)),
+)

@@ -1,0 +1,105 @@
+"""What a derived table is: its columns, its inputs, and a recipe with a version."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import polars as pl
+
+from poly_pipeline.base.spans import DAY, Span
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.schema import ANY_DAY, INTEGER, NUMBER, TEXT, Table, exact_sum
+
+LABEL = ("market_id", "nonusdc_side", "condition_id", "outcome")
+LABELS = pl.Schema(dict.fromkeys(("token_id", *LABEL), TEXT))
+
+# A folder named date= would clash with a column of that name in tools that read it as a partition.
+DAY_FILES = (f"{'[0-9]' * 4}/{ANY_DAY}.parquet",)
+
+
+class Inputs(Protocol):
+    """What a recipe is given: the inputs' rows of some whole seconds, in order, and what is known from elsewhere.
+
+    They may be of many days. Each row of the result must keep its input's `timestamp`, or its `date`.
+    """
+
+    @property
+    def focus(self) -> Focus: ...
+
+    def __getitem__(self, table: Table) -> pl.DataFrame: ...
+
+    def lacks(self, table: Table) -> list[Span]:
+        """The time for which this optional input is not held."""
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        """LABELS of those tokens whose market is known. The file is made again when another's turns up."""
+
+    def find(self, table: Table, keys: pl.Series, *, awaits: bool = True) -> pl.DataFrame:
+        """The rows, of any time, of a table named in `finds`. The file is made again when another key turns up."""
+
+    def listed_payouts(self, conditions: Sequence[str]) -> dict[str, list[float]]:
+        """Return Gamma's payouts for those of the conditions that it has resolved. A later change remakes nothing."""
+
+    def in_focus(self, wallet: str | None, *naming_a_market: str) -> pl.Expr:
+        """Whether a row with these columns is about the folder's focus."""
+
+    def report(self, fault: str, *transactions: pl.Series) -> None:
+        """Count these transactions in the file's footer, with an example."""
+
+    def count(self, what: str, rows: pl.DataFrame) -> None:
+        """Add these rows, which have a timestamp, to a figure in the file's footer."""
+
+
+@dataclass(frozen=True)
+class ByDay:
+    """One file a day. Rows with equal `keys` are merged by `combine`, which must not care how they were batched."""
+
+    keys: tuple[str, ...]
+    combine: tuple[pl.Expr, ...]
+
+    @property
+    def grain(self) -> int:
+        """The seconds that a row sums up: a UTC day, or else a minute."""
+        return DAY if "date" in self.keys else 60
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """Without `by_day` it has a file for each part of its first input, and new rows are appended."""
+
+    table: Table
+    version: int  # raise it with any change to the result, and every file is made again
+    inputs: Mapping[Table, Sequence[str]]  # with the columns read; it covers only what all of these cover
+    build: Callable[[Inputs], pl.DataFrame]
+    optional: Mapping[Table, Sequence[str]] = field(default_factory=dict)  # it is made again when these arrive
+    by_day: ByDay | None = None
+    tokens: pl.Expr | None = None  # in its first input, those that the recipe asks about
+    finds: Mapping[Table, str] = field(default_factory=dict)  # with the column by which it does
+    asset: str | None = None  # where that is not named as the table
+    files_at_once: int = 1  # more where the recipe is many small steps, which leave cores idle
+    needs_everyone: bool = False  # it is about whole markets, so a folder of some wallets cannot have it
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def looks_up(self) -> bool:
+        return self.tokens is not None or bool(self.finds)
+
+    @property
+    def lead(self) -> Table:
+        return next(iter(self.inputs))
+
+
+def sums(table: Table) -> tuple[pl.Expr, ...]:
+    """A sum for each amount and each count."""
+    kinds = table.schema.items()
+    return (
+        *(exact_sum(name) for name, dtype in kinds if dtype == NUMBER),
+        *(pl.col(name).sum() for name, dtype in kinds if dtype == INTEGER),
+    )
+
+
+def only(condition: pl.Expr, amount: pl.Expr) -> pl.Expr:
+    return pl.when(condition).then(amount).otherwise(0.0)
