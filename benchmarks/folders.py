@@ -15,7 +15,6 @@ from benchmarks.logs import logs_of
 from poly_pipeline.base.spans import Span
 from poly_pipeline.ingest import row_buffer
 from poly_pipeline.markets.freshness import note_refreshed
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.walks import asking_gamma
 from poly_pipeline.model.events.decoding import Decoded, decode
 from poly_pipeline.model.events.event import Event
@@ -27,6 +26,7 @@ from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.run.start import settle_start
 from poly_pipeline.settings import Settings
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 BLOCKS_AT_ONCE = 2_800

@@ -12,11 +12,11 @@ import polars as pl
 from benchmarks import data
 from benchmarks.folders import BLOCKS_AT_ONCE, new_folder, store_rows
 from poly_pipeline.base.spans import DAY, HOUR, Span
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS, RESOLVED
 from poly_pipeline.model.schema import SECOND, as_time
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
 
 SLOTS = 4_000
 HOTTEST, RARE = 0, SLOTS  # two slots whose market lasts throughout

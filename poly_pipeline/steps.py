@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
+from poly_pipeline.answers.query.carrying import update_snapshots
 from poly_pipeline.base.errors import Failures
 from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.derive.update import derive
@@ -25,7 +26,6 @@ from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.poly_data.exports import keep_rows_of_lost_parts
-from poly_pipeline.query.carrying import update_snapshots
 from poly_pipeline.run.opening import Run
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from poly_pipeline.answers.moves import Step, share_moves, steps_in
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.choice import Choice
+from poly_pipeline.answers.query.scene import Scene
 from poly_pipeline.model.schema import NUMBER, SECOND, TEXT
-from poly_pipeline.query import views
-from poly_pipeline.query.choice import Choice
-from poly_pipeline.query.scene import Scene
 
 
 @dataclass

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.market_data import with_market
+from poly_pipeline.answers.query.caveats import caveats
+from poly_pipeline.answers.query.choice import Choice, Question, subjects
+from poly_pipeline.answers.query.reading import Reading, conditions, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, Span, intersect, parse_time, union
-from poly_pipeline.coverage.caveats import caveats
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import SECOND
 from poly_pipeline.model.tables.trades import TRADES
-from poly_pipeline.query.choice import Choice, Question, subjects
-from poly_pipeline.query.reading import Reading, conditions, read
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable

@@ -5,6 +5,12 @@ from dataclasses import replace
 import polars as pl
 
 from poly_pipeline.answers.market_data import markets
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.choice import Choice, Question, choose, require_whole_events, subjects
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.query.scene import Scene
+from poly_pipeline.answers.query.wholeness import require_whole_life
 from poly_pipeline.answers.valuing import connect_for
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow
@@ -24,12 +30,6 @@ from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
-from poly_pipeline.query import views
-from poly_pipeline.query.choice import Choice, Question, choose, require_whole_events, subjects
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.scene import Scene
-from poly_pipeline.query.wholeness import require_whole_life
 
 _HOLDERS = """
 SELECT wallet, market_id, token_id, outcome, shares, complete FROM balances LEFT JOIN _tokens USING (token_id)

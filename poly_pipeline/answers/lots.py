@@ -15,11 +15,11 @@ import polars as pl
 from poly_pipeline.answers import pnl
 from poly_pipeline.answers.market_data import with_market
 from poly_pipeline.answers.moves import Step, share_moves, steps_in
+from poly_pipeline.answers.query.choice import Question, subjects
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import END_OF_TIME
 from poly_pipeline.model.schema import INTEGER, TEXT, UNIT, as_time, from_raw
-from poly_pipeline.query.choice import Question, subjects
-from poly_pipeline.query.reading import Reading
 
 RESOLUTION = "resolution"
 _AMOUNTS = ("shares", "cost_usd", "proceeds_usd")

@@ -7,6 +7,10 @@ from functools import partial
 
 import polars as pl
 
+from poly_pipeline.answers.query.choice import Choice, Question, choose, chosen_markets, listed
+from poly_pipeline.answers.query.lookup import by_ids
+from poly_pipeline.answers.query.pieces import Pieces, made_anew
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.answers.valuing import STATE_INPUTS, as_they_stood
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
@@ -18,10 +22,6 @@ from poly_pipeline.model.tables.candles import CANDLE_COLUMNS, CANDLES, CANDLES_
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.model.tables.pool_trades import POOL_TRADES
 from poly_pipeline.model.tables.trades import TRADES
-from poly_pipeline.query.choice import Choice, Question, choose, chosen_markets, listed
-from poly_pipeline.query.lookup import by_ids
-from poly_pipeline.query.pieces import Pieces, made_anew
-from poly_pipeline.query.reading import Reading
 
 ROLES = {"taker": True, "maker": False}
 _LAST_POOL_DAY = parse_time("2023-06-30")  # by when trading had moved to the order book

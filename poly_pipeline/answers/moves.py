@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.choice import Choice
+from poly_pipeline.answers.query.scene import Scene
 from poly_pipeline.base.spans import Span
 from poly_pipeline.model.schema import SECOND
 from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.matches import BUYS, CASH_FEE, FEE_INPUTS
 from poly_pipeline.model.tables.trades import TRADES
-from poly_pipeline.query import views
-from poly_pipeline.query.choice import Choice
-from poly_pipeline.query.scene import Scene
 
 _PLACE = ("timestamp", "transaction_hash", "token_id")
 _OF_ACTIVITY = (*_PLACE, "log_index", "wallet", "kind", "shares", "cash_usd", "fee_usd")

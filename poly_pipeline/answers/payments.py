@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import polars as pl
 
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.cash import payment_tables, reward_tables
+from poly_pipeline.answers.query.choice import Choice, Question, choose
+from poly_pipeline.answers.query.reading import USUAL_LAG, Reading, Where
+from poly_pipeline.answers.query.scene import Scene
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, show_spans, without
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.activity import ACTIVITY
-from poly_pipeline.query import views
-from poly_pipeline.query.cash import payment_tables, reward_tables
-from poly_pipeline.query.choice import Choice, Question, choose
-from poly_pipeline.query.reading import USUAL_LAG, Reading, Where
-from poly_pipeline.query.scene import Scene
 
 DEPOSIT, WITHDRAWAL, SWAP, UNCLEAR = "deposit", "withdrawal", "swap", "unclear"
 _READ = {ACTIVITY: ("timestamp", "block_number", "transaction_hash", "wallet", "kind", "cash_usd")}

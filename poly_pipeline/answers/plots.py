@@ -16,13 +16,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from poly_pipeline.answers import holdings, market_data, pnl, prices
+from poly_pipeline.answers.query.choice import Question, listed, subjects
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.answers.statement import statement, worth_by_day
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import show_spans, show_time
 from poly_pipeline.base.text import dollars, printable
-from poly_pipeline.query.choice import Question, listed, subjects
-from poly_pipeline.query.reading import Reading
 
 _MOST_BARS = 250
 _MOST_LINES = 10

@@ -8,6 +8,13 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.average_cost import open_lots
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.choice import Choice, Question, choose
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Reading, Where
+from poly_pipeline.answers.query.scene import Scene, flows_table
+from poly_pipeline.answers.query.snapshots import newest_snapshot
+from poly_pipeline.answers.query.wholeness import missing_life, require_whole_life
 from poly_pipeline.answers.valuing import connect_for
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
@@ -19,13 +26,6 @@ from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.query import views
-from poly_pipeline.query.choice import Choice, Question, choose
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading, Where
-from poly_pipeline.query.scene import Scene, flows_table
-from poly_pipeline.query.snapshots import newest_snapshot
-from poly_pipeline.query.wholeness import missing_life, require_whole_life
 
 LEDGER, TRADES, NEW_TRADES = "ledger", "trades", "new_trades"
 BASES = {

@@ -6,20 +6,20 @@ from datetime import timedelta
 import polars as pl
 
 from poly_pipeline.answers.market_data import candles, interval_of, markets
+from poly_pipeline.answers.query.choice import Question, choose
+from poly_pipeline.answers.query.lookup import by_ids
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Reading, Where
+from poly_pipeline.answers.query.wholeness import LIFE, require_whole_life, require_window
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import END_OF_TIME, Span, bridged, parse_duration, to_datetime
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.schema import SECOND, TIME
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.trades import TRADES
-from poly_pipeline.query.choice import Question, choose
-from poly_pipeline.query.lookup import by_ids
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading, Where
-from poly_pipeline.query.wholeness import LIFE, require_whole_life, require_window
+from poly_pipeline.store.lookups.market_table import MarketTable
 
 Duration = str | float | timedelta
 

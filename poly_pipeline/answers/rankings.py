@@ -7,6 +7,9 @@ import polars as pl
 from poly_pipeline.answers import payments, pnl
 from poly_pipeline.answers.market_data import choose_priced, with_market
 from poly_pipeline.answers.prices import last_prices_before
+from poly_pipeline.answers.query.choice import Choice, Question, choose
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import Span
 from poly_pipeline.base.text import dollars
@@ -16,9 +19,6 @@ from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.model.tables.trades import TRADES
-from poly_pipeline.query.choice import Choice, Question, choose
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading
 
 WalletOrder = Literal["pnl", "volume", "rewards", "total"]
 

@@ -15,16 +15,16 @@ from poly_pipeline.answers.frames import as_orders, to_pandas
 from poly_pipeline.answers.lots import disposals
 from poly_pipeline.answers.payments import payments
 from poly_pipeline.answers.prices import Duration
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.choice import Names, Question
+from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.answers.statement import Step, statement
 from poly_pipeline.answers.whole_tables import scan
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, Moment, Span, intersect, parse_time, to_datetime
 from poly_pipeline.model import catalog
 from poly_pipeline.model.schema import TIME
-from poly_pipeline.query import views
-from poly_pipeline.query.choice import Names, Question
-from poly_pipeline.query.reading import Reading, read
-from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.settings import load_settings, local_folder
 from poly_pipeline.store.lake import Lake
 

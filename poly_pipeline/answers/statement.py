@@ -9,6 +9,9 @@ import polars as pl
 
 from poly_pipeline.answers import pnl
 from poly_pipeline.answers.payments import DEPOSIT, SWAP, UNCLEAR, WITHDRAWAL, payments
+from poly_pipeline.answers.query.cash import payment_tables
+from poly_pipeline.answers.query.choice import Question, subjects
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import Span, show_spans, to_datetime
@@ -16,9 +19,6 @@ from poly_pipeline.base.text import dollars
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.model.payers import REWARD_KINDS
 from poly_pipeline.model.schema import DATE, DAY_OF_ROW, SECOND, TEXT, TIME, exact_sum, from_raw, to_raw
-from poly_pipeline.query.cash import payment_tables
-from poly_pipeline.query.choice import Question, subjects
-from poly_pipeline.query.reading import Reading
 
 Step = Literal["day", "month"]
 

@@ -5,8 +5,12 @@ from contextlib import AbstractContextManager
 
 import polars as pl
 
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.lookup import by_ids
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Reading, Where
+from poly_pipeline.answers.query.scene import Scene
 from poly_pipeline.base.spans import DAY, Span, to_datetime
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.combos import COMBOS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.events.token_ids import related_conditions
@@ -18,11 +22,7 @@ from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.query import views
-from poly_pipeline.query.lookup import by_ids
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading, Where
-from poly_pipeline.query.scene import Scene
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 _CHANGING = (

@@ -3,14 +3,14 @@
 import polars as pl
 
 from poly_pipeline.answers.market_data import markets
+from poly_pipeline.answers.query.choice import Question
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.query.table_files import is_daily
+from poly_pipeline.answers.query.views import note_caveats
 from poly_pipeline.base.spans import ALL_TIME
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import SECOND, Table
-from poly_pipeline.query.choice import Question
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.table_files import is_daily
-from poly_pipeline.query.views import note_caveats
 
 
 def scan(reading: Reading, table: Table) -> pl.LazyFrame:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from poly_pipeline.answers.query import views
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli.sync import run_sync
@@ -19,7 +20,6 @@ from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
 from poly_pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
-from poly_pipeline.query import views
 from poly_pipeline.run.opening import open_run
 from poly_pipeline.runner import run_steps
 from poly_pipeline.sandbox.crowd import ELECTION

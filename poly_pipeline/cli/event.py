@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from poly_pipeline.answers import summaries
+from poly_pipeline.answers.query.choice import Question
 from poly_pipeline.cli.answering import lake_at, save_plot, show_answer
-from poly_pipeline.query.choice import Question
 
 
 def show_event(name: str, plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:

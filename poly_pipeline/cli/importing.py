@@ -9,7 +9,6 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.imports.adoption import PolyDataArchive, adopt, import_market_files
 from poly_pipeline.imports.archives import archive_files, import_archive
 from poly_pipeline.imports.csv_files import Imported, Tolerance, import_fills
@@ -27,6 +26,7 @@ from poly_pipeline.run.focusing import settle_focus
 from poly_pipeline.run.opening import Run, open_run
 from poly_pipeline.settings import Settings
 from poly_pipeline.steps import derive_all
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 
 

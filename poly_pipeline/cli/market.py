@@ -9,6 +9,9 @@ import polars as pl
 
 from poly_pipeline.answers import holdings, market_data
 from poly_pipeline.answers.prices import last_prices_before
+from poly_pipeline.answers.query.choice import Question, choose
+from poly_pipeline.answers.query.lookup import search_markets
+from poly_pipeline.answers.query.reading import Reading, read
 from poly_pipeline.answers.summaries import state, volume_column
 from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.base.errors import PipelineError
@@ -17,9 +20,6 @@ from poly_pipeline.base.text import dollars
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say, warn
 from poly_pipeline.model.tables.candles import CANDLES
-from poly_pipeline.query.choice import Question, choose
-from poly_pipeline.query.lookup import search_markets
-from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
 
 LISTED_MATCHES = 15

@@ -106,8 +106,8 @@ def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **ask
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
     from poly_pipeline.answers import rankings
     from poly_pipeline.answers.pnl import BEST_KNOWN
+    from poly_pipeline.answers.query.choice import Question
     from poly_pipeline.cli.answering import show_answer
-    from poly_pipeline.query.choice import Question
 
     show_answer(data_dir, Question(basis=basis or BEST_KNOWN, **asked), partial(rankings.wallets, by=by, count=count))
 
@@ -121,8 +121,8 @@ def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **ask
 def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **asked: Any) -> None:
     """The busiest markets, or those whose price moved most."""
     from poly_pipeline.answers import rankings
+    from poly_pipeline.answers.query.choice import Question
     from poly_pipeline.cli.answering import show_answer
-    from poly_pipeline.query.choice import Question
 
     show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count))
 
@@ -135,8 +135,8 @@ def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **
 def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
     """The largest trades, each from its taker's side."""
     from poly_pipeline.answers import rankings
+    from poly_pipeline.answers.query.choice import Question
     from poly_pipeline.cli.answering import show_answer
-    from poly_pipeline.query.choice import Question
 
     show_answer(data_dir, Question(**asked), partial(rankings.trades, count=count))
 
@@ -154,8 +154,8 @@ def watch(
     min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None, **asked: Any
 ) -> None:
     """Print each new trade once, as `sync --follow` or the sensor stores it."""
+    from poly_pipeline.answers.query.choice import Question
     from poly_pipeline.cli.watch import run_watch
-    from poly_pipeline.query.choice import Question
 
     run_watch(Question(**asked), min_usd, position, as_json, notify, data_dir)
 

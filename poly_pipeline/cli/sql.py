@@ -10,15 +10,15 @@ from typing import BinaryIO
 import duckdb
 import polars as pl
 
+from poly_pipeline.answers.query.confined import ConfinedQuery
+from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.answers.spreadsheets import csv_header
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.answering import lake_at, say_notes
 from poly_pipeline.cli.terminal import console, say, show_table
 from poly_pipeline.poly_data.formats import as_spreadsheet_text
-from poly_pipeline.query.confined import ConfinedQuery
-from poly_pipeline.query.reading import Reading, read
-from poly_pipeline.query.view_schemas import PNL_CAVEAT
 
 SHOWN_ROWS = 50
 _PLAIN_TYPES = ("boolean", "double", "float", "decimal", "varchar", "date", "bigint", "integer", "smallint", "tinyint")

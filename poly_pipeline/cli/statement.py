@@ -7,12 +7,12 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers.lots import disposals
+from poly_pipeline.answers.query.choice import Question
+from poly_pipeline.answers.query.reading import read
 from poly_pipeline.answers.statement import LINES, Step, lines_of, statement
 from poly_pipeline.base.text import dollars, percent
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.query.choice import Question
-from poly_pipeline.query.reading import read
 
 
 def show_statement(

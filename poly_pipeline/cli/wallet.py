@@ -6,15 +6,15 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers import payments, pnl, summaries
+from poly_pipeline.answers.query.choice import Question
+from poly_pipeline.answers.query.lookup import wallet_address
+from poly_pipeline.answers.query.reading import Reading, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import show_spans
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.model.events.contracts import EXCHANGES, addresses
-from poly_pipeline.query.choice import Question
-from poly_pipeline.query.lookup import wallet_address
-from poly_pipeline.query.reading import Reading, read
 
 _WIDE = 130
 _IN_ITS_OWN_FOLDER = "In a folder of this wallet, `poly-pipeline statement`"

@@ -10,12 +10,12 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers.following import follow_in_batches
+from poly_pipeline.answers.query.choice import Question
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import parse_time, show_time
 from poly_pipeline.base.text import dollars, printable
 from poly_pipeline.cli.terminal import console, warn
 from poly_pipeline.follow.notify import Channel
-from poly_pipeline.query.choice import Question
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 

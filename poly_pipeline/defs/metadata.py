@@ -7,13 +7,13 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from poly_pipeline.answers.query.view_schemas import VIEWS
 from poly_pipeline.base.spans import show_duration, show_spans
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.event import KEY
 from poly_pipeline.model.schema import Table
 from poly_pipeline.poly_data.exports import EXPORTED
 from poly_pipeline.quality.status import table_status
-from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.run.opening import Run
 from poly_pipeline.steps import Asset
 from poly_pipeline.store.parts import Part

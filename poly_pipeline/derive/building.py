@@ -9,15 +9,15 @@ import polars as pl
 
 from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.base.spans import DAY, Span, subtract
-from poly_pipeline.coverage.layout import Layout
-from poly_pipeline.derive.inputs import FileNotes, RecipeInputs
-from poly_pipeline.derive.reference_data import ReferenceData
 from poly_pipeline.model.origins import IMPORT, SUBGRAPH
 from poly_pipeline.model.schema import INTEGER, Table, hash_of
 from poly_pipeline.model.tables.derived import ByDay, Derived
 from poly_pipeline.store import parquet
+from poly_pipeline.store.coverage.layout import Layout
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.recipe_inputs import FileNotes, RecipeInputs
+from poly_pipeline.store.lookups.reference_data import ReferenceData
 from poly_pipeline.store.parts import GROUP_ROWS, Part, new_lineage, within
 from poly_pipeline.store.table import StoredTable, encode
 

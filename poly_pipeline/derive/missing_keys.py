@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from poly_pipeline.coverage.stale_lookups import StaleLookups, mark_of
 from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.store.coverage.stale_lookups import StaleLookups, mark_of
 from poly_pipeline.store.keys import HASH_ID
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable, Transaction

@@ -12,12 +12,12 @@ import polars as pl
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.read_ahead import work_ahead
 from poly_pipeline.base.spans import END_OF_TIME, Span
-from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.coverage.layout import Layout
-from poly_pipeline.coverage.settled import note_settled, settled_until
 from poly_pipeline.derive.building import Builder, Built
 from poly_pipeline.derive.missing_keys import MissingKeyLog
 from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.coverage.layout import Layout
+from poly_pipeline.store.coverage.settled import note_settled, settled_until
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parquet import DamagedFile

@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
+from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.query.scene import flows_table
 from poly_pipeline.base.spans import DAY, Span, intersect, parse_time, show_day, subtract
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.scene import flows_table
 
 
 def calendar(reading: Reading) -> dict[str, dict[str, str]]:

@@ -5,11 +5,11 @@ from collections import Counter
 
 import polars as pl
 
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.spans import HOUR, parse_duration, show_time
 from poly_pipeline.explorer.visit import ALL, Visit
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.query.reading import Reading
+from poly_pipeline.store.lookups.market_table import MarketTable
 
 _PERIODS = {"Day": "1d", "Week": "1w", "Month": "30d"}
 _MOST_TAGS, _BUCKETS_READ = 200, 20

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup, escape
 
+from poly_pipeline.answers.query.reading import Reading, read
 from poly_pipeline.answers.spreadsheets import as_csv
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.explorer import filters
@@ -20,7 +21,6 @@ from poly_pipeline.explorer.page import Page, Section, slug
 from poly_pipeline.explorer.pages import event, leaderboard, market, overview, search, wallet
 from poly_pipeline.explorer.table import Cell
 from poly_pipeline.explorer.visit import OF_TABLES, Visit
-from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 

@@ -7,6 +7,8 @@ import polars as pl
 
 from poly_pipeline.answers import holdings, market_data, rankings
 from poly_pipeline.answers.prices import prices
+from poly_pipeline.answers.query.choice import Question, choose
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.spans import DAY, HOUR, Span, parse_time, show_time, subtract, to_datetime
 from poly_pipeline.base.text import dollars
 from poly_pipeline.explorer import naming, table
@@ -16,8 +18,6 @@ from poly_pipeline.explorer.table import Column, Table, cents
 from poly_pipeline.explorer.visit import Visit
 from poly_pipeline.model.schema import exact_sum
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
-from poly_pipeline.query.choice import Question, choose
-from poly_pipeline.query.reading import Reading
 
 _LARGEST_TRADES = 100
 _MOST_POINTS = 800

@@ -15,13 +15,13 @@ from poly_pipeline.imports.csv_rows import fills_of, markets_of
 from poly_pipeline.imports.csv_stage import ImportStage, staging
 from poly_pipeline.imports.intake import Intake
 from poly_pipeline.imports.silences import doubted_time
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.contracts import V1
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.schema import CASH
 from poly_pipeline.poly_data.focus_file import FileFocus, focus_beside, take_on
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,6 @@ from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import Span, intersect, union, without
 from poly_pipeline.imports.csv_files import Imported, begin_at
 from poly_pipeline.imports.intake import Intake, place
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.decoding import Decoded
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS
@@ -26,6 +25,7 @@ from poly_pipeline.store import parquet
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import add_looked_up, join_small_parts
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import LOOKED_UP, Part
 from poly_pipeline.store.scope import Scope, held
 from poly_pipeline.store.table import StoredTable, again_if_replaced

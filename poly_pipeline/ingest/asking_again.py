@@ -1,7 +1,6 @@
 """Asking the index again about time that was skipped on its word, until it can no longer be behind on that time."""
 
 from poly_pipeline.base.spans import Span, intersect, union, without
-from poly_pipeline.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.ingest.balance_proof import has_position_not_compared
 from poly_pipeline.ingest.confirming import withdraw_confirmation
 from poly_pipeline.ingest.guide import list_moments
@@ -9,6 +8,7 @@ from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.ingest.rereading import read_skipped
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.data_api import LONGEST_LAG
+from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable

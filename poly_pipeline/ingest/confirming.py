@@ -1,8 +1,8 @@
 """Recording which of the skipped time a comparison has confirmed, and taking that back."""
 
 from poly_pipeline.base.spans import Span, intersect
-from poly_pipeline.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.run.opening import Run
+from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 

@@ -24,8 +24,6 @@ from poly_pipeline.base.spans import (
     subtract,
     total_seconds,
 )
-from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.ingest.estimates import estimate_for
 from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
@@ -35,6 +33,8 @@ from poly_pipeline.model.schema import SECOND, Table
 from poly_pipeline.run.opening import Run
 from poly_pipeline.run.start import wanted_span
 from poly_pipeline.sources.data_api import MOST_IDS, trades_listed_since
+from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.store.parts import LOOKED_UP
 from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.table import StoredTable, again_if_replaced

@@ -7,7 +7,6 @@ import polars as pl
 
 from poly_pipeline.markets.freshness import note_refreshed
 from poly_pipeline.markets.lookups import look_up, store_answers
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
 from poly_pipeline.markets.walks import Walker, asking_gamma
 from poly_pipeline.model.events.combos import COMBOS
@@ -20,6 +19,7 @@ from poly_pipeline.run.focusing import refresh_focus
 from poly_pipeline.run.opening import Run
 from poly_pipeline.run.start import prepare_folder, take_over
 from poly_pipeline.store.key_index import may_hold
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 # Together with the last request's timeout, this is the longest that trades wait.

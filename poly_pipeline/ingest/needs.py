@@ -6,7 +6,6 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, intersect, union
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.combos import COMBINED, COMBOS
 from poly_pipeline.model.events.conditions import PREPARED
 from poly_pipeline.model.events.conversions import CONVERSIONS
@@ -34,6 +33,7 @@ from poly_pipeline.model.events.transfers import TRANSFERS
 from poly_pipeline.model.schema import SECOND, TEXT, Table
 from poly_pipeline.run.opening import Run
 from poly_pipeline.store.key_index import may_hold
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 # For each key, a second by which its fact must have been logged. END_OF_TIME where it may be yet to come.

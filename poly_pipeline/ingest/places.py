@@ -8,7 +8,6 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, END_OF_TIME, Span
 from poly_pipeline.ingest.needs import Needed, markets_of
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.contracts import POSITION_MANAGER
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.neg_risk_markets import NEG_RISK_PREPARED
@@ -18,6 +17,7 @@ from poly_pipeline.model.events.token_ids import module_of_condition
 from poly_pipeline.model.events.transfers import TRANSFERS
 from poly_pipeline.model.schema import TEXT
 from poly_pipeline.run.opening import Run
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)

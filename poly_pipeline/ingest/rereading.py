@@ -2,12 +2,12 @@
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span
-from poly_pipeline.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.ingest.fetch import fetch
 from poly_pipeline.ingest.finish import tidy_up
 from poly_pipeline.ingest.guide import to_read_again
 from poly_pipeline.ingest.plan import shared_holes
 from poly_pipeline.run.opening import Run
+from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 
 
 def read_skipped(run: Run, spans: list[Span]) -> int:

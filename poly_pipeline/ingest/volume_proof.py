@@ -9,7 +9,6 @@ import polars as pl
 from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, intersect, without
 from poly_pipeline.ingest.confirming import Claim, withdraw_confirmation
 from poly_pipeline.ingest.rereading import read_skipped
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.contracts import EXCHANGES, addresses
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.focus import FocusMarket
@@ -17,6 +16,7 @@ from poly_pipeline.model.schema import CASH, SECOND, UNIT
 from poly_pipeline.model.tables.trades import TRADED_TOKEN
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.data_api import Trade
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.state import State

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import polars as pl
 
 from poly_pipeline.base.progress import Progress
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.token_ids import is_position_id
 from poly_pipeline.model.market_parsing import parse_markets, token_labels
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.sources.gamma import Gamma, LookupFailed
+from poly_pipeline.store.lookups.market_table import MarketTable
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import polars as pl
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import DAY, END_OF_TIME
 from poly_pipeline.markets.lookups import by_tokens, store_answers
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.schema import CASH, INTEGER, TEXT, Table
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.checklist import checklist
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import in_groups
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, again_if_replaced

@@ -13,13 +13,13 @@ import polars as pl
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.markets.freshness import is_daily_refresh_due
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.market_parsing import parse_markets
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.sources.failures import Denied, Refused
 from poly_pipeline.sources.gamma import Gamma, MarketPage
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.answers import payments, pnl
+from poly_pipeline.answers.query.choice import Question
+from poly_pipeline.answers.query.reading import Reading, read
 from poly_pipeline.base.spans import HOUR, Span, show_time
 from poly_pipeline.base.text import dollars
 from poly_pipeline.markets.lookups import LOOKUP_SIZE
 from poly_pipeline.model.tables.activity import ACTIVITY
-from poly_pipeline.query.choice import Question
-from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.sources.data_api import DataApi, Position, Totals
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake

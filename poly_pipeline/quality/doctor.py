@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.spans import ALL_TIME, DAY, HOUR, Span, show_duration
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.ingest.estimates import CSV_BYTES, LAKE_BYTES, estimate
 from poly_pipeline.ingest.holes import Hole
 from poly_pipeline.markets.name_search import find_event
@@ -26,6 +25,7 @@ from poly_pipeline.sources.data_api import DataApi
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.sources.http import Http
 from poly_pipeline.sources.rpc import Holding, RpcSource
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 
 DEADLINE = 22.0

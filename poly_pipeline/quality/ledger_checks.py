@@ -1,17 +1,17 @@
 """The ledger checks itself: by laws within each transaction, by its balances, and against a node."""
 
+from poly_pipeline.answers.query import views
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, show_day, show_time
-from poly_pipeline.coverage.folder import Coverage, Faulty, faults_in
 from poly_pipeline.model.events.token_ids import contract_of
 from poly_pipeline.model.tables import laws
 from poly_pipeline.model.tables.activity import ACTIVITY, UNBOOKED
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.query import views
 from poly_pipeline.run.opening import Run
 from poly_pipeline.runner import Finding
 from poly_pipeline.sources.rpc import Holding, RpcSource
 from poly_pipeline.store.checklist import checklist
+from poly_pipeline.store.coverage.folder import Coverage, Faulty, faults_in
 from poly_pipeline.store.lake import Lake
 
 LAWS = {

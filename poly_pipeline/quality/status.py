@@ -21,8 +21,6 @@ from poly_pipeline.base.spans import (
     total_seconds,
     union,
 )
-from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.coverage.footing import Footing, unfinished_lookups
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.focus import Focus
@@ -30,6 +28,8 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.poly_data.cursor import Cursor, csv_range
 from poly_pipeline.poly_data.folder import CSV_FILES
+from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.coverage.footing import Footing, unfinished_lookups
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held

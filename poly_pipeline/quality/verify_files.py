@@ -8,9 +8,7 @@ import polars as pl
 
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import ALL_TIME, Span
-from poly_pipeline.coverage.folder import Coverage, faults_in
 from poly_pipeline.derive.building import Builder
-from poly_pipeline.markets.store import bucket_name
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.markets import MARKETS
@@ -25,8 +23,10 @@ from poly_pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.quality.checks import key_columns, key_fault
 from poly_pipeline.quality.ledger_checks import describe_fault, negative_balances
 from poly_pipeline.store import format_1, parquet
+from poly_pipeline.store.coverage.folder import Coverage, faults_in
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import read_part
+from poly_pipeline.store.lookups.market_table import bucket_name
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable

@@ -7,6 +7,8 @@ from itertools import starmap
 
 import polars as pl
 
+from poly_pipeline.answers.query.lookup import event_markets, exact_markets
+from poly_pipeline.answers.query.reading import Reading, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.imports.adoption import awaits_adoption
@@ -17,8 +19,6 @@ from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.focus import MOST_WALLETS, Focus, FocusMarket
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.query.lookup import event_markets, exact_markets
-from poly_pipeline.query.reading import Reading, read
 from poly_pipeline.run.opening import Run
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import cast
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
@@ -27,6 +26,7 @@ from poly_pipeline.sources.chain import ChainSource
 from poly_pipeline.sources.data_api import DataApi
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.sources.rpc import RpcSource
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.scope import Scope
 from poly_pipeline.store.table import StoredTable, again_if_replaced

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 from rich.console import Console
 
+from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
 from poly_pipeline.base.errors import explain
 from poly_pipeline.base.spans import HOUR
 from poly_pipeline.cli import terminal
-from poly_pipeline.query.view_schemas import PNL_CAVEAT
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, YES, M, T, busy_world, market, order, resolved, swap, world_of
 from poly_pipeline_tests.harness import as_rows, cli, fingerprint
 

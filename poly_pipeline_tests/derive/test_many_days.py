@@ -6,11 +6,11 @@ import pytest
 
 from poly_pipeline import Reader
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.coverage.layout import Layout
 from poly_pipeline.derive import update
 from poly_pipeline.derive.building import Builder
 from poly_pipeline.model.catalog import DERIVED
 from poly_pipeline.store import listing, parts
+from poly_pipeline.store.coverage.layout import Layout
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, YES, M, T, market, order, resolved, swap, world_of
 
 

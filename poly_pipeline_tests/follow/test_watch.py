@@ -7,10 +7,10 @@ import time_machine
 from apprise.plugins.custom_json import NotifyJSON
 
 from poly_pipeline.answers import following
+from poly_pipeline.answers.query.choice import Question
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.query.choice import Question
 from poly_pipeline_tests.builders import V1_ERA, YES, M, T, busy_world, iso, market, swap, world_of
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, END_OF_TIME, HOUR, Span, midnight, parse_time
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.imports import archives, silences, sorting
 from poly_pipeline.model.events.contracts import EXCHANGES
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.sandbox.world import Fill
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, V2_EXCHANGE, M, busy_world, order, placed, swap, world_of
 from poly_pipeline_tests.harness import as_row, cli, read_table, stored_fills

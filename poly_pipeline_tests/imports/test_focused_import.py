@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from poly_pipeline.base.spans import Span
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.model.catalog import EVENTS
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.focus import Focus, FocusMarket
 from poly_pipeline.poly_data.cursor import csv_range
 from poly_pipeline.poly_data.folder import FILLS_FILE, FOCUS_FILE
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.parts import Part

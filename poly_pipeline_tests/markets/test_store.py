@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poly_pipeline.markets.store import _places_of
+from poly_pipeline.store.lookups.market_table import _places_of
 
 KEYS = st.lists(st.sampled_from([0, 1, 2, 5, 2**63, 2**64 - 1]), max_size=8).map(sorted)
 

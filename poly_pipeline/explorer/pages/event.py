@@ -3,13 +3,13 @@
 import polars as pl
 
 from poly_pipeline.answers import market_data, summaries
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.explorer import naming, table, trading
 from poly_pipeline.explorer.charts import MOST_LINES, colours_of
 from poly_pipeline.explorer.page import Figure, Page
 from poly_pipeline.explorer.pages.market import links_of
 from poly_pipeline.explorer.table import Table, cents
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.query.reading import Reading
 
 
 def build(page: Page, reading: Reading, visit: Visit) -> None:

@@ -1,13 +1,13 @@
 """The wallets that won or traded most."""
 
 from poly_pipeline.answers import pnl, rankings
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.answers.rankings import WalletOrder
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.page import Elsewhere, Link, Page
 from poly_pipeline.explorer.table import Table
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.query.reading import Reading
 
 _EVERYONE = 2**31 - 1
 _ORDERS: dict[WalletOrder, str] = {"pnl": "P&L", "total": "P&L + rewards", "rewards": "Rewards", "volume": "Volume"}

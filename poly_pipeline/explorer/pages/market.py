@@ -6,15 +6,15 @@ import polars as pl
 
 from poly_pipeline.answers import market_data, summaries
 from poly_pipeline.answers.prices import last_prices_before
+from poly_pipeline.answers.query.choice import Question, choose
+from poly_pipeline.answers.query.lookup import event_markets
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.explorer import naming, trading
 from poly_pipeline.explorer.charts import BLUE, colours_of
 from poly_pipeline.explorer.page import Elsewhere, Figure, Link, Page
 from poly_pipeline.explorer.table import Row, cents
 from poly_pipeline.explorer.visit import Visit
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.query.choice import Question, choose
-from poly_pipeline.query.lookup import event_markets
-from poly_pipeline.query.reading import Reading
 
 
 def build(page: Page, reading: Reading, visit: Visit) -> None:

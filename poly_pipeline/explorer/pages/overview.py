@@ -3,14 +3,14 @@
 import polars as pl
 
 from poly_pipeline.answers import market_data, rankings
+from poly_pipeline.answers.query.lookup import event_markets
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.explorer import naming, table, trading
 from poly_pipeline.explorer.coverage_calendar import calendar
 from poly_pipeline.explorer.page import Elsewhere, Figure, Page
 from poly_pipeline.explorer.pages import leaderboard
 from poly_pipeline.explorer.table import Table
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.query.lookup import event_markets
-from poly_pipeline.query.reading import Reading
 
 
 def build(page: Page, reading: Reading, visit: Visit) -> None:

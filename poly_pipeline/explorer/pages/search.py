@@ -4,6 +4,9 @@ from contextlib import suppress
 
 import polars as pl
 
+from poly_pipeline.answers.query.choice import Question, chosen_markets
+from poly_pipeline.answers.query.lookup import event_markets, exact_markets, search_markets, wallet_address
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.answers.summaries import state
 from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.base.errors import PipelineError
@@ -12,9 +15,6 @@ from poly_pipeline.explorer.page import Elsewhere, Page
 from poly_pipeline.explorer.table import Table
 from poly_pipeline.explorer.visit import Visit
 from poly_pipeline.markets.naming import address_in, profile_in
-from poly_pipeline.query.choice import Question, chosen_markets
-from poly_pipeline.query.lookup import event_markets, exact_markets, search_markets, wallet_address
-from poly_pipeline.query.reading import Reading
 
 _MOST_FOUND = 1_000
 

@@ -4,6 +4,9 @@ import polars as pl
 
 from poly_pipeline.answers import holdings, market_data, payments, pnl, statement, summaries
 from poly_pipeline.answers.moves import of_trades, with_refunds
+from poly_pipeline.answers.query.choice import Choice, Question
+from poly_pipeline.answers.query.lookup import wallet_address
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span, to_datetime
 from poly_pipeline.base.text import dollars, percent
@@ -15,9 +18,6 @@ from poly_pipeline.explorer.table import Table, tone_of
 from poly_pipeline.explorer.visit import Visit
 from poly_pipeline.model.events.contracts import NO_WALLETS
 from poly_pipeline.model.schema import TIME
-from poly_pipeline.query.choice import Choice, Question
-from poly_pipeline.query.lookup import wallet_address
-from poly_pipeline.query.reading import Reading
 
 _TERMS = {
     "opening_usd": "Opening",

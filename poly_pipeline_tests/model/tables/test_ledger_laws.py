@@ -7,13 +7,13 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from poly_pipeline.derive.inputs import RecipeInputs
 from poly_pipeline.model.catalog import EVENTS
 from poly_pipeline.model.events.contracts import NO_WALLETS, NOBODY
 from poly_pipeline.model.events.event import KEY
 from poly_pipeline.model.events.transfers import TRANSFERRED
 from poly_pipeline.model.tables.laws import FILLS_MATCH_TRANSFERS
 from poly_pipeline.sandbox.world import World
+from poly_pipeline.store.lookups.recipe_inputs import RecipeInputs
 from poly_pipeline_tests.ledger import assert_equals_the_chain, failed_checks
 from poly_pipeline_tests.recorded import EXPECTED, recorded_world
 

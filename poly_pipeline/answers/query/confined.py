@@ -7,13 +7,13 @@ from pathlib import Path
 
 import duckdb
 
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.read_only import PLAN_SETTING, run_read_only
+from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.query.scene import Scene
+from poly_pipeline.answers.query.table_files import no_rows
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.model import catalog
-from poly_pipeline.query import views
-from poly_pipeline.query.read_only import PLAN_SETTING, run_read_only
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.scene import Scene
-from poly_pipeline.query.table_files import no_rows
 from poly_pipeline.store.table import StoredTable
 
 

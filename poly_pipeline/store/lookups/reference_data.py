@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import TEXT, Table
 from poly_pipeline.model.tables.derived import LABELS
 from poly_pipeline.store.key_index import rows_with
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
 _MOST_REMEMBERED = 500_000

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
+from poly_pipeline.answers.query import views
+from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.query.scene import Scene, flows_table
+from poly_pipeline.answers.query.snapshots import Snapshot, goes_by_gamma, newest_snapshot, wanted_snapshots
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import Span
-from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.query import views
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.scene import Scene, flows_table
-from poly_pipeline.query.snapshots import Snapshot, goes_by_gamma, newest_snapshot, wanted_snapshots
 from poly_pipeline.store import files, parquet
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import again_if_replaced

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import Reader
+from poly_pipeline.answers.query import snapshots
 from poly_pipeline.base.spans import DAY, parse_time
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.query import snapshots
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline_tests.builders import V1_ERA, YES, iso, market, resolved, swap, world_of
 

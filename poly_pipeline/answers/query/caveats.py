@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, show_spans, union
-from poly_pipeline.coverage.folder import Coverage, faults_in
 from poly_pipeline.markets.freshness import is_being_refetched
 from poly_pipeline.model.catalog import BY_TIME, EVENT_OF, needs
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.activity import ACTIVITY
+from poly_pipeline.store.coverage.folder import Coverage, faults_in
 from poly_pipeline.store.scope import partial_seconds, skipped_time
 from poly_pipeline.store.table import StoredTable
 

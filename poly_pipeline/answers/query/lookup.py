@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in, no_wallet, profile_in
-from poly_pipeline.markets.store import MarketTable, bucket_name
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.query.reading import Reading
+from poly_pipeline.store.lookups.market_table import MarketTable, bucket_name
 
 _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
+from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import Span, show_day, show_spans
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
-from poly_pipeline.query.reading import Reading
+from poly_pipeline.store.lookups.market_table import MarketTable
 
 LIFE = ("created_at", "closed_at", "resolved")
 _FIRST_TRADE_AFTER = 120  # seconds from a market's creation, at the soonest

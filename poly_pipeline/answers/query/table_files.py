@@ -7,8 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
+from poly_pipeline.answers.query.pieces import Pieces
+from poly_pipeline.answers.query.reading import Where
+from poly_pipeline.answers.query.scene import Scene
+from poly_pipeline.answers.query.sql_scripts import quoted
 from poly_pipeline.base.spans import ALL_TIME, Span, midnight
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.model.catalog import RECIPE_OF
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
@@ -19,10 +22,7 @@ from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.query.pieces import Pieces
-from poly_pipeline.query.reading import Where
-from poly_pipeline.query.scene import Scene
-from poly_pipeline.query.sql_scripts import quoted
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable

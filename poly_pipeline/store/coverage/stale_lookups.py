@@ -70,7 +70,9 @@ class StaleLookups:
         grown = [found for name, found in self._findable.items() if self.stored["seen"].get(name) != self.seen[name]]
         if not (self.noted and (changed or grown)):
             return []
-        from poly_pipeline.markets.store import MarketTable  # it brings numpy, which `status` can mostly do without
+        from poly_pipeline.store.lookups.market_table import (
+            MarketTable,  # it brings numpy, which `status` can mostly do without
+        )
 
         arrived = [
             *(pl.Series(MarketTable(self._table.lake).token_keys(bucket)) for bucket in changed),

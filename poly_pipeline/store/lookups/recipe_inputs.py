@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from poly_pipeline.base.spans import Span, union
-from poly_pipeline.derive.reference_data import ReferenceData
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.schema import TEXT, Table
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.store.keys import keys_of
+from poly_pipeline.store.lookups.reference_data import ReferenceData
 from poly_pipeline.store.parts import Part, seconds_of
 
 

@@ -1,7 +1,7 @@
 """The data dictionary, made from the schemas: `make dictionary` writes it to docs/."""
 
+from poly_pipeline.answers.query.view_schemas import VIEWS
 from poly_pipeline.model.catalog import STORED
-from poly_pipeline.query.view_schemas import VIEWS
 
 _INTRODUCTION = """\
 # Data dictionary

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from poly_pipeline import PipelineError, Reader
+from poly_pipeline.answers.query import views
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.query import views
 from poly_pipeline.store import parquet, soundness
 from poly_pipeline_tests.builders import busy_world, swap, world_of
 from poly_pipeline_tests.ingest.test_disturbed import flip

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.base.spans import DAY, show_day
-from poly_pipeline.coverage.folder import Coverage
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.events.combos import COMBOS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State, StateFile
 

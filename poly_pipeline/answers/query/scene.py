@@ -3,17 +3,17 @@
 import time
 from dataclasses import dataclass
 
+from poly_pipeline.answers.query.cash import cash_macros
+from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.query.snapshots import Snapshot
+from poly_pipeline.answers.query.sql_scripts import quoted
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, HOUR, Span, intersect, show_day
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.query.cash import cash_macros
-from poly_pipeline.query.reading import Reading
-from poly_pipeline.query.snapshots import Snapshot
-from poly_pipeline.query.sql_scripts import quoted
 from poly_pipeline.store import format_1
+from poly_pipeline.store.coverage.folder import Coverage
 
 
 def flows_table(coverage: Coverage) -> Table:

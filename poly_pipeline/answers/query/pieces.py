@@ -9,14 +9,14 @@ from itertools import pairwise
 
 import polars as pl
 
+from poly_pipeline.answers.query.reading import Reading, Where, conditions
 from poly_pipeline.base.spans import ALL_TIME, Span
-from poly_pipeline.derive.inputs import FileNotes, RecipeInputs
-from poly_pipeline.derive.reference_data import ReferenceData
 from poly_pipeline.model.catalog import RECIPE_OF
 from poly_pipeline.model.schema import INTEGER, Table
 from poly_pipeline.model.tables.derived import Derived
-from poly_pipeline.query.reading import Reading, Where, conditions
 from poly_pipeline.store.listing import read_part
+from poly_pipeline.store.lookups.recipe_inputs import FileNotes, RecipeInputs
+from poly_pipeline.store.lookups.reference_data import ReferenceData
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 

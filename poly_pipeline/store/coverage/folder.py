@@ -16,10 +16,6 @@ from poly_pipeline.base.spans import (
     union,
     without,
 )
-from poly_pipeline.coverage.footing import Footing, footing
-from poly_pipeline.coverage.layout import Layout
-from poly_pipeline.coverage.settled import settled_until
-from poly_pipeline.coverage.stale_lookups import StaleLookups
 from poly_pipeline.model.catalog import EVENT_OF, RECIPE_OF, is_ledger, kept_for
 from poly_pipeline.model.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
 from poly_pipeline.model.events.event import Event
@@ -30,6 +26,10 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.store import format_1
+from poly_pipeline.store.coverage.footing import Footing, footing
+from poly_pipeline.store.coverage.layout import Layout
+from poly_pipeline.store.coverage.settled import settled_until
+from poly_pipeline.store.coverage.stale_lookups import StaleLookups
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot
 from poly_pipeline.store.parquet import DamagedFile

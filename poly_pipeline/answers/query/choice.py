@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from poly_pipeline.answers.query.lookup import event_markets, exact_markets, unknown_market, wallet_address
+from poly_pipeline.answers.query.reading import Reading, Where
+from poly_pipeline.answers.query.wholeness import LIFE, note_earlier_life, require_window
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import ALL_TIME, HOUR, Moment, Span, parse_time, show_spans, show_time
-from poly_pipeline.markets.store import MarketTable
 from poly_pipeline.model.market_parsing import LABEL_INPUTS, token_labels
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
-from poly_pipeline.query.lookup import event_markets, exact_markets, unknown_market, wallet_address
-from poly_pipeline.query.reading import Reading, Where
-from poly_pipeline.query.wholeness import LIFE, note_earlier_life, require_window
+from poly_pipeline.store.lookups.market_table import MarketTable
 
 Names = str | int | Iterable[str | int] | None
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from poly_pipeline.answers.query.sql_scripts import quoted
 from poly_pipeline.base.spans import intersect
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, NO_WALLETS, RAMPS, SPONSORS, addresses
 from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
@@ -11,7 +11,7 @@ from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
 from poly_pipeline.model.payers import NO_REWARD
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.activity import ACTIVITY
-from poly_pipeline.query.sql_scripts import quoted
+from poly_pipeline.store.coverage.folder import Coverage
 
 
 def reward_tables(coverage: Coverage) -> tuple[Table, ...]:

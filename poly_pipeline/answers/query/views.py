@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from poly_pipeline.answers.query.cash import payment_tables
+from poly_pipeline.answers.query.caveats import caveats
+from poly_pipeline.answers.query.reading import USUAL_LAG, Reading
+from poly_pipeline.answers.query.scene import Scene, flows_table
+from poly_pipeline.answers.query.sql_scripts import definitions, quoted, words_in
+from poly_pipeline.answers.query.table_files import TableFiles, is_daily
+from poly_pipeline.answers.query.view_schemas import VIEWS
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import ALL_TIME, Span
-from poly_pipeline.coverage.caveats import caveats
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.markets import MARKETS
@@ -18,12 +24,6 @@ from poly_pipeline.model.schema import INTEGER, Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.query.cash import payment_tables
-from poly_pipeline.query.reading import USUAL_LAG, Reading
-from poly_pipeline.query.scene import Scene, flows_table
-from poly_pipeline.query.sql_scripts import definitions, quoted, words_in
-from poly_pipeline.query.table_files import TableFiles, is_daily
-from poly_pipeline.query.view_schemas import VIEWS
 from poly_pipeline.settings import load_query_settings
 from poly_pipeline.store.lake import Lake
 

@@ -7,15 +7,15 @@ from typing import TypeVar
 import polars as pl
 import psutil
 
+from poly_pipeline.answers.query.caveats import caveats
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, show_time
-from poly_pipeline.coverage.caveats import caveats
-from poly_pipeline.coverage.folder import Coverage
 from poly_pipeline.model.catalog import BY_TIME
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.schema import TEXT, Table, during
+from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part, in_groups

@@ -1,6 +1,6 @@
 """Remembers up to when a derived table was current, so that old files need not each be compared with their inputs."""
 
-from poly_pipeline.coverage.layout import Layout
+from poly_pipeline.store.coverage.layout import Layout
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Parts
 from poly_pipeline.store.state import State
