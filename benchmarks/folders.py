@@ -13,7 +13,6 @@ from benchmarks import data
 from benchmarks.bench import expect
 from benchmarks.logs import logs_of
 from poly_pipeline.base.spans import Span
-from poly_pipeline.ingest import row_buffer
 from poly_pipeline.markets.freshness import note_refreshed
 from poly_pipeline.markets.walks import asking_gamma
 from poly_pipeline.model.events.decoding import Decoded, decode
@@ -21,9 +20,10 @@ from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import as_time
-from poly_pipeline.poly_data.exports import update_csv_files
-from poly_pipeline.run.opening import Run, open_run
-from poly_pipeline.run.start import settle_start
+from poly_pipeline.pipeline.ingest import row_buffer
+from poly_pipeline.pipeline.poly_data.exports import update_csv_files
+from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.run.start import settle_start
 from poly_pipeline.settings import Settings
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable

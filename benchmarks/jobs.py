@@ -11,10 +11,10 @@ import poly_pipeline.cli  # noqa: F401  (first, for the command's allocator sett
 from benchmarks.timing import run_the_named_job
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.cli.main import main
-from poly_pipeline.follow.helper import Helper
-from poly_pipeline.follow.loop import Follower
-from poly_pipeline.run.opening import open_run
-from poly_pipeline.runner import run_steps
+from poly_pipeline.pipeline.follow.helper import Helper
+from poly_pipeline.pipeline.follow.loop import Follower
+from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 

@@ -6,7 +6,7 @@ from poly_pipeline.base.errors import PipelineError
 
 if TYPE_CHECKING:
     from poly_pipeline.answers.reader import Reader
-    from poly_pipeline.syncing import sync
+    from poly_pipeline.defs.syncing import sync
 
 __all__ = ["PipelineError", "Reader", "sync"]
 
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> object:
 
         return Reader
     if name == "sync":
-        from poly_pipeline.syncing import sync
+        from poly_pipeline.defs.syncing import sync
 
         return sync
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import hypothesis
 import pytest
 
-from poly_pipeline.follow import notify
+from poly_pipeline.pipeline.follow import notify
 from poly_pipeline.sandbox.server import SERVICES, Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline_tests.harness import REAL, Rig

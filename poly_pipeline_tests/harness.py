@@ -20,10 +20,10 @@ from poly_pipeline.cli.main import main
 from poly_pipeline.model.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.model.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.model.schema import SECOND
-from poly_pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
-from poly_pipeline.poly_data.formats import FILL_COLUMNS
-from poly_pipeline.run.opening import open_run
-from poly_pipeline.runner import run_steps
+from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
+from poly_pipeline.pipeline.poly_data.formats import FILL_COLUMNS
+from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake

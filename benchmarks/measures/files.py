@@ -16,8 +16,8 @@ from benchmarks.timing import Timing, baseline, cli, job, timed
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import SECOND
-from poly_pipeline.poly_data.exports import update_csv_files
-from poly_pipeline.poly_data.folder import FILLS_FILE, TRADES_FILE
+from poly_pipeline.pipeline.poly_data.exports import update_csv_files
+from poly_pipeline.pipeline.poly_data.folder import FILLS_FILE, TRADES_FILE
 from poly_pipeline.store.lake import Lake
 
 # Not one of `benchmarks.jobs`, whose imports would slow this whole process down.

@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.bench import Bench, Figure, expect
 from benchmarks.histories import EVENT, WALLET, History, event_history, wallet_history
 from poly_pipeline.base.spans import DAY, HOUR, parse_time
-from poly_pipeline.run.opening import open_run
-from poly_pipeline.runner import run_steps
+from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.settings import load_settings

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from poly_pipeline.poly_data.formats import as_spreadsheet_text
+from poly_pipeline.pipeline.poly_data.formats import as_spreadsheet_text
 
 
 def as_csv(rows: pl.DataFrame) -> bytes:

@@ -17,11 +17,11 @@ from poly_pipeline.cli.sync import run_sync
 from poly_pipeline.cli.terminal import say, show_table
 from poly_pipeline.model.catalog import STORED
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
-from poly_pipeline.poly_data.cursor import csv_range, read_cursor
-from poly_pipeline.poly_data.exports import EXPORTED, mirrors_of
-from poly_pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
-from poly_pipeline.run.opening import open_run
-from poly_pipeline.runner import run_steps
+from poly_pipeline.pipeline.poly_data.cursor import csv_range, read_cursor
+from poly_pipeline.pipeline.poly_data.exports import EXPORTED, mirrors_of
+from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
+from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import demo_world, market_maker
 from poly_pipeline.sandbox.server import Sandbox

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.quality.doctor import Doctor
+from poly_pipeline.pipeline.quality.doctor import Doctor
 from poly_pipeline.settings import load_settings
 
 _STYLES = {"ok": None, "warning": "yellow", "FAILED": "red"}

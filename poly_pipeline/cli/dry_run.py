@@ -6,9 +6,9 @@ from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import DAY, HOUR, Span, show_duration, show_spans, total_seconds, union
 from poly_pipeline.cli.terminal import say, show_facts
-from poly_pipeline.imports.adoption import awaits_adoption
-from poly_pipeline.ingest.dry_run import DryRun, dry_run
-from poly_pipeline.ingest.estimates import SLOW_PLAN, Size, archive_advice
+from poly_pipeline.pipeline.imports.adoption import awaits_adoption
+from poly_pipeline.pipeline.ingest.dry_run import DryRun, dry_run
+from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, Size, archive_advice
 from poly_pipeline.settings import Settings
 
 ASK_ABOVE, ASK_LONGER_THAN = 20e9, HOUR

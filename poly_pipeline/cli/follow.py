@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import HOUR, show_duration, show_time
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.follow.helper import Helper
-from poly_pipeline.follow.loop import Follower
+from poly_pipeline.pipeline.follow.helper import Helper
+from poly_pipeline.pipeline.follow.loop import Follower
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Stopped
 

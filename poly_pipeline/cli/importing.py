@@ -9,23 +9,23 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.imports.adoption import PolyDataArchive, adopt, import_market_files
-from poly_pipeline.imports.archives import archive_files, import_archive
-from poly_pipeline.imports.csv_files import Imported, Tolerance, import_fills
-from poly_pipeline.imports.csv_input import CsvFile
-from poly_pipeline.imports.intake import Intake
-from poly_pipeline.imports.other_folder import import_folder
-from poly_pipeline.imports.unpacking import tar_members
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.poly_data.cursor import write_cursor
-from poly_pipeline.poly_data.focus_file import take_on
-from poly_pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
-from poly_pipeline.poly_data.formats import FILL_HEADER
-from poly_pipeline.run.focusing import settle_focus
-from poly_pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.imports.adoption import PolyDataArchive, adopt, import_market_files
+from poly_pipeline.pipeline.imports.archives import archive_files, import_archive
+from poly_pipeline.pipeline.imports.csv_files import Imported, Tolerance, import_fills
+from poly_pipeline.pipeline.imports.csv_input import CsvFile
+from poly_pipeline.pipeline.imports.intake import Intake
+from poly_pipeline.pipeline.imports.other_folder import import_folder
+from poly_pipeline.pipeline.imports.unpacking import tar_members
+from poly_pipeline.pipeline.poly_data.cursor import write_cursor
+from poly_pipeline.pipeline.poly_data.focus_file import take_on
+from poly_pipeline.pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
+from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
+from poly_pipeline.pipeline.run.focusing import settle_focus
+from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import Settings
-from poly_pipeline.steps import derive_all
 from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 
@@ -37,7 +37,7 @@ def run_import(file: Path | str, skip_bad_lines: bool, settings: Settings, start
         raise PipelineError(f"The start must lie before the end, and they are {window}.")
     # What cannot be read at all is refused before the folder is touched.
     if isinstance(file, str):
-        from poly_pipeline.imports.hub import HubArchive
+        from poly_pipeline.pipeline.imports.hub import HubArchive
 
         _from_archive(file, HubArchive(file).import_into, skip_bad_lines, open_run(settings), window)
     elif file.is_dir() and Lake(file).exists():

@@ -18,7 +18,7 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.answering import lake_at, say_notes
 from poly_pipeline.cli.terminal import console, say, show_table
-from poly_pipeline.poly_data.formats import as_spreadsheet_text
+from poly_pipeline.pipeline.poly_data.formats import as_spreadsheet_text
 
 SHOWN_ROWS = 50
 _PLAIN_TYPES = ("boolean", "double", "float", "decimal", "varchar", "date", "bigint", "integer", "smallint", "tinyint")

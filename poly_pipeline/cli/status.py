@@ -9,7 +9,7 @@ from poly_pipeline.base.spans import show_duration, show_spans, show_time
 from poly_pipeline.cli.terminal import say, show_facts, show_table
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.contracts import EXCHANGES, V1, names
-from poly_pipeline.quality.status import HeldRange, Status, faults_of, read_status
+from poly_pipeline.pipeline.quality.status import HeldRange, Status, faults_of, read_status
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 
@@ -61,7 +61,7 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
 
 def check_status(data_dir: Path | None, max_lag: int) -> bool:
     """For cron and health checks. It asks no service."""
-    from poly_pipeline.run.opening import open_run
+    from poly_pipeline.pipeline.run.opening import open_run
 
     settings = load_settings(data_dir=data_dir)
     run = open_run(settings)

@@ -5,7 +5,7 @@ from typing import Any
 
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.terminal import say, show_table, warn
-from poly_pipeline.syncing import run_job
+from poly_pipeline.defs.syncing import run_job
 
 
 def run_sync(options: dict[str, Any], dagster_home: Path | None = None) -> None:

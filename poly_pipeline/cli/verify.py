@@ -8,17 +8,17 @@ from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import ALL_TIME, Span, parse_time, show_duration, show_spans, show_time, total_seconds
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli.terminal import say, show_table
-from poly_pipeline.imports.adoption import adopt, awaits_adoption
-from poly_pipeline.ingest.markets import hurried, look_up_tokens
 from poly_pipeline.model import catalog
 from poly_pipeline.model.schema import Table
-from poly_pipeline.quality.against_polymarket import Figure, compare
-from poly_pipeline.quality.ledger_checks import compare_with_node
-from poly_pipeline.quality.verify_files import FileVerifier
-from poly_pipeline.quality.verify_source import Comparison, Difference, Verifier, choose_spans
-from poly_pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.imports.adoption import adopt, awaits_adoption
+from poly_pipeline.pipeline.ingest.markets import hurried, look_up_tokens
+from poly_pipeline.pipeline.quality.against_polymarket import Figure, compare
+from poly_pipeline.pipeline.quality.ledger_checks import compare_with_node
+from poly_pipeline.pipeline.quality.verify_files import FileVerifier
+from poly_pipeline.pipeline.quality.verify_source import Comparison, Difference, Verifier, choose_spans
+from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import load_settings
-from poly_pipeline.steps import derive_all
 from poly_pipeline.store.lake import Lake
 
 _POSITIONS_SHOWN = 20  # beside all that differ

@@ -15,7 +15,7 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import parse_time, show_time
 from poly_pipeline.base.text import dollars, printable
 from poly_pipeline.cli.terminal import console, warn
-from poly_pipeline.follow.notify import Channel
+from poly_pipeline.pipeline.follow.notify import Channel
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 

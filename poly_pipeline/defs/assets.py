@@ -16,10 +16,10 @@ from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.quality.checks import CHECKS
-from poly_pipeline.run.opening import Run
-from poly_pipeline.runner import Changed, Check, Checked, Made, Runner
-from poly_pipeline.steps import ASSETS, Asset
+from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.runner import Changed, Check, Checked, Made, Runner
+from poly_pipeline.pipeline.steps import ASSETS, Asset
 
 # The hourly schedule never warns, and the daily one never fails.
 FRESHNESS = dg.FreshnessPolicy.time_window(fail_window=timedelta(hours=26), warn_window=timedelta(hours=2))

@@ -9,13 +9,13 @@ from poly_pipeline.base.errors import DOCTOR, PipelineError, explain
 from poly_pipeline.base.spans import show_spans, show_time
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
 from poly_pipeline.defs.site import Site
-from poly_pipeline.follow.notify import Alarm, stall
-from poly_pipeline.imports.adoption import awaits_adoption, is_ours
-from poly_pipeline.poly_data.cursor import read_cursor, write_cursor
-from poly_pipeline.poly_data.folder import refuse_wrong_folder
-from poly_pipeline.run.opening import Run
-from poly_pipeline.run.start import wanted_span
-from poly_pipeline.steps import has_work
+from poly_pipeline.pipeline.follow.notify import Alarm, stall
+from poly_pipeline.pipeline.imports.adoption import awaits_adoption, is_ours
+from poly_pipeline.pipeline.poly_data.cursor import read_cursor, write_cursor
+from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.start import wanted_span
+from poly_pipeline.pipeline.steps import has_work
 from poly_pipeline.store.lake import Lake
 
 TICK_SECONDS = 30

@@ -13,7 +13,7 @@ from poly_pipeline.defs.site import Site
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.contracts import FIRST_LEDGER_DAY
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.opening import Run
 
 DAYS = dg.DailyPartitionsDefinition(start_date=show_day(FIRST_LEDGER_DAY), timezone="UTC")
 

@@ -9,8 +9,8 @@ import polars as pl
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.defs.metadata import view_of
 from poly_pipeline.defs.site import Site
+from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.settings import load_settings
-from poly_pipeline.steps import ASSETS
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.state import State
 

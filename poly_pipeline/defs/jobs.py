@@ -13,11 +13,11 @@ from poly_pipeline.defs.op_work import opened_run, raise_failures
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.quality.checks import BLOCKING
-from poly_pipeline.run.keep import first_kept
-from poly_pipeline.run.opening import Run
-from poly_pipeline.runner import Checked, Runner
-from poly_pipeline.steps import ASSETS
+from poly_pipeline.pipeline.quality.checks import BLOCKING
+from poly_pipeline.pipeline.run.keep import first_kept
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.runner import Checked, Runner
+from poly_pipeline.pipeline.steps import ASSETS
 
 # dagster.yaml lets one run with this tag work at a time, since each has a rate limit of its own.
 BACKFILL_TAG = "poly_pipeline/backfill"

@@ -12,10 +12,10 @@ from poly_pipeline.base.spans import show_duration, show_spans
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.event import KEY
 from poly_pipeline.model.schema import Table
-from poly_pipeline.poly_data.exports import EXPORTED
-from poly_pipeline.quality.status import table_status
-from poly_pipeline.run.opening import Run
-from poly_pipeline.steps import Asset
+from poly_pipeline.pipeline.poly_data.exports import EXPORTED
+from poly_pipeline.pipeline.quality.status import table_status
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.steps import Asset
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 

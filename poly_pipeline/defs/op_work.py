@@ -11,7 +11,7 @@ from poly_pipeline.base.errors import DOCTOR, Failures, PipelineError, explain, 
 from poly_pipeline.base.spans import DAY, parse_time
 from poly_pipeline.defs import runs
 from poly_pipeline.defs.site import Site
-from poly_pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.opening import Run
 
 
 class _Forward(logging.Handler):

@@ -20,8 +20,8 @@ from poly_pipeline.base.errors import DOCTOR
 from poly_pipeline.base.spans import DAY, HOUR, show_time
 from poly_pipeline.defs.site import Site
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.run.opening import Run
-from poly_pipeline.steps import ASSETS
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.store.state import State
 
 AUTOMATIC = {"poly_pipeline/automatic": "true"}

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.opening import Run
 
 
 @dataclass(frozen=True)

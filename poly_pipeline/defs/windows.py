@@ -15,10 +15,10 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.defs.metadata import GROUP_OF_CELERY
 from poly_pipeline.defs.op_work import opened_run
 from poly_pipeline.defs.site import Site
-from poly_pipeline.ingest import fetch
-from poly_pipeline.ingest.guide import guided_or_scanned
-from poly_pipeline.ingest.holes import Hole
-from poly_pipeline.ingest.plan import all_holes, plan_fills
+from poly_pipeline.pipeline.ingest import fetch
+from poly_pipeline.pipeline.ingest.guide import guided_or_scanned
+from poly_pipeline.pipeline.ingest.holes import Hole
+from poly_pipeline.pipeline.ingest.plan import all_holes, plan_fills
 from poly_pipeline.store.commit import join_small_parts
 from poly_pipeline.store.table import StoredTable
 

@@ -16,9 +16,9 @@ from poly_pipeline.answers.query.choice import Question
 from poly_pipeline.answers.query.reading import Reading
 from poly_pipeline.answers.query.scene import Scene
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.derive import building
 from poly_pipeline.model.events.contracts import EXCHANGES, addresses
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.pipeline.derive import building
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.store import parquet, parts

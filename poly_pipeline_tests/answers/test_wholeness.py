@@ -23,7 +23,7 @@ from poly_pipeline_tests.builders import (
     world_of,
 )
 from poly_pipeline_tests.defs.test_checks import execute, failed, only
-from poly_pipeline_tests.quality.test_verify import HARM
+from poly_pipeline_tests.pipeline.quality.test_verify import HARM
 
 
 def new_market(number=1, **fields):

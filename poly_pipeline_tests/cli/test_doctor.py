@@ -3,7 +3,7 @@ import time
 import pytest
 
 from poly_pipeline.base.spans import HOUR
-from poly_pipeline.quality import doctor
+from poly_pipeline.pipeline.quality import doctor
 from poly_pipeline.sandbox.server import URL_KEY
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import busy_world

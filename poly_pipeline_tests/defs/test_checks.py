@@ -11,8 +11,8 @@ from poly_pipeline.definitions import defs
 from poly_pipeline.model.catalog import is_ledger, kept_for
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS_RECIPE
-from poly_pipeline.quality.checks import CHECKS
-from poly_pipeline.steps import ASSETS
+from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, market, order, swap, world_of
 from poly_pipeline_tests.recorded import recorded_world

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 from poly_pipeline import Reader
 from poly_pipeline.definitions import build_defs
-from poly_pipeline.steps import ASSETS
+from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.store.lake import Lake
 from poly_pipeline_tests.builders import M, busy_world, swap, world_of
 from poly_pipeline_tests.harness import as_rows

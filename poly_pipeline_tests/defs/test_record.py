@@ -10,12 +10,12 @@ import pytest
 from poly_pipeline.base.spans import DAY, HOUR, Span, midnight, show_day
 from poly_pipeline.definitions import defs
 from poly_pipeline.model.catalog import EVENTS, STORED
+from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.steps import ASSETS
 from poly_pipeline_tests.builders import V1_ERA, V2_ERA, YES, busy_world, market, order, resolved, swap, world_of
 from poly_pipeline_tests.defs.test_automation import tick
-from poly_pipeline_tests.follow.test_follow import follower_of
-from poly_pipeline_tests.ingest.test_fetch import failing_in
+from poly_pipeline_tests.pipeline.follow.test_follow import follower_of
+from poly_pipeline_tests.pipeline.ingest.test_fetch import failing_in
 from poly_pipeline_tests.recorded import recorded_world
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

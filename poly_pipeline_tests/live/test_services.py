@@ -10,7 +10,7 @@ from poly_pipeline.markets.lookups import look_up
 from poly_pipeline.markets.name_search import find_event, find_wallet
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.events.selection import Selection
-from poly_pipeline.quality.doctor import KNOWN_WALLET, sparse_reach
+from poly_pipeline.pipeline.quality.doctor import KNOWN_WALLET, sparse_reach
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.settings import load_settings

@@ -6,8 +6,8 @@ import pytest
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.ingest import markets
 from poly_pipeline.markets import walks
+from poly_pipeline.pipeline.ingest import markets
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, iso, market, order, resolved, world_of
 from poly_pipeline_tests.markets.test_gamma import catalogue, full_walks, later

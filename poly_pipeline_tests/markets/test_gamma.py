@@ -4,7 +4,7 @@ import pytest
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, HOUR
-from poly_pipeline.ingest.markets import refresh_unresolved
+from poly_pipeline.pipeline.ingest.markets import refresh_unresolved
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests import builders
 from poly_pipeline_tests.builders import NO, V1_ERA, V2_EXCHANGE, YES, iso, order, resolved, some_hash, world_of

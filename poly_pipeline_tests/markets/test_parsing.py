@@ -1,7 +1,7 @@
 import pytest
 
 from poly_pipeline.model.market_parsing import parse_markets, token_labels
-from poly_pipeline.poly_data.formats import MARKETS_CSV
+from poly_pipeline.pipeline.poly_data.formats import MARKETS_CSV
 from poly_pipeline_tests.builders import market
 
 

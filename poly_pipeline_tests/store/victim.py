@@ -12,12 +12,12 @@ from pathlib import Path
 from unittest import mock
 
 from poly_pipeline.base.errors import PipelineError, explain
-from poly_pipeline.imports import adoption, csv_files
-from poly_pipeline.imports.csv_input import CsvFile
-from poly_pipeline.poly_data.formats import FILL_HEADER
-from poly_pipeline.poly_data.overwriter import Overwriter
-from poly_pipeline.run.opening import open_run
-from poly_pipeline.runner import run_steps
+from poly_pipeline.pipeline.imports import adoption, csv_files
+from poly_pipeline.pipeline.imports.csv_input import CsvFile
+from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
+from poly_pipeline.pipeline.poly_data.overwriter import Overwriter
+from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store import files, parts
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import requests
 
-from poly_pipeline.poly_data.folder import CURSOR_FILE
+from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.store.lake import Lake
 from poly_pipeline_tests.harness import COMMAND, cli, read_table, wait_for
 from poly_pipeline_tests.system.browser import page_on, see

@@ -11,7 +11,7 @@ from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import World
 from poly_pipeline_tests.builders import V1_ERA, M, market, order, placed, some_hash
 from poly_pipeline_tests.harness import MAIN_JOB, PROJECT
-from poly_pipeline_tests.quality.test_verify import flip_a_bit
+from poly_pipeline_tests.pipeline.quality.test_verify import flip_a_bit
 from poly_pipeline_tests.store.victim import KILLED
 from poly_pipeline_tests.toy.events.pings import PING
 

@@ -9,7 +9,7 @@ from poly_pipeline.answers.query import views
 from poly_pipeline.base.spans import DAY
 from poly_pipeline.store import parquet, soundness
 from poly_pipeline_tests.builders import busy_world, swap, world_of
-from poly_pipeline_tests.ingest.test_disturbed import flip
+from poly_pipeline_tests.pipeline.ingest.test_disturbed import flip
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

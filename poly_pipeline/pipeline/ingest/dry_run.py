@@ -1,0 +1,45 @@
+"""What a run would fetch and drop. Nothing is stored."""
+
+from typing import NamedTuple
+
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import Span, union
+from poly_pipeline.pipeline.ingest.estimates import Size, estimate_for
+from poly_pipeline.pipeline.ingest.guide import guided
+from poly_pipeline.pipeline.ingest.holes import Hole
+from poly_pipeline.pipeline.ingest.plan import all_holes
+from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
+from poly_pipeline.pipeline.run.focusing import asked_focus, with_focus
+from poly_pipeline.pipeline.run.keep import doomed_parts
+from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.settings import Settings
+from poly_pipeline.store.lake import ImaginedLake
+from poly_pipeline.store.parts import Part
+
+
+class DryRun(NamedTuple):
+    run: Run
+    holes: list[Hole]
+    dropped: list[Part]  # of fills, by POLY_KEEP
+    index_failure: str | None = None
+
+    @property
+    def missing(self) -> list[Span]:
+        return union(hole.span for hole in self.holes)
+
+    def size(self) -> Size:
+        return estimate_for(self.run, self.holes)
+
+
+def dry_run(settings: Settings) -> DryRun:
+    run = open_run(settings)
+    refuse_wrong_folder(run.lake)
+    added, _ = asked_focus(run)
+    if added:
+        imagined = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
+        run = open_run(settings, lake=imagined, services=run.services)
+    holes = all_holes(run)
+    try:
+        return DryRun(run, guided(run, holes), doomed_parts(run))
+    except PipelineError as error:
+        return DryRun(run, holes, doomed_parts(run), str(error))

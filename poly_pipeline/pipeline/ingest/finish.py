@@ -1,0 +1,103 @@
+"""After a fetch: tidy the parts, tell the hook, and say which tables still lack what was wanted."""
+
+import logging
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from poly_pipeline.base.errors import Failures, explain
+from poly_pipeline.base.spans import Span, intersect, show_spans, union
+from poly_pipeline.model.catalog import EVENTS
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.pipeline.ingest.holes import Hole
+from poly_pipeline.pipeline.ingest.plan import Plan
+from poly_pipeline.pipeline.poly_data.cursor import csv_range
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.store.commit import join_small_parts
+from poly_pipeline.store.key_index import update_index
+from poly_pipeline.store.scope import held, holes
+from poly_pipeline.store.table import StoredTable
+
+log = logging.getLogger(__name__)
+
+
+def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
+    def joined(event: Event) -> StoredTable:
+        table = StoredTable(run.lake, event.table)
+        join_small_parts(table, union(hole.span for hole in fetched if event.name in hole.tables))
+        return table
+
+    # Later tables are joined while the CSV file is written. What can take long stays where Ctrl-C reaches it.
+    with ThreadPoolExecutor(1) as pool:
+        for table in pool.map(joined, events):
+            if table.folder.exists():
+                with table.transaction() as transaction:
+                    transaction.save_index()
+                    update_index(transaction)
+            run.hook.after_update(table.table)
+
+
+def finish(run: Run, planned: Plan, causes: list[str]) -> Failures:
+    """`causes` are those of the segments that failed."""
+    touched = {*planned.scopes, *(name for hole in planned.holes for name in hole.tables)}
+    events = [event for event in EVENTS if event.name in planned.scopes]
+    if FILLS in events:
+        _forget_finished_windows(run)
+    try:
+        tidy_up(run, [event for event in EVENTS if event.name in touched], planned.holes)
+    except OSError as error:
+        causes = [*causes, explain(error)]
+    missing = {event.name: spans for event in events if (spans := _still_missing(run, event, planned))}
+    said = list(dict.fromkeys(causes))[:3]
+    if missing:
+        spans = union(span for spans in missing.values() for span in spans)
+        said.append(f"Still missing: {show_spans(spans)}. {_how_to_go_on(run, planned)}")
+    elif FILLS in events and not said:
+        _say_what_the_csv_files_lack(run)
+    return dict.fromkeys(missing or planned.scopes, " ".join(said)) if said else {}
+
+
+def _how_to_go_on(run: Run, planned: Plan) -> str:
+    if not run.is_one_off:
+        return "The next run fetches only that."
+    again = run.lake.command(f"sync --start {planned.wanted[0].start} --end {planned.wanted[-1].end}")
+    return f"Only a run of the same window goes back for it: re-execute this one, or run {again}."
+
+
+def _still_missing(run: Run, event: Event, planned: Plan) -> list[Span]:
+    """What another run has added to the focus since the plan is that run's to fetch."""
+    coverage = run.coverage()
+    as_planned = holes(coverage.parts(event.table), planned.wanted, planned.scopes[event.name])
+    return intersect(as_planned, coverage.holes(event, planned.wanted, run.settings.source))
+
+
+def _forget_finished_windows(run: Run) -> None:
+    coverage = run.coverage()
+    unfinished = tuple(
+        window for window in coverage.manifest.windows if coverage.holes(FILLS, [window], run.settings.source)
+    )
+    if unfinished != coverage.manifest.windows:
+        finished = set(coverage.manifest.windows) - set(unfinished)
+        run.lake.change_manifest(lambda old: replace(old, windows=tuple(w for w in old.windows if w not in finished)))
+
+
+def _say_what_the_csv_files_lack(run: Run) -> None:
+    coverage = run.coverage()
+    if (described := csv_range(coverage.manifest, parts := coverage.parts(ORDER_FILLED))) is None:
+        return
+    if narrower := coverage.holes(FILLS, [described.span], run.settings.source):
+        log.warning(
+            "%s lacks exchanges that this source sees, or the start of a second, in the CSV files too, and lies "
+            "outside the time asked for. A run with POLY_START=%s replaces it.",
+            show_spans(narrower),
+            narrower[0].start,
+        )
+    kept_from = coverage.manifest.kept_from
+    if apart := [span for span in held(parts) if not span.overlaps(described.span) and span.end > kept_from]:
+        log.warning(
+            "%s is in the lake alone. The CSV files and the cursor describe %s, and take in another range once the "
+            "time between the two is fetched.",
+            show_spans(apart),
+            described.span,
+        )

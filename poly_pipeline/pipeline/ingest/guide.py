@@ -1,0 +1,175 @@
+"""Turning a focus's holes into the moments at which the Data API says that something happened.
+
+A source covers few blocks with a reply, however sparse the filter, so a scan for one wallet costs as many requests as
+all of history. `proof.py` then checks that nothing was missed.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import polars as pl
+
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import (
+    ALL_TIME,
+    DAY,
+    HOUR,
+    Span,
+    bridged,
+    intersect,
+    show_duration,
+    subtract,
+    total_seconds,
+)
+from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
+from poly_pipeline.model.events.contracts import FIRST_FILL_DAY
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.schema import SECOND, Table
+from poly_pipeline.pipeline.ingest.estimates import estimate_for
+from poly_pipeline.pipeline.ingest.holes import Hole
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.start import wanted_span
+from poly_pipeline.sources.data_api import MOST_IDS, trades_listed_since
+from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
+from poly_pipeline.store.parts import LOOKED_UP
+from poly_pipeline.store.scope import skipped_time
+from poly_pipeline.store.table import StoredTable, again_if_replaced
+
+log = logging.getLogger(__name__)
+
+NEWEST_STRETCH = 30 * 60  # is read whole, beside the time on which the index says that it is behind
+_LAG_IF_UNKNOWN = DAY
+SHORTEST_GUIDED = HOUR
+# The index is given up once it has cost more pages than this, and one for each so many seconds that are still to list.
+_FEW_PAGES, _SECONDS_A_PAGE = 20, 6 * HOUR
+
+
+class Listing(NamedTuple):
+    span: Span  # of which the index has told all that it knows
+    moments: set[int]
+
+
+def guided(run: Run, holes: list[Hole]) -> list[Hole]:
+    """The same time, with moments wherever the index can give them. Raises if the Data API fails."""
+    if not holes or not _may_guide(run):
+        return holes
+    older = intersect((hole.span for hole in holes), [Span(0, run.head() - NEWEST_STRETCH)])
+    if total_seconds(older) < SHORTEST_GUIDED:
+        return holes
+    listing = list_moments(run, older)
+    return _with_moments(holes, listing.span, listing.moments)
+
+
+def list_moments(run: Run, spans: list[Span]) -> Listing:
+    """Ask the index for the moments of this time. It answers for less if it lags, or if listing costs too much."""
+    run.services.index_listed_at = head = run.head()
+    lag = run.services.data_api.lag()
+    indexed_until = head - NEWEST_STRETCH - (_LAG_IF_UNKNOWN if lag is None else lag)
+    span, moments = Span(spans[0].start, min(spans[-1].end, indexed_until)), set[int]()
+    if not span.seconds:
+        return Listing(span, moments)
+    with Progress("Asking the Data API where to read", "moments") as progress:
+        for listing in _of_wallets(run, span) if run.focus.wallets else _of_markets(run, span):
+            span &= listing.span
+            moments |= listing.moments
+            progress.advance(len(moments) - progress.done)
+    # Rows that are held were perhaps found without the index, and their replacement must have them too.
+    return Listing(span, moments | stored_moments(run, spans))
+
+
+def stored_moments(run: Run, spans: list[Span]) -> set[int]:
+    """Return the seconds, in or between these spans, of which any guided table has a row."""
+    return {second for event in GUIDED_EVENTS for second in _stored_seconds(run, event.table, spans)}
+
+
+def guided_or_scanned(run: Run, holes: list[Hole]) -> list[Hole]:
+    try:
+        return guided(run, holes)
+    except PipelineError as error:
+        takes = show_duration(estimate_for(run, holes).seconds)
+        log.warning("%s Without it every block is scanned, which takes about %s.", error, takes)
+        return holes
+
+
+def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
+    """For an event with senders. What those paid a wallet is among its cash transfers, so they show where to read."""
+    if not (event.senders and event.senders.fact) or run.why_off(CASH_TRANSFERS):
+        return holes
+    senders = pl.col("sender").is_in(run.request((event,)).selection.keys or [])
+    paid = _stored_seconds(run, CASH_TRANSFERS, [ALL_TIME], senders)
+    found_later = intersect(skipped_time(run.coverage().parts(event.table)), (Span(each, each + 1) for each in paid))
+    holes = [*holes, *(Hole(span, (event.name,)) for span in found_later)]
+    return _with_moments(holes, ALL_TIME, paid)
+
+
+def to_read_again(coverage: Coverage, event: Event, spans: list[Span], source: str) -> list[Span]:
+    """Where the event's time was skipped. A short stretch that was read costs less to read again than to jump over."""
+    replaceable = filter(coverage.scope(event, source).may_replace, coverage.parts(event.table))
+    skipped = [] if event.senders else skipped_time(replaceable)
+    return bridged(intersect(skipped, spans), HOUR)
+
+
+def _may_guide(run: Run) -> bool:
+    if run.settings.scan or run.reads_subgraph or not run.focus:
+        return False
+    if run.focus.wallets:
+        return True
+    # The index knows only a market's trades, and Gamma's volume can confirm only those of its whole life.
+    wanted = Span(wanted_span(run).start, run.settings.end or ALL_TIME.end)
+    lives = (market.life & Span(FIRST_FILL_DAY, ALL_TIME.end) for market in run.focus.markets)
+    return not run.keeps_ledger and not any(subtract(life, [wanted]) for life in lives)
+
+
+def _of_wallets(run: Run, span: Span) -> Iterator[Listing]:
+    index = run.services.data_api
+    for wallet in run.focus.wallets:
+        for count, page in enumerate(index.activity(wallet, span), 1):
+            moments = {second for second, kind in page if run.keeps_ledger or kind == "TRADE"}
+            if page and _is_too_costly(count, Span(page[-1][0], span.end)):
+                span = Span(span.start, page[-1][0])
+                yield Listing(span, moments)
+                break
+            yield Listing(span, moments)
+        if run.keeps_ledger:
+            for seconds in chain(index.tips(wallet, span), index.combo_activity(wallet)):
+                yield Listing(span, set(seconds))
+
+
+def _of_markets(run: Run, span: Span) -> Iterator[Listing]:
+    span &= Span(trades_listed_since(), span.end)
+    alive = (market for market in run.focus.markets if market.life.overlaps(span))
+    conditions = sorted({key for market in alive for key in market.keys if key.startswith("0x")})
+    yield Listing(span, set())
+    for first in range(0, len(conditions), MOST_IDS):
+        for count, page in enumerate(run.services.data_api.trades(conditions[first : first + MOST_IDS]), 1):
+            seconds = {trade.second for trade in page}
+            oldest = min(seconds, default=span.end)
+            if is_given_up := _is_too_costly(count, Span(span.start, oldest)):
+                span &= Span(oldest + 1, span.end)
+            yield Listing(span, seconds)
+            if is_given_up or oldest < span.start:
+                break
+
+
+def _is_too_costly(pages: int, unlisted: Span) -> bool:
+    return pages > _FEW_PAGES + unlisted.seconds // _SECONDS_A_PAGE
+
+
+def _with_moments(holes: list[Hole], listed: Span, moments: Iterable[int]) -> list[Hole]:
+    in_order, cut = tuple(sorted(moments)), list[Hole]()
+    for hole in holes:
+        cut += [hole._replace(moments=in_order).within(span) for span in intersect([hole.span], [listed])]
+        cut += [hole.within(span) for span in subtract(hole.span, [listed])]
+    return sorted(cut, key=lambda hole: hole.span)
+
+
+@again_if_replaced
+def _stored_seconds(run: Run, table: Table, spans: list[Span], *conditions: pl.Expr) -> set[int]:
+    stored, hull = StoredTable(run.lake, table), Span(spans[0].start, spans[-1].end)
+    parts = [part for part in stored.parts() if part.rows and part.focus != LOOKED_UP and part.extent.overlaps(hull)]
+    found = stored.gather(parts, lambda rows: rows.filter(pl.lit(True), *conditions).select(SECOND.unique()))
+    return {second for rows in found for second in rows.to_series()}

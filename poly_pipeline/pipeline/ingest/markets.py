@@ -1,0 +1,106 @@
+"""The three steps that ask Gamma. Only what trades need comes before them, and that waits a minute at most."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+
+from poly_pipeline.markets.freshness import note_refreshed
+from poly_pipeline.markets.lookups import look_up, store_answers
+from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
+from poly_pipeline.markets.walks import Walker, asking_gamma
+from poly_pipeline.model.events.combos import COMBOS
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.events.transfers import TRANSFERS
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import TEXT, Table
+from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
+from poly_pipeline.pipeline.run.focusing import refresh_focus
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.start import prepare_folder, take_over
+from poly_pipeline.store.key_index import may_hold
+from poly_pipeline.store.lookups.market_table import MarketTable
+from poly_pipeline.store.table import StoredTable
+
+# Together with the last request's timeout, this is the longest that trades wait.
+HURRIED_TIMEOUT, HURRIED_RETRY_FOR = 15, 30
+
+
+def prepare(run: Run) -> int:
+    """Returns the time from which closed markets are wanted."""
+    start = prepare_folder(run, to_fetch=False)
+    return 0 if run.settings.markets == "all" else start
+
+
+def walk_listings(run: Run, closed_since: int, *, quickly: bool, caught_up: bool = False) -> int:
+    """Returns how many markets are new or changed, as the others here do. A focus needs no listing."""
+    if run.focus:
+        return 0 if quickly else _refresh_the_focus(run)
+    with _asking(run) as table:
+        walker = Walker(run.gamma, table, closed_since)
+        walker.catch_up() if quickly else walker.complete(caught_up=caught_up)
+    return walker.changed
+
+
+def look_up_tokens(run: Run) -> int:
+    take_over(run)
+    columns: dict[Table, tuple[str, ...]] = {ORDER_FILLED: ("maker_asset_id", "taker_asset_id")}
+    if run.keeps_ledger and not run.focus.markets:
+        columns |= {TRANSFERS: ("token_id",), COMBOS: ("leg",)}
+    with _asking(run) as table:
+        return find_markets_of_tokens(run.gamma, table, columns)
+
+
+def refresh_unresolved(run: Run) -> int:
+    """Ask again about traded markets that are unresolved."""
+    with _asking(run) as table:
+        volume, unresolved = StoredTable(run.lake, DAILY_VOLUME), _unresolved(table)
+        days = volume.parts() if len(unresolved) > 1_000 else may_hold(volume, volume.parts(), unresolved)
+        ids = unresolved.clear()
+        for found in volume.gather(days, lambda rows: rows.select("market_id").unique()):
+            ids = pl.concat([ids, found.to_series()]).unique()
+        traded = sorted(unresolved.filter(unresolved.is_in(ids.implode())))
+        return store_answers(
+            table, "Asking about unresolved markets", traded, lambda ids: look_up(run.gamma, "id", ids)
+        )
+
+
+def complete_upgraded(run: Run) -> int:
+    """No listing brings the looked-up markets of an older folder their new columns."""
+    with _asking(run) as table:
+        changed = 0
+        for bucket in (bucket for bucket in table.parts() if bucket.notes.get("ask_again")):
+            ids = table.rows_of(bucket, ["market_id", "looked_up"]).filter("looked_up")["market_id"].to_list()
+            changed += store_answers(table, "Completing markets", ids, lambda some: look_up(run.gamma, "id", some))
+            table.mark_asked(bucket)
+        return changed
+
+
+def _refresh_the_focus(run: Run) -> int:
+    """A wallet's open positions are marked at the prices that this brings."""
+    changed = refresh_focus(run) if run.focus.markets else 0
+    with _asking(run) as table:
+        ids = _unresolved(table).to_list() if run.focus.wallets and not run.is_first else []
+        changed += store_answers(table, "Asking about open markets", ids, lambda some: look_up(run.gamma, "id", some))
+        note_refreshed(run.lake)
+    return changed
+
+
+def _unresolved(table: MarketTable) -> pl.Series:
+    found = table.gather(table.parts(), lambda markets: markets.filter(~pl.col("resolved")).select("market_id"))
+    return pl.concat([pl.Series("market_id", [], TEXT), *(each.to_series() for each in found)])
+
+
+@contextmanager
+def hurried(run: Run) -> Iterator[None]:
+    with run.gamma.http.hurried(HURRIED_TIMEOUT, HURRIED_RETRY_FOR, "trades are waiting"):
+        yield
+
+
+@contextmanager
+def _asking(run: Run) -> Iterator[MarketTable]:
+    try:
+        with asking_gamma(run.lake) as table:
+            yield table
+    finally:
+        run.hook.after_update(MARKETS)

@@ -1,0 +1,178 @@
+"""Which of the wanted time is missing, and which events can share its requests."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import (
+    ALL_TIME,
+    Span,
+    intersect,
+    show_duration,
+    show_spans,
+    show_time,
+    subtract,
+    total_seconds,
+    union,
+    without,
+)
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.pipeline.ingest.guide import guided_by_cash, guided_or_scanned, to_read_again
+from poly_pipeline.pipeline.ingest.holes import Hole
+from poly_pipeline.pipeline.poly_data.cursor import csv_range
+from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.pipeline.run.focusing import refresh_focus
+from poly_pipeline.pipeline.run.keep import drop_old_days
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.start import prepare_folder, wanted_span
+from poly_pipeline.store.manifest import Manifest
+from poly_pipeline.store.scope import Scope, held
+from poly_pipeline.store.table import StoredTable
+
+log = logging.getLogger(__name__)
+
+_GAMMA_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    wanted: list[Span]
+    scopes: dict[str, Scope]  # of the tables that must then hold it; others only share requests
+    holes: list[Hole]
+
+
+def plan_fills(run: Run) -> Plan:
+    prepare_folder(run, to_fetch=True)
+    head, settings = run.head(), run.settings
+    drop_old_days(run)  # before new days come, so that a full disk gets room
+    _look_for_new_members(run)
+    wanted = wanted_span(run)
+    keep_rows_of_lost_parts(run.lake)
+    planned = _plan(run, [wanted], [FILLS], _other_events(run))
+    run.lake.change_manifest(lambda manifest: _with_exchanges_and_window(run, manifest, wanted, bool(planned.holes)))
+    run.hook.after_commit(ORDER_FILLED)
+    if not wanted.seconds:
+        log.warning(
+            "Nothing to fetch: the start, %s UTC, is not before the end, %s UTC. An earlier POLY_START moves it.",
+            *map(show_time, wanted),
+        )
+    elif not planned.holes:
+        log.info("Nothing to fetch: %s is held.", wanted)
+    if settings.end is not None and settings.end > head:
+        log.warning("POLY_END is past the source's head, %s UTC, so this run ends there.", show_time(head))
+    _announce(run, planned.holes, "To fetch")
+    _announce(
+        run,
+        _shared(run, time_of_other_events(run), _other_events(run), []),
+        "After the trades, to fetch",
+    )
+    return planned
+
+
+def plan_other_events(run: Run) -> Plan:
+    """They follow the fills: each is to hold the folder's time."""
+    events = _other_events(run)
+    if not events:
+        return Plan([], {}, [])
+    wanted = time_of_other_events(run)
+    if not run.includes(FILLS.name):
+        prepare_folder(run, to_fetch=True)
+        wanted = union([*wanted, wanted_span(run)])
+    if _shared(run, wanted, events, []):  # an import can reach past this source's head
+        wanted = intersect(wanted, [Span(0, run.head())])
+    planned = _plan(run, wanted, events, [])
+    _announce(run, planned.holes, "To fetch")
+    return planned
+
+
+def plan_by_senders(run: Run, event: Event, wanted: list[Span]) -> Plan:
+    """For an event that can be asked for only once its senders are known."""
+    return _plan(run, wanted, [event], [], partial(guided_by_cash, event))
+
+
+def all_holes(run: Run) -> list[Hole]:
+    """Of all the steps that fetch, before any index is asked. Stores nothing."""
+    wanted = wanted_span(run)
+    later = without(intersect(time_of_other_events(run), [Span(0, run.head())]), [wanted])
+    return _shared(run, later, _other_events(run), []) + _shared(run, [wanted], [FILLS, *_other_events(run)], [])
+
+
+def _look_for_new_members(run: Run) -> None:
+    """Adds an event's new markets and tokens to the focus. Fills wait for Gamma only if a market has no keys yet."""
+    if not all(market.keys for market in run.focus.markets):  # footers tell only the ids
+        refresh_focus(run)
+    elif run.focus.markets:
+        with suppress(PipelineError), run.gamma.http.hurried(_GAMMA_TIMEOUT, 0, "fills are waiting"):
+            refresh_focus(run)
+
+
+def _other_events(run: Run) -> list[Event]:
+    return [event for event in run.events() if event is not FILLS and not event.senders]
+
+
+def time_of_other_events(run: Run) -> list[Span]:
+    window = wanted_span(run) if run.is_one_off else Span(0, run.settings.end or ALL_TIME.end)
+    return intersect(held(run.coverage().parts(ORDER_FILLED)), [window])
+
+
+def _plan(
+    run: Run,
+    wanted: list[Span],
+    leading: list[Event],
+    sharing: list[Event],
+    guide: Callable[[Run, list[Hole]], list[Hole]] = guided_or_scanned,
+) -> Plan:
+    for event in (*leading, *sharing):
+        with StoredTable(run.lake, event.table).transaction() as table:
+            table.tidy()
+    scopes = {event.name: run.scope(event) for event in leading}
+    if run.focus:  # what an index guides is checked with all its events at once
+        leading, sharing = [*leading, *sharing], []
+    return Plan(wanted, scopes, guide(run, _shared(run, wanted, leading, sharing)))
+
+
+def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
+    """The holes of `leading`, each also for those of `sharing` that lack its time."""
+    coverage, source = run.coverage(), run.settings.source
+    missing = {event: coverage.holes(event, wanted, source) for event in leading}
+    if run.settings.scan or not run.focus:  # with no focus, only an import leaves skipped time
+        missing = {
+            event: union([*spans, *to_read_again(coverage, event, wanted, source)]) for event, spans in missing.items()
+        }
+    to_fetch = union(span for spans in missing.values() for span in spans)
+    missing |= {event: coverage.holes(event, to_fetch, source) for event in sharing}
+    return shared_holes(missing)
+
+
+def shared_holes(missing: dict[Event, list[Span]]) -> list[Hole]:
+    """Cut so that each is one for the same events throughout."""
+    edges = sorted({edge for spans in missing.values() for span in spans for edge in span})
+    holes = (
+        Hole(span, tuple(event.name for event, spans in missing.items() if any(map(span.overlaps, spans))))
+        for span in (Span(*pair) for pair in pairwise(edges))
+    )
+    return [hole for hole in holes if hole.tables]
+
+
+def _with_exchanges_and_window(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Manifest:
+    contracts, described = run.scope(FILLS).contracts, csv_range(manifest, run.coverage().parts(ORDER_FILLED))
+    # A narrower run must not pull the cursor back over ranges that it is not going to replace.
+    if described is None or contracts <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
+        manifest = replace(manifest, exchanges=tuple(sorted(contracts)))
+    if has_holes and run.is_one_off:
+        manifest = replace(manifest, windows=tuple(union([*manifest.windows, wanted])))
+    return manifest
+
+
+def _announce(run: Run, holes: list[Hole], opening: str) -> None:
+    if spans := union(hole.span for hole in holes):
+        tables = ", ".join(dict.fromkeys(name for hole in holes for name in hole.tables))
+        length = show_duration(total_seconds(spans))
+        log.info(
+            "%s from %s: %s of chain time (%s), for %s.", opening, run.source.name, length, show_spans(spans), tables
+        )

@@ -1,0 +1,66 @@
+"""The file beside orderFilled.csv which says that it holds only some wallets' or markets' rows."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.pipeline.poly_data.folder import FOCUS_FILE
+from poly_pipeline.store import files
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.table import StoredTable
+
+OWN_ROWS = "own rows of "  # in a footer, before a wallet whose whole transactions are not there
+
+
+class FileFocus(NamedTuple):
+    focus: Focus = Focus()
+    own_rows_only: bool = False
+
+    @property
+    def label(self) -> str:
+        """As a footer holds it."""
+        return ",".join(sorted(OWN_ROWS * self.own_rows_only + name for name in self.focus.members))
+
+
+def write_focus_file(lake: Lake, focus: Focus) -> None:
+    """orderFilled.csv must already hold the rows of all of `focus`."""
+    if focus:
+        with StoredTable(lake, ORDER_FILLED).transaction() as fills:
+            own_rows_only = any(OWN_ROWS in part.focus for part in fills.parts())
+            files.save_json(lake.root / FOCUS_FILE, {**asdict(focus), "own_rows_only": own_rows_only})
+
+
+def focus_beside(fills_file: Path) -> FileFocus:
+    path = fills_file.with_name(FOCUS_FILE.name)
+    return parse_focus_file(path.read_bytes(), str(path)) if path.is_file() else FileFocus()
+
+
+def parse_focus_file(content: bytes, title: str) -> FileFocus:
+    try:
+        stored = json.loads(content)
+        found = FileFocus(Focus.of_stored(stored), bool(stored.get("own_rows_only")))
+        if found.label:
+            return found
+    except (ValueError, TypeError, AttributeError):
+        pass
+    raise PipelineError(
+        f"{title} is damaged. It says whose rows the orderFilled.csv beside it holds, so nothing was taken from that "
+        "file. Copy it again from the folder that wrote it."
+    )
+
+
+def take_on(lake: Lake, theirs: Focus, origin: str) -> None:
+    """A new folder takes the focus of its first rows. Any other must share a member with it."""
+    ours = lake.manifest().focus
+    if not theirs or ours.members.keys() & theirs.members.keys():
+        return
+    if ours or StoredTable(lake, ORDER_FILLED).parts():
+        raise PipelineError(
+            f"{origin} holds only {theirs}, and {lake.root} keeps {ours or 'everything'}, so nothing was taken from "
+            "it. Import it into a new folder, with -d."
+        )
+    lake.change_manifest(lambda manifest: replace(manifest, focus=theirs))

@@ -1,0 +1,59 @@
+"""Writing a CSV file over an older version of itself."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import polars as pl
+
+from poly_pipeline.base.read_ahead import read_ahead
+from poly_pipeline.pipeline.poly_data.formats import as_lines
+
+ROWS_IN_A_PIECE = 50_000
+
+
+class Overwriter:
+    """Passes over bytes that are already right, and cuts the file at the first line that is not."""
+
+    def __init__(self, file: BinaryIO, before_cut: Callable[[int], None] | None) -> None:
+        self._file, self._before_cut = file, before_cut
+        self.has_cut = False
+
+    def write_rows(self, cells: pl.DataFrame) -> None:
+        for content in lines_in_pieces(cells):
+            self.write(content)
+
+    def write(self, content: bytes) -> None:
+        if not self.has_cut:
+            start = self._file.tell()
+            found = self._file.read(len(content))
+            if found == content:
+                return
+            same = common_length(found, content)
+            if same < len(found):
+                same = content.rfind(b"\n", 0, same) + 1
+            self._file.seek(start + same)
+            self.cut()
+            content = content[same:]
+        self._file.write(content)
+
+    def cut(self) -> None:
+        position = self._file.tell()
+        if not self.has_cut and os.fstat(self._file.fileno()).st_size > position:
+            if self._before_cut:
+                self._before_cut(position)
+            self._file.truncate(position)
+        self.has_cut = True
+
+    def flush(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+
+def lines_in_pieces(cells: pl.DataFrame) -> Iterator[bytes]:
+    texts = map(as_lines, cells.iter_slices(ROWS_IN_A_PIECE))
+    return read_ahead(texts) if cells.height > ROWS_IN_A_PIECE else texts
+
+
+def common_length(first: bytes, second: bytes) -> int:
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071

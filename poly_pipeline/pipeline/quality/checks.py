@@ -1,0 +1,294 @@
+"""The asset checks. They read footers, and the rows of new parts only."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, groupby
+
+import polars as pl
+
+from poly_pipeline.base.progress import Progress
+from poly_pipeline.base.spans import (
+    DAY,
+    HOUR,
+    Span,
+    intersect,
+    show_duration,
+    show_spans,
+    subtract,
+    total_seconds,
+    union,
+)
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.origins import IMPORT, SUBGRAPH
+from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.tables.activity import ACTIVITY, UNBOOKED
+from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
+from poly_pipeline.pipeline.ingest.prices import tokens_to_price
+from poly_pipeline.pipeline.poly_data.cursor import csv_range
+from poly_pipeline.pipeline.quality import ledger_checks
+from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.runner import Check, Finding
+from poly_pipeline.pipeline.steps import ASSETS
+from poly_pipeline.store.checklist import checklist
+from poly_pipeline.store.parts import Part, seconds_of
+from poly_pipeline.store.scope import held
+from poly_pipeline.store.table import StoredTable, again_if_replaced
+
+MOST_UNLABELLED = 0.05
+MOST_LAG = 2 * HOUR
+LEAST_ACTIVITY = 0.2
+NEWEST_HOURS = 3
+
+
+def no_hole(event: Event, run: Run) -> Finding:
+    coverage = run.coverage()
+    manifest, fills = coverage.manifest, coverage.parts(ORDER_FILLED)
+    if manifest.start is None or not (fills or manifest.windows):
+        return Finding(True, "Nothing is held yet.")
+    if event is not FILLS:
+        missing = _not_from_other_runs(run, coverage.behind(event.table))
+        cure = f"{run.lake.command('sync')} fetches it."
+    else:
+        in_csv = csv_range(manifest, fills)
+        watched = union([Span(manifest.start, fills[-1].end if fills else 0), *([in_csv.span] if in_csv else [])])
+        missing = [hole for span in watched for hole in coverage.holes(event, [span], run.settings.source)]
+        cure = f"A run with POLY_START={missing[0].start} fetches it." if missing else ""
+        for window in manifest.windows:
+            if left := coverage.holes(event, [window], run.settings.source):
+                missing = union([*missing, *left])
+                cure = run.lake.command(f"sync --start {window.start} --end {window.end}") + " finishes that window."
+    if missing:
+        return Finding(False, f"Not held: {show_spans(missing)}. {cure}", {"holes": len(missing)})
+    return Finding(True, "Everything from the folder's start to its newest row is held.", {"holes": 0})
+
+
+@again_if_replaced
+def unique_keys(event: Event, run: Run) -> Finding:
+    table = StoredTable(run.lake, event.table)
+    overlaps = [f"{a.name} overlaps {b.name}." for a, b in table.snapshot().overlaps]
+    faults, checked = on_new_parts(
+        run, f"{event.name}.keys", table, partial(key_columns, event), lambda part, rows, _: key_fault(part, rows)
+    )
+    if faults := overlaps + faults:
+        cure = f"Run {run.lake.command('verify --offline')}."
+        return Finding(False, " ".join([*faults[:3], cure]), {"faults": len(faults)})
+    return Finding(True, "No key is held twice.", {"parts checked": checked})
+
+
+def exactly_once(event: Event, run: Run) -> Finding:
+    findings = whole, unique = no_hole(event, run), unique_keys(event, run)
+    failed = [each for each in findings if not each.passed]
+    message = " ".join(each.message for each in failed or findings)
+    return Finding(not failed, message, whole.figures | unique.figures, only_warns=unique.passed)
+
+
+def key_columns(event: Event, part: Part) -> list[str]:
+    """The time, and then the key. An imported row has none."""
+    keys = {IMPORT: [], SUBGRAPH: ["transaction_hash", "order_hash", "subgraph_id"]}
+    return ["timestamp", *keys.get(part.source, event.key)]
+
+
+def key_fault(part: Part, rows: pl.DataFrame) -> str | None:
+    """Parts do not overlap, so a key is unique if it is so within its part and its row lies in the part's range."""
+    seconds = seconds_of(rows)
+    if ((seconds < part.start) | (seconds >= part.extent.end)).any():
+        return "holds rows outside its range"
+    if (key := rows.columns[1:]) and (doubled := rows.height - rows.n_unique(key)):
+        return f"holds {doubled} keys twice"
+    return None
+
+
+def confirmed(run: Run) -> Finding:
+    footing = run.coverage().footing
+    figures: dict[str, int | float] = {"seconds unconfirmed": total_seconds(footing.unconfirmed)}
+    return Finding(not footing.unconfirmed, f"The folder is {footing}", figures)
+
+
+def prices_held(run: Run) -> Finding:
+    if lacking := len(tokens_to_price(run)):
+        message = f"The prices of {lacking:,} tokens are missing or old, so their marks may be stale."
+        return Finding(False, f"{message} Run {run.lake.command('sync')}.", {"tokens": lacking})
+    return Finding(True, "Every token that was held has its prices.", {"tokens": 0})
+
+
+def no_odd_logs(run: Run) -> Finding:
+    coverage = run.coverage()
+    counts = {event.name: sum(len(part.odd_logs) for part in coverage.parts(event.table)) for event in catalog.EVENTS}
+    if found := ", ".join(f"{count:,} of {name}" for name, count in counts.items() if count):
+        message = f"Logs with an odd layout or amount are kept aside: {found}. {run.lake.command('status')} names them."
+        return Finding(False, message, {"odd logs": sum(counts.values())})
+    return Finding(True, "Every log is in its table.", {"odd logs": 0})
+
+
+def up_to_date(recipe: Derived, run: Run) -> Finding:
+    if behind := _not_from_other_runs(run, run.coverage().behind(recipe.table)):
+        message = f"{recipe.name} is behind the fills for {show_spans(behind)}. Run {run.lake.command('sync')}."
+        return Finding(False, message, {"seconds behind": total_seconds(behind)}, only_warns=True)
+    return Finding(True, "It covers what the fills do.", {"seconds behind": 0})
+
+
+def trades_equal_fills(run: Run) -> Finding:
+    coverage = run.coverage()
+    fills, made = {part.lineage: part for part in coverage.parts(ORDER_FILLED)}, coverage.parts(TRADES)
+    figures: dict[str, int | float] = {
+        "trades": sum(part.rows for part in made),
+        "fills": sum(part.rows for part in fills.values()),
+    }
+    twins = [(part, fills[part.lineage]) for part in made if part.lineage in fills]
+    if any(
+        part.rows != twin.rows and (part.span, part.tail_rows) == (twin.span, twin.tail_rows) for part, twin in twins
+    ):
+        counts = "{trades:,} trades for {fills:,} fills.".format(**figures)
+        return Finding(False, f"{counts} Run {run.lake.command('verify --offline')}.", figures)
+    current = up_to_date(TRADES_RECIPE, run)
+    return Finding(current.passed, "Each fill has one trade." if current.passed else current.message, figures, True)
+
+
+def unlabelled_share(run: Run) -> Finding:
+    parts = [part for part in run.coverage().parts(TRADES) if part.rows]
+    with checklist(run.lake, "unlabelled_share", parts) as done:
+        new = done.pending() or parts[-1:]
+        for part in new:
+            done.tick(part)
+    share = sum(part.notes.get("unlabelled", 0) for part in new) / max(1, sum(part.rows for part in new))
+    message = f"{share:.1%} of the newest trades have no market."
+    cure = " Gamma is asked again on later runs; it may never list combos."
+    return Finding(share <= MOST_UNLABELLED, message + cure * (share > MOST_UNLABELLED), {"share": share})
+
+
+@again_if_replaced
+def prices_in_range(run: Run) -> Finding:
+    def odd_prices(_: Part, rows: pl.DataFrame, done: int) -> str | None:
+        prices = rows["price"].to_numpy()[done:]
+        return f"has {odd}" if (odd := ((prices < 0) | (prices > 1)).sum()) else None
+
+    # Such fills are real and stay, so each is reported once.
+    faults, checked = on_new_parts(
+        run, "prices", StoredTable(run.lake, TRADES), lambda _: ["price"], odd_prices, report_once=True
+    )
+    if faults:
+        message = (
+            f"New trades are priced outside 0 to 1: {' '.join(faults[:5])} They are kept, and stay out of candles."
+        )
+        return Finding(False, message, {"parts with such trades": len(faults)})
+    return Finding(True, "Every new price is within 0 to 1.", {"parts checked": checked})
+
+
+def freshness(run: Run) -> Finding:
+    if not (holding := held(run.coverage().parts(ORDER_FILLED))):
+        return Finding(False, "Nothing is held yet.")
+    end = run.settings.end
+    since = Span(holding[-1].end, max(holding[-1].end, int(min(time.time(), end or time.time()))))
+    lag = total_seconds(subtract(since, run.scope(FILLS).idle))
+    message = f"The data is {show_duration(lag)} behind {'the clock' if end is None else 'POLY_END'}."
+    cure = " The source may have stopped following the chain: try another POLY_SOURCE."
+    return Finding(lag <= MOST_LAG, message + cure * (lag > MOST_LAG), {"lag seconds": lag})
+
+
+def exchanges_active(run: Run) -> Finding:
+    """The alarm for the next migration: a pipeline that watches retired exchanges succeeds, with no rows."""
+    if run.focus:
+        return Finding(True, "The folder has a focus, which may well be quiet.")
+    parts = run.coverage().parts(ORDER_FILLED)
+    if not (holding := held(parts)):
+        return Finding(True, "Nothing is held yet.")
+    end = holding[-1].end
+    newest = Span((end - 1) // HOUR * HOUR - (NEWEST_HOURS - 1) * HOUR, end)
+    before = Span(newest.start - 7 * DAY, newest.start)
+
+    def rate(window: Span) -> tuple[float, int]:
+        near = (part for part in parts if part.end >= window.start)
+        rows = sum(count for part in near for hour, count in part.hours if window.start <= hour < window.end)
+        seconds = total_seconds(span & window for span in holding)
+        return rows * HOUR / max(1, seconds), seconds
+
+    (now, _), (usual, usual_seconds) = rate(newest), rate(before)
+    figures = {"fills an hour, newest hours": round(now, 1), "fills an hour, days before": round(usual, 1)}
+    if now > 0 and (usual_seconds < NEWEST_HOURS * HOUR or now >= LEAST_ACTIVITY * usual):
+        return Finding(True, f"The newest hours have {now:,.0f} fills an hour.", figures)
+    found = "no fills" if now == 0 else f"{now:,.0f} fills an hour, against {usual:,.0f} in the days before"
+    return Finding(
+        False,
+        f"The newest hours held have {found}. The likely cause is a new exchange that Polymarket has moved to. "
+        "Upgrade poly-pipeline, or add its row to events/contracts.py. A subgraph sees only the V1 exchanges.",
+        figures,
+    )
+
+
+def on_new_parts(
+    run: Run,
+    name: str,
+    table: StoredTable,
+    columns_of: Callable[[Part], list[str]],
+    find_fault: Callable[[Part, pl.DataFrame, int], str | None],
+    *,
+    report_once: bool = False,
+) -> tuple[list[str], int]:
+    """`find_fault` is also told how many of the rows have passed before."""
+    faults = []
+    with checklist(run.lake, name, table.parts()) as done:
+        pending = done.pending()
+        read = (table.each_with_rows(alike, columns) for columns, alike in groupby(pending, columns_of))
+        with Progress(f"Checking {name}", "parts", len(pending)) as progress:
+            for part, rows in chain.from_iterable(read):
+                if fault := find_fault(part, rows, done.rows_done(part)):
+                    faults.append(f"{part.name} {fault}.")
+                if report_once or not fault:
+                    done.tick(part)
+                progress.advance(1)
+    return faults, len(pending)
+
+
+def _not_from_other_runs(run: Run, behind: list[Span]) -> list[Span]:
+    """A run beside this one may have fetched newer fills, which it will follow up itself."""
+    return intersect(behind, [Span(0, run.head.known)]) if run.head.known else behind
+
+
+def _checks() -> Iterator[Check]:
+    whole, unique = "Everything from the folder's start to its newest row is held.", "No log is held twice."
+    for event in catalog.EVENTS:
+        if event is FILLS:
+            yield Check(event.name, "no_hole", whole, partial(no_hole, event))
+            yield Check(event.name, "unique_keys", unique, partial(unique_keys, event), blocking=True)
+        else:
+            # One check for both, since Dagster records each as planned in every run, even one whose table is off.
+            look = partial(exactly_once, event)
+            yield Check(event.name, "exactly_once", f"{whole} {unique}", look, blocking=not event.is_ledger)
+    yield Check(FILLS.name, "confirmed", "Time that was skipped on an index's word has been confirmed.", confirmed)
+    yield Check(MARKET_PRICES.name, "prices_held", "Every token that was held has its prices.", prices_held)
+    yield Check(FILLS.name, "no_odd_logs", "No log of any event had to be kept aside.", no_odd_logs)
+    yield Check(FILLS.name, "freshness", "The data is at most two hours behind the clock, or POLY_END.", freshness)
+    yield Check(
+        FILLS.name,
+        "exchanges_active",
+        "The newest hours have fills, and at least a fifth as many as the week before. If not, Polymarket may have "
+        "moved to a new exchange.",
+        exchanges_active,
+    )
+    yield Check(TRADES.name, "trades_equal_fills", "Each fill has exactly one trade.", trades_equal_fills, True)
+    yield Check(TRADES.name, "unlabelled_share", "At most 5% of the new trades lack a market.", unlabelled_share)
+    yield Check(TRADES.name, "prices_in_range", "New prices lie within 0 to 1.", prices_in_range)
+    for asset in ASSETS.values():
+        if asset.table in catalog.RECIPE_OF and asset.table is not TRADES:
+            yield Check(
+                asset.name,
+                "up_to_date",
+                "It covers what the fills do.",
+                partial(up_to_date, catalog.RECIPE_OF[asset.table]),
+            )
+    for name, law in ledger_checks.LAWS.items():
+        yield Check(ACTIVITY.name, name, f"In every transaction, {law}.", partial(ledger_checks.law_holds, law))
+    yield Check(
+        ACTIVITY.name, "all_booked", "Every event follows a known rule.", partial(ledger_checks.law_holds, UNBOOKED)
+    )
+    yield Check(
+        "balances", "no_negative_balance", "No balance of a new token is negative.", ledger_checks.no_negative_balance
+    )
+
+
+CHECKS = tuple(_checks())
+BLOCKING = tuple(check for check in CHECKS if check.blocking)

@@ -1,0 +1,211 @@
+"""Trying all that a run needs, quickly, and storing nothing."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from poly_pipeline.base.errors import PipelineError, explain
+from poly_pipeline.base.progress import show_bytes
+from poly_pipeline.base.spans import ALL_TIME, DAY, HOUR, Span, show_duration
+from poly_pipeline.markets.name_search import find_event
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.contracts import CTF, FIRST_FILL_DAY
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.events.selection import Selection
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.market_parsing import parse_markets
+from poly_pipeline.pipeline.ingest.estimates import CSV_BYTES, LAKE_BYTES, estimate
+from poly_pipeline.pipeline.ingest.holes import Hole
+from poly_pipeline.pipeline.poly_data.folder import refuse_mixing, refuse_wrong_folder
+from poly_pipeline.settings import Settings, source_names
+from poly_pipeline.sources.base import source_named
+from poly_pipeline.sources.chain import ChainSource
+from poly_pipeline.sources.data_api import DataApi
+from poly_pipeline.sources.gamma import Gamma
+from poly_pipeline.sources.http import Http
+from poly_pipeline.sources.rpc import Holding, RpcSource
+from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.lake import Lake
+
+DEADLINE = 22.0
+TIMEOUT, RETRY_FOR = 8, 2
+READ_SECONDS = 120
+FILLS_A_DAY = 4_000_000
+KNOWN_NAME, KNOWN_WALLET = "Theo4", "0x56687bf447db6ffa42ffe2204a05edaa20f55839"
+MOST_CLOCK_ERROR = 120
+_WITHOUT = {
+    "speed": "`poly-pipeline sync --dry-run` waits longer for an estimate.",
+    "data_api": "Without the Data API a wallet or a market is scanned, which takes hours.",
+    "balances": "Without an archive node in POLY_RPC_URL, a wallet's folder may stay unconfirmed.",
+}
+
+
+class Result(NamedTuple):
+    subject: str
+    verdict: Literal["ok", "warning", "FAILED"]
+    detail: str
+
+
+class Doctor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._lake = settings, Lake(settings.data_dir)
+        self._services: list[Http] = []
+
+    def examine(self) -> list[Result]:
+        """Side by side. What a run can do without only warns."""
+        needed = {self._settings.source: self._source, "gamma": self._gamma, "folder": self._folder}
+        probes = needed | {"speed": self._speed, "data_api": self._data_api, "balances": self._balances}
+        found: dict[str, list[Result]] = {name: [] for name in probes}
+        threads = [
+            threading.Thread(target=_collect, args=(name, probes[name], found[name]), daemon=True) for name in probes
+        ]
+        deadline = time.monotonic() + DEADLINE
+        for thread in threads:
+            thread.start()
+        for name, thread in zip(probes, threads, strict=True):
+            thread.join(deadline - time.monotonic())
+            late = [Result(name, "FAILED", f"No answer in {DEADLINE:.0f} s.{self._cure(name)}")] * thread.is_alive()
+            found[name] = [*found[name], *late]
+        source, gamma, folder, speed, *helping = found.values()
+        source = [each._replace(detail=each.detail + self._others(each.subject, each)) for each in source]
+        optional = [*(speed if source[-1].verdict != "FAILED" else []), *(each for some in helping for each in some)]
+        optional = [_as_warning(each) if each.verdict == "FAILED" else each for each in optional]
+        return [*source, *gamma, *optional, self._proxy([*source, *gamma]), self._clock(), *folder]
+
+    def _cure(self, subject: str) -> str:
+        if subject in _WITHOUT:
+            return ""
+        return (
+            " Check POLY_DATA_DIR."
+            if subject == "folder"
+            else f" Check POLY_{subject.upper()}_URL.{self._others(subject)}"
+        )
+
+    def _others(self, subject: str, result: Result | None = None) -> str:
+        if subject != self._settings.source or (
+            result and (result.verdict != "FAILED" or "POLY_SOURCE" in result.detail)
+        ):
+            return ""
+        return f" Or try another POLY_SOURCE: {', '.join(name for name in source_names() if name != subject)}."
+
+    def _source(self) -> Iterator[Result]:
+        name = self._settings.source
+        source = source_named(name)(self._settings)
+        self._services.append(source.http)
+        with source.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
+            lag = time.time() - (head := source.head())
+            said = f"{source.http.title} is reachable. Its head is {show_duration(max(0, lag))} old."
+            yield Result(name, "ok", said) if lag < HOUR else Result(name, "warning", f"{said} It lags the chain.")
+            pages = source.pages(Span(max(0, head - READ_SECONDS), head), Selection((FILLS,)))
+            page = next(pages)
+        fills = page.rows
+        if not fills:
+            yield Result(name, "warning", f"A read of the newest {READ_SECONDS} s worked, and found no fills.")
+            return
+        yield Result(name, "ok", f"Read and decoded {fills:,} fills.")
+
+    def _speed(self) -> Iterator[Result]:
+        source = source_named(self._settings.source)(self._settings)
+        with source.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
+            head = source.head()
+            if isinstance(source, ChainSource):
+                yield Result("speed", "ok", f"A reply to a sparse filter covers {sparse_reach(source):,} blocks.")
+            history = Hole(Span(FIRST_FILL_DAY if head > FIRST_FILL_DAY else 0, head), (FILLS.name,))
+            size = estimate(source, self._settings, [history], lambda _: Selection((FILLS,)))
+        takes = f"about {show_duration(size.seconds)} and {show_bytes(size.disk)}"
+        yield Result("speed", "ok", f"With {self._settings.workers} workers, all history takes {takes}.")
+
+    def _data_api(self) -> Iterator[Result]:
+        index = DataApi(self._settings)
+        self._services.append(index.http)
+        with index.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
+            steps = next(index.activity(KNOWN_WALLET, ALL_TIME))
+        yield Result("data_api", "ok", f"{index.http.title} is reachable. Read {len(steps):,} steps of a wallet.")
+
+    def _balances(self) -> Iterator[Result]:
+        node = RpcSource(self._settings)
+        with node.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
+            old = node.clock_until(head := node.head()).estimate(head - 30 * DAY).before
+            node.balances([Holding(CTF.address, KNOWN_WALLET, "1")], old)
+        yield Result("balances", "ok", f"{node.http.title} tells balances, also in old blocks.")
+
+    def _gamma(self) -> Iterator[Result]:
+        gamma = Gamma(self._settings)
+        self._services.append(gamma.http)
+        with gamma.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
+            markets = parse_markets(next(gamma.newest_first(closed=False, order="createdAt,id", cursor=None)).objects)
+            profiles = next(gamma.profiles(KNOWN_NAME))
+            slugs = markets["event_slug"].drop_nulls().head(1)
+            members = sum(find_event(gamma, slug).height for slug in slugs)
+        if not (readable := markets["token1"].count()):
+            yield Result("gamma", "warning", f"{gamma.http.title} is reachable, and lists no open market with tokens.")
+            return
+        newest, took = markets["created_at"].dt.epoch("s").drop_nulls().to_list(), gamma.http.slowest_reply
+        age = f" The newest is {show_duration(max(0, time.time() - max(newest)))} old." if newest else ""
+        yield Result(
+            "gamma",
+            "ok",
+            f"{gamma.http.title} is reachable. Read {readable} markets in {took:.1f} s.{age} At that pace the open "
+            f"markets take about {show_duration(2_500 * took)}, and all markets {show_duration(50_000 * took)}.",
+        )
+        said = f"The profile search found {len(profiles)} profiles, and an event came with {members} markets."
+        yield Result("gamma", "ok" if members or slugs.is_empty() else "warning", said)
+
+    def _proxy(self, results: list[Result]) -> Result:
+        if not (proxy := next(filter(None, (http.proxy for http in self._services)), None)):
+            return Result("proxy", "ok", "None is used for these services.")
+        if any(each.verdict == "FAILED" and "proxy" in each.detail for each in results):
+            return Result("proxy", "FAILED", f"Requests through {proxy} fail. Mend it, or unset that variable.")
+        return Result("proxy", "ok", f"Requests go through {proxy.rstrip(',')}.")
+
+    def _clock(self) -> Result:
+        errors = [http.clock_error for http in self._services if http.clock_error is not None]
+        if not errors:
+            return Result("clock", "warning", "No service told its time, so the clock is not checked.")
+        if abs(error := min(errors, key=abs)) <= MOST_CLOCK_ERROR:
+            return Result("clock", "ok", f"It is within {max(1, abs(error)):.0f} s of the services'.")
+        wrong = f"{show_duration(abs(error))} {'ahead of' if error > 0 else 'behind'}"
+        return Result("clock", "FAILED", f"It is {wrong} the services'. Set this machine's clock.")
+
+    def _folder(self) -> Iterator[Result]:
+        lake = self._lake
+        free = lake.free_bytes()
+        day = FILLS_A_DAY * (LAKE_BYTES + CSV_BYTES * self._settings.csv)
+        said = f"{show_bytes(free)} is free. A day of fills takes about {show_bytes(day)}."
+        cure = " Free some space, move POLY_DATA_DIR, or set POLY_CSV=false."
+        yield Result(
+            "disk", "FAILED" if free < day / 24 else "warning" if free < day else "ok", said + cure * (free < day)
+        )
+        refuse_wrong_folder(lake)
+        refuse_mixing(lake, self._settings.made_up)
+        lake.try_writing()
+        coverage = Coverage(lake)
+        for table in catalog.STORED:
+            coverage.require_sound(table)
+        rows = sum(part.rows for part in coverage.parts(FILLS.table))
+        yield Result("folder", "ok", f"It can be written, and holds {rows:,} fills.")
+
+
+def sparse_reach(source: ChainSource) -> int:
+    """How many blocks a reply covers when it is asked for one wallet's fills."""
+    selection, head = Selection((FILLS,), Focus((KNOWN_WALLET,))), source.head()
+    first, last = (source.clock.estimate(second).before for second in (head - 2 * DAY, head))
+    stride = source.stride(selection)
+    reached = source.logs_from(first, last, selection, stride).reached.number
+    if reached == last:
+        return last + 1 - first
+    # The first reply began inside a chunk.
+    return source.logs_from(reached + 1, last, selection, stride).reached.number - reached
+
+
+def _as_warning(failure: Result) -> Result:
+    return Result(failure.subject, "warning", f"{failure.detail} {_WITHOUT[failure.subject]}")
+
+
+def _collect(subject: str, probe: Callable[[], Iterator[Result]], found: list[Result]) -> None:
+    try:
+        for result in probe():
+            found.append(result)
+    except (PipelineError, OSError) as error:
+        found.append(Result(subject, "FAILED", explain(error)))

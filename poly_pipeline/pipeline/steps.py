@@ -1,0 +1,168 @@
+"""The assets, and the steps that make them, in order. `runner.py` takes them for Dagster and for `sync --follow`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import NamedTuple
+
+from poly_pipeline.answers.query.carrying import update_snapshots
+from poly_pipeline.base.errors import Failures
+from poly_pipeline.base.spans import Span, intersect
+from poly_pipeline.markets.freshness import is_daily_refresh_due
+from poly_pipeline.model import catalog
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.model.tables.trades import TRADES
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
+from poly_pipeline.pipeline.derive.update import derive
+from poly_pipeline.pipeline.ingest import markets
+from poly_pipeline.pipeline.ingest.fetch import fetch
+from poly_pipeline.pipeline.ingest.finish import finish, tidy_up
+from poly_pipeline.pipeline.ingest.other_events import update_other_events
+from poly_pipeline.pipeline.ingest.plan import plan_fills, time_of_other_events
+from poly_pipeline.pipeline.ingest.prices import update_prices
+from poly_pipeline.pipeline.ingest.proof import prove
+from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.pipeline.run.opening import Run
+
+
+class Asset(NamedTuple):
+    name: str
+    table: Table
+    needs: tuple[str, ...] = ()  # it is not made in a run in which one of these failed
+    uses: tuple[str, ...] = ()  # it is made without these if they fail, and again once they are there
+    description: str | None = None  # where it is not the table's
+
+
+class Step(NamedTuple):
+    """Its work raises if all its assets fail, and returns the failures if only some do."""
+
+    assets: tuple[Asset, ...]
+    work: Callable[[Run], Failures | None]
+
+
+def has_work(run: Run, wanted: Span) -> bool:
+    """Whether a run that wants this time would change anything."""
+    coverage = run.coverage()
+    kept = [table for table in catalog.BY_TIME if not run.why_off(table)]
+    return bool(
+        coverage.holes(FILLS, [wanted], run.settings.source)
+        or is_daily_refresh_due(run.lake)
+        or any(intersect(coverage.behind(table), time_of_other_events(run)) for table in kept)
+    )
+
+
+def derive_all(run: Run) -> None:
+    """Makes everything that follows from the events and the markets, with no network."""
+    keep_rows_of_lost_parts(run.lake)
+    tidy_up(run, catalog.EVENTS, [])
+    run.hook.after_update(MARKETS)
+    for step in DERIVING:
+        step.work(run)
+
+
+def asset_of(table: Table) -> str:
+    recipe = catalog.RECIPE_OF.get(table)
+    return recipe.asset or table.name if recipe else table.name
+
+
+def _fetch_fills(run: Run) -> Failures:
+    planned = plan_fills(run)
+    failures = finish(run, planned, fetch(run, planned.holes))
+    if not failures:
+        prove(run, planned.holes)
+    return failures
+
+
+def _fetch_other_events(run: Run) -> Failures:
+    """Refunds, and fills that a proof finds, change trades, which were made before them."""
+    failures, coverage = update_other_events(run), run.coverage()
+    if run.includes(TRADES.name) and not run.why_off(TRADES) and coverage.behind(TRADES):
+        DERIVING[0].work(run)
+    return failures
+
+
+def _list_new_markets(run: Run) -> None:
+    closed_since = markets.prepare(run)
+    with _before_trades(run):
+        run.added["markets"] += markets.walk_listings(run, closed_since, quickly=run.includes("open_markets"))
+
+
+def _look_up_markets(run: Run) -> None:
+    with _before_trades(run):
+        run.added["missing_markets"] += markets.look_up_tokens(run)
+        if run.refreshes_unresolved and not run.includes("open_markets"):
+            run.added["missing_markets"] += markets.refresh_unresolved(run)
+
+
+def _walk_open_markets(run: Run) -> None:
+    closed_since = markets.prepare(run)
+    # On the first run every market has only just been fetched.
+    if run.refreshes_unresolved or (is_daily_refresh_due(run.lake) and not run.is_first):
+        run.added["open_markets"] += markets.refresh_unresolved(run)
+    run.added["open_markets"] += markets.walk_listings(
+        run, closed_since, quickly=False, caught_up=run.includes("markets")
+    )
+    run.added["open_markets"] += markets.complete_upgraded(run)
+
+
+def _before_trades(run: Run) -> AbstractContextManager[None]:
+    return markets.hurried(run) if run.includes(TRADES.name) else nullcontext()
+
+
+def _derive(recipes: list[Derived], run: Run) -> None:
+    """The first recipe's rows are the asset's."""
+    for recipe in (recipe for recipe in recipes if not run.why_off(recipe.table)):
+        added = derive(run.lake, recipe)
+        run.added[asset_of(recipe.table)] += added if recipe is recipes[0] else 0
+        run.hook.after_update(recipe.table)
+
+
+def _deriving_steps() -> Iterator[Step]:
+    """One for each derived asset, with its inputs before it."""
+    for name in dict.fromkeys([TRADES.name, *map(asset_of, catalog.RECIPE_OF)]):
+        own = (recipe for recipe in catalog.DERIVED if asset_of(recipe.table) == name)
+        main, *beside = recipes = sorted(own, key=lambda recipe: recipe.name != name)
+        needs = dict.fromkeys(asset_of(table) for recipe in recipes for table in recipe.inputs)
+        uses = dict.fromkeys(asset_of(table) for recipe in recipes for table in (*recipe.optional, *recipe.finds))
+        if name == TRADES.name:  # Dagster wants inputs reported first, and trades must not wait for the refunds
+            uses.clear()
+        labels = ("markets", "missing_markets") if main.looks_up else ()
+        description = main.table.description + "".join(f" Also keeps {each.name}." for each in beside)
+        yield Step((Asset(name, main.table, tuple(needs), (*uses, *labels), description),), partial(_derive, recipes))
+
+
+_LOOKED_UP = (
+    "One row per market looked up for a stored token that no listing brought. They join the markets table, and are "
+    "written to missing_markets.csv."
+)
+_OPEN = (
+    "One row per market, as in markets. This is the slow part of that work, which comes last: once a day, the walk of "
+    "every open market, and asking again about traded ones that are unresolved."
+)
+_SNAPSHOTS = Asset(
+    "snapshots",
+    WALLET_FLOWS,
+    ("wallet_flows", "daily_close"),
+    ("balances",),
+    "One row per open position at the start of each month and recent week, so that a leaderboard reads no older days. "
+    "It is a cache; the count and the preview are those of wallet_flows.",
+)
+_OTHER_EVENTS = tuple(Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each is not FILLS)
+DERIVING = tuple(_deriving_steps())
+# Trades come as early as they can.
+STEPS = (
+    Step((Asset(FILLS.name, FILLS.table),), _fetch_fills),
+    Step((Asset("markets", MARKETS),), _list_new_markets),
+    Step((Asset("missing_markets", MARKETS, ("markets", FILLS.name), description=_LOOKED_UP),), _look_up_markets),
+    DERIVING[0],
+    Step(_OTHER_EVENTS, _fetch_other_events),
+    *DERIVING[1:],
+    Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
+    Step((_SNAPSHOTS,), lambda run: update_snapshots(run.lake)),
+    Step((Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN),), _walk_open_markets),
+)
+ASSETS = {asset.name: asset for step in STEPS for asset in step.assets}
