@@ -10,35 +10,20 @@ from poly_pipeline.settings import source_names
 from poly_pipeline_tests.harness import PROJECT
 
 PACKAGE = PROJECT / "poly_pipeline"
-GROUND = {
-    "errors",
-    "notes",
-    "payers",
-    "origins",
-    "spans",
-    "progress",
-    "read_ahead",
-    "settings",
-    "schema",
-    "discovery",
-    "focus",
-    "text",
-    "progress_bars",
-}
-# Each may import those before it.
+# Each layer may import those before it.
 LAYERS = [
-    *("events", "tables", "store", "sources", "markets", "catalog", "poly_data", "coverage", "imports", "derive"),
-    *("query", "answers", "run", "ingest", "steps", "runner", "quality", "follow"),
+    *("base", "model", "settings", "store", "sources", "markets", "answers"),
+    *(f"pipeline.{name}" for name in ("poly_data", "imports", "derive", "run", "ingest", "steps", "runner")),
+    *("pipeline.quality", "pipeline.follow"),
 ]
 MAY_IMPORT = {
-    **{name: set() for name in GROUND},
     **{name: set(LAYERS[:place]) for place, name in enumerate(LAYERS)},
-    "sandbox": {"events", "markets"},
+    "answers": {"base", "model", "settings", "store", "markets"},
+    "sandbox": {"base", "model"},
     "defs": {*LAYERS, "dagster"},
-    "definitions": {"defs", "dagster"},
-    "syncing": {"defs", "definitions", "dagster"},
+    "definitions": {"settings", "defs", "dagster"},
     "explorer": set(LAYERS),
-    "cli": {*LAYERS, "sandbox", "syncing", "explorer"},
+    "cli": {*LAYERS, "sandbox", "defs", "explorer"},
 }
 
 
@@ -50,17 +35,21 @@ def imported_layers(path):
                 if top.startswith("dagster"):
                     yield "dagster"
                 elif top == "poly_pipeline":
-                    yield rest[0]
+                    yield ".".join(rest[:2]) if rest[0] == "pipeline" else rest[0]
 
 
 def test_every_layer_has_a_rule():
-    assert {path.stem for path in PACKAGE.iterdir() if not path.name.startswith(("__", "py."))} == MAY_IMPORT.keys()
+    entries = [*PACKAGE.iterdir(), *PACKAGE.glob("pipeline/*")]
+    named = [path.relative_to(PACKAGE).with_suffix("") for path in entries if not path.name.startswith(("__", "py."))]
+    assert {".".join(path.parts) for path in named} == {"pipeline", *MAY_IMPORT}
 
 
 @pytest.mark.parametrize("layer", sorted(MAY_IMPORT))
 def test_a_layer_imports_only_those_below_it(layer):
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
-    allowed = MAY_IMPORT[layer] | GROUND | {layer}
+    place = layer.replace(".", "/")
+    files = [*PACKAGE.glob(f"{place}.py"), *PACKAGE.glob(f"{place}/**/*.py")]
+    allowed = MAY_IMPORT[layer] | {layer}
+    assert files
     assert [(path.name, found) for path in files for found in imported_layers(path) if found not in allowed] == []
 
 

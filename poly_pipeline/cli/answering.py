@@ -11,8 +11,8 @@ import polars as pl
 from poly_pipeline.answers.pnl import BASES
 from poly_pipeline.answers.query.choice import Question
 from poly_pipeline.answers.query.reading import Reading, read
-from poly_pipeline.answers.spreadsheets import as_csv
 from poly_pipeline.base.spans import END_OF_TIME, parse_time, show_time
+from poly_pipeline.base.spreadsheets import as_csv
 from poly_pipeline.base.text import dollars, printable
 from poly_pipeline.cli.terminal import console, show_table
 from poly_pipeline.settings import load_settings

@@ -13,12 +13,11 @@ import polars as pl
 from poly_pipeline.answers.query.confined import ConfinedQuery
 from poly_pipeline.answers.query.reading import Reading, read
 from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
-from poly_pipeline.answers.spreadsheets import csv_header
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
+from poly_pipeline.base.spreadsheets import as_spreadsheet_text, csv_header
 from poly_pipeline.cli.answering import lake_at, say_notes
 from poly_pipeline.cli.terminal import console, say, show_table
-from poly_pipeline.pipeline.poly_data.formats import as_spreadsheet_text
 
 SHOWN_ROWS = 50
 _PLAIN_TYPES = ("boolean", "double", "float", "decimal", "varchar", "date", "bigint", "integer", "smallint", "tinyint")

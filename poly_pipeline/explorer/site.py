@@ -13,8 +13,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from poly_pipeline.answers.query.reading import Reading, read
-from poly_pipeline.answers.spreadsheets import as_csv
 from poly_pipeline.base.errors import PipelineError, explain
+from poly_pipeline.base.spreadsheets import as_csv
 from poly_pipeline.explorer import filters
 from poly_pipeline.explorer.footing import Footing, footing_of
 from poly_pipeline.explorer.page import Page, Section, slug

@@ -1,1 +1,1 @@
-"""What the lake can hold: chain events, derived tables, their schemas and a folder's focus. Nothing here opens a file."""
+"""What the lake can hold: chain events, derived tables, their schemas and a focus. Nothing here opens a file."""

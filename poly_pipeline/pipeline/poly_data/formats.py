@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from poly_pipeline.base.spreadsheets import as_spreadsheet_text
 from poly_pipeline.model.schema import SECOND, TEXT, from_raw, to_raw
 
 # Each maps poly_data's header to our column.
@@ -35,9 +36,6 @@ MARKET_HEADER = {
 }
 FILL_COLUMNS = list(FILL_HEADER.values())
 
-# A sign or an @ before plain words or numbers runs nothing, and real answers look like that: "-1.5", "@name".
-_FORMULA = r"^\s*(=|[+\-@](?s:.*)(\w\(|[|!]))"
-
 
 @dataclass(frozen=True)
 class CsvFormat:
@@ -64,11 +62,6 @@ class CsvFormat:
 def as_lines(cells: pl.DataFrame) -> bytes:
     cells.write_csv(buffer := io.BytesIO(), include_header=False)
     return buffer.getvalue()
-
-
-def as_spreadsheet_text(text: pl.Expr) -> pl.Expr:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return pl.when(text.str.contains(_FORMULA)).then("'" + text).otherwise(text).name.keep()
 
 
 def _spell_fills(fills: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,14 @@
-"""An answer as a CSV file."""
+"""CSV for spreadsheets, in which text from outside is never run as a formula."""
 
 import polars as pl
 
-from poly_pipeline.pipeline.poly_data.formats import as_spreadsheet_text
+# A sign or an @ before plain words or numbers runs nothing, and real answers look like that: "-1.5", "@name".
+_FORMULA = r"^\s*(=|[+\-@](?s:.*)(\w\(|[|!]))"
+
+
+def as_spreadsheet_text(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return pl.when(text.str.contains(_FORMULA)).then("'" + text).otherwise(text).name.keep()
 
 
 def as_csv(rows: pl.DataFrame) -> bytes:
