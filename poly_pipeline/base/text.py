@@ -12,3 +12,10 @@ def dollars(amount: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return "none" if share is None else f"{share:+,.2%}"
+
+
+def plural(count: int, noun: str, plural_noun: str | None = None) -> str:
+    """Return the count with its noun, such as "1 market" or "1,200 markets"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural_noun or noun + 's'}"
