@@ -40,7 +40,7 @@ bench: .venv/.installed
 	$(BIN)/python -m benchmarks $(ONLY)
 
 dictionary: .venv/.installed
-	$(BIN)/python -m poly_pipeline.answers.query.dictionary > docs/data-dictionary.md
+	$(BIN)/python -m poly_pipeline.answers.sql.dictionary > docs/data-dictionary.md
 
 .dagster_home/dagster.yaml: dagster.yaml
 	mkdir -p .dagster_home

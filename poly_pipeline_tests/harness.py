@@ -15,7 +15,7 @@ from unittest import mock
 import polars as pl
 from click.testing import CliRunner
 
-from poly_pipeline.answers.query import views
+from poly_pipeline.answers.sql import database as views
 from poly_pipeline.cli.main import main
 from poly_pipeline.model.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.model.events.contracts import V1_EXCHANGES, addresses

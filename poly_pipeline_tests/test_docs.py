@@ -15,7 +15,7 @@ import pytest
 from nbclient import NotebookClient
 
 from poly_pipeline import Reader
-from poly_pipeline.answers.query.dictionary import data_dictionary
+from poly_pipeline.answers.sql.dictionary import data_dictionary
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.cli.main import main
 from poly_pipeline.pipeline.quality.checks import CHECKS

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.market_data import with_market
-from poly_pipeline.answers.query.caveats import caveats
-from poly_pipeline.answers.query.choice import Choice, Question, subjects
-from poly_pipeline.answers.query.reading import Reading, conditions, read
+from poly_pipeline.answers.figures.market_data import with_market
+from poly_pipeline.answers.planning.caveats import caveats
+from poly_pipeline.answers.planning.subjects import Choice, Question, subjects
+from poly_pipeline.answers.scanning.scan import Reading, conditions, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, Span, intersect, parse_time, union

@@ -15,10 +15,10 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from poly_pipeline.answers import holdings, market_data, pnl, prices
-from poly_pipeline.answers.query.choice import Question, listed, subjects
-from poly_pipeline.answers.query.reading import Reading
-from poly_pipeline.answers.statement import statement, worth_by_day
+from poly_pipeline.answers.figures import holdings, market_data, pnl, prices
+from poly_pipeline.answers.figures.statement import statement, worth_by_day
+from poly_pipeline.answers.planning.subjects import Question, listed, subjects
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import show_spans, show_time

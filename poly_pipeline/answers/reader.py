@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 import polars as pl
 
-from poly_pipeline.answers import holdings, market_data, pnl, prices
+from poly_pipeline.answers.figures import holdings, market_data, pnl, prices
+from poly_pipeline.answers.figures.lots import disposals
+from poly_pipeline.answers.figures.payments import payments
+from poly_pipeline.answers.figures.prices import Duration
+from poly_pipeline.answers.figures.statement import Step, statement
 from poly_pipeline.answers.frames import as_orders, to_pandas
-from poly_pipeline.answers.lots import disposals
-from poly_pipeline.answers.payments import payments
-from poly_pipeline.answers.prices import Duration
-from poly_pipeline.answers.query import views
-from poly_pipeline.answers.query.choice import Names, Question
-from poly_pipeline.answers.query.reading import Reading, read
-from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
-from poly_pipeline.answers.statement import Step, statement
+from poly_pipeline.answers.planning.subjects import Names, Question
+from poly_pipeline.answers.scanning.scan import Reading, read
+from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.sql.view_schemas import PNL_CAVEAT
 from poly_pipeline.answers.whole_tables import scan
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, Moment, Span, intersect, parse_time, to_datetime

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 import polars as pl
 
-from poly_pipeline.answers import market_data, pnl
-from poly_pipeline.answers.prices import last_prices_before
-from poly_pipeline.answers.query.choice import Question, choose
-from poly_pipeline.answers.query.reading import Reading
-from poly_pipeline.answers.query.wholeness import missing_life
+from poly_pipeline.answers.figures import market_data, pnl
+from poly_pipeline.answers.figures.prices import last_prices_before
+from poly_pipeline.answers.planning.completeness import missing_life
+from poly_pipeline.answers.planning.subjects import Question, choose
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.model.schema import exact_sum
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME

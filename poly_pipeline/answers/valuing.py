@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 
 import polars as pl
 
-from poly_pipeline.answers.query import views
-from poly_pipeline.answers.query.lookup import by_ids
-from poly_pipeline.answers.query.pieces import Pieces
-from poly_pipeline.answers.query.reading import Reading, Where
-from poly_pipeline.answers.query.scene import Scene
+from poly_pipeline.answers.planning.lookup import by_ids
+from poly_pipeline.answers.scanning.daily_rows import Pieces
+from poly_pipeline.answers.scanning.scan import Reading, Where
+from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.sql.macros import Scene
 from poly_pipeline.base.spans import DAY, Span, to_datetime
 from poly_pipeline.model.events.combos import COMBOS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS

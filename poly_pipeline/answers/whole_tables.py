@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from poly_pipeline.answers.market_data import markets
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.pieces import Pieces
-from poly_pipeline.answers.query.reading import Reading
-from poly_pipeline.answers.query.table_files import is_daily
-from poly_pipeline.answers.query.views import note_caveats
+from poly_pipeline.answers.figures.market_data import markets
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.daily_rows import Pieces
+from poly_pipeline.answers.scanning.file_queries import is_daily
+from poly_pipeline.answers.scanning.scan import Reading
+from poly_pipeline.answers.sql.database import note_caveats
 from poly_pipeline.base.spans import ALL_TIME
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import SECOND, Table

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from poly_pipeline.answers.pnl import BASES
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.figures.pnl import BASES
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.base.spans import END_OF_TIME, parse_time, show_time
 from poly_pipeline.base.spreadsheets import as_csv
 from poly_pipeline.base.text import dollars, printable

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from poly_pipeline.answers.query import views
+from poly_pipeline.answers.sql import database as views
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli.sync import run_sync

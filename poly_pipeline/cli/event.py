@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from poly_pipeline.answers import summaries
-from poly_pipeline.answers.query.choice import Question
+from poly_pipeline.answers.planning.subjects import Question
 from poly_pipeline.cli.answering import lake_at, save_plot, show_answer
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.answers import holdings, market_data
-from poly_pipeline.answers.prices import last_prices_before
-from poly_pipeline.answers.query.choice import Question, choose
-from poly_pipeline.answers.query.lookup import search_markets
-from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.figures import holdings, market_data
+from poly_pipeline.answers.figures.prices import last_prices_before
+from poly_pipeline.answers.planning.lookup import search_markets
+from poly_pipeline.answers.planning.subjects import Question, choose
+from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.answers.summaries import state, volume_column
 from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.base.errors import PipelineError

@@ -104,9 +104,9 @@ def top() -> None:
 @data_dir_option
 def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **asked: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
-    from poly_pipeline.answers import rankings
-    from poly_pipeline.answers.pnl import BEST_KNOWN
-    from poly_pipeline.answers.query.choice import Question
+    from poly_pipeline.answers.figures import rankings
+    from poly_pipeline.answers.figures.pnl import BEST_KNOWN
+    from poly_pipeline.answers.planning.subjects import Question
     from poly_pipeline.cli.answering import show_answer
 
     show_answer(data_dir, Question(basis=basis or BEST_KNOWN, **asked), partial(rankings.wallets, by=by, count=count))
@@ -120,8 +120,8 @@ def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **ask
 @data_dir_option
 def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **asked: Any) -> None:
     """The busiest markets, or those whose price moved most."""
-    from poly_pipeline.answers import rankings
-    from poly_pipeline.answers.query.choice import Question
+    from poly_pipeline.answers.figures import rankings
+    from poly_pipeline.answers.planning.subjects import Question
     from poly_pipeline.cli.answering import show_answer
 
     show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count))
@@ -134,8 +134,8 @@ def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **
 @data_dir_option
 def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
     """The largest trades, each from its taker's side."""
-    from poly_pipeline.answers import rankings
-    from poly_pipeline.answers.query.choice import Question
+    from poly_pipeline.answers.figures import rankings
+    from poly_pipeline.answers.planning.subjects import Question
     from poly_pipeline.cli.answering import show_answer
 
     show_answer(data_dir, Question(**asked), partial(rankings.trades, count=count))
@@ -154,7 +154,7 @@ def watch(
     min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None, **asked: Any
 ) -> None:
     """Print each new trade once, as `sync --follow` or the sensor stores it."""
-    from poly_pipeline.answers.query.choice import Question
+    from poly_pipeline.answers.planning.subjects import Question
     from poly_pipeline.cli.watch import run_watch
 
     run_watch(Question(**asked), min_usd, position, as_json, notify, data_dir)

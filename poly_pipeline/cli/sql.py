@@ -10,9 +10,9 @@ from typing import BinaryIO
 import duckdb
 import polars as pl
 
-from poly_pipeline.answers.query.confined import ConfinedQuery
-from poly_pipeline.answers.query.reading import Reading, read
-from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
+from poly_pipeline.answers.scanning.scan import Reading, read
+from poly_pipeline.answers.sql.confined import ConfinedQuery
+from poly_pipeline.answers.sql.view_schemas import PNL_CAVEAT
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spreadsheets import as_spreadsheet_text, csv_header

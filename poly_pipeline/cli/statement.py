@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.answers.lots import disposals
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.reading import read
-from poly_pipeline.answers.statement import LINES, Step, lines_of, statement
+from poly_pipeline.answers.figures.lots import disposals
+from poly_pipeline.answers.figures.statement import LINES, Step, lines_of, statement
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.scan import read
 from poly_pipeline.base.text import dollars, percent
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say

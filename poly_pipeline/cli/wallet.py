@@ -5,10 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from poly_pipeline.answers import payments, pnl, summaries
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.lookup import wallet_address
-from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers import summaries
+from poly_pipeline.answers.figures import payments, pnl
+from poly_pipeline.answers.planning.lookup import wallet_address
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import show_spans
 from poly_pipeline.base.text import dollars

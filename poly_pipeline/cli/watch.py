@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers.following import follow_in_batches
-from poly_pipeline.answers.query.choice import Question
+from poly_pipeline.answers.planning.subjects import Question
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import parse_time, show_time
 from poly_pipeline.base.text import dollars, printable

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from poly_pipeline.answers.query.view_schemas import VIEWS
+from poly_pipeline.answers.sql.view_schemas import VIEWS
 from poly_pipeline.base.spans import show_duration, show_spans
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.event import KEY

@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
-from poly_pipeline.answers.query.reading import Reading
-from poly_pipeline.answers.query.scene import flows_table
+from poly_pipeline.answers.scanning.scan import Reading
+from poly_pipeline.answers.sql.macros import flows_table
 from poly_pipeline.base.spans import DAY, Span, intersect, parse_time, show_day, subtract
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.tables.candles import CANDLES

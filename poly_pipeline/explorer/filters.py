@@ -5,7 +5,7 @@ from collections import Counter
 
 import polars as pl
 
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.spans import HOUR, parse_duration, show_time
 from poly_pipeline.explorer.visit import ALL, Visit
 from poly_pipeline.model.markets import MARKETS

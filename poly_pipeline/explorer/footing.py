@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
-from poly_pipeline.answers.pnl import BASES
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.figures.pnl import BASES
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.spans import DAY, END_OF_TIME, show_day, show_duration, show_spans, show_time
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup, escape
 
-from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.spreadsheets import as_csv
 from poly_pipeline.explorer import filters

@@ -5,10 +5,10 @@ from datetime import date
 
 import polars as pl
 
-from poly_pipeline.answers import holdings, market_data, rankings
-from poly_pipeline.answers.prices import prices
-from poly_pipeline.answers.query.choice import Question, choose
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.figures import holdings, market_data, rankings
+from poly_pipeline.answers.figures.prices import prices
+from poly_pipeline.answers.planning.subjects import Question, choose
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.spans import DAY, HOUR, Span, parse_time, show_time, subtract, to_datetime
 from poly_pipeline.base.text import dollars
 from poly_pipeline.explorer import naming, table

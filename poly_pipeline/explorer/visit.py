@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
 
-from poly_pipeline.answers.pnl import BEST_KNOWN
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.figures.pnl import BEST_KNOWN
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, is_whole_day, parse_time, show_day
 from poly_pipeline.model.events.order_filled import ORDER_FILLED

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from poly_pipeline.answers.query.carrying import update_snapshots
 from poly_pipeline.base.errors import Failures
 from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.markets.freshness import is_daily_refresh_due
@@ -17,6 +16,7 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
+from poly_pipeline.pipeline.derive.snapshots import update_snapshots
 from poly_pipeline.pipeline.derive.update import derive
 from poly_pipeline.pipeline.ingest import markets
 from poly_pipeline.pipeline.ingest.fetch import fetch

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poly_pipeline import Reader
-from poly_pipeline.answers import pnl
-from poly_pipeline.answers.query import views
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.reading import Reading
-from poly_pipeline.answers.query.scene import Scene
+from poly_pipeline.answers.figures import pnl
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.scan import Reading
+from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.sql.macros import Scene
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.model.events.contracts import EXCHANGES, addresses
 from poly_pipeline.model.events.order_filled import ORDER_FILLED

@@ -13,6 +13,7 @@ import pytest
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.base.spans import DAY, HOUR, midnight
+from poly_pipeline.model.payers import REWARD_KINDS
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
@@ -20,8 +21,9 @@ from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.recorded import recorded_world
 
 KINDS = ("window", "no ledger", "kept", "wallet", "event", "market", "extract", "lagging", "behind", "subgraph")
-TAKES_A_WINDOW = ("fills", "trades", "candles", "prices", "volume", "positions", "pnl", "activity")
-TAKES_A_WALLET = ("fills", "trades", "positions", "pnl", "activity")
+OF_CASH = ("payments", "lots")  # they take no market
+TAKES_A_WINDOW = ("fills", "trades", "candles", "prices", "volume", "positions", "pnl", "activity", *OF_CASH)
+TAKES_A_WALLET = ("fills", "trades", "positions", "pnl", "activity", *OF_CASH)
 CALLS = (*TAKES_A_WINDOW, "pnl", "pnl", "markets", "holders", "open_interest", "price_at")
 # A wallet's folder takes its marks from a price service.
 FROM_MARKS = [
@@ -34,6 +36,10 @@ FROM_MARKS = [
     "mark_source",
     "marked_at",
     "flag",
+    "movements_pnl_usd",
+    "cost_usd",
+    "proceeds_usd",
+    "gain_usd",
 ]
 ONLY_FROM_THE_CHAIN = ["block_number", "log_index", "exchange", "subgraph_id"]
 
@@ -94,7 +100,11 @@ def question_for(full, focus, chance):
     asked = {} if call == "price_at" else chance.choice(filters)
     if "wallet" not in focus and focus and call != "price_at":
         asked = focus if chance.random() < 0.8 or not asked else asked
-    if call in TAKES_A_WALLET and ("wallet" in focus or chance.random() < 0.4):
+    if call in OF_CASH:
+        if focus and "wallet" not in focus:  # a folder of markets holds only some of a wallet's steps
+            return question_for(full, focus, chance)
+        asked = {}
+    if call in TAKES_A_WALLET and (call == "lots" or "wallet" in focus or chance.random() < 0.4):
         asked |= {"wallet": focus.get("wallet") or chance.choice(rig.table("trades")["maker"].to_list())}
     edges = sorted(chance.choice([second, midnight(second)]) for second in chance.sample(range(start, end), 2))
     if call in TAKES_A_WINDOW:
@@ -145,6 +155,8 @@ def comparable(frame, kind, call):
         return frame.sort_index(axis="columns")
     left_out = [*FROM_MARKS * (kind == "wallet"), *ONLY_FROM_THE_CHAIN * (kind == "subgraph"), "looked_up"]
     frame = frame.drop(columns=left_out, errors="ignore")
+    if call == "payments":  # only a folder of wallets has the other kinds
+        frame = frame[frame["kind"].isin(REWARD_KINDS)]
     if kind == "wallet" and call == "pnl":  # whether a position that stood still has a row depends on its marks
         frame = frame[frame["volume_usd"] > 0]
     return (frame.sort_values("market_id") if call == "markets" else frame).reset_index(drop=True)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.answers.query.view_schemas import VIEWS
+from poly_pipeline.answers.sql.view_schemas import VIEWS
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.model.catalog import STORED
 from poly_pipeline_tests.builders import V1_ERA, YES, M, T, market, order, swap, world_of

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.answers.statement import LINES
+from poly_pipeline.answers.figures.statement import LINES
 from poly_pipeline.base.spans import DAY
 from poly_pipeline.base.text import dollars
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFER

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from rich.console import Console
 
-from poly_pipeline.answers.query.view_schemas import PNL_CAVEAT
+from poly_pipeline.answers.sql.view_schemas import PNL_CAVEAT
 from poly_pipeline.base.errors import explain
 from poly_pipeline.base.spans import HOUR
 from poly_pipeline.cli import terminal

@@ -44,7 +44,7 @@ def test_the_toy_is_fetched_killed_resumed_verified_queried_shown_and_remade(ser
     assert "'exactly_once' on 'pings' passed" in shown
     assert totals() == [str(sum(range(14))), str(sum(range(14, 30)))]
     assert json.loads(toy("poly_pipeline.cli", "status", "--json"))["rows"]["pings"] == 30
-    assert "## daily_pings" in toy("poly_pipeline.answers.query.dictionary")
+    assert "## daily_pings" in toy("poly_pipeline.answers.sql.dictionary")
 
     flip_a_bit(min(rig.folder.glob("lake/pings/*/*.parquet")))
     assert "is damaged" in toy(

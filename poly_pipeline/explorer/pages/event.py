@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from poly_pipeline.answers import market_data, summaries
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers import summaries
+from poly_pipeline.answers.figures import market_data
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.explorer import naming, table, trading
 from poly_pipeline.explorer.charts import MOST_LINES, colours_of
 from poly_pipeline.explorer.page import Figure, Page

@@ -1,8 +1,8 @@
 """The wallets that won or traded most."""
 
-from poly_pipeline.answers import pnl, rankings
-from poly_pipeline.answers.query.reading import Reading
-from poly_pipeline.answers.rankings import WalletOrder
+from poly_pipeline.answers.figures import pnl, rankings
+from poly_pipeline.answers.figures.rankings import WalletOrder
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.page import Elsewhere, Link, Page

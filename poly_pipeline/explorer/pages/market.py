@@ -4,11 +4,12 @@ from urllib.parse import quote
 
 import polars as pl
 
-from poly_pipeline.answers import market_data, summaries
-from poly_pipeline.answers.prices import last_prices_before
-from poly_pipeline.answers.query.choice import Question, choose
-from poly_pipeline.answers.query.lookup import event_markets
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers import summaries
+from poly_pipeline.answers.figures import market_data
+from poly_pipeline.answers.figures.prices import last_prices_before
+from poly_pipeline.answers.planning.lookup import event_markets
+from poly_pipeline.answers.planning.subjects import Question, choose
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.explorer import naming, trading
 from poly_pipeline.explorer.charts import BLUE, colours_of
 from poly_pipeline.explorer.page import Elsewhere, Figure, Link, Page

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from poly_pipeline.answers import market_data, rankings
-from poly_pipeline.answers.query.lookup import event_markets
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.figures import market_data, rankings
+from poly_pipeline.answers.planning.lookup import event_markets
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.explorer import naming, table, trading
 from poly_pipeline.explorer.coverage_calendar import calendar
 from poly_pipeline.explorer.page import Elsewhere, Figure, Page

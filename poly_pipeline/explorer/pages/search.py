@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import polars as pl
 
-from poly_pipeline.answers.query.choice import Question, chosen_markets
-from poly_pipeline.answers.query.lookup import event_markets, exact_markets, search_markets, wallet_address
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers.planning.lookup import event_markets, exact_markets, search_markets, wallet_address
+from poly_pipeline.answers.planning.subjects import Question, chosen_markets
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.answers.summaries import state
 from poly_pipeline.answers.valuing import as_they_stood
 from poly_pipeline.base.errors import PipelineError

@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from poly_pipeline.answers import holdings, market_data, payments, pnl, statement, summaries
-from poly_pipeline.answers.moves import of_trades, with_refunds
-from poly_pipeline.answers.query.choice import Choice, Question
-from poly_pipeline.answers.query.lookup import wallet_address
-from poly_pipeline.answers.query.reading import Reading
+from poly_pipeline.answers import summaries
+from poly_pipeline.answers.figures import holdings, market_data, payments, pnl, statement
+from poly_pipeline.answers.figures.moves import of_trades, with_refunds
+from poly_pipeline.answers.planning.lookup import wallet_address
+from poly_pipeline.answers.planning.subjects import Choice, Question
+from poly_pipeline.answers.scanning.scan import Reading
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span, to_datetime
 from poly_pipeline.base.text import dollars, percent

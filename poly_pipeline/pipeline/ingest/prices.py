@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.query.scene import flows_table
+from poly_pipeline.answers.sql.macros import flows_table
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.read_ahead import work_ahead

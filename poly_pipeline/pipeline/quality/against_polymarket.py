@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers import payments, pnl
-from poly_pipeline.answers.query.choice import Question
-from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.figures import payments, pnl
+from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.base.spans import HOUR, Span, show_time
 from poly_pipeline.base.text import dollars
 from poly_pipeline.markets.lookups import LOOKUP_SIZE

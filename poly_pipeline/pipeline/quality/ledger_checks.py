@@ -1,6 +1,6 @@
 """The ledger checks itself: by laws within each transaction, by its balances, and against a node."""
 
-from poly_pipeline.answers.query import views
+from poly_pipeline.answers.sql import database as views
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, show_day, show_time
 from poly_pipeline.model.events.token_ids import contract_of

@@ -7,8 +7,8 @@ from itertools import starmap
 
 import polars as pl
 
-from poly_pipeline.answers.query.lookup import event_markets, exact_markets
-from poly_pipeline.answers.query.reading import Reading, read
+from poly_pipeline.answers.planning.lookup import event_markets, exact_markets
+from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.markets import name_search, naming

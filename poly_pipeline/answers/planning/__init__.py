@@ -1,0 +1,1 @@
+"""Turning a question into a plan, or into a refusal."""

@@ -1,1 +1,0 @@
-"""Choosing rows, reading them, and the SQL views over them. Nothing here writes."""
