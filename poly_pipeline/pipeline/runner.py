@@ -1,4 +1,4 @@
-"""Taking the steps, and the one rule for what goes wrong: a failure or a blocking check stops only what needs it."""
+"""The runner of the steps, and its one rule for errors: a failure or a blocking check stops only what needs it."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -18,10 +18,12 @@ class Finding:
     passed: bool
     message: str
     figures: dict[str, int | float] = field(default_factory=dict)
-    only_warns: bool = False  # even from a blocking check
+    only_warns: bool = False  # If True, a failure stops nothing, even when the check is blocking.
 
 
 class Check(NamedTuple):
+    """A data quality check of one asset. `look` runs it. If a blocking check fails, so does its asset."""
+
     asset: str
     name: str
     description: str
@@ -30,23 +32,26 @@ class Check(NamedTuple):
 
 
 class Made(NamedTuple):
-    """The asset is up to date. It comes again if a later step changes its table."""
+    """A report that the asset is up to date. It is repeated if a later step changes the asset's table."""
 
     asset: Asset
 
 
 class Changed(NamedTuple):
-    """The table of an asset that failed, or was not asked for, has changed all the same."""
+    """A report that an asset's table has changed, although the asset failed or was not asked for."""
 
     asset: Asset
 
 
 class Checked(NamedTuple):
+    """A report that a check has run, with what it found."""
+
     check: Check
     finding: Finding
 
     @property
     def blocks(self) -> bool:
+        """True if this result stops the assets that need the checked one."""
         return self.check.blocking and not (self.finding.passed or self.finding.only_warns)
 
     def __str__(self) -> str:
@@ -57,42 +62,55 @@ Outcome = Made | Changed | Checked
 
 
 class Runner:
-    """Makes the run's assets that are on, and runs these checks. `failed` are assets that have failed before it."""
+    """The executor of one run: it makes the selected assets that are switched on, and runs the given checks.
+
+    `failed` names assets that failed before this runner began. The assets that need them are not made.
+    """
 
     def __init__(self, run: Run, checks: Collection[Check] = (), failed: Iterable[str] = ()) -> None:
-        self._run, self._checks = run, checks
+        self._run = run
+        self._checks = checks
         self.failures: Failures = {}
-        self._stopped, self._made = set(failed), list[Asset]()
+        self._stopped = set(failed)
+        self._made: list[Asset] = []
+        # Several assets can share a table. A change to it is reported for the one that owns it.
         self._owners = [asset for asset in ASSETS.values() if asset.name == asset_of(asset.table)]
-        self._reported = {asset: self._stamp(asset) for asset in self._owners}
+        self._reported_stamps = {asset: self._stamp(asset) for asset in self._owners}
 
     def outcomes(self) -> Iterator[Outcome]:
-        """Does the work, and tells of each result as it comes. Failures are in `failures` afterwards."""
+        """Run the steps in order, and yield each result as it comes. Failures are in `failures` afterwards."""
         for step in STEPS:
             self._stopped.update(asset.name for asset in step.assets if self._stopped.intersection(asset.needs))
             for asset in self._make(step):
                 self._made.append(asset)
-                yield self._noted(Made(asset))
+                yield self._record_report(Made(asset))
             yield from self._check(step)
-        if self._run.added["open_markets"]:  # the last step has brought labels
+        if self._run.added["open_markets"]:  # The last step has changed markets, from which derived tables take labels.
             for step in DERIVING:
                 self._make(step)
         yield from self._later_changes()
 
     def _is_live(self, asset: Asset) -> bool:
+        """Return whether the asset is switched on, and no failure has stopped it."""
         return asset.name not in self._stopped and not self._run.why_off(asset.table)
 
     def _make(self, step: Step) -> list[Asset]:
+        """Do the step's work if any of its assets is wanted, and return the assets that were made."""
         wanted = [asset for asset in step.assets if self._run.includes(asset.name) and self._is_live(asset)]
+        if not wanted:
+            return []
         try:
-            self._fail((step.work(self._run) or {}) if wanted else {})
+            self._fail(step.work(self._run) or {})
         except (PipelineError, OSError) as error:
             self._fail({asset.name: explain(error) for asset in wanted})
         return [asset for asset in wanted if asset.name not in self._stopped]
 
     def _check(self, step: Step) -> Iterator[Checked]:
+        """Run the checks of the step's assets, and yield their results. A check that raises fails its asset."""
         names = {asset.name for asset in step.assets if self._is_live(asset)}
-        for check in (check for check in self._checks if check.asset in names):
+        for check in self._checks:
+            if check.asset not in names:
+                continue
             try:
                 checked = Checked(check, check.look(self._run))
             except (PipelineError, OSError) as error:
@@ -107,23 +125,31 @@ class Runner:
         self._stopped.update(failures)
 
     def _later_changes(self) -> Iterator[Made | Changed]:
-        """Lookups add to the markets, late labels change trades, and a fetch that fails has stored some rows."""
+        """Yield a report for each table that has changed since it was last reported.
+
+        Lookups add to the markets, late labels change trades, and a fetch that fails may have stored some rows.
+        """
         made_tables = {asset.table for asset in self._made}
         for asset in self._owners:
-            if self._stamp(asset) != self._reported[asset] and not self._run.why_off(asset.table):
+            if self._stamp(asset) != self._reported_stamps[asset] and not self._run.why_off(asset.table):
                 is_sound = asset.table in made_tables and asset.name not in self._stopped
                 yield Made(asset) if is_sound else Changed(asset)
 
-    def _noted(self, made: Made) -> Made:
-        self._reported[made.asset] = self._stamp(made.asset)
+    def _record_report(self, made: Made) -> Made:
+        """Remember the state in which the asset's table is reported, and return the report."""
+        self._reported_stamps[made.asset] = self._stamp(made.asset)
         return made
 
     def _stamp(self, asset: Asset) -> bytes:
+        """Return a value that changes whenever the asset's table does."""
         return StoredTable(self._run.lake, asset.table).stamp()
 
 
 def run_steps(run: Run, checks: Collection[Check] = ()) -> Counter[str]:
-    """Makes the run's assets with nobody watching. Returns the rows added to each, or raises once all is done."""
+    """Make the run's assets without reporting each one, and return the rows added to each.
+
+    If any asset fails, raise `PipelineError` once all the other work is done.
+    """
     runner = Runner(run, checks)
     made = [outcome.asset.name for outcome in runner.outcomes() if isinstance(outcome, Made)]
     if runner.failures:

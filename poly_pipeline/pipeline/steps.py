@@ -1,4 +1,4 @@
-"""The assets, and the steps that make them, in order. `runner.py` takes them for Dagster and for `sync --follow`."""
+"""The assets, and the ordered steps that make them. `runner.py` runs them for Dagster and for `sync --follow`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -30,22 +30,27 @@ from poly_pipeline.pipeline.run.opening import Run
 
 
 class Asset(NamedTuple):
+    """A named result of a run: the table that it is stored in, and the assets that it depends on."""
+
     name: str
     table: Table
-    needs: tuple[str, ...] = ()  # it is not made in a run in which one of these failed
-    uses: tuple[str, ...] = ()  # it is made without these if they fail, and again once they are there
-    description: str | None = None  # where it is not the table's
+    needs: tuple[str, ...] = ()  # The asset is not made in a run in which one of these failed.
+    uses: tuple[str, ...] = ()  # The asset is made without these if they fail, and again once they are there.
+    description: str | None = None  # If None, the table's description is shown.
 
 
 class Step(NamedTuple):
-    """Its work raises if all its assets fail, and returns the failures if only some do."""
+    """A piece of work that makes one or more assets.
+
+    `work` raises if all the assets fail, and returns the failures if only some do.
+    """
 
     assets: tuple[Asset, ...]
     work: Callable[[Run], Failures | None]
 
 
 def has_work(run: Run, wanted: Span) -> bool:
-    """Whether a run that wants this time would change anything."""
+    """Return whether a run for the `wanted` time would change anything."""
     coverage = run.coverage()
     kept = [table for table in catalog.BY_TIME if not run.why_off(table)]
     return bool(
@@ -56,7 +61,7 @@ def has_work(run: Run, wanted: Span) -> bool:
 
 
 def derive_all(run: Run) -> None:
-    """Makes everything that follows from the events and the markets, with no network."""
+    """Make everything that is derived from the stored events and markets, without using the network."""
     keep_rows_of_lost_parts(run.lake)
     tidy_up(run, catalog.EVENTS, [])
     run.hook.after_update(MARKETS)
@@ -65,11 +70,15 @@ def derive_all(run: Run) -> None:
 
 
 def asset_of(table: Table) -> str:
+    """Return the name of the asset that makes the table."""
     recipe = catalog.RECIPE_OF.get(table)
-    return recipe.asset or table.name if recipe else table.name
+    if recipe and recipe.asset:
+        return recipe.asset
+    return table.name
 
 
 def _fetch_fills(run: Run) -> Failures:
+    """Fetch the missing fills and, if that succeeds, check any time that was skipped on the index's word."""
     planned = plan_fills(run)
     failures = finish(run, planned, fetch(run, planned.holes))
     if not failures:
@@ -78,27 +87,34 @@ def _fetch_fills(run: Run) -> Failures:
 
 
 def _fetch_other_events(run: Run) -> Failures:
-    """Refunds, and fills that a proof finds, change trades, which were made before them."""
-    failures, coverage = update_other_events(run), run.coverage()
+    """Fetch every event but the fills, and then update trades if they have fallen behind.
+
+    Trades are made before this step. Fee refunds change them, and so do fills that a proof finds.
+    """
+    failures = update_other_events(run)
+    coverage = run.coverage()
     if run.includes(TRADES.name) and not run.why_off(TRADES) and coverage.behind(TRADES):
         DERIVING[0].work(run)
     return failures
 
 
 def _list_new_markets(run: Run) -> None:
+    """Store the new markets of Gamma's listings. The slow part is left to `open_markets`, if the run includes it."""
     closed_since = markets.prepare(run)
-    with _before_trades(run):
+    with _hurry_if_trades_wait(run):
         run.added["markets"] += markets.walk_listings(run, closed_since, quickly=run.includes("open_markets"))
 
 
 def _look_up_markets(run: Run) -> None:
-    with _before_trades(run):
+    """Ask Gamma for the markets of stored tokens that no listing brought."""
+    with _hurry_if_trades_wait(run):
         run.added["missing_markets"] += markets.look_up_tokens(run)
         if run.refreshes_unresolved and not run.includes("open_markets"):
             run.added["missing_markets"] += markets.refresh_unresolved(run)
 
 
 def _walk_open_markets(run: Run) -> None:
+    """Do the slow work on markets: refresh the unresolved ones, finish the listings, and complete upgraded ones."""
     closed_since = markets.prepare(run)
     # On the first run every market has only just been fetched.
     if run.refreshes_unresolved or (is_daily_refresh_due(run.lake) and not run.is_first):
@@ -109,37 +125,42 @@ def _walk_open_markets(run: Run) -> None:
     run.added["open_markets"] += markets.complete_upgraded(run)
 
 
-def _before_trades(run: Run) -> AbstractContextManager[None]:
+def _hurry_if_trades_wait(run: Run) -> AbstractContextManager[None]:
+    """Return a context that shortens the waits for Gamma, if the run has trades to make."""
     return markets.hurried(run) if run.includes(TRADES.name) else nullcontext()
 
 
 def _derive(recipes: list[Derived], run: Run) -> None:
-    """The first recipe's rows are the asset's."""
-    for recipe in (recipe for recipe in recipes if not run.why_off(recipe.table)):
+    """Update the tables of one asset. Only the first recipe's new rows are counted as the asset's."""
+    for recipe in recipes:
+        if run.why_off(recipe.table):
+            continue
         added = derive(run.lake, recipe)
         run.added[asset_of(recipe.table)] += added if recipe is recipes[0] else 0
         run.hook.after_update(recipe.table)
 
 
 def _deriving_steps() -> Iterator[Step]:
-    """One for each derived asset, with its inputs before it."""
+    """Yield a step for each derived asset. Trades come first, and every asset comes after its inputs."""
     for name in dict.fromkeys([TRADES.name, *map(asset_of, catalog.RECIPE_OF)]):
         own = (recipe for recipe in catalog.DERIVED if asset_of(recipe.table) == name)
-        main, *beside = recipes = sorted(own, key=lambda recipe: recipe.name != name)
+        recipes = sorted(own, key=lambda recipe: recipe.name != name)
+        main, *others = recipes
         needs = dict.fromkeys(asset_of(table) for recipe in recipes for table in recipe.inputs)
         uses = dict.fromkeys(asset_of(table) for recipe in recipes for table in (*recipe.optional, *recipe.finds))
-        if name == TRADES.name:  # Dagster wants inputs reported first, and trades must not wait for the refunds
+        if name == TRADES.name:
+            # Dagster wants an asset's inputs reported before it, and trades must not wait for the refunds.
             uses.clear()
         labels = ("markets", "missing_markets") if main.looks_up else ()
-        description = main.table.description + "".join(f" Also keeps {each.name}." for each in beside)
+        description = main.table.description + "".join(f" Also keeps {each.name}." for each in others)
         yield Step((Asset(name, main.table, tuple(needs), (*uses, *labels), description),), partial(_derive, recipes))
 
 
-_LOOKED_UP = (
+_MISSING_MARKETS_DESCRIPTION = (
     "One row per market looked up for a stored token that no listing brought. They join the markets table, and are "
     "written to missing_markets.csv."
 )
-_OPEN = (
+_OPEN_MARKETS_DESCRIPTION = (
     "One row per market, as in markets. This is the slow part of that work, which comes last: once a day, the walk of "
     "every open market, and asking again about traded ones that are unresolved."
 )
@@ -153,16 +174,22 @@ _SNAPSHOTS = Asset(
 )
 _OTHER_EVENTS = tuple(Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each is not FILLS)
 DERIVING = tuple(_deriving_steps())
-# Trades come as early as they can.
+# The steps are ordered so that trades are ready as early as possible.
 STEPS = (
     Step((Asset(FILLS.name, FILLS.table),), _fetch_fills),
     Step((Asset("markets", MARKETS),), _list_new_markets),
-    Step((Asset("missing_markets", MARKETS, ("markets", FILLS.name), description=_LOOKED_UP),), _look_up_markets),
+    Step(
+        (Asset("missing_markets", MARKETS, ("markets", FILLS.name), description=_MISSING_MARKETS_DESCRIPTION),),
+        _look_up_markets,
+    ),
     DERIVING[0],
     Step(_OTHER_EVENTS, _fetch_other_events),
     *DERIVING[1:],
     Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
     Step((_SNAPSHOTS,), lambda run: update_snapshots(run.lake)),
-    Step((Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN),), _walk_open_markets),
+    Step(
+        (Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN_MARKETS_DESCRIPTION),),
+        _walk_open_markets,
+    ),
 )
 ASSETS = {asset.name: asset for step in STEPS for asset in step.assets}

@@ -1,4 +1,4 @@
-"""From the settings' wallets, events and markets to the focus that a folder remembers."""
+"""Turning the wallets, events and markets that the settings name into the focus that a folder remembers."""
 
 import logging
 from collections.abc import Callable
@@ -26,8 +26,10 @@ from poly_pipeline.store.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
-# Gamma's times are those of its own records. The chain's first and last rows of a market lie near them.
-_DAYS_BEFORE_CREATION, _DAYS_AFTER_CLOSE = 1, 3
+# Gamma's times are those of its own records. A market's first and last rows on the chain only lie near them, so its
+# life is given a margin at each end.
+_DAYS_BEFORE_CREATION = 1
+_DAYS_AFTER_CLOSE = 3
 
 
 def settle_focus(run: Run, elsewhere: Lake | None = None) -> None:
@@ -41,7 +43,10 @@ def settle_focus(run: Run, elsewhere: Lake | None = None) -> None:
 
 
 def refresh_focus(run: Run) -> int:
-    """An event can gain markets, and a market can gain tokens or end. Returns how many are new or changed."""
+    """Ask Gamma again about the focus's events and markets, and return how many markets are new or changed.
+
+    An event can gain markets, and a market can gain tokens or close.
+    """
     focus = run.focus
     found = pl.concat([MARKETS.empty(), *(name_search.find_event(run.gamma, slug) for slug in focus.events)])
     ids = sorted({each.market_id for each in focus.markets} - set(found["market_id"]))
@@ -51,37 +56,56 @@ def refresh_focus(run: Run) -> int:
 
 
 def asked_focus(run: Run, elsewhere: Lake | None = None) -> tuple[Focus, pl.DataFrame]:
-    """What the settings name and the folder does not yet know, with its markets. Stores nothing."""
-    settings, focus = run.settings, run.focus
+    """Return the focus that the settings would add to the folder's, and the rows of its new markets.
+
+    The focus is empty if the folder already has all that the settings name. Nothing is stored.
+    """
+    settings = run.settings
+    focus = run.focus
     if not settings.names_a_focus:
         return Focus(), MARKETS.empty()
-    _refuse_what_cannot_be(run)
-    names, wallets, events, found = dict(focus.names), list[str](), list[str](), [MARKETS.empty()]
+    _refuse_invalid_focus(run)
+    # A name that was resolved once is remembered, so that Gamma is not asked for it on every run.
+    names = dict(focus.names)
+    wallets: list[str] = []
     for text in settings.focus_wallets:
-        if not (address := naming.address_in(text)):
+        address = naming.address_in(text)
+        if not address:
             profile = naming.profile_in(text) or ""
-            address = names[profile] = names.get(profile) or name_search.find_wallet(run.gamma, profile)
+            address = names.get(profile) or name_search.find_wallet(run.gamma, profile)
+            names[profile] = address
         wallets.append(address)
+    events: list[str] = []
+    found = [MARKETS.empty()]
     for kind, texts in (("event", settings.focus_events), ("market", settings.focus_markets)):
         for text in texts:
-            if (asked := f"{kind} {text.lower()}") not in names:
-                found.append(markets := _markets_of(run, kind, text, elsewhere))
-                names[asked] = markets["event_slug" if kind == "event" else "market_id"][0] or naming.event_in(text)
-                if kind == "event":
-                    events.append(names[asked])
+            asked = f"{kind} {text.lower()}"
+            if asked in names:
+                continue
+            markets = _markets_of(run, kind, text, elsewhere)
+            found.append(markets)
+            id_column = "event_slug" if kind == "event" else "market_id"
+            names[asked] = markets[id_column][0] or naming.event_in(text)
+            if kind == "event":
+                events.append(names[asked])
     markets = pl.concat(found).unique("market_id", maintain_order=True)
     added = Focus(tuple(wallets), _members(markets), tuple(events), tuple(names.items()))
-    return (Focus() if focus.widened(added) == focus else added), markets
+    if focus.widened(added) == focus:
+        return Focus(), markets
+    return added, markets
 
 
 def with_focus(run: Run, added: Focus, manifest: Manifest) -> Manifest:
-    if not manifest.focus:  # what a run that stored nothing left behind was meant for all markets
+    """Return the manifest with `added` joined to its focus."""
+    if not manifest.focus:
+        # An earlier run that stored no rows may have left a start and windows. Those were meant for all markets.
         keeps_ledger = bool(added.wallets) if run.settings.ledger is None else run.settings.ledger
         manifest = replace(manifest, start=None, csv_start=None, windows=(), ledger=keeps_ledger)
     return replace(manifest, focus=manifest.focus.widened(added))
 
 
 def _widen(run: Run, added: Focus, markets: pl.DataFrame) -> int:
+    """Store the markets, add `added` to the folder's focus, and return how many markets are new or changed."""
     changed = 0
     if markets.height:
         with asking_gamma(run.lake) as table:
@@ -90,8 +114,13 @@ def _widen(run: Run, added: Focus, markets: pl.DataFrame) -> int:
     return changed
 
 
-def _refuse_what_cannot_be(run: Run) -> None:
-    settings, focus = run.settings, run.focus
+def _refuse_invalid_focus(run: Run) -> None:
+    """Raise if the folder cannot take the focus that the settings name.
+
+    A focus cannot mix wallets with markets, have too many wallets, or narrow a folder that holds everything.
+    """
+    settings = run.settings
+    focus = run.focus
     asks_for_markets = settings.focus_events or settings.focus_markets
     if (settings.focus_wallets or focus.wallets) and (asks_for_markets or focus.markets):
         kept = f", and this one keeps {focus}" if focus else ""
@@ -102,7 +131,10 @@ def _refuse_what_cannot_be(run: Run) -> None:
     named = {naming.address_in(text) or naming.profile_in(text): text for text in settings.focus_wallets}
     if None in named:
         raise naming.no_wallet(named[None])
-    if (count := len({*(dict(focus.names).get(str(name), name) for name in named), *focus.wallets})) > MOST_WALLETS:
+    known_addresses = dict(focus.names)
+    asked_wallets = {known_addresses.get(str(name), name) for name in named}
+    count = len(asked_wallets.union(focus.wallets))
+    if count > MOST_WALLETS:
         raise PipelineError(
             f"That makes {count:,} wallets, and a folder can keep {MOST_WALLETS}. Use several folders, or fetch "
             "everything with no --wallet."
@@ -116,25 +148,39 @@ def _refuse_what_cannot_be(run: Run) -> None:
 
 
 def _markets_of(run: Run, kind: str, text: str, elsewhere: Lake | None) -> pl.DataFrame:
+    """Return the markets of the event or market that `text` names, from `elsewhere` or else from Gamma."""
     in_a_folder: Callable[[Reading, str], pl.DataFrame] = event_markets if kind == "event" else exact_markets
     at_gamma: Callable[[Gamma, str], pl.DataFrame] = (
         name_search.find_event if kind == "event" else name_search.find_market
     )
     found = read(elsewhere, lambda reading: in_a_folder(reading, text))[0] if elsewhere else MARKETS.empty()
-    if found.is_empty() and (found := at_gamma(run.gamma, text)).is_empty():
+    if found.is_empty():
+        found = at_gamma(run.gamma, text)
+    if found.is_empty():
         raise PipelineError(f"Gamma knows no {kind} {text!r}. Give its URL on polymarket.com, its slug or its id.")
     return found
 
 
 def _members(markets: pl.DataFrame) -> tuple[FocusMarket, ...]:
-    """A market lives until it closes, resolved or not. A placeholder with no tokens has yet to begin."""
+    """Return the markets as members of a focus, each with its life and the keys by which rows name it.
+
+    A market lives until it closes, resolved or not. A placeholder with no tokens has yet to begin, so its life is
+    empty.
+    """
     tokens = dict(token_labels(markets).group_by("market_id").agg("token_id").rows())
 
     def member(market_id: str, created: int | None, closed: int | None, *names: str | None) -> FocusMarket:
         start = 0 if created is None else max(0, midnight(created) - _DAYS_BEFORE_CREATION * DAY)
         end = ALL_TIME.end if closed is None else midnight(closed) + _DAYS_AFTER_CLOSE * DAY
-        life = Span(start, start) if market_id not in tokens else Span(start, end) if start < end else ALL_TIME
-        return FocusMarket(market_id, life, tuple(sorted({*tokens.get(market_id, ()), *filter(None, names)})))
+        if market_id not in tokens:
+            life = Span(start, start)
+        elif start < end:
+            life = Span(start, end)
+        else:
+            life = ALL_TIME
+        keys = set(tokens.get(market_id, ()))
+        keys.update(name for name in names if name)
+        return FocusMarket(market_id, life, tuple(sorted(keys)))
 
     # Closing changes a market's record, so it happened no later than the last change.
     times = pl.col("created_at"), pl.when("closed").then(pl.coalesce("closed_at", "updated_at"))

@@ -1,4 +1,4 @@
-"""POLY_KEEP: dropping old days."""
+"""Dropping the days that are older than POLY_KEEP."""
 
 import logging
 import time
@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def first_kept(run: Run) -> int:
-    """No run fetches what is before this. It takes both clocks to make a day old, since either can be wrong."""
+    """Return the first second that POLY_KEEP keeps, or 0 if it does not apply. No run fetches anything earlier.
+
+    A day is old only if both this machine's clock and the source's head say so, since either can be wrong.
+    """
     if run.keep is None:
         return 0
     refuse_with_ledger(run)
@@ -29,6 +32,7 @@ def first_kept(run: Run) -> int:
 
 
 def refuse_with_ledger(run: Run) -> None:
+    """Raise if POLY_KEEP is set for a folder that keeps the ledger."""
     if run.keep is not None and run.keeps_ledger:
         raise PipelineError(
             "POLY_KEEP cannot be used with the ledger, whose balances need all history. Nothing was dropped. Leave out "
@@ -37,27 +41,34 @@ def refuse_with_ledger(run: Run) -> None:
 
 
 def doomed_parts(run: Run) -> list[Part]:
-    """The parts of fills that `drop_old_days` would drop."""
-    fills, first = StoredTable(run.lake, ORDER_FILLED), first_kept(run)
-    return parts_outside(fills.parts(), [*_spared(fills, first), Span(first, END_OF_TIME)]) if first else []
+    """Return the parts of fills that `drop_old_days` would drop."""
+    fills = StoredTable(run.lake, ORDER_FILLED)
+    first = first_kept(run)
+    if not first:
+        return []
+    return parts_outside(fills.parts(), [*_time_to_spare(fills, first), Span(first, END_OF_TIME)])
 
 
 def drop_old_days(run: Run) -> None:
-    """For a folder whose start is settled. The start moves first, so that a kill leaves extra days and no hole."""
+    """Drop the days that are older than POLY_KEEP. The folder's start must be settled already.
+
+    The start is moved first, so that a kill leaves extra days and no hole.
+    """
     if run.settings.keep != run.keep:
         log.info("POLY_KEEP does not apply to a folder with a focus, so nothing is dropped.")
-    lake, first = run.lake, first_kept(run)
+    lake = run.lake
+    first = first_kept(run)
     if not (first or lake.manifest().kept_from):
         return
     fills = StoredTable(lake, ORDER_FILLED)
-    holding = held(fills.parts())
-    if _moved(lake.manifest(), first, holding) != lake.manifest():
-        lake.change_manifest(lambda manifest: _moved(manifest, first, holding))
+    held_spans = held(fills.parts())
+    if _with_start_moved(lake.manifest(), first, held_spans) != lake.manifest():
+        lake.change_manifest(lambda manifest: _with_start_moved(manifest, first, held_spans))
     if not first:
         return
     keep_rows_of_lost_parts(lake)
-    spared = _spared(fills, first)
-    # Facts, such as resolutions, say what later rows are worth.
+    spared = _time_to_spare(fills, first)
+    # Facts, such as resolutions, are never dropped, since they say what later rows are worth.
     tables = [*reversed(catalog.RECIPE_OF), *(event.table for event in reversed(catalog.EVENTS) if not event.fact)]
     dropped = {
         table: drop_outside(StoredTable(lake, table), [*spared, Span(first, END_OF_TIME)], table in catalog.EVENT_OF)
@@ -74,26 +85,34 @@ def drop_old_days(run: Run) -> None:
         )
 
 
-def _moved(manifest: Manifest, first: int, holding: list[Span]) -> Manifest:
+def _with_start_moved(manifest: Manifest, first: int, held_spans: list[Span]) -> Manifest:
+    """Return the manifest as it must be once the time before `first` is dropped.
+
+    `held_spans` is the time for which fills are stored now. A `first` of 0 means that nothing is dropped.
+    """
     if (start := manifest.start) is None:
         return manifest
-    if start < manifest.kept_from:  # the dropped days were asked for again
+    if start < manifest.kept_from:  # The dropped days were asked for again.
         manifest = replace(manifest, kept_from=0)
     if not first:
         return manifest
     if start < first:
         manifest = replace(manifest, start=first, after_id=None)
     if (manifest.csv_start or 0) < first:
-        is_held = any(span.start <= first < span.end for span in holding)
+        is_held = any(span.start <= first < span.end for span in held_spans)
         manifest = replace(manifest, csv_start=first if is_held else manifest.start)
-    if manifest.start == first or (holding and holding[0].start < first):
+    if manifest.start == first or (held_spans and held_spans[0].start < first):
         manifest = replace(manifest, kept_from=first)
     return replace(manifest, windows=tuple(intersect(manifest.windows, [Span(first, END_OF_TIME)])))
 
 
-def _spared(fills: StoredTable, first: int) -> list[Span]:
-    """The days before `first` with unconfirmed imports, and the empty time over which their parts run on."""
-    parts, agreed = fills.parts(), union(span for spans in fills.verified().values() for span in spans)
-    days = {part.day for part in parts if part.source == IMPORT and part.rows and subtract(part.span, agreed)}
+def _time_to_spare(fills: StoredTable, first: int) -> list[Span]:
+    """Return the time before `first` that must not be dropped, since its rows may be the only copy.
+
+    That is each day with imported rows that no source has confirmed, and the empty time after it that its parts cover.
+    """
+    parts = fills.parts()
+    verified = union(span for spans in fills.verified().values() for span in spans)
+    days = {part.day for part in parts if part.source == IMPORT and part.rows and subtract(part.span, verified)}
     spans = (Span(part.day, max(part.day + DAY, part.extent.end)) for part in parts if part.day in days)
     return intersect(spans, [Span(0, first)])

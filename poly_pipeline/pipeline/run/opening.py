@@ -1,4 +1,4 @@
-"""What the steps of one run share: the settings, the folder and the services. `open_run` makes it."""
+"""The state that the steps of one run share: the settings, the folder and the services. `open_run` makes it."""
 
 import math
 import time
@@ -31,17 +31,20 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.scope import Scope
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
-_HEAD_IS_FRESH_FOR = 60
+_HEAD_IS_FRESH_FOR = 60  # seconds
 
 
 class Services:
     """The source and the other services, each connected when first needed. Successive runs can share them."""
 
     def __init__(self, settings: Settings, source: Source | None = None) -> None:
-        self._settings, self._source = settings, source
-        self.proof_failed_at = -math.inf  # so that an update each second does not ask a failing node each second
-        self.index_listed_at = 0  # the source's head when the index was last asked for moments
-        self.index_asked_again_at = -math.inf  # the same, for time that had been skipped
+        self._settings = settings
+        self._source = source
+        # A failed proof is remembered, so that updates every second do not ask a failing node every second.
+        self.proof_failed_at = -math.inf
+        # These are the source's heads when the index was last asked for moments, and last asked about skipped time.
+        self.index_listed_at = 0
+        self.index_asked_again_at = -math.inf
 
     @cached_property
     def source(self) -> Source:
@@ -57,15 +60,20 @@ class Services:
 
     @cached_property
     def node(self) -> RpcSource:
-        """For balances, whichever the source is."""
+        """The RPC node that is asked for balances, whichever source the run reads."""
         return RpcSource(self._settings)
 
 
 class Head:
-    """The source's head. Steps that follow each other share one answer, so a dead source is waited for once."""
+    """A callable that returns the source's head: the first second that is not yet final.
+
+    An answer is reused for a minute, and a failure for the rest of the run, so a dead source is waited for only once.
+    With `fixed`, the source is never asked.
+    """
 
     def __init__(self, services: Services, fixed: int | None = None) -> None:
-        self._services, self.known = services, fixed
+        self._services = services
+        self.known = fixed
         self._asked_at = -math.inf if fixed is None else math.inf
         self._failure: str | None = None
 
@@ -74,7 +82,9 @@ class Head:
             raise PipelineError(self._failure)
         if self.known is None or time.monotonic() - self._asked_at > _HEAD_IS_FRESH_FOR:
             try:
-                self._asked_at, self.known = time.monotonic(), self._services.source.head()
+                asked_at = time.monotonic()
+                self.known = self._services.source.head()
+                self._asked_at = asked_at
             except PipelineError as error:
                 self._failure = str(error)
                 raise
@@ -83,15 +93,18 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One run of the pipeline: its settings, its folder, its services, and the assets that it is to make."""
+
     settings: Settings
     lake: Lake
     services: Services
     head: Head
-    assets: frozenset[str] | None  # those selected; None for all
-    skipped: frozenset[Table]  # by POLY_SKIP
+    assets: frozenset[str] | None  # These are the selected assets. None selects all.
+    skipped: frozenset[Table]  # POLY_SKIP leaves these out.
     refreshes_unresolved: bool
-    is_first: bool  # the folder had no markets when the run began
-    added: Counter[str] = field(default_factory=Counter)  # rows, by asset: one step's requests also serve another's
+    is_first: bool  # The folder had no markets when the run began.
+    # New rows are counted here, by asset, because one step's requests can also bring rows for another step's asset.
+    added: Counter[str] = field(default_factory=Counter)
 
     @property
     def source(self) -> Source:
@@ -99,7 +112,7 @@ class Run:
 
     @property
     def chain(self) -> ChainSource:
-        """The source, for work that a subgraph is never given."""
+        """The source as a `ChainSource`. Use it only for work that is never done with a subgraph."""
         return cast(ChainSource, self.source)
 
     @property
@@ -108,6 +121,7 @@ class Run:
 
     @property
     def hook(self) -> ExportHook:
+        """The hook that keeps poly_data's cursor and CSV files in step with the lake."""
         return ExportHook(self.lake, keeps_csv=self.settings.csv)
 
     @property
@@ -116,7 +130,7 @@ class Run:
 
     @property
     def is_one_off(self) -> bool:
-        """Whether it fetches a window, which later runs do not go on from."""
+        """True if the run fetches a window with a start and an end, which later runs do not continue from."""
         return self.settings.start is not None and self.settings.end is not None
 
     @property
@@ -129,36 +143,49 @@ class Run:
 
     @property
     def keep(self) -> int | None:
-        """POLY_KEEP. A folder with a focus is about the past, and is never cut."""
+        """The seconds of history that POLY_KEEP keeps, or None to keep all.
+
+        A folder with a focus is about the past, so it is never cut.
+        """
         return None if self.focus or self.settings.names_a_focus else self.settings.keep
 
     def includes(self, asset: str) -> bool:
+        """Return whether the asset is selected for this run."""
         return self.assets is None or asset in self.assets
 
     def coverage(self) -> Coverage:
         return Coverage(self.lake)
 
     def scope(self, event: Event) -> Scope:
+        """Return what a range of the event must hold, with this run's source, to count as covered."""
         return self.coverage().scope(event, self.settings.source)
 
     @again_if_replaced
     def request(self, events: tuple[Event, ...]) -> Request:
-        """For the folder as it is at this moment. Events with `senders` are asked for by themselves."""
-        coverage, source, keys = self.coverage(), self.settings.source, None
-        if (senders := events[0].senders) and (fact := senders.fact):
-            stored, parts = StoredTable(self.lake, senders.table), coverage.parts(senders.table)
-            found = stored.gather(parts, lambda rows: rows.select(fact.column))
+        """Return the request for these events, given the folder's focus and payers as they are now.
+
+        An event with `senders` must be passed alone. It is asked for only from the senders that are stored.
+        """
+        coverage = self.coverage()
+        source = self.settings.source
+        keys = None
+        senders = events[0].senders
+        if senders and senders.fact:
+            column = senders.fact.column
+            stored = StoredTable(self.lake, senders.table)
+            found = stored.gather(coverage.parts(senders.table), lambda rows: rows.select(column))
             keys = [key for rows in found for key in rows.to_series()]
         with_ledger = self.keeps_ledger and not self.reads_subgraph
         selection = Selection(events, coverage.manifest.focus, keys, with_ledger, list(coverage.payers))
         return Request(source, selection, {event: coverage.scope(event, source) for event in events})
 
     def why_off(self, table: Table) -> str | None:
-        """Why this run leaves the table alone, and how to change that."""
+        """Return a message that says why this run leaves the table alone, or None if the table is switched on."""
         needed = catalog.needs(table)
         if skipped := sorted(each.name for each in needed & self.skipped):
             return f"POLY_SKIP leaves out {skipped[0]}."
-        if self.focus.kind not in (kinds := catalog.kept_for(table)):
+        kinds = catalog.kept_for(table)
+        if self.focus.kind not in kinds:
             return f"Only a folder of {' or of '.join(kinds)} keeps this table."
         if catalog.is_ledger(table, of_markets=bool(self.focus.markets)) and not self.keeps_ledger:
             return f"The ledger is off. Set POLY_LEDGER=true, or run {self.lake.command('sync --ledger')}, to keep it."
@@ -169,7 +196,7 @@ class Run:
         return None
 
     def events(self) -> list[Event]:
-        """Those that this run fetches."""
+        """Return the events that this run fetches."""
         return [event for event in catalog.EVENTS if self.includes(event.name) and not self.why_off(event.table)]
 
 
@@ -182,11 +209,13 @@ def open_run(
     head: int | None = None,
     refreshes_unresolved: bool = False,
 ) -> Run:
-    """A run of these assets, or of all. It asks no service and writes nothing.
+    """Return a run of these assets, or of all assets. No service is asked, and nothing is written.
 
-    It can take over an earlier run's `lake`, with its listings, and its `services`. Given a `head`, it goes by that.
+    Pass an earlier run's `lake` and `services` to reuse its file listings and its connections. If `head` is given, the
+    run uses it and does not ask the source for one.
     """
-    lake, services = lake or Lake(settings.data_dir, for_one_run=True), services or Services(settings)
+    lake = lake or Lake(settings.data_dir, for_one_run=True)
+    services = services or Services(settings)
     refuse_mixing(lake, settings.made_up)
     return Run(
         settings,
@@ -194,13 +223,14 @@ def open_run(
         services,
         Head(services, head),
         None if assets is None else frozenset(assets),
-        _skipped(settings),
+        _skipped_tables(settings),
         refreshes_unresolved,
         is_first=not (lake.tables / MARKETS.name).exists(),
     )
 
 
-def _skipped(settings: Settings) -> frozenset[Table]:
+def _skipped_tables(settings: Settings) -> frozenset[Table]:
+    """Return the tables that POLY_SKIP names. Raise if it names one that cannot be left out."""
     optional = {table.name: table for table in catalog.STORED if table not in (ORDER_FILLED, MARKETS)}
     if wrong := [name for name in settings.skip if name.lower() not in optional]:
         raise PipelineError(

@@ -1,4 +1,4 @@
-"""What a source is asked for, and so what the rows of its replies may claim to be."""
+"""A request to a source, which also decides what coverage the rows of its replies may claim."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,15 +14,20 @@ from poly_pipeline.store.scope import Scope
 
 
 class Request(NamedTuple):
-    """The selection and the scopes are of one moment, since another run may widen the folder's focus at any other."""
+    """The logs that a source is asked for, and the scope that each event's rows then cover.
+
+    The selection and the scopes are taken at the same time, since another run may widen the folder's focus at any
+    point.
+    """
 
     source: str
     selection: Selection
     scopes: dict[Event, Scope]
 
     def batch(self, event: Event, span: Span, found: list[Decoded], skipped: Iterable[Span] = ()) -> Batch:
-        """`found` is all that came for `span`."""
-        rows, scope = pl.concat([event.table.empty(), *(each.rows for each in found)]), self.scopes[event]
+        """Return the event's rows as a batch that covers `span`. `found` must be all that came for that span."""
+        rows = pl.concat([event.table.empty(), *(each.rows for each in found)])
+        scope = self.scopes[event]
         odd = tuple(log for each in found for log in each.odd_logs if span.start <= log["second"] < span.end)
         return Batch(
             span,

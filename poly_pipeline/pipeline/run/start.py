@@ -1,4 +1,4 @@
-"""Where a folder starts, and which time a run wants."""
+"""Preparing a folder for a run, and deciding where the folder starts and which time the run wants."""
 
 import logging
 import time
@@ -21,7 +21,10 @@ _GET_MORE = "For more history, set POLY_START to an earlier date, or to `all`."
 
 
 def refuse_unusable_folder(run: Run) -> None:
-    """Comes before the network, which can take minutes to fail."""
+    """Raise if the folder is the wrong one, cannot be written to, or has both POLY_KEEP and the ledger.
+
+    Call this before using the network, which can take minutes to fail. A missing folder is created.
+    """
     refuse_wrong_folder(run.lake)
     refuse_with_ledger(run)
     run.lake.root.mkdir(parents=True, exist_ok=True)
@@ -29,7 +32,7 @@ def refuse_unusable_folder(run: Run) -> None:
 
 
 def take_over(run: Run) -> None:
-    """Make the folder ours, and store the settings that it remembers."""
+    """Adopt whatever poly_data left in the folder, and store the settings that the folder remembers."""
     adopt(run.lake, run.settings.made_up, believe_cursor=run.settings.start is None)
     settle_focus(run)
     run.lake.change_manifest(
@@ -38,44 +41,58 @@ def take_over(run: Run) -> None:
 
 
 def prepare_folder(run: Run, *, to_fetch: bool) -> int:
-    """What each step that asks a service does first; it is safe to repeat. Returns the folder's start."""
+    """Check the folder, take it over, and return its start.
+
+    Each step that asks a service does this first. It is safe to repeat.
+    """
     refuse_unusable_folder(run)
     if to_fetch:
-        run.head()  # a source that is down must not leave a start behind that the next one inherits
+        # A source that is down must fail now, before the run stores a start that the next run would inherit.
+        run.head()
     take_over(run)
     return settle_start(run)
 
 
 def settle_start(run: Run) -> int:
-    start, rule = _start(run)
+    """Store the folder's start if it is new or has moved, and return it."""
+    start, rule = _choose_start(run)
     if rule is None:
         return start
-    is_asked, parts = run.settings.start is not None, run.coverage().parts(ORDER_FILLED)
+    is_asked = run.settings.start is not None
+    parts = run.coverage().parts(ORDER_FILLED)
 
-    def moved(manifest: Manifest) -> Manifest:
-        is_same = (start, None) == (manifest.start, manifest.after_id)
+    def with_start(manifest: Manifest) -> Manifest:
+        is_same = manifest.start == start and manifest.after_id is None
         if manifest.start is not None and (is_same or not (is_asked or start == FIRST_LEDGER_DAY)):
             return manifest
         log.info("The folder starts at %s UTC: %s", show_time(start), rule)
-        # A first start where nothing was ever fetched would leave the CSV files empty for good.
+        # The CSV files keep their start only if something was fetched there. Otherwise they would stay empty for good.
         first = manifest.csv_start
         is_used = first is not None and any(part.start <= first <= part.end for part in parts)
         return replace(manifest, start=start, csv_start=first if is_used else start, after_id=None)
 
-    return run.lake.change_manifest(moved).start or 0
+    return run.lake.change_manifest(with_start).start or 0
 
 
 def wanted_span(run: Run) -> Span:
-    """Stores nothing."""
-    asked, end, head = _asked_start(run), run.settings.end, run.head()
-    return Span(
-        max(first_kept(run), _start(run)[0] if asked is None else asked), head if end is None else min(head, end)
-    )
+    """Return the time for which this run wants fills, up to POLY_END or the source's head. Nothing is stored."""
+    start = _asked_start(run)
+    head = run.head()
+    kept_from = first_kept(run)
+    if start is None:
+        start, _ = _choose_start(run)
+    end = head if run.settings.end is None else min(head, run.settings.end)
+    return Span(max(kept_from, start), end)
 
 
-def _start(run: Run) -> tuple[int, str | None]:
-    """By the first rule that applies, with that rule; with None where the stored start stays."""
-    settings, stored, asked = run.settings, run.lake.manifest().start, _asked_start(run)
+def _choose_start(run: Run) -> tuple[int, str | None]:
+    """Return the folder's start by the first rule that applies, and that rule in words for the log.
+
+    The rule is None if the stored start stays.
+    """
+    settings = run.settings
+    stored = run.lake.manifest().start
+    asked = _asked_start(run)
     if stored == FIRST_FILL_DAY and asked is None and run.focus.markets and not run.reads_subgraph:
         return _beginning(run), "the beginning, since its markets may have traded against pools."
     if stored is not None and (asked is None or settings.end is not None):
@@ -92,6 +109,7 @@ def _start(run: Run) -> tuple[int, str | None]:
 
 
 def _asked_start(run: Run) -> int | None:
+    """Return POLY_START as a second, no earlier than POLY_KEEP allows, or None if it is not set."""
     start = run.settings.start
     if start == "all":
         start = _beginning(run)
@@ -102,6 +120,7 @@ def _asked_start(run: Run) -> int | None:
 
 
 def _beginning(run: Run) -> int:
+    """Return the earliest second at which this folder can have rows."""
     has_pools = run.keeps_ledger or bool(run.focus.markets)
     first = FIRST_LEDGER_DAY if has_pools and not run.reads_subgraph else FIRST_FILL_DAY
     # A development chain's clock can stand before Polymarket's first day.
