@@ -1,1 +1,1 @@
-"""Making the derived tables from their inputs, at the cost of what changed."""
+"""Making the derived tables from their inputs. An update does work only for what has changed."""

@@ -1,1 +1,1 @@
-"""`sync --follow`: the loop, its helper thread, and notifications."""
+"""The parts of `sync --follow`: the loop, its helper thread, and notifications."""
