@@ -1,1 +1,1 @@
-"""Planning what is missing, fetching it and committing it: the same code for every event."""
+"""Planning what is missing, fetching it and committing it. The same code serves every event."""

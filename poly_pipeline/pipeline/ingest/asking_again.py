@@ -1,4 +1,7 @@
-"""Asking the index again about time that was skipped on its word, until it can no longer be behind on that time."""
+"""Asking the index (the Data API) again about skipped time.
+
+The index can lag, so time in which it listed nothing is asked about until it is too old for the index to be behind on.
+"""
 
 from poly_pipeline.base.spans import Span, intersect, union, without
 from poly_pipeline.pipeline.ingest.balance_proof import has_position_not_compared
@@ -13,12 +16,16 @@ from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
 
-_PAUSE = 60  # seconds of the chain
-_REQUESTS_FOR_A_PAUSE = 20
+# The index is asked again at most once a pause, and left alone for one pause for each so many requests that it took.
+_PAUSE = 60  # seconds of chain time
+_REQUESTS_PER_PAUSE = 20
 
 
 def note_what_was_listed(run: Run, fetched: list[Hole]) -> None:
-    """Record the time of these holes that was already too old for the index to be behind on, when it was asked."""
+    """Record the time of these holes that needs no more asking of the index.
+
+    That is the guided time which, when the index was asked, was already too old for it to be behind on.
+    """
     for event in GUIDED_EVENTS:
         guided = [hole.span for hole in fetched if hole.moments is not None and event.name in hole.tables]
         if old_enough := intersect(guided, [Span(0, run.services.index_listed_at - LONGEST_LAG)]):
@@ -28,7 +35,8 @@ def note_what_was_listed(run: Run, fetched: list[Hole]) -> None:
 
 def time_to_ask_about(run: Run) -> list[Span]:
     """Return the skipped time on which the index may have been behind when it was last asked."""
-    coverage, spans = run.coverage(), list[Span]()
+    coverage = run.coverage()
+    spans: list[Span] = []
     for event in GUIDED_EVENTS:
         if not run.why_off(event.table):
             spans += without(skipped_time(coverage.parts(event.table)), StoredTable(run.lake, event.table).listed())
@@ -36,19 +44,33 @@ def time_to_ask_about(run: Run) -> list[Span]:
 
 
 def is_time_to_ask(run: Run) -> bool:
-    """Return whether the pause since the last asking is over. Listings that take many requests make it longer."""
+    """Return whether the pause since the index was last asked is over.
+
+    The more requests that took, the longer it is.
+    """
     noted = run.lake.state_file(State.ASKED).load()
-    pause = _PAUSE * (noted.get("requests", 0) // _REQUESTS_FOR_A_PAUSE)
-    is_soon_after_own = run.head() < run.services.index_asked_again_at + _PAUSE
-    return not (is_soon_after_own or 0 <= run.head() - noted.get("head", 0) < pause)
+    pause = _PAUSE * (noted.get("requests", 0) // _REQUESTS_PER_PAUSE)
+    has_just_asked = run.head() < run.services.index_asked_again_at + _PAUSE
+    if has_just_asked:
+        return False
+    # The state file also tells of other processes, and of earlier runs.
+    is_paused = 0 <= run.head() - noted.get("head", 0) < pause
+    return not is_paused
 
 
 def ask_again(run: Run, spans: list[Span]) -> None:
-    """Read whatever the index now lists in this skipped time. Such a find puts that time in doubt again."""
-    index, head = run.services.data_api, run.head()
-    run.services.index_asked_again_at, sent_before = head, index.http.sent
+    """Ask the index about this skipped time, and read whatever it now lists there or cannot answer for.
+
+    If there is any such time, or the index lists a new position, the time is no longer counted as confirmed.
+    """
+    index = run.services.data_api
+    head = run.head()
+    run.services.index_asked_again_at = head
+    sent_before = index.http.sent
     listing = list_moments(run, spans)
-    to_read = [*intersect(spans, (Span(each, each + 1) for each in listing.moments)), *without(spans, [listing.span])]
+    newly_listed = intersect(spans, (Span(second, second + 1) for second in listing.moments))
+    not_answered = without(spans, [listing.span])
+    to_read = newly_listed + not_answered
     if to_read or has_position_not_compared(run, spans[0].start):
         withdraw_confirmation(run, spans)
     read_skipped(run, to_read)

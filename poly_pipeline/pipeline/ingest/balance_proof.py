@@ -22,31 +22,40 @@ from poly_pipeline.store.scope import held
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
-_FEW_BLOCKS = 100  # any source gives so many in one reply
-_FIRST_STEP_BACK = 50_000  # blocks: about a day
+_FEW_BLOCKS = 100  # Any source gives this many blocks in one reply.
+_FIRST_STEP_BACK = 50_000  # This many blocks are about a day.
 _MOST_OVERDRAFTS = 10
-_TIMEOUT, _RETRY_FOR = 20, 60
-_HOLDING = list(Holding._fields)
+_TIMEOUT = 20
+_RETRY_FOR = 60
+_HOLDING_COLUMNS = list(Holding._fields)
 
-Differences = dict[Holding, int]  # by how much the chain's balance is above the sum of the stored transfers
+# For each holding, this is the chain's balance minus the sum of the stored transfers. Where it changes between two
+# blocks, a transfer is missing.
+Differences = dict[Holding, int]
 
 
 def prove_balances(run: Run, doubted: list[Span]) -> None:
-    """Confirm each stretch of held time in which the balances, once mended, change as the chain's do."""
+    """Fetch the transfers that the chain's balances show to be missing, and then confirm the time that was compared.
+
+    Each stretch of held time that overlaps `doubted` is compared, until its balances change just as the chain's do.
+    """
     if why := run.why_off(TRANSFERS) or run.why_off(CASH_TRANSFERS):
         raise PipelineError(f"There are no balances to compare with the chain's. {why}")
-    coverage, node = run.coverage(), run.services.node
-    focus, whole = coverage.manifest.focus, held(coverage.parts(ORDER_FILLED))
+    coverage = run.coverage()
+    node = run.services.node
+    focus = coverage.manifest.focus
+    whole = held(coverage.parts(ORDER_FILLED))
     for table in (TRANSFERS, CASH_TRANSFERS):
         whole = intersect(whole, coverage.whole(table))
-    if not (stretches := [span for span in whole if intersect([span], doubted)]):
+    stretches = [span for span in whole if intersect([span], doubted)]
+    if not stretches:
         raise PipelineError("The transfers of that time are not held yet.")
     listed = _listed_positions(run, focus.wallets)
     cash = {Holding(contract, wallet, None) for wallet in focus.wallets for contract in addresses(CASH_TOKENS)}
     with node.http.hurried(_TIMEOUT, _RETRY_FOR, "the rows are stored already"):
         for stretch in intersect(stretches, [Span(0, node.head())]):
             claim = Claim(run)
-            # Shares by themselves first, so that a node which cannot tell cash still helps to mend them.
+            # Shares are compared first, so that a node which cannot give cash balances still helps to repair them.
             while _mend(run, stretch, TRANSFERS, listed) or _mend(run, stretch, CASH_TRANSFERS, cash):
                 claim = Claim(run)
             if claim.focus.wallets == focus.wallets:
@@ -56,23 +65,31 @@ def prove_balances(run: Run, doubted: list[Span]) -> None:
 
 @again_if_replaced
 def has_position_not_compared(run: Run, since: int) -> bool:
-    """Return whether the index now lists a position that no comparison has had, and no transfer since then brought."""
+    """Return whether the index lists a position that the folder cannot account for.
+
+    Such a position was not in the last comparison, and no stored transfer from `since` on has moved it.
+    """
     if not run.focus.wallets or run.why_off(TRANSFERS) or run.coverage().footing.unconfirmed:
         return False
     compared = {Holding(*each) for each in run.lake.state_file(State.COMPARED).load().get("positions", ())}
-    if not (new := _listed_positions(run, run.focus.wallets) - compared):
+    new = _listed_positions(run, run.focus.wallets) - compared
+    if not new:
         return False
-    moved = _stored_moves(run, Span(since, run.head()), TRANSFERS).select(_HOLDING).unique()
+    moved = _stored_moves(run, Span(since, run.head()), TRANSFERS).select(_HOLDING_COLUMNS).unique()
     return not new <= {Holding(*row) for row in moved.rows()}
 
 
 def _listed_positions(run: Run, wallets: Sequence[str]) -> set[Holding]:
+    """Return the positions that the Data API lists for these wallets."""
     index = run.services.data_api
     return {Holding(contract_of(token), wallet, token) for wallet in wallets for token in index.positions(wallet)}
 
 
 def _mend(run: Run, stretch: Span, table: Table, also: set[Holding]) -> bool:
-    """Fetch what one comparison shows to be missing. Return whether there was anything."""
+    """Compare one table with the chain's balances, fetch what is missing, and return whether anything was.
+
+    The holdings in `also` are compared even if no stored transfer names them.
+    """
     found: list[Span] = []
     try:
         with Progress(f"Comparing {table.name} with the chain's balances", "gaps") as progress:
@@ -88,21 +105,27 @@ def _mend(run: Run, stretch: Span, table: Table, also: set[Holding]) -> bool:
 
 
 class _Comparison:
+    """A comparison of one table's stored transfers with the chain's balances, over one stretch of time."""
+
     def __init__(self, run: Run, stretch: Span, table: Table) -> None:
-        self._run, self._node, self._stretch = run, run.services.node, stretch
+        self._run = run
+        self._node = run.services.node
+        self._stretch = stretch
         self._moves = _stored_moves(run, stretch, table)
 
     def gaps(self, also: set[Holding]) -> Iterator[Span]:
-        """Yield short ranges in which a balance changes otherwise than the stored transfers say, the newest first.
+        """Yield short ranges, the newest first, in which a balance does not change as the stored transfers say.
 
         The search goes back from the end in growing steps, since a node may lack the state of older blocks.
         """
-        holdings = list({*also, *(Holding(*row) for row in self._moves.select(_HOLDING).unique().rows())})
-        end, overdrafts = self._node.block_at(self._stretch.end) - 1, self._overdrafts()
+        holdings = list({*also, *(Holding(*row) for row in self._moves.select(_HOLDING_COLUMNS).unique().rows())})
+        end = self._node.block_at(self._stretch.end) - 1
+        overdrafts = self._overdrafts()
         if end < 0 or not holdings:
             return
         start, at_start = self._opening(holdings)
-        high, at_high = end, self._differences(holdings, end)
+        high = end
+        at_high = self._differences(holdings, end)
         suspects = list({*_changed(at_start, at_high), *overdrafts})
         while high > start:
             earlier_overdrafts = [block for block in overdrafts.values() if block < high]
@@ -114,21 +137,25 @@ class _Comparison:
             else:
                 return
             low, at_low = self._oldest_state_from(low, high, suspects)
-            yield from self._halving(low, high, at_low, at_high)
+            yield from self._bisect(low, high, at_low, at_high)
             high, at_high = low, at_low
 
     def _opening(self, holdings: Sequence[Holding]) -> tuple[int, Differences]:
-        """Return the block before the stretch, and the balances then. Before the ledger began, all were zero."""
+        """Return the block before the stretch, and the differences there. Before the ledger began, all were zero."""
         if self._stretch.start <= FIRST_LEDGER_DAY:
             return 0, dict.fromkeys(holdings, 0)
         block = max(0, self._node.block_at(self._stretch.start) - 1)
         return block, self._differences(holdings, block)
 
     def _overdrafts(self) -> dict[Holding, int]:
-        """Return the blocks in which shares are spent that nothing brought. By the end, such a gift has cancelled."""
-        is_overdrawn = pl.col("token").is_not_null() & (pl.col("change").cum_sum().over(_HOLDING) < 0)
-        first = self._moves.filter(is_overdrawn).unique(_HOLDING, keep="first", maintain_order=True)
-        rows = first.head(_MOST_OVERDRAFTS).select(*_HOLDING, "block").rows()
+        """Return, for a few holdings, the first block in which their stored share balance goes below zero.
+
+        A transfer is missing before such a block. The balances at the end need not show that, since missing transfers
+        in and out can cancel.
+        """
+        is_overdrawn = pl.col("token").is_not_null() & (pl.col("change").cum_sum().over(_HOLDING_COLUMNS) < 0)
+        first = self._moves.filter(is_overdrawn).unique(_HOLDING_COLUMNS, keep="first", maintain_order=True)
+        rows = first.head(_MOST_OVERDRAFTS).select(*_HOLDING_COLUMNS, "block").rows()
         return {Holding(contract, wallet, token): block for contract, wallet, token, block in rows}
 
     def _oldest_state_from(self, low: int, high: int, holdings: Sequence[Holding]) -> tuple[int, Differences]:
@@ -141,30 +168,36 @@ class _Comparison:
                     raise
                 low = (low + high) // 2
 
-    def _halving(self, low: int, high: int, at_low: Differences, at_high: Differences) -> Iterator[Span]:
-        if not (changed := _changed(at_low, at_high)):
+    def _bisect(self, low: int, high: int, at_low: Differences, at_high: Differences) -> Iterator[Span]:
+        """Yield the short ranges between two blocks in which a difference changes, the newest first."""
+        changed = _changed(at_low, at_high)
+        if not changed:
             return
         if high - low <= _FEW_BLOCKS:
             yield Span(self._node.clock.block(low).second, self._node.clock.block(high).second + 1)
             return
-        at_middle = self._differences(changed, middle := (low + high) // 2)
-        yield from self._halving(middle, high, at_middle, at_high)
-        yield from self._halving(low, middle, at_low, at_middle)
+        middle = (low + high) // 2
+        at_middle = self._differences(changed, middle)
+        yield from self._bisect(middle, high, at_middle, at_high)
+        yield from self._bisect(low, middle, at_low, at_middle)
 
     def _differences(self, holdings: Sequence[Holding], block: int) -> Differences:
-        sums = self._moves.filter(pl.col("block") <= block).group_by(_HOLDING).agg(pl.sum("change"))
+        """Return, for each holding, the chain's balance at `block` minus the sum of the stored transfers up to it."""
+        sums = self._moves.filter(pl.col("block") <= block).group_by(_HOLDING_COLUMNS).agg(pl.sum("change"))
         ours = {row[:-1]: int(row[-1]) for row in sums.rows()}
         return {each: theirs - ours.get(each, 0) for each, theirs in self._node.balances(holdings, block).items()}
 
 
 def _changed(earlier: Differences, later: Differences) -> list[Holding]:
+    """Return the holdings whose difference is not the same at the two blocks."""
     return [each for each in earlier.keys() & later.keys() if earlier[each] != later[each]]
 
 
 @again_if_replaced
 def _stored_moves(run: Run, stretch: Span, table: Table) -> pl.DataFrame:
-    """What each holding gained in each block, in the chain's order."""
-    stored, token = StoredTable(run.lake, table), pl.col("token_id") if table is TRANSFERS else pl.lit(None, TEXT)
+    """Return the net change of each of the focus's holdings in each block of the stretch, in block order."""
+    stored = StoredTable(run.lake, table)
+    token = pl.col("token_id") if table is TRANSFERS else pl.lit(None, TEXT)
 
     def moves(rows: pl.LazyFrame) -> pl.LazyFrame:
         sides = (
@@ -173,7 +206,7 @@ def _stored_moves(run: Run, stretch: Span, table: Table) -> pl.DataFrame:
             )
             for side, change in (("sender", -pl.col("amount")), ("receiver", pl.col("amount")))
         )
-        return pl.concat(sides).group_by(*_HOLDING, "block").agg(pl.sum("change"))
+        return pl.concat(sides).group_by(*_HOLDING_COLUMNS, "block").agg(pl.sum("change"))
 
     parts = [part for part in stored.parts() if part.rows and part.extent.overlaps(stretch)]
     return pl.concat([moves(table.empty().lazy()).collect(), *stored.gather(parts, moves)]).sort("block")

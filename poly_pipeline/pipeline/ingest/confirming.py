@@ -1,4 +1,4 @@
-"""Recording which of the skipped time a comparison has confirmed, and taking that back."""
+"""Recording which skipped time a comparison has confirmed, and withdrawing such a confirmation."""
 
 from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.pipeline.run.opening import Run
@@ -8,7 +8,7 @@ from poly_pipeline.store.table import StoredTable
 
 
 class Claim:
-    """The folder's focus and parts as they were before a comparison began. Only those can be confirmed by it."""
+    """The folder's focus and parts as they were before a comparison began. The comparison can confirm only those."""
 
     def __init__(self, run: Run) -> None:
         self.coverage = run.coverage()
@@ -25,12 +25,20 @@ class Claim:
 
 
 def withdraw_confirmation(run: Run, spans: list[Span]) -> None:
-    for table in (StoredTable(run.lake, event.table) for event in GUIDED_EVENTS):
+    """Mark this time as no longer confirmed, in every table that the index guides."""
+    for event in GUIDED_EVENTS:
+        table = StoredTable(run.lake, event.table)
         if intersect(table.confirmed(run.focus), spans):
             with table.transaction() as transaction:
                 transaction.withdraw_confirmed(run.focus, spans)
 
 
 def _time_with_the_same_rows(before: list[Part], now: list[Part]) -> list[Span]:
+    """Return the time that is still held by the same parts as before. A part that has only grown is the same."""
     earlier = {(part.rows_id, part.focus): part.span for part in before}
-    return [part.span & earlier[key] for part in now if (key := (part.rows_id, part.focus)) in earlier]
+    unchanged = []
+    for part in now:
+        key = (part.rows_id, part.focus)
+        if key in earlier:
+            unchanged.append(part.span & earlier[key])
+    return unchanged

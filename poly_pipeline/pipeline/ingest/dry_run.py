@@ -1,4 +1,4 @@
-"""What a run would fetch and drop. Nothing is stored."""
+"""Working out what a run would fetch and drop, without storing anything."""
 
 from typing import NamedTuple
 
@@ -18,20 +18,25 @@ from poly_pipeline.store.parts import Part
 
 
 class DryRun(NamedTuple):
+    """The holes that a run would fetch, and the parts that it would drop."""
+
     run: Run
     holes: list[Hole]
-    dropped: list[Part]  # of fills, by POLY_KEEP
-    index_failure: str | None = None
+    dropped: list[Part]  # POLY_KEEP would drop these parts of fills.
+    index_failure: str | None = None  # If the Data API failed, this says why, and the holes would be scanned.
 
     @property
     def missing(self) -> list[Span]:
+        """The time that any table lacks."""
         return union(hole.span for hole in self.holes)
 
     def size(self) -> Size:
+        """Estimate the rows, disk space and time of the fetch. This sends a few requests to the source."""
         return estimate_for(self.run, self.holes)
 
 
 def dry_run(settings: Settings) -> DryRun:
+    """Return what a run with these settings would fetch and drop. A new focus is applied in memory only."""
     run = open_run(settings)
     refuse_wrong_folder(run.lake)
     added, _ = asked_focus(run)

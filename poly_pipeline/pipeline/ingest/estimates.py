@@ -1,4 +1,4 @@
-"""How many replies and rows, and how much disk and time, a fetch will take."""
+"""Estimating how many replies and rows, and how much disk space and time, a fetch will take."""
 
 import logging
 import shlex
@@ -27,86 +27,121 @@ from poly_pipeline.sources.chain import ChainSource
 
 log = logging.getLogger(__name__)
 
-# Bytes a fill in all tables together, and in the two event CSV files; see docs/performance.md.
-LAKE_BYTES, CSV_BYTES = 160, 495
-LOGS_A_FILL, OTHER_LOG_BYTES = 2.8, 72  # of the ledger
+# A fill takes this many bytes in all tables together, and in the two event CSV files; see docs/performance.md.
+LAKE_BYTES = 160
+CSV_BYTES = 495
+# The ledger adds this many other logs for each fill, of this many bytes each.
+LOGS_PER_FILL = 2.8
+OTHER_LOG_BYTES = 72
+# A fetch that takes longer than this is worth the advice to import an archive.
 SLOW_PLAN = HOUR / 2
-_REPLIES_A_MOMENT, _FILLS_A_MOMENT = 1.5, 3
-_REPLIES_A_SAMPLE = 3  # the first is cautious, and the second has only the rest of its chunk
-_ROWS_STORED_A_SECOND = 150_000
-_SECONDS_OF_ANY_RUN = 5  # starting Dagster, and taking each step
-_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 12
+_REPLIES_PER_MOMENT = 1.5
+_FILLS_PER_MOMENT = 3
+# The first two replies can be short: the first asks for few blocks, and the second has only the rest of its chunk.
+_REPLIES_PER_SAMPLE = 3
+_ROWS_STORED_PER_SECOND = 150_000
+_FIXED_SECONDS_PER_RUN = 5  # Every run spends this on starting Dagster and taking each step.
+_FEWEST_SAMPLES = 5
+_MOST_SAMPLES = 12
 
 
 class Size(NamedTuple):
+    """The estimated cost of a fetch."""
+
     rows: float
     disk: float  # bytes
     seconds: float
 
 
 class _Sample(NamedTuple):
-    """One reply, which stands for a piece of a hole."""
+    """One reply, which is taken as typical of a piece of a hole."""
 
     piece: Hole
-    length: int  # in blocks, or from a subgraph in seconds
+    length: int  # The reply covers this many blocks, or seconds if it is a subgraph's.
     events: dict[Event, Decoded]
-    asked: int = 1  # replies, of which this was the longest
+    asked: int = 1  # This many replies were asked for, and the longest was kept.
 
 
-def replies_for(hole: Hole, of_a_scan: float) -> float:
-    return of_a_scan if hole.moments is None else min(of_a_scan, _REPLIES_A_MOMENT * len(hole.moments))
+def replies_for(hole: Hole, scan_replies: float) -> float:
+    """Return how many replies the hole will take, given how many a scan of all its time would."""
+    if hole.moments is None:
+        return scan_replies
+    return min(scan_replies, _REPLIES_PER_MOMENT * len(hole.moments))
 
 
 def estimate_for(run: Run, holes: list[Hole]) -> Size:
+    """Estimate the cost of fetching these holes with the run's source and focus."""
     return estimate(run.source, run.settings, holes, lambda hole: run.request(hole.events).selection)
 
 
 def estimate(source: Source, settings: Settings, holes: list[Hole], select: Callable[[Hole], Selection]) -> Size:
-    """From replies at several times, which are asked for as a fetch would."""
+    """Estimate the cost of fetching these holes, from sample replies at several times.
+
+    The samples are requested just as a fetch would request them. `select` gives the logs to ask for in a hole.
+    """
     pieces = list(_pieces(holes))
-    if pieces and isinstance(source, ChainSource):  # a fetch does this once, and not for each reply
+    if pieces and isinstance(source, ChainSource):
+        # A fetch does this only once, so it must not be timed as part of the cost of a reply.
         source.clock_until(pieces[0].span.end)
-    waited, sent = source.http.waited, source.http.sent
+    waited = source.http.waited
+    sent = source.http.sent
     jobs = [partial(_sample, source, piece, select(piece)) for piece in pieces]
     samples = list(work_ahead(jobs, settings.workers))
     asked = max(1, sum(sample.asked for sample in samples))
-    least_pause = (source.http.sent - sent) / (source.http.requests_a_second or 1e9)
-    a_reply = max((source.http.waited - waited) / settings.workers, least_pause) / asked
+    rate_limit_seconds = (source.http.sent - sent) / (source.http.requests_a_second or 1e9)
+    seconds_per_reply = max((source.http.waited - waited) / settings.workers, rate_limit_seconds) / asked
     if pieces:
-        a_reply = max(a_reply, _work_on_a_reply(source, pieces[0], select(pieces[0])))
+        seconds_per_reply = max(seconds_per_reply, _cpu_seconds_per_reply(source, pieces[0], select(pieces[0])))
     rows = disk = seconds = 0.0
     for piece, length, events, _ in samples:
-        of_a_scan = _length(source, piece.span) / max(1, length)
-        seconds += a_reply * replies_for(piece, of_a_scan)
+        scan_replies = _length(source, piece.span) / max(1, length)
+        seconds += seconds_per_reply * replies_for(piece, scan_replies)
         for event, found in events.items():
-            count = of_a_scan * found.rows.height
+            count = scan_replies * found.rows.height
             if piece.moments is not None:
-                count = _FILLS_A_MOMENT * len(piece.moments) * (event is FILLS)
+                count = _FILLS_PER_MOMENT * len(piece.moments) if event is FILLS else 0
             rows += count
-            disk += count * (LAKE_BYTES + CSV_BYTES * settings.csv if event is FILLS else OTHER_LOG_BYTES)
-    return Size(rows, disk, _SECONDS_OF_ANY_RUN + seconds + rows / _ROWS_STORED_A_SECOND)
+            disk += count * _bytes_per_row(event, settings)
+    return Size(rows, disk, _FIXED_SECONDS_PER_RUN + seconds + rows / _ROWS_STORED_PER_SECOND)
+
+
+def _bytes_per_row(event: Event, settings: Settings) -> int:
+    if event is not FILLS:
+        return OTHER_LOG_BYTES
+    return LAKE_BYTES + CSV_BYTES if settings.csv else LAKE_BYTES
 
 
 def _pieces(holes: list[Hole]) -> Iterator[Hole]:
-    """The newest first. Trading has grown manifold, so they are shorter the newer they are."""
+    """Yield the holes cut into pieces to sample, the newest first.
+
+    Trading has grown many times over, so the newer pieces are shorter.
+    """
     whole = total_seconds(hole.span for hole in holes)
+    most_halvings = _MOST_SAMPLES - _FEWEST_SAMPLES
+    short_enough = max(7 * DAY, whole // 2**most_halvings)
     for hole in reversed(holes):
-        (start, end), older = hole.span, list[Span]()
-        while end - start > max(7 * DAY, whole >> _MOST_SAMPLES - _FEWEST_SAMPLES) and hole.moments is None:
-            older.append(Span(start, start := (start + end) // 2))
+        start, end = hole.span
+        older: list[Span] = []
+        while end - start > short_enough and hole.moments is None:
+            middle = (start + end) // 2
+            older.append(Span(start, middle))
+            start = middle
         count = max(1, _FEWEST_SAMPLES * hole.span.seconds // whole)
         yield from map(hole.within, reversed([*older, *Span(start, end).split(count)]))
 
 
 def _sample(source: Source, piece: Hole, selection: Selection) -> _Sample:
+    """Return a typical reply from the middle of the piece."""
     middle = (piece.span.start + piece.span.end) // 2
     if not isinstance(source, ChainSource):
         page = next(source.pages(Span(middle, piece.span.end), selection))
         return _Sample(piece, page.end - middle, page.events)
-    clock, stride = source.clock_until(piece.span.end), source.stride(selection)
-    first, last = clock.estimate(middle).before, clock.estimate(piece.span.end).after
+    clock = source.clock_until(piece.span.end)
+    stride = source.stride(selection)
+    first = clock.estimate(middle).before
+    last = clock.estimate(piece.span.end).after
     replies: list[tuple[int, pl.DataFrame]] = []
-    while len(replies) < _REPLIES_A_SAMPLE and (first <= last or not replies):
+    while len(replies) < _REPLIES_PER_SAMPLE and (first <= last or not replies):
         reply = source.logs_from(first, max(first, last), selection, stride)
         replies.append((reply.reached.number + 1 - first, reply.logs))
         first = reply.reached.number + 1
@@ -114,29 +149,36 @@ def _sample(source: Source, piece: Hole, selection: Selection) -> _Sample:
     return _Sample(piece, length, selection.decode(logs), len(replies))
 
 
-def _work_on_a_reply(source: Source, piece: Hole, selection: Selection) -> float:
+def _cpu_seconds_per_reply(source: Source, piece: Hole, selection: Selection) -> float:
     """Return the seconds of our own work that even a reply with few rows takes. More workers do not shorten them."""
-    few_blocks, timings = piece.span & Span(piece.span.start, piece.span.start + 10), []
-    for _ in range(2):  # the first also finds the block
-        began, waited = time.monotonic(), source.http.waited
+    few_blocks = piece.span & Span(piece.span.start, piece.span.start + 10)
+    timings = []
+    for _ in range(2):  # The first try is slower, since it also has to find the block.
+        began = time.monotonic()
+        waited = source.http.waited
         next(source.pages(few_blocks, selection))
         timings.append(time.monotonic() - began - (source.http.waited - waited))
     return min(timings)
 
 
 def _length(source: Source, span: Span) -> float:
+    """Return about how many blocks the span has, or its seconds if the source is a subgraph."""
     if not isinstance(source, ChainSource):
         return span.seconds
     return max(0, (sum(source.clock.estimate(span.end)) - sum(source.clock.estimate(span.start))) / 2)
 
 
 def archive_advice(run: Run, holes: list[Hole]) -> str | None:
-    """The commands that import most of these holes from the public archives, if those have what the run wants."""
+    """Return advice with the commands that import most of these holes from the public archives.
+
+    Return None if the archives do not have what the run wants, or have no more than half of its time.
+    """
     scanned = union(hole.span for hole in holes if hole.moments is None and FILLS.name in hole.tables)
     published = intersect(scanned, [Span(FIRST_FILL_DAY, midnight(int(time.time())) - DAY)])
     if run.keeps_ledger or run.settings.made_up or 2 * total_seconds(published) <= total_seconds(scanned):
         return None
-    start, end = midnight(published[0].start), midnight(published[-1].end - 1) + DAY
+    start = midnight(published[0].start)
+    end = midnight(published[-1].end - 1) + DAY
     window = f"--start {show_day(start)} --end {show_day(end)}"
     commands = (
         run.lake.command(f"import {archive} {window}{_focus_flags(run)}")
@@ -147,16 +189,20 @@ def archive_advice(run: Run, holes: list[Hole]) -> str | None:
 
 
 def _focus_flags(run: Run) -> str:
-    """A dry run has not stored the focus."""
+    """Return the command-line flags that name the run's focus. They are needed because a dry run does not store it."""
     markets = [] if run.focus.events else [market.market_id for market in run.focus.markets]
     named = (("wallet", run.focus.wallets), ("event", run.focus.events), ("market", markets))
     return "".join(f" --{flag} {shlex.quote(name)}" for flag, names in named for name in names)
 
 
 def announce_size(run: Run, rows: float, rows_left: float) -> bool:
-    """Say what a fetch is expected to bring. Returns whether the disk can hold it."""
-    lake_bytes = LAKE_BYTES + LOGS_A_FILL * OTHER_LOG_BYTES * run.keeps_ledger
-    row_bytes = lake_bytes + CSV_BYTES * run.settings.csv
+    """Log the rows and bytes that a fetch is expected to bring, and return whether the disk can hold the rest."""
+    lake_bytes: float = LAKE_BYTES
+    if run.keeps_ledger:
+        lake_bytes += LOGS_PER_FILL * OTHER_LOG_BYTES
+    row_bytes = lake_bytes
+    if run.settings.csv:
+        row_bytes += CSV_BYTES
     log.info("Going by the replies so far, expect about %s rows and %s.", f"{rows:,.0f}", show_bytes(rows * row_bytes))
     free = run.lake.free_bytes()
     if rows_left * row_bytes <= free:

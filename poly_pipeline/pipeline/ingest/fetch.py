@@ -26,30 +26,37 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY = 8.0
 EXPORT_EVERY = 4.0
-MOST_BUFFERED_CELLS = 9_000_000  # of all workers and tables, which bounds the memory: 600,000 fills
+# This limit is for all workers and tables together, so it bounds the memory. It equals 600,000 fills.
+MOST_BUFFERED_CELLS = 9_000_000
 SHORTEST_SEGMENT = 60
 SHORTEST_WINDOW = 600
 _FEWEST_MOMENTS = 20
 
 
 def windows(run: Run, holes: list[Hole]) -> list[Hole]:
-    """The holes, cut up for the workers of many machines."""
-    # Many more than there are workers, because activity is uneven; each costs a step's start-up, hence the cap.
+    """Return the holes cut into windows for workers on many machines. For over a week, also log the expected size."""
     seconds = total_seconds(hole.span for hole in holes)
     if seconds > 7 * DAY:
-        with suppress(PipelineError):  # a window's own fetch reports it
+        with suppress(PipelineError):  # Each window's own fetch reports such a failure.
             fills = [hole._replace(tables=(ORDER_FILLED.name,)) for hole in holes if ORDER_FILLED.name in hole.tables]
-            announce_size(run, rows := estimate_for(run, fills).rows, rows)
-    return _divided(holes, min(max(16, seconds // DAY), 500), SHORTEST_WINDOW)
+            rows = estimate_for(run, fills).rows
+            announce_size(run, rows, rows)
+    # There are many more windows than workers, because activity is uneven. Their number is capped, because each costs
+    # the start-up of a Dagster step.
+    return _divide_holes(holes, min(max(16, seconds // DAY), 500), SHORTEST_WINDOW)
 
 
 def fetch(run: Run, holes: list[Hole]) -> list[str]:
-    """Returns why segments failed. One that does lets the others finish."""
-    return _Fetch(run, holes).to_the_end() if holes else []
+    """Fetch and commit the holes, and return the cause of each failure. A segment that fails lets the others finish."""
+    return _Fetch(run, holes).run_to_completion() if holes else []
 
 
-def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
-    """Into about so many pieces of equal work: of equal time where they are scanned, and else of as many moments."""
+def _divide_holes(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
+    """Return the holes cut into about `pieces` pieces of equal work.
+
+    Scanned holes are cut into equal lengths of time, no less than `shortest` seconds. Guided holes are cut into equal
+    numbers of moments.
+    """
     length = max(shortest, total_seconds(hole.span for hole in holes) // pieces)
     count = max(_FEWEST_MOMENTS, sum(len(hole.moments or ()) for hole in holes) // pieces + 1)
     divided: list[Hole] = []
@@ -63,22 +70,32 @@ def _divided(holes: list[Hole], pieces: int, shortest: int) -> list[Hole]:
 
 
 class _Fetch:
+    """One fetch: worker threads read segments and commit their rows, while the calling thread supervises them."""
+
     def __init__(self, run: Run, holes: list[Hole]) -> None:
-        self._run, self._source, self._workers = run, run.source, run.settings.workers
-        # Finding a segment's edges costs more requests than a focus's hour does.
+        self._run = run
+        self._source = run.source
+        self._workers = run.settings.workers
+        # With a focus, finding the blocks at a segment's edges costs more requests than reading an hour does.
         shortest = HOUR if run.focus else 0
-        self._scheduler = Scheduler(_divided(holes, self._workers, shortest or SHORTEST_SEGMENT), shortest)
+        self._scheduler = Scheduler(_divide_holes(holes, self._workers, shortest or SHORTEST_SEGMENT), shortest)
         self._has_fills = any(ORDER_FILLED.name in hole.tables for hole in holes)
         self._advice = archive_advice(run, holes)
         self._failures: list[str] = []
         self._tables = {event.table for hole in holes for event in hole.events}
-        self._counting = threading.Lock()
-        self._rows = self._replies = self._commits = self._exported = self._failures_in_a_row = 0
-        self._announce_above = 0.0
-        self._disk_holds_it, self._has_stopped_itself = True, False
+        self._counters_lock = threading.Lock()
+        self._rows = 0
+        self._replies = 0
+        self._commits = 0
+        self._commits_at_last_export = 0
+        self._failures_in_a_row = 0
+        self._announce_above = 0.0  # The size is logged again once the expected rows exceed this.
+        self._fits_on_disk = True
+        self._has_stopped_itself = False
         self._exported_at = time.monotonic()
 
-    def to_the_end(self) -> list[str]:
+    def run_to_completion(self) -> list[str]:
+        """Run the workers until no segment is left, and return the cause of each failure."""
         task = "Fetching fills" if self._has_fills else "Fetching other events"
         with ThreadPoolExecutor(self._workers) as pool, Progress(task, "replies") as progress:
             workers = [pool.submit(self._work) for _ in range(self._workers)]
@@ -86,23 +103,25 @@ class _Fetch:
                 while wait(workers, timeout=0.1).not_done:
                     self._supervise(progress)
             except BaseException:
-                # On Ctrl-C each worker commits what it has before the pool lets go.
+                # On Ctrl-C each worker commits what it has before the exception goes on.
                 self._stop()
                 wait(workers)
                 self._export()
                 raise
         for worker in workers:
             worker.result()
-        if self._has_stopped_itself:  # the run's later steps ask the same source
+        if self._has_stopped_itself:  # The run's later steps must still be able to ask the source.
             self._source.http.stop.clear()
         log.info("Fetched %s rows.", f"{self._rows:,}")
         return self._failures
 
     def _stop(self) -> None:
+        """Hand out no more segments, and end every wait for the source."""
         self._scheduler.abandon()
         self._source.http.stop.set()
 
     def _work(self) -> None:
+        """Read segments until none is left. Each worker thread runs this."""
         while (segment := self._scheduler.next()) is not None:
             try:
                 self._read(segment)
@@ -123,6 +142,7 @@ class _Fetch:
                 self._scheduler.done(segment)
 
     def _read(self, segment: Segment) -> None:
+        """Read the segment to its end. The rows that have come are committed even if that fails."""
         selection = segment.begin(self._run)
         try:
             while segment.seconds_left:
@@ -131,7 +151,11 @@ class _Fetch:
             self._flush(segment, segment.buffers)
 
     def _read_until_split(self, segment: Segment, selection: Selection) -> None:
-        """The source is then asked anew, so that its last reply does not run on into another worker's range."""
+        """Read pages until the segment ends, or another worker takes its far end.
+
+        After a split the caller asks the source anew, so that the last reply does not run into the other worker's
+        range.
+        """
         span, _, moments = segment.rest
         if moments is None:
             pages = self._source.pages(span, selection, segment.last_id)
@@ -139,9 +163,11 @@ class _Fetch:
             pages = pages_at(self._run.chain, span, moments, selection)
         for page in pages:
             rows = self._scheduler.deliver(segment, page)
-            with self._counting:
-                self._rows, self._replies, self._failures_in_a_row = self._rows + rows, self._replies + 1, 0
-            # Each table by itself, since a commit writes its last part again until that is full.
+            with self._counters_lock:
+                self._rows += rows
+                self._replies += 1
+                self._failures_in_a_row = 0
+            # Each table commits only when it must, since a commit rewrites the table's last part until that is full.
             for buffer in sorted(segment.buffers, key=attrgetter("cells"), reverse=True):
                 if buffer.rows >= parts.FULL_ROWS or _is_due(buffer) or self._must_make_room(segment):
                     self._flush(segment, [buffer])
@@ -149,53 +175,63 @@ class _Fetch:
                 return
 
     def _must_make_room(self, segment: Segment) -> bool:
-        """A worker may pass its share while others leave room."""
+        """Return whether the segment must commit to free memory. It may exceed its share while others leave room."""
         if segment.buffered_cells * self._workers < MOST_BUFFERED_CELLS:
             return False
         return sum(each.buffered_cells for each in self._scheduler.active()) >= MOST_BUFFERED_CELLS
 
     def _go_on_without_pools(self, rest: Hole, refusal: NeedsAddress) -> None:
-        """Events of contracts that have no fixed address must not hold up the others."""
-        named = tuple(event.name for event in rest.events if all(each.address for each in event.contracts))
-        if named in ((), rest.tables):
+        """Queue the rest of a segment again without the events whose contracts have no fixed address, such as pools.
+
+        The source has refused to give logs without an address, and that must not hold up the other events.
+        """
+        with_addresses = tuple(event.name for event in rest.events if all(each.address for each in event.contracts))
+        if not with_addresses or with_addresses == rest.tables:
             self._fail(refusal)
             return
-        self._scheduler.add(rest._replace(tables=named))
-        if not self._has_fills:  # else the step that is theirs asks again, and reports it
+        self._scheduler.add(rest._replace(tables=with_addresses))
+        # After a fetch of fills, the step for the other events asks for them again and reports the refusal itself.
+        if not self._has_fills:
             self._failures.append(str(refusal))
 
     def _fail(self, error: PipelineError | OSError) -> None:
+        """Record that a segment failed, and give up the remaining ones after too many failures in a row."""
         log.warning("A segment failed: %s", explain(error))
-        with self._counting:
+        with self._counters_lock:
             self._failures.append(explain(error))
             self._failures_in_a_row += 1
             # The source is down, and each further segment would wait out POLY_RETRY_FOR again.
             if self._failures_in_a_row >= self._workers + 2:
                 self._scheduler.abandon()
 
-    def _flush(self, segment: Segment, tables: list[RowBuffer]) -> None:
-        added = segment.flush(self._run, tables)
-        with self._counting:
+    def _flush(self, segment: Segment, buffers: list[RowBuffer]) -> None:
+        added = segment.flush(self._run, buffers)
+        with self._counters_lock:
             self._run.added.update(added)
             self._commits += 1
 
     def _supervise(self, progress: Progress) -> None:
+        """Commit rows that have waited too long, report progress, and export what has been committed."""
         # A worker that waits on a stalled request cannot commit what it has.
         for segment in self._scheduler.active():
-            if due := list(filter(_is_due, segment.buffers)):
-                with suppress(PipelineError):  # its worker meets the same refusal, and reports it
+            if due := [buffer for buffer in segment.buffers if _is_due(buffer)]:
+                with suppress(PipelineError):  # The segment's worker meets the same error, and reports it.
                     self._flush(segment, due)
-        self._tell_the_time(progress)
-        if self._commits > self._exported and time.monotonic() - self._exported_at > EXPORT_EVERY:
-            self._exported, self._exported_at = self._commits, time.monotonic()
+        self._report_progress(progress)
+        if self._commits > self._commits_at_last_export and time.monotonic() - self._exported_at > EXPORT_EVERY:
+            self._commits_at_last_export = self._commits
+            self._exported_at = time.monotonic()
             self._export(most_parts=8)
 
-    def _tell_the_time(self, progress: Progress) -> None:
+    def _report_progress(self, progress: Progress) -> None:
+        """Update the progress display, log the expected size when it has doubled, and suggest an archive if slow."""
         if left := self._scheduler.left():
-            progress.total, expected = self._replies + left[0], self._rows + left[1]
-            if self._has_fills and self._disk_holds_it and expected > self._announce_above:
+            replies_left, rows_left = left
+            progress.total = self._replies + replies_left
+            expected = self._rows + rows_left
+            if self._has_fills and self._fits_on_disk and expected > self._announce_above:
                 self._announce_above = 2 * expected + 10_000
-                self._disk_holds_it = announce_size(self._run, expected, left[1])
+                self._fits_on_disk = announce_size(self._run, expected, rows_left)
         if positions := [segment.position for segment in self._scheduler.active()]:
             progress.position = f"at {show_time(min(positions))[:-3]} UTC, {self._rows:,} rows"
         progress.advance(self._replies - progress.done)
@@ -204,11 +240,13 @@ class _Fetch:
             self._advice = None
 
     def _export(self, most_parts: int = 16) -> None:
-        # Whatever stops this also stops `finish`, which reports it.
+        """Let the CSV files catch up with some of the committed parts."""
+        # An error here comes again in `finish`, which reports it.
         with suppress(OSError, PipelineError):
             for table in self._tables:
                 self._run.hook.during_fetch(table, most_parts)
 
 
 def _is_due(buffer: RowBuffer) -> bool:
+    """Return whether the buffer's rows have waited long enough to be committed."""
     return buffer.seconds_waited >= COMMIT_EVERY

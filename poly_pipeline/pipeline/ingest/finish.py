@@ -1,4 +1,4 @@
-"""After a fetch: tidy the parts, tell the hook, and say which tables still lack what was wanted."""
+"""The work after a fetch: tidying the parts, updating the CSV files, and reporting what is still missing."""
 
 import logging
 from collections.abc import Iterable
@@ -23,14 +23,17 @@ log = logging.getLogger(__name__)
 
 
 def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
-    def joined(event: Event) -> StoredTable:
+    """Join the small parts that a fetch left in these events' tables, and update their indexes and exports."""
+
+    def join_parts(event: Event) -> StoredTable:
         table = StoredTable(run.lake, event.table)
         join_small_parts(table, union(hole.span for hole in fetched if event.name in hole.tables))
         return table
 
-    # Later tables are joined while the CSV file is written. What can take long stays where Ctrl-C reaches it.
+    # Another thread joins the later tables while this one writes the CSV file. The work that can take long stays in
+    # this thread, where Ctrl-C reaches it.
     with ThreadPoolExecutor(1) as pool:
-        for table in pool.map(joined, events):
+        for table in pool.map(join_parts, events):
             if table.folder.exists():
                 with table.transaction() as transaction:
                     transaction.save_index()
@@ -39,7 +42,11 @@ def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
 
 
 def finish(run: Run, planned: Plan, causes: list[str]) -> Failures:
-    """`causes` are those of the segments that failed."""
+    """Tidy up after a fetch, and return a message for each planned table that failed.
+
+    `causes` says why segments failed. The tables that still lack wanted time count as failed. If there are causes and
+    no table lacks time, all the planned ones do.
+    """
     touched = {*planned.scopes, *(name for hole in planned.holes for name in hole.tables)}
     events = [event for event in EVENTS if event.name in planned.scopes]
     if FILLS in events:
@@ -48,17 +55,23 @@ def finish(run: Run, planned: Plan, causes: list[str]) -> Failures:
         tidy_up(run, [event for event in EVENTS if event.name in touched], planned.holes)
     except OSError as error:
         causes = [*causes, explain(error)]
-    missing = {event.name: spans for event in events if (spans := _still_missing(run, event, planned))}
-    said = list(dict.fromkeys(causes))[:3]
+    missing: dict[str, list[Span]] = {}
+    for event in events:
+        if spans := _still_missing(run, event, planned):
+            missing[event.name] = spans
+    sentences = list(dict.fromkeys(causes))[:3]
     if missing:
         spans = union(span for spans in missing.values() for span in spans)
-        said.append(f"Still missing: {show_spans(spans)}. {_how_to_go_on(run, planned)}")
-    elif FILLS in events and not said:
-        _say_what_the_csv_files_lack(run)
-    return dict.fromkeys(missing or planned.scopes, " ".join(said)) if said else {}
+        sentences.append(f"Still missing: {show_spans(spans)}. {_how_to_go_on(run, planned)}")
+    elif FILLS in events and not sentences:
+        _warn_of_what_the_csv_files_lack(run)
+    if not sentences:
+        return {}
+    return dict.fromkeys(missing or planned.scopes, " ".join(sentences))
 
 
 def _how_to_go_on(run: Run, planned: Plan) -> str:
+    """Return a sentence that tells the user how the missing time gets fetched."""
     if not run.is_one_off:
         return "The next run fetches only that."
     again = run.lake.command(f"sync --start {planned.wanted[0].start} --end {planned.wanted[-1].end}")
@@ -66,13 +79,17 @@ def _how_to_go_on(run: Run, planned: Plan) -> str:
 
 
 def _still_missing(run: Run, event: Event, planned: Plan) -> list[Span]:
-    """What another run has added to the focus since the plan is that run's to fetch."""
+    """Return the wanted time that the event lacks, both by the plan's scope and by the folder's present one.
+
+    Whatever another run has added to the focus since the plan was made is that run's to fetch.
+    """
     coverage = run.coverage()
     as_planned = holes(coverage.parts(event.table), planned.wanted, planned.scopes[event.name])
     return intersect(as_planned, coverage.holes(event, planned.wanted, run.settings.source))
 
 
 def _forget_finished_windows(run: Run) -> None:
+    """Remove from the manifest the one-off windows whose fills are now all held."""
     coverage = run.coverage()
     unfinished = tuple(
         window for window in coverage.manifest.windows if coverage.holes(FILLS, [window], run.settings.source)
@@ -82,9 +99,13 @@ def _forget_finished_windows(run: Run) -> None:
         run.lake.change_manifest(lambda old: replace(old, windows=tuple(w for w in old.windows if w not in finished)))
 
 
-def _say_what_the_csv_files_lack(run: Run) -> None:
+def _warn_of_what_the_csv_files_lack(run: Run) -> None:
+    """Warn of time that the CSV files hold incompletely, and of time that is in the lake but not in them."""
     coverage = run.coverage()
-    if (described := csv_range(coverage.manifest, parts := coverage.parts(ORDER_FILLED))) is None:
+    manifest = coverage.manifest
+    parts = coverage.parts(ORDER_FILLED)
+    described = csv_range(manifest, parts)
+    if described is None:
         return
     if narrower := coverage.holes(FILLS, [described.span], run.settings.source):
         log.warning(

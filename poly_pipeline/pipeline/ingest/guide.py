@@ -1,7 +1,7 @@
-"""Turning a focus's holes into the moments at which the Data API says that something happened.
+"""Turning a focus's holes into the moments at which the index (the Data API) says that something happened.
 
-A source covers few blocks with a reply, however sparse the filter, so a scan for one wallet costs as many requests as
-all of history. `proof.py` then checks that nothing was missed.
+One reply of a source covers few blocks, however few logs match, so a scan for one wallet costs as many requests as a
+scan for everyone. Reading only the moments avoids that. `proof.py` then checks that nothing was missed.
 """
 
 import logging
@@ -41,20 +41,25 @@ from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 log = logging.getLogger(__name__)
 
-NEWEST_STRETCH = 30 * 60  # is read whole, beside the time on which the index says that it is behind
+# The newest time is always scanned: this many seconds, plus the lag that the index reports.
+NEWEST_STRETCH = 30 * 60
 _LAG_IF_UNKNOWN = DAY
 SHORTEST_GUIDED = HOUR
-# The index is given up once it has cost more pages than this, and one for each so many seconds that are still to list.
-_FEW_PAGES, _SECONDS_A_PAGE = 20, 6 * HOUR
+# A listing is given up for a scan once it has taken more than _FEW_PAGES pages, plus one for every _SECONDS_PER_PAGE
+# that are still to be listed.
+_FEW_PAGES = 20
+_SECONDS_PER_PAGE = 6 * HOUR
 
 
 class Listing(NamedTuple):
-    span: Span  # of which the index has told all that it knows
+    """The moments that the index listed, and the span for which it has listed all that it knows."""
+
+    span: Span
     moments: set[int]
 
 
 def guided(run: Run, holes: list[Hole]) -> list[Hole]:
-    """The same time, with moments wherever the index can give them. Raises if the Data API fails."""
+    """Return holes for the same time, with moments wherever the index can give them. Raise if the Data API fails."""
     if not holes or not _may_guide(run):
         return holes
     older = intersect((hole.span for hole in holes), [Span(0, run.head() - NEWEST_STRETCH)])
@@ -65,19 +70,22 @@ def guided(run: Run, holes: list[Hole]) -> list[Hole]:
 
 
 def list_moments(run: Run, spans: list[Span]) -> Listing:
-    """Ask the index for the moments of this time. It answers for less if it lags, or if listing costs too much."""
-    run.services.index_listed_at = head = run.head()
+    """Ask the index for the moments of this time. The result covers less if it lags, or if listing costs too much."""
+    head = run.head()
+    run.services.index_listed_at = head
     lag = run.services.data_api.lag()
     indexed_until = head - NEWEST_STRETCH - (_LAG_IF_UNKNOWN if lag is None else lag)
-    span, moments = Span(spans[0].start, min(spans[-1].end, indexed_until)), set[int]()
+    span = Span(spans[0].start, min(spans[-1].end, indexed_until))
+    moments: set[int] = set()
     if not span.seconds:
         return Listing(span, moments)
     with Progress("Asking the Data API where to read", "moments") as progress:
-        for listing in _of_wallets(run, span) if run.focus.wallets else _of_markets(run, span):
+        listings = _list_for_wallets(run, span) if run.focus.wallets else _list_for_markets(run, span)
+        for listing in listings:
             span &= listing.span
             moments |= listing.moments
             progress.advance(len(moments) - progress.done)
-    # Rows that are held were perhaps found without the index, and their replacement must have them too.
+    # Stored rows may have been found without the index, and the parts that replace theirs must have them too.
     return Listing(span, moments | stored_moments(run, spans))
 
 
@@ -87,6 +95,7 @@ def stored_moments(run: Run, spans: list[Span]) -> set[int]:
 
 
 def guided_or_scanned(run: Run, holes: list[Hole]) -> list[Hole]:
+    """Return the holes with moments from the index. If the Data API fails, warn and return them to be scanned."""
     try:
         return guided(run, holes)
     except PipelineError as error:
@@ -96,7 +105,11 @@ def guided_or_scanned(run: Run, holes: list[Hole]) -> list[Hole]:
 
 
 def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
-    """For an event with senders. What those paid a wallet is among its cash transfers, so they show where to read."""
+    """Return the holes of an event with `senders`, with the seconds in which those senders paid cash as moments.
+
+    What the senders paid a wallet is among its cash transfers, so those show where to read. A payment in time that was
+    skipped earlier adds a hole.
+    """
     if not (event.senders and event.senders.fact) or run.why_off(CASH_TRANSFERS):
         return holes
     senders = pl.col("sender").is_in(run.request((event,)).selection.keys or [])
@@ -107,13 +120,17 @@ def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
 
 
 def to_read_again(coverage: Coverage, event: Event, spans: list[Span], source: str) -> list[Span]:
-    """Where the event's time was skipped. A short stretch that was read costs less to read again than to jump over."""
+    """Return the time within `spans` that was skipped for the event, and that this source may replace.
+
+    Ranges up to an hour apart are joined, since a short stretch costs less to read again than to jump over.
+    """
     replaceable = filter(coverage.scope(event, source).may_replace, coverage.parts(event.table))
     skipped = [] if event.senders else skipped_time(replaceable)
     return bridged(intersect(skipped, spans), HOUR)
 
 
 def _may_guide(run: Run) -> bool:
+    """Return whether the run may follow the index instead of scanning every block."""
     if run.settings.scan or run.reads_subgraph or not run.focus:
         return False
     if run.focus.wallets:
@@ -124,7 +141,11 @@ def _may_guide(run: Run) -> bool:
     return not run.keeps_ledger and not any(subtract(life, [wanted]) for life in lives)
 
 
-def _of_wallets(run: Run, span: Span) -> Iterator[Listing]:
+def _list_for_wallets(run: Run, span: Span) -> Iterator[Listing]:
+    """Yield a listing for each page of the wallets' activity.
+
+    Pages come oldest first, so the span loses its end if a wallet has too many.
+    """
     index = run.services.data_api
     for wallet in run.focus.wallets:
         for count, page in enumerate(index.activity(wallet, span), 1):
@@ -139,7 +160,11 @@ def _of_wallets(run: Run, span: Span) -> Iterator[Listing]:
                 yield Listing(span, set(seconds))
 
 
-def _of_markets(run: Run, span: Span) -> Iterator[Listing]:
+def _list_for_markets(run: Run, span: Span) -> Iterator[Listing]:
+    """Yield a listing for each page of the markets' trades.
+
+    Pages come newest first, so the span loses its beginning if there are too many.
+    """
     span &= Span(trades_listed_since(), span.end)
     alive = (market for market in run.focus.markets if market.life.overlaps(span))
     conditions = sorted({key for market in alive for key in market.keys if key.startswith("0x")})
@@ -148,7 +173,8 @@ def _of_markets(run: Run, span: Span) -> Iterator[Listing]:
         for count, page in enumerate(run.services.data_api.trades(conditions[first : first + MOST_IDS]), 1):
             seconds = {trade.second for trade in page}
             oldest = min(seconds, default=span.end)
-            if is_given_up := _is_too_costly(count, Span(span.start, oldest)):
+            is_given_up = _is_too_costly(count, Span(span.start, oldest))
+            if is_given_up:
                 span &= Span(oldest + 1, span.end)
             yield Listing(span, seconds)
             if is_given_up or oldest < span.start:
@@ -156,11 +182,17 @@ def _of_markets(run: Run, span: Span) -> Iterator[Listing]:
 
 
 def _is_too_costly(pages: int, unlisted: Span) -> bool:
-    return pages > _FEW_PAGES + unlisted.seconds // _SECONDS_A_PAGE
+    """Return whether a listing that has taken so many pages should be given up, and the `unlisted` time scanned."""
+    return pages > _FEW_PAGES + unlisted.seconds // _SECONDS_PER_PAGE
 
 
 def _with_moments(holes: list[Hole], listed: Span, moments: Iterable[int]) -> list[Hole]:
-    in_order, cut = tuple(sorted(moments)), list[Hole]()
+    """Return the holes cut at the edges of `listed`.
+
+    The pieces inside get their moments, and the rest are unchanged.
+    """
+    in_order = tuple(sorted(moments))
+    cut: list[Hole] = []
     for hole in holes:
         cut += [hole._replace(moments=in_order).within(span) for span in intersect([hole.span], [listed])]
         cut += [hole.within(span) for span in subtract(hole.span, [listed])]
@@ -169,7 +201,14 @@ def _with_moments(holes: list[Hole], listed: Span, moments: Iterable[int]) -> li
 
 @again_if_replaced
 def _stored_seconds(run: Run, table: Table, spans: list[Span], *conditions: pl.Expr) -> set[int]:
-    stored, hull = StoredTable(run.lake, table), Span(spans[0].start, spans[-1].end)
-    parts = [part for part in stored.parts() if part.rows and part.focus != LOOKED_UP and part.extent.overlaps(hull)]
+    """Return the seconds of the rows that meet the conditions, in the parts that lie in or between these spans.
+
+    Parts of looked-up facts are left out.
+    """
+    stored = StoredTable(run.lake, table)
+    outer_span = Span(spans[0].start, spans[-1].end)
+    parts = [
+        part for part in stored.parts() if part.rows and part.focus != LOOKED_UP and part.extent.overlaps(outer_span)
+    ]
     found = stored.gather(parts, lambda rows: rows.filter(pl.lit(True), *conditions).select(SECOND.unique()))
     return {second for rows in found for second in rows.to_series()}

@@ -1,4 +1,7 @@
-"""The three steps that ask Gamma. Only what trades need comes before them, and that waits a minute at most."""
+"""The work of the three steps that ask Gamma for markets.
+
+Only what trades need is done before trades are made, and that waits for Gamma for a minute at most.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,39 +25,49 @@ from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 
-# Together with the last request's timeout, this is the longest that trades wait.
-HURRIED_TIMEOUT, HURRIED_RETRY_FOR = 15, 30
+# Trades wait for Gamma no longer than the time for retries, plus the timeout of the last request.
+HURRIED_TIMEOUT = 15
+HURRIED_RETRY_FOR = 30
 
 
 def prepare(run: Run) -> int:
-    """Returns the time from which closed markets are wanted."""
+    """Prepare the folder, and return the time from which closed markets are wanted."""
     start = prepare_folder(run, to_fetch=False)
     return 0 if run.settings.markets == "all" else start
 
 
 def walk_listings(run: Run, closed_since: int, *, quickly: bool, caught_up: bool = False) -> int:
-    """Returns how many markets are new or changed, as the others here do. A focus needs no listing."""
+    """Walk Gamma's listings, and return how many markets are new or changed.
+
+    With `quickly`, take only what is new, for a limited time. `caught_up` says that this run has done so already. A
+    folder with a focus needs no listing: the slow walk refreshes its own markets instead.
+    """
     if run.focus:
         return 0 if quickly else _refresh_the_focus(run)
-    with _asking(run) as table:
+    with _updating_markets(run) as table:
         walker = Walker(run.gamma, table, closed_since)
-        walker.catch_up() if quickly else walker.complete(caught_up=caught_up)
+        if quickly:
+            walker.catch_up()
+        else:
+            walker.complete(caught_up=caught_up)
     return walker.changed
 
 
 def look_up_tokens(run: Run) -> int:
+    """Ask Gamma for the markets of stored tokens that have none, and return how many markets are new or changed."""
     take_over(run)
     columns: dict[Table, tuple[str, ...]] = {ORDER_FILLED: ("maker_asset_id", "taker_asset_id")}
     if run.keeps_ledger and not run.focus.markets:
         columns |= {TRANSFERS: ("token_id",), COMBOS: ("leg",)}
-    with _asking(run) as table:
+    with _updating_markets(run) as table:
         return find_markets_of_tokens(run.gamma, table, columns)
 
 
 def refresh_unresolved(run: Run) -> int:
-    """Ask again about traded markets that are unresolved."""
-    with _asking(run) as table:
-        volume, unresolved = StoredTable(run.lake, DAILY_VOLUME), _unresolved(table)
+    """Ask Gamma again about traded markets that are unresolved, and return how many have changed."""
+    with _updating_markets(run) as table:
+        volume = StoredTable(run.lake, DAILY_VOLUME)
+        unresolved = _unresolved_ids(table)
         days = volume.parts() if len(unresolved) > 1_000 else may_hold(volume, volume.parts(), unresolved)
         ids = unresolved.clear()
         for found in volume.gather(days, lambda rows: rows.select("market_id").unique()):
@@ -66,10 +79,15 @@ def refresh_unresolved(run: Run) -> int:
 
 
 def complete_upgraded(run: Run) -> int:
-    """No listing brings the looked-up markets of an older folder their new columns."""
-    with _asking(run) as table:
+    """Ask Gamma again about looked-up markets that an older release stored, and return how many have changed.
+
+    They lack the newer columns, and no listing would bring those.
+    """
+    with _updating_markets(run) as table:
         changed = 0
-        for bucket in (bucket for bucket in table.parts() if bucket.notes.get("ask_again")):
+        for bucket in table.parts():
+            if not bucket.notes.get("ask_again"):
+                continue
             ids = table.rows_of(bucket, ["market_id", "looked_up"]).filter("looked_up")["market_id"].to_list()
             changed += store_answers(table, "Completing markets", ids, lambda some: look_up(run.gamma, "id", some))
             table.mark_asked(bucket)
@@ -77,28 +95,33 @@ def complete_upgraded(run: Run) -> int:
 
 
 def _refresh_the_focus(run: Run) -> int:
-    """A wallet's open positions are marked at the prices that this brings."""
+    """Ask Gamma again about the focus's markets, or its wallets' unresolved ones. Return how many are new or changed.
+
+    A wallet's open positions are valued at the prices that this brings.
+    """
     changed = refresh_focus(run) if run.focus.markets else 0
-    with _asking(run) as table:
-        ids = _unresolved(table).to_list() if run.focus.wallets and not run.is_first else []
+    with _updating_markets(run) as table:
+        ids = _unresolved_ids(table).to_list() if run.focus.wallets and not run.is_first else []
         changed += store_answers(table, "Asking about open markets", ids, lambda some: look_up(run.gamma, "id", some))
         note_refreshed(run.lake)
     return changed
 
 
-def _unresolved(table: MarketTable) -> pl.Series:
+def _unresolved_ids(table: MarketTable) -> pl.Series:
     found = table.gather(table.parts(), lambda markets: markets.filter(~pl.col("resolved")).select("market_id"))
     return pl.concat([pl.Series("market_id", [], TEXT), *(each.to_series() for each in found)])
 
 
 @contextmanager
 def hurried(run: Run) -> Iterator[None]:
+    """Shorten the waits for Gamma inside the block, because trades are waiting."""
     with run.gamma.http.hurried(HURRIED_TIMEOUT, HURRIED_RETRY_FOR, "trades are waiting"):
         yield
 
 
 @contextmanager
-def _asking(run: Run) -> Iterator[MarketTable]:
+def _updating_markets(run: Run) -> Iterator[MarketTable]:
+    """Open the markets table for Gamma's answers, and update its exports afterwards, even after a failure."""
     try:
         with asking_gamma(run.lake) as table:
             yield table

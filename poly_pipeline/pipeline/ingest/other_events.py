@@ -1,4 +1,4 @@
-"""Bringing every event but the fills up to the folder's time. One that fails does not stop the others."""
+"""Fetching every event but the fills for the folder's time. An event that fails does not stop the others."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -15,14 +15,20 @@ RETRY_AFTER_A_FAILURE = 30
 
 
 def update_other_events(run: Run) -> Failures:
-    """Fetches their holes, then looks up the facts that they name, then fetches what needs those facts."""
-    planned, events = plan_other_events(run), run.events()
+    """Fetch the other events' holes, look up the facts that they name, and then fetch what needs those facts.
+
+    Return a message for each event that failed.
+    """
+    planned = plan_other_events(run)
+    events = run.events()
     failures = finish(run, planned, fetch(run, planned.holes))
     if planned.holes and not failures:
         prove(run, planned.holes)
-    for event in (event for event in NEEDS if event in events and event.name not in failures):
+    for event in NEEDS:
+        if event not in events or event.name in failures:
+            continue
         try:
-            with _patience(run, failures):
+            with _hurry_after_failure(run, failures):
                 look_up_facts(run, event)
         except PipelineError as error:
             failures[event.name] = str(error)
@@ -30,13 +36,17 @@ def update_other_events(run: Run) -> Failures:
         if event.senders and event.senders.name in failures:
             failures[event.name] = failures[event.senders.name]
         elif event.senders:
-            with _patience(run, failures):
+            with _hurry_after_failure(run, failures):
                 later = plan_by_senders(run, event, planned.wanted)
                 failures |= finish(run, later, fetch(run, later.holes))
     return failures
 
 
-def _patience(run: Run, failures: Failures) -> AbstractContextManager[None]:
-    """A source that is down must not be waited for anew by each event."""
-    why = "another request has failed"
-    return run.source.http.hurried(run.settings.timeout, RETRY_AFTER_A_FAILURE, why) if failures else nullcontext()
+def _hurry_after_failure(run: Run, failures: Failures) -> AbstractContextManager[None]:
+    """Return a context that shortens the source's retries if anything has failed.
+
+    Otherwise each event would wait the full time again for a source that is down.
+    """
+    if not failures:
+        return nullcontext()
+    return run.source.http.hurried(run.settings.timeout, RETRY_AFTER_A_FAILURE, "another request has failed")

@@ -1,4 +1,4 @@
-"""Which of the wanted time is missing, and which events can share its requests."""
+"""Planning a fetch: which of the wanted time is missing, and which events can share its requests."""
 
 import logging
 from collections.abc import Callable
@@ -41,15 +41,20 @@ _GAMMA_TIMEOUT = 10
 
 @dataclass(frozen=True)
 class Plan:
+    """The time that a fetch wants, and the holes that it must fill for that."""
+
     wanted: list[Span]
-    scopes: dict[str, Scope]  # of the tables that must then hold it; others only share requests
+    # These tables must hold the wanted time afterwards. Any other table in `holes` only shares their requests.
+    scopes: dict[str, Scope]
     holes: list[Hole]
 
 
 def plan_fills(run: Run) -> Plan:
+    """Prepare the folder, drop its old days, and return the plan for the missing fills. Log what is to be fetched."""
     prepare_folder(run, to_fetch=True)
-    head, settings = run.head(), run.settings
-    drop_old_days(run)  # before new days come, so that a full disk gets room
+    head = run.head()
+    settings = run.settings
+    drop_old_days(run)  # This comes before the fetch, so that a full disk gets room.
     _look_for_new_members(run)
     wanted = wanted_span(run)
     keep_rows_of_lost_parts(run.lake)
@@ -68,14 +73,14 @@ def plan_fills(run: Run) -> Plan:
     _announce(run, planned.holes, "To fetch")
     _announce(
         run,
-        _shared(run, time_of_other_events(run), _other_events(run), []),
+        _find_holes(run, time_of_other_events(run), _other_events(run), []),
         "After the trades, to fetch",
     )
     return planned
 
 
 def plan_other_events(run: Run) -> Plan:
-    """They follow the fills: each is to hold the folder's time."""
+    """Return the plan for the events other than fills. Each is to hold the same time as the fills do."""
     events = _other_events(run)
     if not events:
         return Plan([], {}, [])
@@ -83,7 +88,7 @@ def plan_other_events(run: Run) -> Plan:
     if not run.includes(FILLS.name):
         prepare_folder(run, to_fetch=True)
         wanted = union([*wanted, wanted_span(run)])
-    if _shared(run, wanted, events, []):  # an import can reach past this source's head
+    if _find_holes(run, wanted, events, []):  # An import can reach past this source's head.
         wanted = intersect(wanted, [Span(0, run.head())])
     planned = _plan(run, wanted, events, [])
     _announce(run, planned.holes, "To fetch")
@@ -91,20 +96,26 @@ def plan_other_events(run: Run) -> Plan:
 
 
 def plan_by_senders(run: Run, event: Event, wanted: list[Span]) -> Plan:
-    """For an event that can be asked for only once its senders are known."""
+    """Return the plan for an event that can be asked for only once its senders are known."""
     return _plan(run, wanted, [event], [], partial(guided_by_cash, event))
 
 
 def all_holes(run: Run) -> list[Hole]:
-    """Of all the steps that fetch, before any index is asked. Stores nothing."""
+    """Return the holes of the fills and the other events, without asking the index. Nothing is stored."""
     wanted = wanted_span(run)
     later = without(intersect(time_of_other_events(run), [Span(0, run.head())]), [wanted])
-    return _shared(run, later, _other_events(run), []) + _shared(run, [wanted], [FILLS, *_other_events(run)], [])
+    return _find_holes(run, later, _other_events(run), []) + _find_holes(
+        run, [wanted], [FILLS, *_other_events(run)], []
+    )
 
 
 def _look_for_new_members(run: Run) -> None:
-    """Adds an event's new markets and tokens to the focus. Fills wait for Gamma only if a market has no keys yet."""
-    if not all(market.keys for market in run.focus.markets):  # footers tell only the ids
+    """Add any new markets and tokens of the focus's events and markets to the focus.
+
+    Fills wait for Gamma only if a market has no keys yet. Otherwise Gamma gets one short try.
+    """
+    # A focus that was recovered from the parts' footers has only its markets' ids.
+    if not all(market.keys for market in run.focus.markets):
         refresh_focus(run)
     elif run.focus.markets:
         with suppress(PipelineError), run.gamma.http.hurried(_GAMMA_TIMEOUT, 0, "fills are waiting"):
@@ -112,10 +123,12 @@ def _look_for_new_members(run: Run) -> None:
 
 
 def _other_events(run: Run) -> list[Event]:
+    """Return the events that the run fetches, except the fills and those that must wait for their senders."""
     return [event for event in run.events() if event is not FILLS and not event.senders]
 
 
 def time_of_other_events(run: Run) -> list[Span]:
+    """Return the time that the other events should hold: that of the stored fills, within the run's limits."""
     window = wanted_span(run) if run.is_one_off else Span(0, run.settings.end or ALL_TIME.end)
     return intersect(held(run.coverage().parts(ORDER_FILLED)), [window])
 
@@ -127,20 +140,28 @@ def _plan(
     sharing: list[Event],
     guide: Callable[[Run, list[Hole]], list[Hole]] = guided_or_scanned,
 ) -> Plan:
+    """Tidy the events' tables, and return the plan that fills the holes of `leading`.
+
+    The events in `sharing` are fetched by the same requests where they lack that time too. `guide` gives holes their
+    moments.
+    """
     for event in (*leading, *sharing):
         with StoredTable(run.lake, event.table).transaction() as table:
             table.tidy()
     scopes = {event.name: run.scope(event) for event in leading}
-    if run.focus:  # what an index guides is checked with all its events at once
-        leading, sharing = [*leading, *sharing], []
-    return Plan(wanted, scopes, guide(run, _shared(run, wanted, leading, sharing)))
+    if run.focus:
+        # Time that the index guides is checked for all its events at once, so all their holes are fetched now.
+        leading = [*leading, *sharing]
+        sharing = []
+    return Plan(wanted, scopes, guide(run, _find_holes(run, wanted, leading, sharing)))
 
 
-def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
-    """The holes of `leading`, each also for those of `sharing` that lack its time."""
-    coverage, source = run.coverage(), run.settings.source
+def _find_holes(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:
+    """Return the holes of the `leading` events. Each also names the `sharing` events that lack its time."""
+    coverage = run.coverage()
+    source = run.settings.source
     missing = {event: coverage.holes(event, wanted, source) for event in leading}
-    if run.settings.scan or not run.focus:  # with no focus, only an import leaves skipped time
+    if run.settings.scan or not run.focus:  # Without a focus, skipped time can only come from an import.
         missing = {
             event: union([*spans, *to_read_again(coverage, event, wanted, source)]) for event, spans in missing.items()
         }
@@ -150,7 +171,7 @@ def _shared(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Ev
 
 
 def shared_holes(missing: dict[Event, list[Span]]) -> list[Hole]:
-    """Cut so that each is one for the same events throughout."""
+    """Return the events' missing time as holes, cut so that the same events lack the whole of each hole."""
     edges = sorted({edge for spans in missing.values() for span in spans for edge in span})
     holes = (
         Hole(span, tuple(event.name for event, spans in missing.items() if any(map(span.overlaps, spans))))
@@ -160,7 +181,9 @@ def shared_holes(missing: dict[Event, list[Span]]) -> list[Hole]:
 
 
 def _with_exchanges_and_window(run: Run, manifest: Manifest, wanted: Span, has_holes: bool) -> Manifest:
-    contracts, described = run.scope(FILLS).contracts, csv_range(manifest, run.coverage().parts(ORDER_FILLED))
+    """Return the manifest with the exchanges that the cursor now requires, and with a one-off run's window."""
+    contracts = run.scope(FILLS).contracts
+    described = csv_range(manifest, run.coverage().parts(ORDER_FILLED))
     # A narrower run must not pull the cursor back over ranges that it is not going to replace.
     if described is None or contracts <= set(manifest.exchanges) or not subtract(described.span, [wanted]):
         manifest = replace(manifest, exchanges=tuple(sorted(contracts)))
@@ -170,6 +193,7 @@ def _with_exchanges_and_window(run: Run, manifest: Manifest, wanted: Span, has_h
 
 
 def _announce(run: Run, holes: list[Hole], opening: str) -> None:
+    """Log the time and the tables of the holes, if there are any, in a line that begins with `opening`."""
     if spans := union(hole.span for hole in holes):
         tables = ", ".join(dict.fromkeys(name for hole in holes for name in hole.tables))
         length = show_duration(total_seconds(spans))

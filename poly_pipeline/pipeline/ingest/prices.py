@@ -22,22 +22,29 @@ from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 log = logging.getLogger(__name__)
 
-FRESH_FOR = 300
+FRESH_FOR = 300  # A token's prices are not asked for again within this many seconds.
 
 
 class Due(NamedTuple):
+    """A token whose prices are due to be fetched."""
+
     token: str
-    span: Span  # from where its stored prices end
-    closed: int | None  # when its market did
+    span: Span  # This runs from the end of its stored prices to the folder's end.
+    closed: int | None  # This is when its market closed, if it has.
 
 
 class _Fetched(NamedTuple):
+    """The prices that were fetched for one token."""
+
     rows: pl.DataFrame
-    until: int  # up to when no further sample can come
+    until: int  # No further sample can come for the time before this.
 
 
 def update_prices(run: Run) -> None:
-    """A Data API that fails leaves the marks flagged, and the check `prices_held` failing."""
+    """Fetch and store the prices that are due.
+
+    If the Data API fails, this only warns. The positions' values are then flagged, and the check `prices_held` fails.
+    """
     stored = StoredTable(run.lake, MARKET_PRICES)
     with stored.transaction() as table:
         table.tidy()
@@ -45,13 +52,13 @@ def update_prices(run: Run) -> None:
     try:
         with Progress("Fetching market prices", "tokens", len(due)) as progress:
             for name, together in groupby(due, lambda each: price_file(each.token)):
-                some, found = list(together), []
-                for rows in work_ahead(
-                    (partial(_prices, run.services.data_api, each) for each in some), run.settings.workers
-                ):
-                    found.append(rows)
+                due_in_file = list(together)
+                jobs = (partial(_fetch_prices, run.services.data_api, each) for each in due_in_file)
+                found = []
+                for fetched in work_ahead(jobs, run.settings.workers):
+                    found.append(fetched)
                     progress.advance(1)
-                run.added[MARKET_PRICES.name] += _store(stored, name, some, found)
+                run.added[MARKET_PRICES.name] += _store(stored, name, due_in_file, found)
     except PipelineError as error:
         log.warning("%s Positions are marked without its prices.", error)
     with stored.transaction() as table:
@@ -60,12 +67,10 @@ def update_prices(run: Run) -> None:
 
 @again_if_replaced
 def tokens_to_price(run: Run) -> list[Due]:
-    """Those that have moved, or been held in a market that was open, since their stored prices end."""
+    """Return the tokens that the focus's wallets moved, or held in an open market, after their stored prices end."""
     coverage = run.coverage()
-    flows, end = (
-        StoredTable(run.lake, flows_table(coverage)),
-        max((span.end for span in coverage.folder_time), default=0),
-    )
+    flows = StoredTable(run.lake, flows_table(coverage))
+    end = max((span.end for span in coverage.folder_time), default=0)
     shares = pl.col("shares") if "shares" in flows.table.schema else pl.col("bought_shares") - pl.col("sold_shares")
     own = flows.gather(
         [part for part in flows.parts() if part.rows],
@@ -73,12 +78,14 @@ def tokens_to_price(run: Run) -> list[Due]:
             "wallet", "token_id", "date", shares=shares
         ),
     )
-    if not (found := list(own)):
+    found = list(own)
+    if not found:
         return []
     positions = (
         pl.concat(found).drop_nulls("token_id").group_by("wallet", "token_id").agg(pl.sum("shares"), pl.max("date"))
     )
     last_moved = pl.col("date").dt.epoch("s") + DAY
+    # A token that is still held needs prices up to the folder's end, and any other until the day it last moved.
     tokens = positions.group_by("token_id").agg(
         until=pl.when(pl.col("shares").round(6) != 0).then(end).otherwise(last_moved).max()
     )
@@ -94,6 +101,7 @@ def tokens_to_price(run: Run) -> list[Due]:
 
 
 def _closing_times(run: Run, tokens: pl.Series) -> dict[str, int]:
+    """Return when each token's market closed, for the tokens whose market has."""
     markets = MarketTable(run.lake)
     closed = markets.gather(markets.parts(), lambda rows: rows.select("market_id", pl.col("closed_at").dt.epoch("s")))
     times = {market: second for rows in closed for market, second in rows.drop_nulls().rows()}
@@ -101,7 +109,7 @@ def _closing_times(run: Run, tokens: pl.Series) -> dict[str, int]:
     return {token: times[market] for token, market in labels if market in times}
 
 
-def _prices(index: DataApi, due: Due) -> _Fetched:
+def _fetch_prices(index: DataApi, due: Due) -> _Fetched:
     """Fetch finer prices for the newest days, and coarse ones for any time before those."""
     token, span, closed = due
     newest = span & Span(span.end - LONGEST_PRICE_WINDOW, span.end)
@@ -114,7 +122,8 @@ def _prices(index: DataApi, due: Due) -> _Fetched:
     samples = [each for each in prices if not each.is_payout and each.second + each.resolution <= span.end]
     if any(each.is_payout for each in prices):
         until = span.end
-    else:  # the index may be behind, and then its last interval is not whole
+    else:
+        # The index may be behind, and then its last interval is not complete.
         last = max(samples, key=lambda each: each.second + each.resolution, default=None)
         until = max(span.start, span.end - LONGEST_LAG, last.second if last else 0)
     rows = pl.DataFrame(

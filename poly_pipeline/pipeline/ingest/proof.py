@@ -1,4 +1,7 @@
-"""Checking time that was skipped on the index's word against something else, and fetching what is then missing."""
+"""Checking the time that was skipped on the index's word against independent data, and fetching what is missing.
+
+A folder of wallets is compared with the chain's balances, and a folder of markets with Gamma's volumes.
+"""
 
 import logging
 import time
@@ -25,10 +28,10 @@ _PAUSE_AFTER_A_FAILURE = 600
 
 
 def prove(run: Run, fetched: list[Hole]) -> None:
-    """Ask the index again about what was skipped lately, and compare whatever is in doubt.
+    """Ask the index again about the time that was skipped lately, and check whatever time is not confirmed.
 
-    `fetched` are the holes that the run has just filled. What cannot be confirmed is no failure of the run: the folder
-    says so, and the next run tries again.
+    `fetched` are the holes that the run has just filled. Time that cannot be confirmed does not fail the run: the
+    folder records the reason, and a later run tries again.
     """
     if not run.focus or run.reads_subgraph or run.coverage().footing.kind == "scanned":
         return

@@ -11,12 +11,14 @@ from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 
 
 def read_skipped(run: Run, spans: list[Span]) -> int:
-    """Whatever of this time was skipped, for every event. Returns the rows added."""
-    events, before = [event for event in GUIDED_EVENTS if not run.why_off(event.table)], run.added.total()
+    """Fetch whatever was skipped in these spans, for every guided event, and return the number of rows added."""
+    events = [event for event in GUIDED_EVENTS if not run.why_off(event.table)]
+    before = run.added.total()
     coverage = run.coverage()
     holes = shared_holes({event: to_read_again(coverage, event, spans, run.settings.source) for event in events})
     causes = fetch(run, holes)
-    tidy_up(run, events if holes else [], holes)
+    if holes:
+        tidy_up(run, events, holes)
     if causes:
         raise PipelineError(causes[0])
     return run.added.total() - before

@@ -1,4 +1,4 @@
-"""Segments of time, and how workers share them."""
+"""Segments of time, and the scheduler that shares them among the workers of a fetch."""
 
 import threading
 from collections import deque
@@ -27,11 +27,12 @@ class Segment:
     """A range that one worker reads in order. Its end moves closer when another worker takes the rest."""
 
     def __init__(self, hole: Hole) -> None:
-        self._hole, self.events = hole, hole.events
+        self._hole = hole
+        self.events = hole.events
         self.position, self.end = hole.span
         self.last_id: str | None = None
-        self.pace: float | None = None  # chain seconds in the last reply
-        self.rows_a_reply = 0
+        self.pace: float | None = None  # The last reply covered this many seconds of chain time.
+        self.rows_per_reply = 0
         self.lock = threading.Lock()
         self._buffers: dict[Event, RowBuffer] = {}
 
@@ -49,11 +50,17 @@ class Segment:
 
     @property
     def replies_to_spare(self) -> float:
-        """Besides the one on its way. A guided segment is never split, so it has none to spare."""
-        return self.seconds_left / self.pace - 1 if self.pace and not self.is_guided else 0
+        """The number of replies that another worker could take over: all that are left, but the one on its way.
+
+        A guided segment is never split, so it has none to spare.
+        """
+        if not self.pace or self.is_guided:
+            return 0
+        return self.seconds_left / self.pace - 1
 
     @property
     def rest(self) -> Hole:
+        """The part of the segment that is still to be read."""
         return self._hole.within(Span(self.position, self.end))
 
     @property
@@ -61,7 +68,7 @@ class Segment:
         return self._hole.moments is not None
 
     def begin(self, run: Run) -> Selection:
-        """Returns what to ask for, throughout the segment."""
+        """Make the segment's buffers, and return the logs to ask for throughout the segment."""
         request = run.request(self.events)
         self._buffers = {event: RowBuffer(request, event, self.position) for event in self.events}
         if request.source == SUBGRAPH:
@@ -69,10 +76,12 @@ class Segment:
         return request.selection
 
     def _resume_inside_second(self, run: Run, focus: str) -> None:
-        """Let a subgraph go on in a second that it, or the poly_data cursor that began the folder, left unfinished."""
-        manifest, buffer = run.lake.manifest(), self._buffers[FILLS]
+        """Let a subgraph resume inside a second that it, or poly_data's cursor, left unfinished."""
+        manifest = run.lake.manifest()
+        buffer = self._buffers[FILLS]
         if manifest.after_id and manifest.start == self.position and run.settings.start in (None, manifest.start):
-            self.last_id, buffer.partial_start = manifest.after_id, True
+            self.last_id = manifest.after_id
+            buffer.partial_start = True
         with StoredTable(run.lake, ORDER_FILLED).transaction() as fills:
             for part in fills.parts():
                 lacks_its_start = part.partial_start and part.start == part.end and not buffer.partial_start
@@ -81,29 +90,42 @@ class Segment:
                     buffer.keep(Decoded(fills.rows_of(part).tail(part.tail_rows)))
 
     def take(self, page: Page) -> int:
-        """Returns how many rows lie before the segment's end, as that is now: only fills, if it has those."""
-        taken, counted = 0, [FILLS] if FILLS in page.events else list(page.events)
+        """Buffer the page's rows that lie before the segment's present end, and move on past the page.
+
+        Return how many rows were taken. If the segment has fills, only those are counted.
+        """
+        taken = 0
+        counted = [FILLS] if FILLS in page.events else list(page.events)
         began = page.skipped.end if page.skipped else self.position
         for event, found in page.events.items():
             rows = found.rows[: rows_before(found.rows, self.end)]
             self._buffers[event].add(found._replace(rows=rows), page.skipped)
-            taken += rows.height if event in counted else 0
+            if event in counted:
+                taken += rows.height
             # A subgraph's page skips any silence before its first event, which says nothing about what follows.
             if page.last_id and rows.height:
                 began = rows["timestamp"].to_physical()[0] // 1_000_000
         self.pace = max(1, page.end - began)
-        self.rows_a_reply = sum(page.events[event].rows.height for event in counted)
-        self.position, self.last_id = (page.end, page.last_id) if page.end < self.end else (self.end, None)
+        self.rows_per_reply = sum(page.events[event].rows.height for event in counted)
+        if page.end < self.end:
+            self.position = page.end
+            self.last_id = page.last_id
+        else:
+            self.position = self.end
+            self.last_id = None
         return taken
 
-    def flush(self, run: Run, tables: Iterable[RowBuffer]) -> dict[str, int]:
-        """Commit what has been taken for these. Returns the rows added to each."""
+    def flush(self, run: Run, buffers: Iterable[RowBuffer]) -> dict[str, int]:
+        """Commit these buffers, and return the number of rows added to each table."""
         with self.lock:
-            return {each.event.name: each.commit(run, self.position, self.last_id) for each in tables}
+            return {each.event.name: each.commit(run, self.position, self.last_id) for each in buffers}
 
 
 class Scheduler:
-    """Hands the holes to the workers. An idle worker takes the far end of the segment that has most replies to come."""
+    """The queue of segments from which the workers of a fetch take their work.
+
+    When it is empty, an idle worker takes the far end of the segment that has the most replies to come.
+    """
 
     def __init__(self, holes: list[Hole], shortest_split: int = 0) -> None:
         self._shortest_split = shortest_split  # seconds
@@ -114,10 +136,10 @@ class Scheduler:
         self._changed = threading.Condition()
 
     def next(self) -> Segment | None:
-        """Waits until there is something to do, or nothing is left."""
+        """Return a segment to read, waiting for one if necessary, or None once all work is done."""
         with self._changed:
             self._idle += 1
-            while (segment := self._to_begin()) is None and self._active:
+            while (segment := self._take_segment()) is None and self._active:
                 self._changed.wait()
             self._idle -= 1
             if segment is not None:
@@ -125,6 +147,7 @@ class Scheduler:
             return segment
 
     def deliver(self, segment: Segment, page: Page) -> int:
+        """Give a page to its segment, and return the rows taken. Idle workers are woken, since a split may now pay."""
         with segment.lock, self._changed:
             self._changed.notify_all()
             return segment.take(page)
@@ -140,6 +163,7 @@ class Scheduler:
                 self._queue.append(Segment(hole))
 
     def abandon(self) -> None:
+        """Drop the queued segments, and hand out no more. The active ones may finish."""
         with self._changed:
             self._queue.clear()
             self._abandoned = True
@@ -149,26 +173,35 @@ class Scheduler:
             return list(self._active)
 
     def left(self) -> tuple[float, float] | None:
-        """The replies and the rows to come, by the latest replies. Segments that have had none are like the others."""
+        """Estimate how many replies and rows are still to come, or return None if no active segment has had a reply.
+
+        Each segment is judged by its latest reply. One that has had none is taken to be like the median of the others.
+        """
         with self._changed:
-            if not (known := [(each.pace, each.rows_a_reply) for each in self._active if each.pace]):
+            known = [(each.pace, each.rows_per_reply) for each in self._active if each.pace]
+            if not known:
                 return None
             usual = median_low(known)
-            samples = [
-                (each, (each.pace, each.rows_a_reply) if each.pace else usual) for each in (*self._active, *self._queue)
-            ]
-            replies = [(replies_for(each.rest, each.seconds_left / pace), rows) for each, (pace, rows) in samples]
-        return sum(count for count, _ in replies), sum(count * rows for count, rows in replies)
+            replies_left = rows_left = 0.0
+            for segment in (*self._active, *self._queue):
+                pace, rows_per_reply = (segment.pace, segment.rows_per_reply) if segment.pace else usual
+                replies = replies_for(segment.rest, segment.seconds_left / pace)
+                replies_left += replies
+                rows_left += replies * rows_per_reply
+        return replies_left, rows_left
 
-    def _to_begin(self) -> Segment | None:
+    def _take_segment(self) -> Segment | None:
+        """Return the next queued segment, or else one that is split off an active segment, or else None."""
         return self._queue.popleft() if self._queue else self._split()
 
     def _split(self) -> Segment | None:
+        """Cut the far end off the busiest segment and return it, or return None if no segment is worth splitting."""
         long = (segment for segment in self._active if segment.seconds_left >= self._shortest_split)
         busiest = max(long, key=lambda segment: segment.replies_to_spare, default=None)
         if self._abandoned or busiest is None or busiest.pace is None or busiest.replies_to_spare < WORTH_SPLITTING:
             return None
         replies = max(busiest.replies_to_spare / (self._idle + 1), WORTH_SPLITTING / 2)
         cut = busiest.end - int(replies * busiest.pace)
-        taken, busiest.end = Segment(busiest.rest.within(Span(cut, busiest.end))), cut
+        taken = Segment(busiest.rest.within(Span(cut, busiest.end)))
+        busiest.end = cut
         return taken

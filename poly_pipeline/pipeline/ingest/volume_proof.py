@@ -24,27 +24,28 @@ from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 log = logging.getLogger(__name__)
 
-DUST = 0.1  # shares: the index leaves out trades of under 0.01
-OLDEST_VOLUME = 2 * DAY  # by which Gamma's figure can lag
+DUST = 0.1  # A difference of this many shares is ignored, since the index leaves out trades of under 0.01.
+OLDEST_VOLUME = 2 * DAY  # Gamma's volume can lag by this much.
 _MOST_PAGES_OF_LATER_TRADES = 20
-_READ = ("timestamp", "taker", "maker_asset_id", "taker_asset_id", "maker_amount", "taker_amount")
+_FILL_COLUMNS = ("timestamp", "taker", "maker_asset_id", "taker_asset_id", "maker_amount", "taker_amount")
 
 
 def has_a_volume_changed(run: Run) -> bool:
-    """Return whether Gamma's volumes are others than those that were last compared."""
+    """Return whether Gamma's volumes differ from those that were last compared."""
     return bool(_volumes(run) != run.lake.state_file(State.COMPARED).load().get("volumes"))
 
 
 def prove_volumes(run: Run, doubted: list[Span]) -> None:
-    """Confirm the time whose trades Gamma's volume counts.
+    """Confirm the time in which the stored trades add up to Gamma's volume.
 
-    A market that differs, or has no volume, is scanned: first in the time that is `doubted`, and then all through.
+    A market that differs, or has no volume, is scanned: first in the `doubted` time, and then over its whole life.
     """
     volumes = _volumes(run)
     claim = Claim(run)
     counted_until = _counted_until(run, claim, volumes)
     for to_scan in (doubted, [ALL_TIME]):
-        if not (differing := [market for market, second in counted_until.items() if second is None]):
+        differing = [market for market, second in counted_until.items() if second is None]
+        if not differing:
             break
         ids = ", ".join(market.market_id for market in differing[:5])
         log.info("The shares traded in market %s are not Gamma's volume, so what was skipped is scanned.", ids)
@@ -58,6 +59,7 @@ def prove_volumes(run: Run, doubted: list[Span]) -> None:
 
 
 def _volumes(run: Run) -> dict[str, float | None]:
+    """Return Gamma's volume of each stored market, by its id."""
     markets = MarketTable(run.lake)
     found = markets.gather(markets.parts(), lambda rows: rows.select("market_id", "volume"))
     return dict(row for rows in found for row in rows.rows())
@@ -66,16 +68,21 @@ def _volumes(run: Run) -> dict[str, float | None]:
 @again_if_replaced
 def _counted_until(run: Run, claim: Claim, volumes: dict[str, float | None]) -> dict[FocusMarket, int | None]:
     """Return, for each market with skipped time, up to when its trades add up to Gamma's volume; None if never."""
-    fills, lagging_from = StoredTable(run.lake, ORDER_FILLED), run.head() - OLDEST_VOLUME
+    fills = StoredTable(run.lake, ORDER_FILLED)
+    lagging_from = run.head() - OLDEST_VOLUME
     parts = fills.parts()
     older = _shares_by_token(fills, [part for part in parts if part.rows and part.day + DAY < lagging_from])
     newer = fills.gather([part for part in parts if part.rows and part.day + DAY >= lagging_from], _resting_shares)
     recent = pl.concat([_resting_shares(ORDER_FILLED.empty().lazy()).collect(), *newer])
-    skipped, found = skipped_time(parts), dict[FocusMarket, int | None]()
-    for market in (market for market in claim.focus.markets if intersect([market.life], skipped)):
+    skipped = skipped_time(parts)
+    found: dict[FocusMarket, int | None] = {}
+    for market in claim.focus.markets:
+        if not intersect([market.life], skipped):
+            continue
         own = recent.filter(pl.col("token_id").is_in(market.keys)).group_by("second").agg(pl.sum("shares"))
         trades = [Trade(second, shares / UNIT) for second, shares in own.sort("second").rows()]
-        before, volume = sum(older[key] for key in market.keys) / UNIT, volumes.get(market.market_id)
+        before = sum(older[key] for key in market.keys) / UNIT
+        volume = volumes.get(market.market_id)
         if volume is None:
             found[market] = None
         elif volume > before + sum(trade.shares for trade in trades) + DUST:
@@ -87,18 +94,22 @@ def _counted_until(run: Run, claim: Claim, volumes: dict[str, float | None]) -> 
 
 
 def _resting_shares(fills: pl.LazyFrame) -> pl.LazyFrame:
-    """Sum one side of each match by second and token, in millionths."""
+    """Sum the shares of the resting orders' fills by token and second, in millionths. That counts each match once."""
     shares = pl.when(pl.col("maker_asset_id") == CASH).then("taker_amount").otherwise("maker_amount")
     resting = fills.filter(~pl.col("taker").is_in(addresses(EXCHANGES)))
     return resting.group_by(TRADED_TOKEN, second=SECOND).agg(shares=shares.sum())
 
 
 def _shares_by_token(fills: StoredTable, parts: list[Part]) -> Counter[str]:
-    """Sum these parts' shares. Each part's sums are remembered, so that a new volume does not cost all of history."""
+    """Return the shares traded in these parts, by token, in millionths.
+
+    Each part's sums are cached, so that a new volume does not cause all of history to be read again.
+    """
     cache = fills.lake.state_file(State.SHARES)
-    known, named = cache.load(), {f"{part.rows_id} {part.rows}": part for part in parts}
+    known = cache.load()
+    named = {f"{part.rows_id} {part.rows}": part for part in parts}
     unread = {name: part for name, part in named.items() if name not in known}
-    for name, (_, rows) in zip(unread, fills.each_with_rows(unread.values(), _READ), strict=True):
+    for name, (_, rows) in zip(unread, fills.each_with_rows(unread.values(), _FILL_COLUMNS), strict=True):
         known[name] = dict(_resting_shares(rows.lazy()).group_by("token_id").agg(pl.sum("shares")).collect().rows())
     cache.save({name: known[name] for name in named})
     total = Counter[str]()
@@ -108,8 +119,12 @@ def _shares_by_token(fills: StoredTable, parts: list[Part]) -> Counter[str]:
 
 
 def _trades_after_the_folder(run: Run, claim: Claim, market: FocusMarket) -> list[Trade]:
-    """Return those that the index lists, oldest first. Gamma may count them already, if it is ahead of the source."""
-    end, later = claim.coverage.end_of(ORDER_FILLED) or 0, list[Trade]()
+    """Return the market's trades that the index lists after the folder's end, oldest first.
+
+    Gamma's volume may count them already, if Gamma is ahead of the source.
+    """
+    end = claim.coverage.end_of(ORDER_FILLED) or 0
+    later: list[Trade] = []
     conditions = [key for key in market.keys if key.startswith("0x")]
     if market.life.end <= end or not conditions:
         return []
@@ -121,8 +136,13 @@ def _trades_after_the_folder(run: Run, claim: Claim, market: FocusMarket) -> lis
 
 
 def _last_counted(shares_before: float, trades: list[Trade], volume: float, lagging_from: int) -> int | None:
-    """Return the time of the trade with which the shares reach the volume, or END_OF_TIME if that is the last."""
-    total, tolerance = shares_before + sum(trade.shares for trade in trades), DUST + volume * 1e-9
+    """Return the time of the trade with which the running total of shares reaches Gamma's volume.
+
+    Return END_OF_TIME if that is the last trade, and None if no total matches. Only trades from `lagging_from` on may
+    be missing from the volume.
+    """
+    total = shares_before + sum(trade.shares for trade in trades)
+    tolerance = DUST + volume * 1e-9
     if abs(total - volume) <= tolerance:
         return END_OF_TIME
     for place in reversed(range(len(trades))):
