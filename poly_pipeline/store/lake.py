@@ -12,13 +12,9 @@ from filelock import FileLock, Timeout
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import files
-from poly_pipeline.store.formats import (
-    FORMAT_VERSION,
-    RECORDS,
-    FormerRecord,
-    migrate_state,
-)
+from poly_pipeline.store.formats import FORMAT_VERSION
 from poly_pipeline.store.manifest import Manifest, read_manifest
+from poly_pipeline.store.migration import RECORDS, FormerRecord, migrate_state
 from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)

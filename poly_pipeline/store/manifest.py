@@ -8,8 +8,8 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.payers import Payers
-from poly_pipeline.store import files, format_1
-from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.store import files
+from poly_pipeline.store.formats import FORMAT_VERSION, translate_manifest
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Manifest:
 def read_manifest(path: Path) -> Manifest | None:
     """None where the file is absent. ValueError where it is damaged."""
     try:
-        stored = format_1.manifest(json.loads(path.read_bytes()))
+        stored = translate_manifest(json.loads(path.read_bytes()))
         if (version := stored["format_version"]) > FORMAT_VERSION:
             raise PipelineError(
                 f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "

@@ -14,14 +14,14 @@ from zlib import crc32
 import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.store import format_1
+from poly_pipeline.store import formats
 
 Footer = dict[str, Any]
 
 _FOOTER_KEY = "poly_pipeline"
 # A listing reads footers alone, so they have a checksum of their own.
 _FOOTER_CHECKSUM_KEY = "poly_pipeline_crc32"
-_CHECKSUM = re.compile(rb"(poly-crc32-all|%s):([0-9a-f]{8})" % format_1.CHECKSUM_WITHOUT_FOOTER)
+_CHECKSUM = re.compile(rb"(poly-crc32-all|%s):([0-9a-f]{8})" % formats.CHECKSUM_WITHOUT_FOOTER)
 _MOST_REMEMBERED = 100_000
 _FEW_ROWS = 200
 
@@ -78,7 +78,8 @@ def read_footer(path: Path) -> Footer:
         footer: Footer = json.loads(text := metadata[_FOOTER_KEY])
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, KeyError, ValueError):
         raise DamagedFile(path, "its footer cannot be read") from None
-    if ("format" in footer or _FOOTER_CHECKSUM_KEY in metadata) and metadata.get(_FOOTER_CHECKSUM_KEY) != _crc_of(text):
+    expects_checksum = formats.requires_checksum(footer) or _FOOTER_CHECKSUM_KEY in metadata
+    if expects_checksum and metadata.get(_FOOTER_CHECKSUM_KEY) != _crc_of(text):
         raise DamagedFile(path, "its footer does not match its checksum")
     return footer
 
@@ -141,7 +142,7 @@ def _checksum(content: memoryview) -> tuple[slice, bytes] | None:
         return None
     # Column statistics, which can hold outside text, come before our keys.
     first, last = (data_end + place for place in found[-1].span(2))
-    covers_all = found[-1][1] != format_1.CHECKSUM_WITHOUT_FOOTER
+    covers_all = found[-1][1] != formats.CHECKSUM_WITHOUT_FOOTER
     checksum = crc32(content[last:], crc32(content[:first])) if covers_all else crc32(content[:data_end])
     return slice(first, last), b"%08x" % checksum
 

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import polars as pl
 
 from poly_pipeline.base.spans import HOUR, Span, midnight, show_day
-from poly_pipeline.store import format_1
-from poly_pipeline.store.formats import PART_FORMAT
+from poly_pipeline.store.formats import PART_FORMAT, shortcomings_of, translate_footer
 from poly_pipeline.store.parquet import Footer
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ class Part(NamedTuple):
 
     @staticmethod
     def of(name: str, footer: Footer) -> "Part":
-        current = footer if "format" in footer else format_1.footer(footer)
+        current = translate_footer(footer)
         return Part(name, **{_FIELD_OF_KEY.get(key, key): value for key, value in current.items()})
 
     @property
@@ -100,6 +99,26 @@ class Part(NamedTuple):
     def rows_id(self) -> str:
         """Two parts with the same id have the same rows in every second that both hold whole."""
         return self.lineage + self.build_id
+
+    @property
+    def has_unchecked_footer(self) -> bool:
+        """True if no checksum covers the footer, so that damage to it can go unnoticed."""
+        return shortcomings_of(self.format_version).has_unchecked_footer
+
+    @property
+    def may_lack_columns(self) -> bool:
+        """True if the file may lack some of today's columns, whatever version of its table the footer gives."""
+        return shortcomings_of(self.format_version).may_lack_columns
+
+    @property
+    def claims_whole_days(self) -> bool:
+        """True if, in a daily table, the footer gives a whole day even where the file holds only some of it."""
+        return shortcomings_of(self.format_version).claims_whole_days
+
+    @property
+    def ignores_refunds(self) -> bool:
+        """True if the file's fees are as they were logged, with no refund subtracted and none flagged as missing."""
+        return shortcomings_of(self.format_version).ignores_refunds
 
     def footer(self) -> Footer:
         fields = zip(self._fields[1:], self[1:], strict=True)

@@ -16,7 +16,7 @@ import tenacity
 from poly_pipeline.base.spans import Span, subtract, union, without
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.schema import Table
-from poly_pipeline.store import files, format_1, parquet
+from poly_pipeline.store import files, parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import Snapshot, listing_of
@@ -89,7 +89,7 @@ class StoredTable:
 
     def lacks_columns(self, part: Part) -> bool:
         """Whether it may have been written before the table had all of today's columns."""
-        return format_1.lacks_columns(part) or (part.recipe_version or part.event_version) < self.table.version
+        return part.may_lack_columns or (part.recipe_version or part.event_version) < self.table.version
 
     @contextmanager
     def scanning(self, part: Part) -> Iterator[pl.LazyFrame]:

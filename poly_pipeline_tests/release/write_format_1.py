@@ -9,10 +9,11 @@ import tempfile
 from dataclasses import astuple
 from pathlib import Path
 
+from poly_pipeline.spans import DAY, HOUR, parse_time
+
 from poly_pipeline import Reader
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.wire import Response
-from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline_tests.builders import busy_world, csv_text, in_subgraph_order, write
 from poly_pipeline_tests.harness import Rig
 

@@ -11,12 +11,12 @@ from dataclasses import astuple
 from pathlib import Path
 
 import time_machine
+from poly_pipeline.spans import DAY, HOUR, parse_time
 
 from poly_pipeline import Reader
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.server import Sandbox
-from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline_tests.builders import write
 from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.test_docs import PAGES, blocks, commands

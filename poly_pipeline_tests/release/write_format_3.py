@@ -11,13 +11,13 @@ from dataclasses import astuple
 from pathlib import Path
 
 import time_machine
+from poly_pipeline.spans import DAY, HOUR, parse_time
 
 from poly_pipeline import Reader
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import made_up_world, market_maker
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.wire import as_json
-from poly_pipeline.spans import DAY, HOUR, parse_time
 from poly_pipeline_tests.builders import write
 from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.story import EVENT, START, WALLET, YES, Story

@@ -22,7 +22,7 @@ from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts, mi
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.pipeline.quality.checks import key_columns, key_fault
 from poly_pipeline.pipeline.quality.ledger_checks import describe_fault, negative_balances
-from poly_pipeline.store import format_1, parquet
+from poly_pipeline.store import parquet
 from poly_pipeline.store.coverage.folder import Coverage, faults_in
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.listing import read_part
@@ -92,7 +92,7 @@ class FileVerifier:
             return None if read_part(stored.folder, part.name) != now else "has a wrong footer"
         if stored.table is MARKETS:
             return None if bucket_name(rows[first][0]) == part.name else "is out of place"
-        if format_1.has_unchecked_footer(now) and stored.table is ORDER_FILLED and not self._agrees_with_trades(now):
+        if now.has_unchecked_footer and stored.table is ORDER_FILLED and not self._agrees_with_trades(now):
             return "has a footer that its trades' does not repeat"
         event = catalog.EVENT_OF.get(stored.table)
         return key_fault(now, stored.rows_of(now, key_columns(event, now))) if event else None
@@ -100,9 +100,7 @@ class FileVerifier:
     def _agrees_with_trades(self, part: Part) -> bool:
         """Whether the copy of its footer in trades says the same."""
         twins = (each for each in StoredTable(self._lake, TRADES).parts() if each.name == part.name)
-        return all(
-            twin.span == part.span for twin in twins if format_1.has_unchecked_footer(twin) and twin.rows == part.rows
-        )
+        return all(twin.span == part.span for twin in twins if twin.has_unchecked_footer and twin.rows == part.rows)
 
     def _check_recipe(self, recipe: Derived) -> None:
         coverage, stored = Coverage(self._lake), StoredTable(self._lake, recipe.table)

@@ -25,7 +25,6 @@ from poly_pipeline.model.payers import with_known
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.derived import Derived
-from poly_pipeline.store import format_1
 from poly_pipeline.store.coverage.footing import Footing, footing
 from poly_pipeline.store.coverage.layout import Layout
 from poly_pipeline.store.coverage.settled import settled_until
@@ -113,8 +112,9 @@ class Coverage:
         if table in EVENT_OF and table is not ORDER_FILLED:
             parts, scope = self.parts(table), self.scope(EVENT_OF[table]).for_any_contract()
             return intersect(without(covered(parts, scope), partial_seconds(parts)), [*self.folder_time, *held(parts)])
-        if table in RECIPE_OF and RECIPE_OF[table].by_day and any(map(format_1.claims_whole_days, self.parts(table))):
-            return self.held(RECIPE_OF[table].lead)
+        recipe = RECIPE_OF.get(table)
+        if recipe and recipe.by_day and any(part.claims_whole_days for part in self.parts(table)):
+            return self.held(recipe.lead)
         return held(self.parts(table))
 
     def whole(self, table: Table) -> list[Span]:
