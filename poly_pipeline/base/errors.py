@@ -13,12 +13,12 @@ DOCTOR = "`poly-pipeline doctor` checks the services, the network and the folder
 
 
 def joined(failures: Failures) -> str:
-    """Each cause once, on a line of its own."""
+    """Return the failures' messages, each distinct one on a line of its own."""
     return "\n".join(dict.fromkeys(failures.values()))
 
 
 def explain(error: PipelineError | OSError) -> str:
-    """The one message to show for an expected failure."""
+    """Return the message to show the user for an expected failure."""
     if isinstance(error, PipelineError):
         return str(error)
     place = f" ({error.filename})" if error.filename else ""

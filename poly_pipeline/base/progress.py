@@ -8,10 +8,12 @@ from poly_pipeline.base.spans import show_duration
 
 log = logging.getLogger(__name__)
 
-LINE_EVERY = 10.0
+LINE_EVERY = 10.0  # seconds between a task's lines at level INFO
 
 
 class Snapshot(NamedTuple):
+    """The state of a task at one moment, which a log record carries as its `progress` attribute."""
+
     task: str
     done: float
     total: float | None
@@ -20,11 +22,14 @@ class Snapshot(NamedTuple):
 
 
 class Progress:
-    """Counts `unit`s towards `total`, which may be unknown, or revised on the way."""
+    """A count of `unit`s towards `total`, which may be unknown or be revised on the way."""
 
     def __init__(self, task: str, unit: str, total: float | None = None) -> None:
-        self.task, self.unit, self.total = task, unit, total
-        self.done, self.position = 0.0, ""
+        self.task = task
+        self.unit = unit
+        self.total = total
+        self.done = 0.0
+        self.position = ""  # if set, this text is shown in place of the count and the rate
         self._began = self._last_line = time.monotonic()
 
     def __enter__(self) -> "Progress":
@@ -35,8 +40,11 @@ class Progress:
 
     @property
     def seconds_left(self) -> float:
-        """At the pace so far. 0 while that, or the total, is unknown."""
-        return max(0, (self.total or 0) - self.done) * (time.monotonic() - self._began) / self.done if self.done else 0
+        """The time still needed at the pace so far, or 0 while the pace or the total is unknown."""
+        if not self.done:
+            return 0
+        left = max(0, (self.total or 0) - self.done)
+        return left * (time.monotonic() - self._began) / self.done
 
     def advance(self, amount: float) -> None:
         self.done += amount
@@ -50,7 +58,8 @@ class Progress:
             detail += f", about {show_duration(self.seconds_left)} left"
         level = logging.DEBUG
         if now - self._last_line >= LINE_EVERY and not finished:
-            self._last_line, level = now, logging.INFO
+            self._last_line = now
+            level = logging.INFO
         snapshot = Snapshot(self.task, self.done, self.total, detail, finished)
         log.log(level, "%s: %s", self.task, detail, extra={"progress": snapshot})
 

@@ -1,4 +1,4 @@
-"""The pipeline's log, as bars and lines."""
+"""Showing the pipeline's log as progress bars and lines."""
 
 import logging
 from collections.abc import Iterator
@@ -13,29 +13,36 @@ from poly_pipeline.base.text import printable
 
 @contextmanager
 def showing_progress(*, quietly: bool = False) -> Iterator[None]:
-    """On stderr: with bars on a terminal or in a notebook, and a line now and then elsewhere, unless `quietly`."""
+    """Show the pipeline's log on stderr while the block runs.
+
+    Progress is drawn as bars on a terminal or in a notebook, and as an occasional line elsewhere. With `quietly`, the
+    only lines shown are warnings and errors.
+    """
     screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=20),
         progress.TextColumn("{task.fields[detail]}", markup=False),
     )
-    ours, has_bars = logging.getLogger("poly_pipeline"), screen.is_terminal or screen.is_jupyter
+    logger = logging.getLogger("poly_pipeline")
+    has_bars = screen.is_terminal or screen.is_jupyter
     with progress.Progress(*columns, console=screen, transient=True, disable=not has_bars) as bars:
-        handler, level = _ProgressHandler(bars, logging.WARNING if quietly else logging.INFO), ours.level
-        ours.addHandler(handler)
-        ours.setLevel(logging.DEBUG)
+        handler = _ProgressHandler(bars, logging.WARNING if quietly else logging.INFO)
+        former_level = logger.level
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
         try:
             yield
         finally:
-            ours.removeHandler(handler)
-            ours.setLevel(level)
+            logger.removeHandler(handler)
+            logger.setLevel(former_level)
 
 
 class _ProgressHandler(logging.Handler):
     def __init__(self, bars: progress.Progress, least_level: int) -> None:
         super().__init__()
-        self._bars, self._least_level = bars, least_level
+        self._bars = bars
+        self._least_level = least_level
         self._tasks: dict[str, progress.TaskID] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -44,7 +51,9 @@ class _ProgressHandler(logging.Handler):
             self._draw(snapshot)
         elif record.levelno >= self._least_level:
             is_warning = record.levelno >= logging.WARNING
-            text = "Warning: " * is_warning + printable(record.getMessage())
+            text = printable(record.getMessage())
+            if is_warning:
+                text = f"Warning: {text}"
             self._bars.console.print(text, style="yellow" if is_warning else None, soft_wrap=True)
 
     def _draw(self, snapshot: Snapshot) -> None:

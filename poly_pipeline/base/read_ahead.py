@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes the next item in another thread while the caller works on this one. No item may be None."""
+    """Yield the items, making the next in another thread while the caller works on this one.
+
+    None may not be an item.
+    """
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -18,7 +21,7 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 def work_ahead(jobs: Iterable[Callable[[], T]], at_once: int) -> Iterator[T]:
-    """Their results in order. So many jobs run in other threads while the caller works on the last result."""
+    """Yield the jobs' results in order. Up to `at_once` jobs run in other threads while the caller works."""
     with ThreadPoolExecutor(at_once) as pool:
         coming = deque[Future[T]]()
         for job in jobs:

@@ -44,6 +44,7 @@ class Span(NamedTuple):
         return max(self.start, other.start) < min(self.end, other.end)
 
     def split(self, pieces: int) -> list["Span"]:
+        """Cut the span into at most this many pieces of nearly equal length."""
         edges = sorted({self.start + self.seconds * index // pieces for index in range(pieces + 1)})
         return [Span(*pair) for pair in pairwise(edges)]
 
@@ -55,7 +56,7 @@ ALL_TIME = Span(0, END_OF_TIME)
 
 
 def union(spans: Iterable[tuple[int, int]]) -> list[Span]:
-    """The same seconds as the fewest spans, in order."""
+    """Return the same seconds as the fewest possible spans, in order."""
     merged: list[list[int]] = []
     for start, end in sorted(spans):
         if start >= end:
@@ -68,7 +69,9 @@ def union(spans: Iterable[tuple[int, int]]) -> list[Span]:
 
 
 def subtract(whole: Span, taken: Iterable[Span]) -> list[Span]:
-    left, position = [], whole.start
+    """Return the pieces of `whole` that are in none of the `taken` spans."""
+    left = []
+    position = whole.start
     for span in union(span & whole for span in taken):
         left.append(Span(position, span.start))
         position = span.end
@@ -76,23 +79,29 @@ def subtract(whole: Span, taken: Iterable[Span]) -> list[Span]:
 
 
 def intersect(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
-    ours, theirs, common = union(spans), union(others), []
+    ours, theirs = union(spans), union(others)
+    common = []
     while ours and theirs:
         common.append(ours[-1] & theirs[-1])
-        (ours if ours[-1].start > theirs[-1].start else theirs).pop()
+        if ours[-1].start > theirs[-1].start:
+            ours.pop()
+        else:
+            theirs.pop()
     return union(common)
 
 
 def without(spans: Iterable[Span], taken: Iterable[Span]) -> list[Span]:
+    """Return the seconds of `spans` that are in none of the `taken` spans."""
     return intersect(spans, subtract(ALL_TIME, taken))
 
 
 def bridged(spans: Iterable[Span], gap: int) -> list[Span]:
-    """Joined wherever they are at most so many seconds apart."""
+    """Return the spans, joined wherever they are at most `gap` seconds apart."""
     return [Span(start, end - gap) for start, end in union((span.start, span.end + gap) for span in spans)]
 
 
 def midnight(second: int) -> int:
+    """Return the first second of the UTC day in which `second` lies."""
     return second - second % DAY
 
 
@@ -125,13 +134,17 @@ def show_spans(spans: list[Span], most: int = 5) -> str:
 
 
 def parse_duration(text: str) -> int | None:
-    """The seconds in `30s`, `15m`, `6h`, `30d`, `2w` or `1y`; None for any other text."""
+    """Return the seconds in a text such as `30s`, `15m`, `6h`, `30d`, `2w` or `1y`, or None for any other text."""
     found = re.fullmatch(r"([0-9]{1,6}) ?([ms]|[hHdDwWyY])", text.strip())
     return int(found[1]) * _UNITS[found[2].lower()] if found else None
 
 
 def parse_time(value: Moment) -> int:
-    """Unix seconds of a date, a time (UTC unless it says otherwise), Unix seconds, or `30d` for that long ago."""
+    """Return the Unix seconds that a value stands for.
+
+    It may be a date, a time (UTC unless it says otherwise), Unix seconds, or a duration such as `30d` for that long
+    ago.
+    """
     text = str(value).strip()
     if (ago := parse_duration(text)) is not None:
         return max(0, int(time.time()) - ago)
@@ -147,13 +160,17 @@ def parse_time(value: Moment) -> int:
 
 
 def is_whole_day(value: Moment) -> bool:
-    """Whether it is a date with no time of day."""
-    day = _DAY.match(text := str(value).strip().lower())
+    """Return whether the value is a date with no time of day."""
+    text = str(value).strip().lower()
+    day = _DAY.match(text)
     return day is not None and not any(map(str.isdigit, text[day.end() :]))
 
 
 class _Vocabulary(dateutil.parser.parserinfo):
-    """dateutil reads UTC+2 as POSIX does, as two hours behind. With the letters skipped, it is a plain offset."""
+    """The words that dateutil skips, with "utc" and "gmt" added.
+
+    dateutil reads UTC+2 as POSIX does, as two hours behind. With the letters skipped, it is a plain offset.
+    """
 
     JUMP = [*dateutil.parser.parserinfo.JUMP, "utc", "gmt"]  # noqa: RUF012
 

@@ -12,6 +12,7 @@ def as_spreadsheet_text(text: pl.Expr) -> pl.Expr:
 
 
 def as_csv(rows: pl.DataFrame) -> bytes:
+    """Return the rows as a CSV file with a header, with formulas defused and floats rounded to 9 decimals."""
     safe = rows.with_columns(as_spreadsheet_text(pl.col(pl.String)), pl.col(pl.Float64).round(9))
     body = safe.write_csv(include_header=False, datetime_format="%Y-%m-%dT%H:%M:%SZ", float_scientific=False)
     return csv_header(rows.columns) + body.encode()

@@ -14,6 +14,7 @@ from poly_pipeline.model.tables.derived import Derived
 
 
 def _inputs_first(recipes: tuple[Derived, ...]) -> tuple[Derived, ...]:
+    """Return the recipes in an order in which each comes after those whose tables it reads."""
     by_table = {recipe.table: recipe for recipe in recipes}
     order = TopologicalSorter({recipe.table: [*recipe.inputs, *recipe.optional, *recipe.finds] for recipe in recipes})
     return tuple(by_table[table] for table in order.static_order() if table in by_table)
@@ -32,17 +33,23 @@ STORED = (MARKETS, *BY_TIME, MARKET_PRICES)
 
 @cache
 def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
-    """The table, and all without which it cannot be made."""
+    """Return the table and every table that it is made from, directly or not.
+
+    Optional inputs count only with `with_optional`.
+    """
     recipe = RECIPE_OF.get(table)
-    inputs = [*recipe.inputs, *(recipe.optional if with_optional else ())] if recipe else []
+    inputs = list(recipe.inputs) if recipe else []
+    if recipe and with_optional:
+        inputs += recipe.optional
     return frozenset([table]).union(*(needs(each, with_optional=with_optional) for each in inputs))
 
 
 def kept_for(table: Table) -> tuple[FolderKind, ...]:
+    """Return the kinds of folder that can have this table."""
     return ("wallets",) if table is MARKET_PRICES else EVENT_OF.get(table, FILLS).kept_for
 
 
 def is_ledger(table: Table, *, of_markets: bool = False) -> bool:
-    """Whether it is kept only with the ledger. `of_markets` asks that for a folder of some markets."""
+    """Return whether the table is kept only with the ledger. With `of_markets`, answer for a folder of some markets."""
     events = (EVENT_OF[each] for each in needs(table) if each in EVENT_OF)
     return any(event.is_ledger and not (of_markets and event.prices_markets) for event in events)

@@ -13,13 +13,13 @@ _WALLET, _MARKET = "wallet:", "market:"
 
 class FocusMarket(NamedTuple):
     market_id: str
-    life: Span  # when it can have rows
-    keys: tuple[str, ...] = ()  # what rows call it by: its tokens, its condition and its neg-risk event
+    life: Span  # the time in which it can have rows
+    keys: tuple[str, ...] = ()  # the ids by which rows refer to it: its tokens, its condition and its neg-risk event
 
 
 @dataclass(frozen=True)
 class Focus:
-    """It only ever widens. With no member it stands for everything."""
+    """The wallets or markets to which a folder is limited. It only ever widens, and an empty one means everything."""
 
     wallets: tuple[str, ...] = ()
     markets: tuple[FocusMarket, ...] = ()
@@ -31,7 +31,9 @@ class Focus:
 
     @property
     def kind(self) -> FolderKind:
-        return "wallets" if self.wallets else "markets" if self else "everyone"
+        if self.wallets:
+            return "wallets"
+        return "markets" if self else "everyone"
 
     def __str__(self) -> str:
         kinds = (
@@ -39,36 +41,43 @@ class Focus:
             ("event", self.events),
             ("market", [each.market_id for each in self.markets]),
         )
-        return "; ".join(
-            f"{kind}{'s' * (len(names) > 1)} {', '.join(names[:5])}" + f" and {len(names) - 5} more" * (len(names) > 5)
-            for kind, names in kinds
-            if names
-        )
+        phrases = []
+        for kind, names in kinds:
+            if not names:
+                continue
+            noun = kind if len(names) == 1 else f"{kind}s"
+            phrase = f"{noun} {', '.join(names[:5])}"
+            if len(names) > 5:
+                phrase += f" and {len(names) - 5} more"
+            phrases.append(phrase)
+        return "; ".join(phrases)
 
     @cached_property
     def members(self) -> dict[str, Span]:
-        """By the names that footers hold, each with the time in which a range lacks something without it."""
+        """The time in which each member can have rows, keyed by the name under which footers list the member."""
         # A market that gains a token is a new member, since the ranges that are held lack that token's rows.
         markets = {f"{_MARKET}{each.market_id}/{len(each.keys)}": each.life for each in self.markets}
         return {_WALLET + each: ALL_TIME for each in self.wallets} | markets
 
     def widened(self, added: "Focus") -> "Focus":
-        """A market's life is the newer one's, and it keeps every key."""
+        """Return this focus with the members of `added`. A market in both takes the added life, and keeps all keys."""
         markets = {each.market_id: each for each in self.markets}
         for each in added.markets:
             keys = tuple(sorted({*markets.get(each.market_id, each).keys, *each.keys}))
             markets[each.market_id] = each._replace(keys=keys)
-        wallets, events = dict.fromkeys([*self.wallets, *added.wallets]), dict.fromkeys([*self.events, *added.events])
+        wallets = dict.fromkeys([*self.wallets, *added.wallets])
+        events = dict.fromkeys([*self.events, *added.events])
         names = dict([*self.names, *added.names])
         return Focus(tuple(wallets), tuple(markets.values()), tuple(events), tuple(names.items()))
 
     @cached_property
     def keys(self) -> list[str]:
+        """The token, condition and neg-risk ids of all the markets."""
         return [key for market in self.markets for key in market.keys]
 
     @staticmethod
     def of_members(names: list[str]) -> "Focus":
-        """All that a footer tells of it. The next run asks Gamma for the rest."""
+        """Return as much of a focus as the member names in a footer tell. The next run asks Gamma for the rest."""
         wallets = tuple(name.removeprefix(_WALLET) for name in names if name.startswith(_WALLET))
         markets = dict.fromkeys(
             name.removeprefix(_MARKET).partition("/")[0] for name in names if name.startswith(_MARKET)
@@ -77,6 +86,7 @@ class Focus:
 
     @staticmethod
     def of_stored(stored: dict[str, Any]) -> "Focus":
+        """Return the focus that a manifest stores as JSON."""
         markets = (FocusMarket(name, Span(*life), tuple(keys)) for name, life, keys in stored.get("markets", ()))
         names = tuple((asked, found) for asked, found in stored.get("names", ()))
         return Focus(tuple(stored.get("wallets", ())), tuple(markets), tuple(stored.get("events", ())), names)

@@ -1,4 +1,4 @@
-"""Gamma's market objects to rows, and rows to token labels."""
+"""Turning Gamma's market objects into rows, and those rows into token labels."""
 
 import json
 import logging
@@ -17,8 +17,16 @@ from poly_pipeline.model.tables.derived import LABELS
 log = logging.getLogger(__name__)
 
 LABEL_INPUTS = (
-    *("market_id", "condition_id", "answer1", "answer2", "more_answers"),
-    *("token1", "token2", "alt_token1", "alt_token2", "more_tokens"),
+    "market_id",
+    "condition_id",
+    "answer1",
+    "answer2",
+    "more_answers",
+    "token1",
+    "token2",
+    "alt_token1",
+    "alt_token2",
+    "more_tokens",
 )
 
 # Old markets keep their pool's last price in place of the payout: 0.9999992 for a winner.
@@ -26,7 +34,7 @@ WINNING_PRICE = 0.99
 
 
 def parse_markets(objects: list[Any]) -> pl.DataFrame:
-    """One row an object. Only the id is required: a field that is absent or odd becomes null."""
+    """Return a row for each of Gamma's market objects. Only the id is required: an absent or odd field becomes null."""
     markets = [
         each
         for each in objects
@@ -38,8 +46,9 @@ def parse_markets(objects: list[Any]) -> pl.DataFrame:
 
 
 def token_labels(markets: pl.DataFrame) -> pl.DataFrame:
-    """One row for each token of each market, shaped as LABELS."""
-    shared, rows = ("market_id", "condition_id"), markets.lazy()
+    """Return a row for each token of each market, with the columns of LABELS."""
+    shared = ("market_id", "condition_id")
+    rows = markets.lazy()
     pairs = [
         rows.select(*shared, token_id=f"{kind}{n}", nonusdc_side=pl.lit(f"token{n}"), outcome=f"answer{n}")
         for kind in ("token", "alt_token")
@@ -60,7 +69,11 @@ def token_labels(markets: pl.DataFrame) -> pl.DataFrame:
 
 
 def later_tokens(condition: str | None, tokens: list[str | None]) -> list[str | None]:
-    """Gamma's ids from the third outcome on are not the chain's. Where its first is, the others follow as that does."""
+    """Return the token ids of the third and later outcomes.
+
+    Gamma's ids for those are not the chain's. If its first id is the one that follows from the condition, the later
+    ones are computed in the same way. Otherwise Gamma's are kept.
+    """
     if (
         len(tokens) > 2
         and condition
@@ -72,6 +85,7 @@ def later_tokens(condition: str | None, tokens: list[str | None]) -> list[str | 
 
 
 def parse_gamma_time(value: object) -> datetime | None:
+    """Return an ISO time as a UTC datetime, or None if it is not one. A time with no zone is taken as UTC."""
     try:
         moment = datetime.fromisoformat(str(value))
         return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
@@ -141,13 +155,15 @@ def _neg_risk_id(market: dict[str, Any]) -> str | None:
 
 
 def _payouts(market: dict[str, Any]) -> list[float]:
-    """What each outcome pays, or nothing while that is not known."""
+    """Return what a share of each outcome pays, or an empty list while that is not known."""
     prices = [_number(price) or 0.0 for price in _array(market.get("outcomePrices"))]
     if len(prices) < 2 or not math.isclose(sum(prices), 1, abs_tol=0.011):
         return []
-    fields = ("resolutionStatus", "umaResolutionStatus")
-    own, other = fields if market.get("version") == "v2" else fields[::-1]
-    status = str(market.get(own) or market.get(other) or "").lower()
+    if market.get("version") == "v2":
+        given_status = market.get("resolutionStatus") or market.get("umaResolutionStatus")
+    else:
+        given_status = market.get("umaResolutionStatus") or market.get("resolutionStatus")
+    status = str(given_status or "").lower()
     has_winner = max(prices) >= WINNING_PRICE
     settled_without_status = not status and market.get("closed") is True and (has_winner or prices == [0.5, 0.5])
     if status not in ("resolved", "settled") and not settled_without_status:
@@ -156,11 +172,12 @@ def _payouts(market: dict[str, Any]) -> list[float]:
 
 
 def _pair(prefix: str, values: list[Any]) -> dict[str, Any]:
+    """Return the first two values as numbered columns, such as `token1` and `token2`."""
     return {f"{prefix}{place}": value for place, value in enumerate(values[:2], start=1)}
 
 
 def _array(value: object) -> list[Any]:
-    """Gamma sends some arrays as JSON inside a string."""
+    """Return the value as a list, or an empty one if it is none. Gamma sends some arrays as JSON inside a string."""
     try:
         parsed = json.loads(value) if isinstance(value, str) else value
     except ValueError:

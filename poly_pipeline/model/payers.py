@@ -28,13 +28,15 @@ MOST_ADDED = 100
 
 
 def with_known(added: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
-    """Every payer whose transfers are fetched, with its kind."""
+    """Return the kind of every payer whose transfers are fetched, by address: the built-in ones and those added."""
     return {address: kind for kind, addresses in _KNOWN.items() for address in addresses} | dict(added)
 
 
 def parse_payer(text: str) -> tuple[str, str]:
+    """Return the address and the kind of reward in a text of the form ADDRESS:KIND, or raise ValueError."""
     address, _, kind = (part.strip() for part in text.lower().partition(":"))
-    if not re.fullmatch("0x[0-9a-f]{40}", address) or (kind := re.sub(r"[\s_-]+", " ", kind)) not in _SPELLINGS:
+    kind = re.sub(r"[\s_-]+", " ", kind)
+    if not re.fullmatch("0x[0-9a-f]{40}", address) or kind not in _SPELLINGS:
         kinds = ", ".join(each.replace(" ", "_") for each in (*REWARD_KINDS, NO_REWARD))
         raise ValueError(f"Each payer is ADDRESS:KIND, with commas between, and a kind is one of {kinds}")
     return address, _SPELLINGS[kind]

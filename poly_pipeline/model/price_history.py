@@ -18,4 +18,5 @@ MARKET_PRICES = table(
 
 
 def price_file(token: str) -> str:
+    """Return the name of the file, one of 16, that holds this token's prices."""
     return f"prices-{zlib.crc32(token.encode()) % 16:02d}.parquet"

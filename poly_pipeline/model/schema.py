@@ -29,7 +29,7 @@ _TYPE_NAMES: dict[pl.DataType, tuple[str, str]] = {
     NUMBERS: ("list of floats", "DOUBLE[]"),
 }
 
-CASH = "0"
+CASH = "0"  # the asset id that stands for cash in a fill
 UNIT = 1_000_000  # cash and shares both have 6 decimals
 SECOND = pl.col("timestamp").dt.epoch("s")
 DAY_OF_ROW = pl.col("timestamp").dt.date().alias("date")
@@ -48,21 +48,26 @@ def during(span: Span) -> pl.Expr:
 
 
 def from_raw(raw: pl.Expr) -> pl.Expr:
+    """Convert millionths to dollars or shares."""
     # Polars divides by a constant through its reciprocal, which would turn 5.7 into 5.699999999999999.
     return raw / (raw * 0 + UNIT)
 
 
 def to_raw(amount: pl.Expr) -> pl.Expr:
-    """Whole millionths, as floats: their sums are exact in any order up to 9 billion dollars, and never wrap."""
+    """Convert dollars or shares to whole millionths.
+
+    They stay floats, whose sums are exact in any order up to 9 billion dollars, and never wrap around.
+    """
     return (amount * UNIT).round()
 
 
 def exact_sum(name: str) -> pl.Expr:
+    """Sum a column in whole millionths, so that the order of the rows cannot change the result."""
     return from_raw(to_raw(pl.col(name)).sum())
 
 
 def hash_of(*names: str) -> pl.Expr:
-    """A hash of these columns together."""
+    """Return one hash of these columns together."""
     return reduce(xor, (pl.col(name).hash(seed) for seed, name in enumerate(names)))
 
 
@@ -73,6 +78,7 @@ class Column(NamedTuple):
 
     @property
     def kind(self) -> str:
+        """The name of the column's type in the docs."""
         return _TYPE_NAMES[self.dtype][0]
 
     @property
@@ -86,8 +92,10 @@ class Table:
     description: str
     columns: tuple[Column, ...]
     files: tuple[str, ...] = (PART_FILES,)
-    indexed: tuple[str, ...] = ()  # columns by which a query can pass over files
-    version: int = 1  # an event's older rows are fetched again. Older files of any table may lack columns.
+    indexed: tuple[str, ...] = ()  # columns with a Bloom filter, by which a query can skip files
+    # Raising the version makes an event's older rows be fetched again. In any table, files of an older version may lack
+    # columns.
+    version: int = 1
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -101,7 +109,7 @@ class Table:
         return pl.DataFrame(schema=self.schema).clear(1)
 
     def conform(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """`rows` with exactly this table's columns; those it lacks are null."""
+        """Return `rows` with exactly this table's columns and types. Columns that they lack are null."""
         found = rows.to_dict()
         return pl.DataFrame(
             [
@@ -123,6 +131,7 @@ def table(
     indexed: tuple[str, ...] = (),
     version: int = 1,
 ) -> Table:
+    """Return a Table whose columns are given as (name, type, meaning)."""
     return Table(name, description, tuple(Column(*column) for column in columns), files, indexed, version)
 
 

@@ -16,6 +16,7 @@ class Contract(NamedTuple):
 
 
 def living(first_day: str = "1970-01-01", last_day: str = "2099-12-31") -> Span:
+    """Return the span from the start of the first day to the end of the last."""
     return Span(parse_time(first_day), parse_time(last_day) + DAY)
 
 
@@ -102,10 +103,15 @@ PUSD_ADAPTERS = (
     "0xada2005600dec949baf300f4c6120000bdb6eaab",
 )
 
-AGENTS = [*PUSD_ADAPTERS, *addresses(REDEEMERS)]  # they act for a wallet, which only the transfers name
+AGENTS = [*PUSD_ADAPTERS, *addresses(REDEEMERS)]  # contracts that act for a wallet, which only the transfers name
 RAMPS = [NOBODY, PUSD.address, PUSD_VAULT, WCOL.address]  # the other ends of a wrap or an unwrap
 FEE_TAKERS = [*addresses((*OLD_FEE_MODULES, *FEE_MODULES)), NEG_RISK_VAULT]
+# These addresses are part of Polymarket's machinery, and never count as wallets.
 NO_WALLETS = [
     *addresses((*EXCHANGES, *MODULES, CTF, POSITION_MANAGER, NEG_RISK_ADAPTER)),
-    *(*AGENTS, *FEE_TAKERS, NOBODY, CONVERTED_NO, ROUTER),
+    *AGENTS,
+    *FEE_TAKERS,
+    NOBODY,
+    CONVERTED_NO,
+    ROUTER,
 ]

@@ -1,4 +1,4 @@
-"""Raw logs to the rows of events, a whole page at a time."""
+"""Decoding raw logs into the rows of events, a whole page at a time."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -35,8 +35,8 @@ class Decoded(NamedTuple):
 
 
 def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
-    """Each event's rows among `logs` (shaped as RAW_LOGS), in chain order, each key once."""
-    if logs.is_empty():  # as are most replies of the years before trading began
+    """Return each event's rows among `logs`, in chain order and with no log twice. `logs` is shaped as RAW_LOGS."""
+    if logs.is_empty():  # most replies from the years before trading began are empty
         return {event: Decoded(event.table.empty()) for event in events}
     logs = _in_chain_order(logs).with_columns(topic=pl.col("topics").list.first().str.to_lowercase())
     by_topic = logs.partition_by("topic", as_dict=True)
@@ -50,6 +50,7 @@ def decode(logs: pl.DataFrame, events: Iterable[Event]) -> dict[Event, Decoded]:
 
 
 def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
+    """Return the logs sorted and without exact repeats. Raise MalformedLog if one is incomplete or two conflict."""
     is_whole = pl.all_horizontal(
         pl.all().is_not_null(),
         pl.col("transaction_hash").str.len_bytes() == 66,
@@ -67,16 +68,18 @@ def _in_chain_order(logs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _decode(logs: pl.DataFrame, log: Log, event: Event) -> Decoded:
-    from poly_pipeline.model.events.abi.arguments import with_arguments  # a query does without pyarrow
+    """Decode the logs that have the topic of `log`. Any that do not fit the table are returned as odd logs."""
+    from poly_pipeline.model.events.abi.arguments import with_arguments  # late, so that queries need no pyarrow
 
-    # Here, and not for all logs at once, so that a few rows do not keep the whole page's texts in memory.
+    # This is done here, and not for all logs at once, so that a few rows do not keep the whole page's texts in memory.
     logs = logs.with_columns(pl.col("address", "transaction_hash").str.to_lowercase())
     if all(contract.address for contract in log.contracts):
         logs = logs.filter(pl.col("address").is_in(addresses(log.contracts)))
     fitting = with_arguments(logs, log)
     found = fitting.lazy().drop("topics", "data")
     is_sound = pl.all_horizontal(pl.col(*log.columns).is_not_null())
-    if lists := [column_name(name, form) for name, form in log.reads if name in log.one_row_per]:
+    lists = [column_name(name, form) for name, form in log.reads if name in log.one_row_per]
+    if lists:
         found = found.with_columns(item=pl.int_ranges(pl.col(lists[0]).list.len()))
         found = found.explode(*lists, "item", empty_as_null=True)
         is_sound |= pl.col("item").is_null()

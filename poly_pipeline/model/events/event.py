@@ -46,47 +46,55 @@ class Log:
         return [Argument(kind, bool(star), name) for kind, star, name in found]
 
     def place_of(self, argument: str) -> int:
-        """Among the log's topics."""
+        """Return the position of an indexed argument among the log's topics."""
         return 1 + [each.name for each in self.arguments if each.is_indexed].index(argument)
 
     @cached_property
     def reads(self) -> list[tuple[str, words.Form]]:
-        """Each argument that `columns` reads, and the form in which it does."""
+        """The arguments that `columns` reads, each with the form in which it is read."""
         named = {name for column in self.columns.values() for name in column.meta.root_names()}
         pairs = ((each.name, form) for each in self.arguments for form in words.Form)
         return [pair for pair in pairs if words.column_name(*pair) in named]
 
     @cached_property
     def topic(self) -> str:
+        """The hash of the signature, which is the first topic of every such log."""
         canonical = f"{self.signature.partition('(')[0]}({','.join(each.kind for each in self.arguments)})"
         return "0x" + words.keccak256(canonical.encode()).hex()
 
 
 class Fact(NamedTuple):
-    """Marks an event that a folder needs also from outside its time or its focus. It is looked up by `column`."""
+    """The mark of an event whose rows a folder also needs from outside its time or focus.
+
+    Such rows are looked up by the key in `column`.
+    """
 
     column: str
-    is_topic: bool = True  # the first indexed argument; else a lookup must fetch every row
+    is_topic: bool = True  # the key is the first indexed argument; if not, a lookup must fetch every row
     telling: str | None = None  # where only some rows tell the fact: a column that the others leave null
-    # Where one key's row can tell another key's fact too: the keys whose rows can tell a key's, itself among them,
-    # and the further keys that some rows do tell.
+    # One key's row can sometimes tell another key's fact too. `related_keys` returns the keys whose rows can tell a
+    # key's fact, including that key. `implied_keys` returns the further keys whose facts some given rows do tell.
     related_keys: Callable[[str], list[str]] = lambda key: [key]
     implied_keys: Callable[[pl.DataFrame], set[str]] = lambda rows: set()
 
     @property
     def is_told(self) -> pl.Expr:
+        """An expression that is true for the rows that tell the fact."""
         return pl.col(self.telling or self.column).is_not_null()
 
     def keys_told_by(self, rows: pl.DataFrame) -> set[str]:
+        """Return the keys whose facts these rows tell, directly or by implication."""
         return {*rows.filter(self.is_told)[self.column], *self.implied_keys(rows)}
 
 
 @dataclass(frozen=True, eq=False)
 class Event:
+    """A stored table, the kinds of log that fill it, and the rules for which folders fetch it and how."""
+
     table: Table
     logs: tuple[Log, ...]
     is_ledger: bool = False  # kept only with POLY_LEDGER
-    prices_markets: bool = False  # a folder of markets keeps it all the same, for their trades against pools
+    prices_markets: bool = False  # a folder of markets keeps it even without the ledger, for its pool trades
     emitter: str = "contract"  # the column for the address that logged it
     lifetime: Span | None = None  # when it can happen, where that is not just its contracts' lives
     fact: Fact | None = None
@@ -105,17 +113,21 @@ class Event:
 
     @property
     def live(self) -> list[Span]:
+        """The time in which the event can happen."""
         return [self.lifetime] if self.lifetime else union(contract.life for contract in self.contracts)
 
     @property
     def key(self) -> list[str]:
-        return [*KEY, *[ITEM[0]] * (ITEM[0] in self.table.schema)]
+        """The columns that identify a row."""
+        if ITEM[0] in self.table.schema:
+            return [*KEY, ITEM[0]]
+        return list(KEY)
 
 
 def event_table(
     name: str, description: str, *columns: tuple[str, pl.DataType, str], indexed: Iterable[str] = (), version: int = 1
 ) -> Table:
-    """A table that begins with the columns that place a log."""
+    """Return an event's table: the columns that say where and when a log was made, and then these."""
     place = (
         schema.TIMESTAMP,
         ("block_number", INTEGER, "Polygon block."),

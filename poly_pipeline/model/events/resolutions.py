@@ -21,13 +21,17 @@ RESOLUTIONS = event_table(
 
 
 def _fractions(argument: str) -> pl.Expr:
+    """Return a list of numerators as fractions of their sum, or null if any fraction is not a finite number."""
     numerator = pl.element().cast(NUMBER)
     fractions = wide(argument).list.eval(numerator / (numerator * 0 + numerator.sum()))
     return pl.when(fractions.list.eval(pl.element().is_finite().fill_null(False)).list.all()).then(fractions)
 
 
 def _losers(resolutions: pl.DataFrame) -> set[str]:
-    """Return the conditions that these decide too. Once one of a V2 neg-risk event has won, the others log nothing."""
+    """Return the further conditions that these resolutions decide.
+
+    Once one condition of a Protocol V2 neg-risk event has won, the others have lost, and log nothing.
+    """
     winners = resolutions.filter(pl.col("oracle").is_null(), pl.col("payouts").list.first() == 1)
     return {condition for winner in winners["condition_id"] for condition in deciding_conditions(winner)}
 

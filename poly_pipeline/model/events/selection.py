@@ -22,14 +22,15 @@ from poly_pipeline.model.events.transfers import TRANSFERRED
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.payers import with_known
 
-MOST_TOPICS = 1_000  # at one place of a filter: nodes refuse more
-# Decoding a reply doubles its memory. With one at a time, the other workers often all wait, and a core is idle.
+MOST_TOPICS = 1_000  # nodes refuse a filter with more values for one topic
+# Decoding a reply doubles its memory, so only two are decoded at once. With just one, the other workers would often all
+# wait and leave a core idle.
 _DECODING = threading.Semaphore(2)
 _NAMING_A_MARKET = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id")
 
 
 class LogFilter(NamedTuple):
-    """As in eth_getLogs: a log matches if its address is listed, and each topic is. No list means any."""
+    """A filter as in eth_getLogs. A log matches if its address and each topic are listed, and None matches any."""
 
     addresses: list[str] | None
     topics: list[list[str] | None]
@@ -38,6 +39,8 @@ class LogFilter(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
+    """The events to fetch, narrowed to a focus or to some keys."""
+
     events: tuple[Event, ...]
     focus: Focus = Focus()  # noqa: RUF009
     keys: Sequence[str] | None = None  # only logs whose first indexed argument is one of these
@@ -49,34 +52,38 @@ class Selection:
         """The filters of each request that a range takes. They are few, since a JSON-RPC node takes one at a time."""
         wallets = _as_topics(self.focus.wallets)
         if self.keys is not None:
-            keys, whole = self._key_topics, bool(wallets)
-            lists = [keys[first : first + MOST_TOPICS] for first in range(0, len(keys), MOST_TOPICS)]
+            keys = self._key_topics
+            chunks = [keys[first : first + MOST_TOPICS] for first in range(0, len(keys), MOST_TOPICS)]
+            wallet_topic = [wallets] if wallets else []
             return [
                 [
-                    LogFilter(each.addresses, [*each.topics, some, *[wallets] * whole], whole)
-                    for each in _plain(self.events)
+                    LogFilter(each.addresses, [*each.topics, chunk, *wallet_topic], whole_transactions=bool(wallets))
+                    for each in _filters_by_contract(self.events)
                 ]
-                for some in lists
+                for chunk in chunks
             ]
         if wallets:
             own = [event for event in self.events if event.is_per_wallet]
-            deciding = self._deciding if len(own) < len(self.events) else ()
-            return [[*_naming(deciding, wallets, whole_transactions=True), *_naming(own, wallets)]]
-        paid = _plain(event for event in self.events if event.is_by_payer)
+            deciding = self._deciding_events if len(own) < len(self.events) else ()
+            return [
+                [*_filters_by_wallet(deciding, wallets, whole_transactions=True), *_filters_by_wallet(own, wallets)]
+            ]
+        paid = _filters_by_contract(event for event in self.events if event.is_by_payer)
         by_payer = [LogFilter(each.addresses, [*each.topics, _as_topics(self.payers)]) for each in paid]
-        return [[*_plain(event for event in self._decoded if not event.is_by_payer), *by_payer]]
+        return [[*_filters_by_contract(event for event in self._events_to_decode if not event.is_by_payer), *by_payer]]
 
     @property
     def is_narrow(self) -> bool:
-        """Whether the source picks out a few logs, so that more blocks hardly make a reply larger."""
+        """True if the source picks out only a few logs, so that more blocks hardly make a reply larger."""
         return bool(self.focus.wallets) or self.keys is not None
 
     def decode(self, logs: pl.DataFrame) -> dict[Event, Decoded]:
+        """Decode a reply's raw logs, and return the rows that the selection wants of each event."""
         if self.keys is not None:
             first_argument = pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase()
             logs = logs.filter(first_argument.is_in(self._key_topics))
         with _DECODING:
-            decoded = decode(logs, self._decoded)
+            decoded = decode(logs, self._events_to_decode)
         for event in (event for event in self.events if event.is_by_payer):
             decoded[event] = decoded[event]._replace(
                 rows=decoded[event].rows.filter(pl.col("sender").is_in(self.payers))
@@ -84,7 +91,11 @@ class Selection:
         return self.kept(decoded) if self.focus and self.keys is None else decoded
 
     def kept(self, decoded: dict[Event, Decoded]) -> dict[Event, Decoded]:
-        """What lies in the focus: whole transactions, so that the ledger's rules apply to them."""
+        """Return the rows that lie in the focus.
+
+        Most events are kept by whole transactions, so that the ledger's rules apply to them. Events that are asked for
+        by wallet are judged row by row, as are fills and facts in a folder of markets.
+        """
         filled = {event: found.rows for event, found in decoded.items() if found.rows.height}
         if not filled:
             return {event: decoded[event] for event in self.events}
@@ -98,14 +109,12 @@ class Selection:
             for event in self.events
             if event.is_per_wallet or (self.focus.markets and (event is FILLS or event.fact))
         ]
-        return {
-            event: decoded[event]._replace(
-                rows=filled[event].filter(self._names_the_focus(event) if event in by_row else in_a_hit)
-            )
-            if event in filled
-            else decoded[event]
-            for event in self.events
-        }
+        kept = {event: decoded[event] for event in self.events}
+        for event in self.events:
+            if event in filled:
+                is_kept = self._names_the_focus(event) if event in by_row else in_a_hit
+                kept[event] = decoded[event]._replace(rows=filled[event].filter(is_kept))
+        return kept
 
     @cached_property
     def _key_topics(self) -> list[str]:
@@ -113,24 +122,29 @@ class Selection:
 
     @cached_property
     def _keys_with_related(self) -> list[str]:
-        """A market's resolution can be logged under another market of its event."""
+        """The focus's keys and their related conditions, since a resolution can be logged under a sibling market."""
         return list({related for key in self.focus.keys for related in deciding_conditions(key)})
 
     @property
-    def _deciding(self) -> tuple[Event, ...]:
+    def _deciding_events(self) -> tuple[Event, ...]:
+        """The events whose rows decide whether a transaction is in the focus."""
         if self.with_ledger:
             return FILLS, TRANSFERRED
         # A pool's own log names no market, but the split or merge that goes with it does.
         return (FILLS, SPLIT, MERGED) if self.focus.markets and SWAPPED in self.events else (FILLS,)
 
     @property
-    def _decoded(self) -> tuple[Event, ...]:
-        return tuple(dict.fromkeys([*self.events, *(self._deciding if self.focus and self.keys is None else ())]))
+    def _events_to_decode(self) -> tuple[Event, ...]:
+        """The events to decode: those selected, and any that are needed to judge the focus."""
+        return tuple(
+            dict.fromkeys([*self.events, *(self._deciding_events if self.focus and self.keys is None else ())])
+        )
 
     def _names_the_focus(self, event: Event) -> pl.Expr:
+        """Return an expression that is true for the event's rows that name a wallet or a market of the focus."""
         names: Iterable[str] = _NAMING_A_MARKET
         if self.focus.wallets:
-            is_asked_by_wallet = event in self._deciding or event.is_per_wallet
+            is_asked_by_wallet = event in self._deciding_events or event.is_per_wallet
             names = {name for log in event.logs for name in log.wallets} if is_asked_by_wallet else ()
         keys = self._keys_with_related if event is RESOLVED else self.focus.keys
         values = pl.Series([*keys, *self.focus.wallets], dtype=pl.String).implode()
@@ -139,16 +153,24 @@ class Selection:
         )
 
 
-def _plain(events: Iterable[Event]) -> list[LogFilter]:
-    """Decoding drops whatever else they match."""
+def _filters_by_contract(events: Iterable[Event]) -> list[LogFilter]:
+    """Return filters for these events by address and first topic alone. Decoding drops whatever else they match."""
     pairs = [(each.address, log.topic) for event in events for log in event.logs for each in log.contracts]
     named = sorted({address for address, _ in pairs if address})
-    topics = [sorted({topic for address, topic in pairs if bool(address) == is_named}) for is_named in (True, False)]
-    return [LogFilter(emitters, [some]) for emitters, some in zip((named, None), topics, strict=True) if some]
+    from_named = sorted({topic for address, topic in pairs if address})
+    from_any_address = sorted({topic for address, topic in pairs if not address})
+    filters = []
+    if from_named:
+        filters.append(LogFilter(named, [from_named]))
+    if from_any_address:
+        filters.append(LogFilter(None, [from_any_address]))
+    return filters
 
 
-def _naming(events: Iterable[Event], wallets: list[str], *, whole_transactions: bool = False) -> list[LogFilter]:
-    """A filter for each place at which a log of these events names a wallet."""
+def _filters_by_wallet(
+    events: Iterable[Event], wallets: list[str], *, whole_transactions: bool = False
+) -> list[LogFilter]:
+    """Return a filter for each topic position at which a log of these events can name one of the wallets."""
     by_place = defaultdict[int, list[Log]](list)
     for log in (log for event in events for log in event.logs):
         for name in log.wallets:
@@ -164,4 +186,5 @@ def _naming(events: Iterable[Event], wallets: list[str], *, whole_transactions: 
 
 
 def _as_topics(values: Iterable[str]) -> list[str]:
+    """Pad hex values to the 32 bytes of a topic."""
     return ["0x" + value[2:].zfill(64) for value in values]

@@ -1,4 +1,4 @@
-"""Payouts of sponsored rewards. The same contracts refund sponsors, so their transfers do not tell."""
+"""Payouts of sponsored rewards. The same contracts refund sponsors, so a transfer alone does not show a reward."""
 
 from poly_pipeline.model.events.contracts import SPONSORS
 from poly_pipeline.model.events.event import Event, Log, event_table

@@ -17,15 +17,18 @@ MAY_BE_OF_A_KNOWN_MODULE = pl.col("token_id").str.len_bytes() <= 76
 
 @lru_cache(maxsize=50_000)
 def ctf_token(condition: str, outcome: int, collateral: str = USDCE.address) -> str:
+    """Return the id of an outcome's token, computed as the Conditional Tokens contract does."""
     hashed = int.from_bytes(keccak256(bytes.fromhex(condition[2:]) + (1 << outcome).to_bytes(32)))
     x = (hashed + 1) % _FIELD
-    while gmpy2.jacobi(x**3 + 3, _FIELD) != 1:  # until it is a square; with `pow`, the ledger takes half as long again
+    # Find the first x for which x^3 + 3 is a square. Testing that with `pow` makes the ledger take 50% longer.
+    while gmpy2.jacobi(x**3 + 3, _FIELD) != 1:
         x = (x + 1) % _FIELD
     collection = x | (hashed >> 255) << 254
     return str(int.from_bytes(keccak256(bytes.fromhex(collateral[2:]) + collection.to_bytes(32))))
 
 
 def collateral_of(oracle: str) -> str:
+    """Return the address of the collateral that Polymarket uses for the conditions of this oracle."""
     return WCOL.address if oracle == NEG_RISK_ADAPTER.address else USDCE.address
 
 
@@ -37,7 +40,8 @@ def is_position_id(token: str) -> bool:
     if not (75 <= len(token) <= 78 and token.isascii() and token.isdigit()):
         return False
     number = int(token)
-    module, has_a_hash = number >> 248, (number >> 120) % 2**128 > 0
+    module = number >> 248
+    has_a_hash = (number >> 120) % 2**128 > 0
     return (module in KNOWN_MODULES or (module > 0 and has_a_hash)) and (number >> 40) % 2**64 == 0
 
 
@@ -47,15 +51,17 @@ def module_of(token: str) -> int | None:
 
 
 def module_of_condition(condition: str) -> int | None:
-    """Return the same for a condition. Any other text has no module either."""
+    """Return the number of a Protocol V2 condition's module, or None for any other text."""
     return int(condition[2:4], 16) if re.fullmatch("0x[0-9a-f]{38}0{16}[0-9a-f]{10}", condition) else None
 
 
 def contract_of(token: str) -> str:
+    """Return the address of the contract that keeps this token's balances."""
     return (POSITION_MANAGER if is_position_id(token) else CTF).address
 
 
 def position_condition(token: str) -> str:
+    """Return a Protocol V2 token's condition, which is its id in hex with the last byte set to zero."""
     return f"0x{int(token) >> 8:062x}00"
 
 

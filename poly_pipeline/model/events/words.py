@@ -24,6 +24,7 @@ def keccak256(content: bytes) -> bytes:
 
 
 def column_name(argument: str, form: Form) -> str:
+    """Return the name of the column that holds an argument in this form while a log is decoded."""
     return f"{argument} as {form}"
 
 
@@ -36,30 +37,32 @@ def bytes32(argument: str) -> pl.Expr:
 
 
 def integer(argument: str) -> pl.Expr:
-    """A number under 2^63."""
+    """Read an argument as a number under 2^63."""
     return pl.col(column_name(argument, Form.INTEGER))
 
 
 def wide(argument: str) -> pl.Expr:
-    """A number under 10^38."""
+    """Read an argument as a number under 10^38."""
     return pl.col(column_name(argument, Form.WIDE))
 
 
 def token(argument: str) -> pl.Expr:
-    """All 256 bits, as decimal text."""
+    """Read all 256 bits of an argument as decimal text."""
     return pl.col(column_name(argument, Form.TOKEN))
 
 
 def integers(argument: str) -> pl.Expr:
+    """Read a list of numbers under 2^63. The whole list is null if one is larger."""
     return _all_or_null(integer(argument))
 
 
 def wides(argument: str) -> pl.Expr:
+    """Read a list of numbers under 10^38. The whole list is null if one is larger."""
     return _all_or_null(wide(argument))
 
 
 def condition_of(position: str) -> pl.Expr:
-    """A Protocol V2 token's condition: all but its last byte."""
+    """Read a Protocol V2 token as its condition, which is its id with the last byte set to zero."""
     return bytes32(position).str.head(64) + "00"
 
 

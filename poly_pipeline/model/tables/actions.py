@@ -1,4 +1,4 @@
-"""Each split, merge, redemption, conversion and step in a pool once, with the wallet that it was for and its cash.
+"""Actions: one row for each split, merge, redemption, conversion and step in a pool, with its wallet and its cash.
 
 Amounts are floats of whole millionths. `at` is the place in the chain of an action's last log.
 """
@@ -39,6 +39,7 @@ _FOR_WHOM = pl.coalesce("recipient", "actor")
 
 
 def raw(name: str) -> pl.Expr:
+    """Return a column of stored millionths as floats."""
     return pl.col(name).cast(NUMBER)
 
 
@@ -47,9 +48,10 @@ def every_column(*tables: Table) -> dict[Table, list[str]]:
 
 
 def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
-    """Those that move collateral, by whoever called the contract. `is_ours` is false for another collateral's.
+    """Return the actions that move collateral, without yet looking through contracts that act for a wallet.
 
-    What the neg-risk adapter does on Conditional Tokens is left out, since its own log stands for it.
+    `is_ours` is false for an action on another collateral than Polymarket's. What the neg-risk adapter does on
+    Conditional Tokens is left out, since its own log stands for it.
     """
     singles = transfers.filter(~pl.col("is_batch"))
     # Where a partition leaves out an outcome, a position takes the collateral's place, right beside the batch.
@@ -97,20 +99,24 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
 
 
 def wallet_actions(inputs: Inputs, transfers: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """All kinds, each with the wallet that it was for, or null where nothing shows that. Also the pools seen."""
+    """Return the actions of every kind, and the addresses of the pools that were seen.
+
+    Each action has the wallet that it was for, or null where nothing shows that.
+    """
     in_pools, pools = _pool_actions(inputs)
     # A pool is no wallet, even if its own log is missing, or it was only sent shares.
     parties = pl.concat([transfers["operator"], transfers["receiver"]])
     pools = sorted({*pools, *inputs.find(POOLS, parties, awaits=False)["pool"]})
     migrations = _actions(inputs[MIGRATIONS].lazy(), "migration", pl.col("wallet"), pl.lit(0.0)).collect()
     actions = collateral_actions(inputs, transfers)
-    # The redeemer's own log names the wallet.
+    # A module's log of a redeemer's call is dropped, since the redeemer's own log names the wallet.
     actions = actions.filter(
         ~(
             pl.col("contract").is_in(addresses(contracts.MODULES)) & pl.col("wallet").is_in(addresses(REDEEMERS))
         ).fill_null(False)
     )
-    for _ in ("an adapter", "a redeemer that called it"):
+    # Two passes are needed, since an adapter may have been called by a redeemer.
+    for _ in range(2):
         actions = _for_whom_agents_acted(actions, transfers)
     return pl.concat([_after_conversion_fees(inputs, actions, transfers), in_pools, migrations], how="diagonal"), pools
 
@@ -118,6 +124,7 @@ def wallet_actions(inputs: Inputs, transfers: pl.DataFrame) -> tuple[pl.DataFram
 def _actions(
     rows: pl.LazyFrame, kind: str, wallet: pl.Expr, cash: pl.Expr, is_ours: pl.Expr | bool = True, **more: pl.Expr
 ) -> pl.LazyFrame:
+    """Return an event's rows in the columns that all actions share, with any further ones in `more`."""
     named = [name for name in ("condition_id", "neg_risk_id") if name in rows.collect_schema()]
     return rows.select(
         *_PLACE,
@@ -133,11 +140,16 @@ def _actions(
 
 
 def _for_whom_agents_acted(actions: pl.DataFrame, transfers: pl.DataFrame) -> pl.DataFrame:
-    """Shares that an agent made go on to the wallet in its next batch; those it used came in its last one."""
+    """Replace each agent in the column `wallet` with the address that it acted for.
+
+    Shares that an agent made go on to that address in its next batch, and those it used came in its last one.
+    """
     is_by_agent = pl.col("wallet").is_in(AGENTS).fill_null(False)
-    if (by_agents := actions.filter(is_by_agent).sort("at")).is_empty():
+    by_agents = actions.filter(is_by_agent).sort("at")
+    if by_agents.is_empty():
         return actions
-    batches, makes_shares = transfers.filter("is_batch"), pl.col("kind").is_in(["split", "conversion"])
+    batches = transfers.filter("is_batch")
+    makes_shares = pl.col("kind").is_in(["split", "conversion"])
     found = [actions.filter(~is_by_agent)]
     for is_later, agent, other in ((True, "sender", "receiver"), (False, "receiver", "sender")):
         near = batches.filter(pl.col(agent).is_in(AGENTS), pl.col(other) != NOBODY).select(
@@ -158,9 +170,14 @@ def _for_whom_agents_acted(actions: pl.DataFrame, transfers: pl.DataFrame) -> pl
 
 
 def _after_conversion_fees(inputs: Inputs, actions: pl.DataFrame, transfers: pl.DataFrame) -> pl.DataFrame:
-    """A conversion pays for all questions but one, less the fee, which the Yes shares that it gives show as well."""
+    """Return the actions with the fee taken off the cash of each of the neg-risk adapter's conversions.
+
+    A conversion pays for all its questions but one, less the fee. The rate comes from the neg-risk event, or else from
+    the Yes shares that the conversion gave. If neither is known, the action is left with no wallet.
+    """
     has_fee = (pl.col("contract") == NEG_RISK_ADAPTER.address) & (pl.col("kind") == "conversion")
-    if (conversions := actions.filter(has_fee).sort("at")).is_empty():
+    conversions = actions.filter(has_fee).sort("at")
+    if conversions.is_empty():
         return actions
     events = inputs.find(NEG_RISK_MARKETS, conversions["neg_risk_id"]).drop_nulls("fee_bips")
     given = transfers.filter("is_batch", pl.col("sender").is_in([NEG_RISK_ADAPTER.address, *AGENTS]))
@@ -184,10 +201,12 @@ def _after_conversion_fees(inputs: Inputs, actions: pl.DataFrame, transfers: pl.
 
 
 def _pool_actions(inputs: Inputs) -> tuple[pl.DataFrame, list[str]]:
+    """Return the trades, fundings and fee payouts of pools as actions, and the addresses of the known pools."""
     swaps, funding = inputs[POOL_SWAPS].lazy(), inputs[POOL_FUNDING].lazy()
     payouts = inputs[POOL_PAYOUTS].lazy().with_columns(contract="pool")
     with_a_log = pl.concat(rows.select("transaction_hash", "contract") for rows in (swaps, funding))
-    wallet, funded = pl.col("wallet"), pl.col("amounts").cast(pl.List(NUMBER)).list.max()
+    wallet = pl.col("wallet")
+    funded = pl.col("amounts").cast(pl.List(NUMBER)).list.max()
     found = [
         _actions(
             swaps, "pool trade", wallet, raw("cash") * pl.when(direction="BUY").then(-1).otherwise(1), fee=raw("fee")

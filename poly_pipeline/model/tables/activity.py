@@ -119,6 +119,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 
 
 def _trades(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
+    """Return the trades grouped into matches, with their fees as logged and the refund of each."""
     trades = inputs[TRADES].rename({f"logged_{name}": name for name in matches.FEE_INPUTS})
     if trades["transaction_hash"].has_nulls():
         # A public archive has no hashes, but a match's last row follows its transfers.
@@ -132,11 +133,12 @@ def _trades(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
 
 
 def _fills(trades: pl.DataFrame) -> pl.DataFrame:
-    """A row for each fill, with its fee as logged, and one for each refund."""
+    """Return a row of activity for each fill, with its fee as logged, and one for each refund."""
     shares, cash, fee, fee_shares, cash_fee = (
         to_raw(pl.col(name)) for name in ("token_amount", "usd_amount", "fee_usd", "fee_shares", "cash_fee_usd")
     )
-    refund, rows = pl.col("refund"), trades.lazy().with_columns(TX, wallet="maker")
+    refund = pl.col("refund")
+    rows = trades.lazy().with_columns(TX, wallet="maker")
     shared = (*legs.PLACE, "tx", "wallet", "token_id", legs.POSITION)
     as_logged = rows.select(
         *shared,
@@ -158,7 +160,7 @@ def _fills(trades: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unexplained(moved: pl.DataFrame, fills: pl.DataFrame) -> pl.DataFrame:
-    """By how much the transfers of a match differ from its fills."""
+    """Return the shares by which transfers differ from fills, for each transaction, wallet and token where they do."""
     both = pl.concat([moved.select("position", "shares"), fills.select("position", -_SHARES)])
     differences = both.group_by("position").agg(_SHARES.sum()).filter(_SHARES != 0)
     first_fills = (
@@ -170,7 +172,10 @@ def _unexplained(moved: pl.DataFrame, fills: pl.DataFrame) -> pl.DataFrame:
 
 
 def _conditions(inputs: Inputs, tokens: pl.Series) -> pl.DataFrame:
-    """Of those tokens that are Polymarket's: by their structure, their market, or their preparation."""
+    """Return the condition, as `of_token`, of each token that is Polymarket's.
+
+    It comes from the structure of the token's id, from its market, or from the condition's preparation on the chain.
+    """
     tokens = tokens.drop_nulls().unique()
     structured = list(filter(is_position_id, tokens.to_list()))
     own = pl.DataFrame(
@@ -193,6 +198,7 @@ def _report(
     unclear: pl.DataFrame,
     pools: list[str],
 ) -> None:
+    """Note in the file's footer the transactions that break a law, and those that cannot be booked."""
     in_matches = pl.col("transaction_hash").is_in(trades["transaction_hash"].implode())
     # An exchange pays its fees to whoever operates it, and that is no fill.
     takes_from_exchange = pl.col("other").is_in(_EXCHANGES) & (_SHARES < 0)
@@ -218,11 +224,10 @@ def _report(
         laws.unrepeated_by_adapter(inputs, REDEMPTIONS, "payout"),
     )
     # A step that pays a module is part of a chain, whose cash only pUSD's own transfers would show.
-    is_chained = pl.col("contract").is_in(modules := addresses(contracts.MODULES)) & pl.col("wallet").is_in(
-        [*modules, contracts.ROUTER]
-    )
+    modules = addresses(contracts.MODULES)
+    is_chained = pl.col("contract").is_in(modules) & pl.col("wallet").is_in([*modules, contracts.ROUTER])
     is_ownerless = pl.col("is_ours") & (pl.col("wallet").is_null() | is_chained)
-    if inputs.focus.markets:  # it keeps its event's conversions, also those that move only other markets' shares
+    if inputs.focus.markets:  # the folder has all its event's conversions, even those of other markets' shares
         is_ownerless &= pl.col("tx").is_in(transfers.filter(inputs.in_focus(None, "token_id"))["tx"].implode())
     is_from_unknown_pool = pl.col("is_ours").is_null() & pl.col("tx").is_in(loose["tx"].implode())
     refunded = pl.concat(

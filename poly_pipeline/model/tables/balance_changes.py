@@ -33,11 +33,21 @@ BALANCE_CHANGES = table(
 
 
 def _build(inputs: Inputs) -> pl.DataFrame:
-    shares, volume, kind = pl.col("shares"), pl.col("volume_usd"), pl.col("kind")
-    buys, sells = (kind.is_in(["trade", "pool trade"]) & side for side in (shares > 0, shares <= 0))
+    shares = pl.col("shares")
+    volume = pl.col("volume_usd")
+    kind = pl.col("kind")
+    is_trade = kind.is_in(["trade", "pool trade"])
+    buys = is_trade & (shares > 0)
+    sells = is_trade & (shares <= 0)
     has_no_known_cash = kind.is_in(VALUED_AT_THEIR_PRICE)
     return inputs[ACTIVITY].select(
-        *("wallet", "token_id", "condition_id", DAY_OF_ROW, "shares", "cash_usd", "fee_usd"),
+        "wallet",
+        "token_id",
+        "condition_id",
+        DAY_OF_ROW,
+        "shares",
+        "cash_usd",
+        "fee_usd",
         bought_shares=only(buys, shares),
         bought_usd=only(buys, volume),
         sold_shares=only(sells, -shares),

@@ -54,7 +54,10 @@ CANDLE_COLUMNS = (
 
 
 def priced_trades(inputs: Inputs, also: pl.Expr | bool = False) -> pl.LazyFrame:
-    """Those on an exchange or with a pool that set a price, in time order."""
+    """Return the trades that set a price, on an exchange or with a pool, in time order.
+
+    On an exchange those are the fills of resting orders, and any others for which `also` is true.
+    """
     # A folder of some wallets knows no other prices than their own.
     sets_a_price = pl.col("maker").is_in(inputs.focus.wallets) if inputs.focus.wallets else ~pl.col("is_taker_order")
     trades = inputs[TRADES].lazy().filter(sets_a_price | also).select(inputs[POOL_TRADES].columns)
@@ -64,6 +67,7 @@ def priced_trades(inputs: Inputs, also: pl.Expr | bool = False) -> pl.LazyFrame:
 
 
 def candle_rows(inputs: Inputs, every: str = "1m") -> pl.DataFrame:
+    """Return each priced trade of a two-outcome market as a candle of its own, for CANDLE_COLUMNS to merge."""
     prices = priced_trades(inputs).filter(IS_BINARY)
     return prices.select(
         "market_id",

@@ -29,19 +29,26 @@ class Inputs(Protocol):
     def __getitem__(self, table: Table) -> pl.DataFrame: ...
 
     def lacks(self, table: Table) -> list[Span]:
-        """The time for which this optional input is not held."""
+        """Return the time for which this optional input is not held."""
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
-        """LABELS of those tokens whose market is known. The file is made again when another's turns up."""
+        """Return LABELS for the tokens whose market is known. The file is made again when another's market turns up."""
 
     def find(self, table: Table, keys: pl.Series, *, awaits: bool = True) -> pl.DataFrame:
-        """The rows, of any time, of a table named in `finds`. The file is made again when another key turns up."""
+        """Return the rows, of any time, that have these keys in a table named in the recipe's `finds`.
+
+        With `awaits`, the file is made again when a key that was not found turns up.
+        """
 
     def listed_payouts(self, conditions: Sequence[str]) -> dict[str, list[float]]:
         """Return Gamma's payouts for those of the conditions that it has resolved. A later change remakes nothing."""
 
     def in_focus(self, wallet: str | None, *naming_a_market: str) -> pl.Expr:
-        """Whether a row with these columns is about the folder's focus."""
+        """Return an expression that is true for the rows that are about the folder's focus.
+
+        `wallet` is the column that holds a row's wallet, if any. The other columns hold token, condition or neg-risk
+        ids.
+        """
 
     def report(self, fault: str, *transactions: pl.Series) -> None:
         """Count these transactions in the file's footer, with an example."""
@@ -52,7 +59,10 @@ class Inputs(Protocol):
 
 @dataclass(frozen=True)
 class ByDay:
-    """One file a day. Rows with equal `keys` are merged by `combine`, which must not care how they were batched."""
+    """The rule for a table with one file a day.
+
+    Rows with equal `keys` are merged by `combine`, whose result must not depend on how they were batched.
+    """
 
     keys: tuple[str, ...]
     combine: tuple[pl.Expr, ...]
@@ -65,17 +75,20 @@ class ByDay:
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """Without `by_day` it has a file for each part of its first input, and new rows are appended."""
+    """A derived table and the recipe that makes it.
+
+    Without `by_day`, the table has a file for each part of its first input, and new rows are appended.
+    """
 
     table: Table
     version: int  # raise it with any change to the result, and every file is made again
-    inputs: Mapping[Table, Sequence[str]]  # with the columns read; it covers only what all of these cover
+    inputs: Mapping[Table, Sequence[str]]  # each with the columns read; the table covers only what all of these cover
     build: Callable[[Inputs], pl.DataFrame]
     optional: Mapping[Table, Sequence[str]] = field(default_factory=dict)  # it is made again when these arrive
     by_day: ByDay | None = None
-    tokens: pl.Expr | None = None  # in its first input, those that the recipe asks about
-    finds: Mapping[Table, str] = field(default_factory=dict)  # with the column by which it does
-    asset: str | None = None  # where that is not named as the table
+    tokens: pl.Expr | None = None  # selects, from the first input, the tokens whose labels the recipe asks for
+    finds: Mapping[Table, str] = field(default_factory=dict)  # tables to look rows up in, each with its key column
+    asset: str | None = None  # the name of its Dagster asset, where that differs from the table's
     files_at_once: int = 1  # more where the recipe is many small steps, which leave cores idle
     needs_everyone: bool = False  # it is about whole markets, so a folder of some wallets cannot have it
 
@@ -85,15 +98,17 @@ class Derived:
 
     @property
     def looks_up(self) -> bool:
+        """True if the recipe looks up labels or facts beside its inputs."""
         return self.tokens is not None or bool(self.finds)
 
     @property
     def lead(self) -> Table:
+        """The first input."""
         return next(iter(self.inputs))
 
 
 def sums(table: Table) -> tuple[pl.Expr, ...]:
-    """A sum for each amount and each count."""
+    """Return an expression that sums each float column of the table exactly, and one for each integer column."""
     kinds = table.schema.items()
     return (
         *(exact_sum(name) for name, dtype in kinds if dtype == NUMBER),
@@ -102,4 +117,5 @@ def sums(table: Table) -> tuple[pl.Expr, ...]:
 
 
 def only(condition: pl.Expr, amount: pl.Expr) -> pl.Expr:
+    """Return `amount` where the condition holds, and 0 elsewhere."""
     return pl.when(condition).then(amount).otherwise(0.0)

@@ -30,7 +30,7 @@ _PASSING_ON = [*_EXCHANGES, *contracts.AGENTS, _ADAPTER]
 
 
 def unbalanced_matches(matches: pl.DataFrame, transfers: pl.DataFrame) -> pl.Series:
-    """Transactions in which an aggressor's shares are not the resting orders', or these have no aggressor."""
+    """Return the transactions in which an aggressor's shares differ from the resting orders', or it is missing."""
     is_direct = ~pl.col("sender").is_in(contracts.NO_WALLETS) & ~pl.col("receiver").is_in(contracts.NO_WALLETS)
     by_v1 = pl.col("operator").is_in(addresses([*contracts.V1_EXCHANGES, contracts.NEG_RISK_ADAPTER]))
     # On V1 the operator could fill an order itself, which logs no aggressor.
@@ -41,7 +41,10 @@ def unbalanced_matches(matches: pl.DataFrame, transfers: pl.DataFrame) -> pl.Ser
 
 
 def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
-    """Those of the `busy` transactions after which an exchange or an adapter has other shares than before."""
+    """Return the `busy` transactions that change the balance of an exchange or an adapter.
+
+    Those contracts only pass shares on. `busy` holds the `tx` of each transaction that has a trade or an action.
+    """
     moves = (
         transfers.lazy()
         .filter(pl.col(side).is_in(_PASSING_ON))
@@ -58,46 +61,66 @@ def shares_left_behind(transfers: pl.DataFrame, busy: pl.Series) -> pl.Series:
 
 
 def unmatched_pool_steps(inputs: Inputs, transfers: pl.DataFrame, pools: list[str]) -> pl.Series:
-    """A pool makes one transfer with the wallet for each purchase, sale, funding and defunding."""
+    """Return the transactions in which a pool's logs and its transfers differ in number.
+
+    A pool makes one transfer with the wallet for each purchase, sale, funding and defunding.
+    """
     moves = transfers.lazy().filter(
         pl.col("operator").is_in(pools), pl.col("sender") != NOBODY, pl.col("receiver") != NOBODY
     )
     steps = (inputs[table].lazy().filter(pl.col("contract").is_in(pools)) for table in (POOL_SWAPS, POOL_FUNDING))
     one = pl.lit(1.0)
-    return _unequal(
+    return _not_cancelling(
         [_amounts(moves.filter(pl.col("item").fill_null(0) == 0), -one), *(_amounts(s, one) for s in steps)]
     )
 
 
 def unrepeated_by_adapter(inputs: Inputs, table: Table, amount: str) -> pl.Series:
-    """The neg-risk adapter logs again what it does on Conditional Tokens, but for the splits of a conversion."""
+    """Return the transactions in which the neg-risk adapter's logs do not match its steps on Conditional Tokens.
+
+    The adapter logs each of those steps again, except the splits of a conversion.
+    """
     rows = inputs[table].lazy()
     if table is SPLITS:
         rows = rows.join(inputs[CONVERSIONS].lazy(), on="transaction_hash", how="anti")
     done, repeated = rows.filter(ON_CTF, actor=_ADAPTER), rows.filter(contract=_ADAPTER)
-    return _unequal([_amounts(done, raw(amount)), _amounts(repeated, -raw(amount))])
+    return _not_cancelling([_amounts(done, raw(amount)), _amounts(repeated, -raw(amount))])
 
 
 def unburnt_by_conversions(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
-    """The No shares of each converted question go to the address that keeps them for good."""
+    """Return the transactions in which a conversion does not give up the right number of No shares.
+
+    The No shares of each converted question go to an address that keeps them for good.
+    """
     conversions = inputs[CONVERSIONS].lazy().filter(contract=_ADAPTER)
     given = transfers.lazy().filter(pl.col("sender") != _ADAPTER, receiver=contracts.CONVERTED_NO)
     given = given.join(conversions, on="transaction_hash", how="semi")
-    return _unequal([_amounts(given, raw("amount")), _amounts(conversions, -raw("amount") * QUESTIONS_CONVERTED)])
+    return _not_cancelling(
+        [_amounts(given, raw("amount")), _amounts(conversions, -raw("amount") * QUESTIONS_CONVERTED)]
+    )
 
 
 def uneven_supply(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
-    """Conditional Tokens mints and burns batches only in splits and merges, the same amount of each outcome."""
-    batches, sets = transfers.lazy().filter("is_batch", ON_CTF), raw("amount") * pl.col("partition").list.len()
+    """Return the transactions in which the batches minted or burnt do not match the splits and merges.
+
+    Conditional Tokens mints and burns batches only in splits and merges, with the same amount of each outcome.
+    """
+    batches = transfers.lazy().filter("is_batch", ON_CTF)
+    sets = raw("amount") * pl.col("partition").list.len()
     faulty = []
     for table, side in ((SPLITS, "sender"), (MERGES, "receiver")):
-        moved, logged = batches.filter(pl.col(side) == NOBODY), inputs[table].lazy().filter(ON_CTF)
-        faulty.append(_unequal([_amounts(moved, raw("amount")), _amounts(logged, -sets)]))
+        moved = batches.filter(pl.col(side) == NOBODY)
+        logged = inputs[table].lazy().filter(ON_CTF)
+        faulty.append(_not_cancelling([_amounts(moved, raw("amount")), _amounts(logged, -sets)]))
     return pl.concat(faulty)
 
 
 def wrong_payouts(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
-    """Each burnt share pays its fraction, rounded down. Where the resolution is not held, nothing is said."""
+    """Return the transactions in which a redemption does not pay what its burnt shares are due.
+
+    Each burnt share pays its outcome's fraction, rounded down. A redemption whose resolution is not held is not
+    checked.
+    """
     is_plain = (pl.col("parent") == ZERO_BYTES32) & (
         pl.col("index_sets").list.eval(pl.element().bitwise_count_ones()).list.max() == 1
     )
@@ -107,7 +130,8 @@ def wrong_payouts(inputs: Inputs, transfers: pl.DataFrame) -> pl.Series:
         .select("transaction_hash", "condition_id", "collateral", TX, AT, is_plain=is_plain, paid=raw("payout"))
     )
     payouts = inputs.find(RESOLUTIONS, redemptions["condition_id"], awaits=False).select("condition_id", "payouts")
-    if (checked := redemptions.filter("is_plain").join(payouts, on="condition_id")).is_empty():
+    checked = redemptions.filter("is_plain").join(payouts, on="condition_id")
+    if checked.is_empty():
         return checked["transaction_hash"]
     fractions = pl.DataFrame(
         [
@@ -137,7 +161,7 @@ def _amounts(rows: pl.LazyFrame, amount: pl.Expr) -> pl.LazyFrame:
     return rows.select("transaction_hash", amount=amount)
 
 
-def _unequal(amounts: list[pl.LazyFrame]) -> pl.Series:
-    """The transactions in which these do not cancel out."""
+def _not_cancelling(amounts: list[pl.LazyFrame]) -> pl.Series:
+    """Return the transactions in which these amounts do not add up to zero."""
     sums = pl.concat(amounts).group_by("transaction_hash").sum()
     return sums.filter(pl.col("amount") != 0).collect(engine="in-memory")["transaction_hash"]

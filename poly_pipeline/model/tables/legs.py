@@ -71,9 +71,9 @@ def claim(
 def take_combo_exchanges(
     claimed: pl.DataFrame, loose: pl.DataFrame, actions: pl.DataFrame, v2_tokens: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Return the claimed and the loose legs without those that exchange combos for others, and then those.
+    """Take out the legs that exchange combos for others. Return the claimed legs, the loose legs and those.
 
-    The combo module's logs of such exchanges are not read. They are what a wallet hands in and is minted in one
+    The combo module's logs of such exchanges are not read. The legs are what a wallet hands in and is minted in one
     transaction, beside the tokens of the splits, merges and redemptions that the module does log.
     """
     is_combo = pl.col("token_id").is_in(v2_tokens.filter(module=COMBO_MODULE)["token_id"].implode())
@@ -84,7 +84,8 @@ def take_combo_exchanges(
     steps = actions.filter(pl.col("contract") == _COMBINING, pl.col("condition_id").is_not_null())
     steps = steps.select("condition_id", action="at", makes_shares=pl.col("kind") == "split")
     fits_its_step = (pl.col("own_condition") == pl.col("condition_id")) & (pl.col("makes_shares") == (_SHARES > 0))
-    is_loose, is_with_the_module = pl.col("action").is_null(), pl.col("other").is_in([NOBODY, _COMBINING, ROUTER])
+    is_loose = pl.col("action").is_null()
+    is_with_the_module = pl.col("other").is_in([NOBODY, _COMBINING, ROUTER])
     is_unexplained = pl.when(is_loose).then(is_with_the_module).otherwise(~fits_its_step)
     near = (
         pl.concat([claimed.filter(is_near), loose.filter(is_near)], how="diagonal")
@@ -133,6 +134,7 @@ def with_cash(inputs: Inputs, legs: pl.DataFrame, actions: pl.DataFrame) -> pl.D
     of_action = actions.select("wallet", "kind", "condition_id", "cash", "fee", action="at")
     legs = legs.join(of_action, on=["action", "wallet"], maintain_order="left")
     legs = _weighted_by_payouts(inputs, legs.with_columns(weight=only(_SHARES * _CASH < 0, _SHARES.abs())))
+    # Each leg gets the difference of two rounded running totals, so that the legs add up to exactly the action's cash.
     up_to, before = (
         (pl.col("cash", "fee") * (part / pl.col("total")).fill_nan(0)).round()
         for part in (pl.col("so_far"), pl.col("so_far") - pl.col("weight"))
@@ -152,7 +154,8 @@ def with_cash(inputs: Inputs, legs: pl.DataFrame, actions: pl.DataFrame) -> pl.D
 
 def _weighted_by_payouts(inputs: Inputs, legs: pl.DataFrame) -> pl.DataFrame:
     """Weigh the legs of each redemption of several tokens by what they paid. Until that is known they weigh nothing."""
-    weight, is_paid = pl.col("weight"), (pl.col("kind") == "redemption") & (pl.col("weight") > 0)
+    weight = pl.col("weight")
+    is_paid = (pl.col("kind") == "redemption") & (weight > 0)
     legs = legs.with_columns(
         paid_legs=is_paid.sum().over("action"), whole_legs=(is_paid & (weight == _CASH)).sum().over("action")
     )

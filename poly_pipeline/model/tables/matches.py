@@ -10,8 +10,16 @@ from poly_pipeline.model.events.contracts import V2_EXCHANGES, addresses
 from poly_pipeline.model.schema import CASH, NUMBER, during, from_raw, to_raw
 
 MATCH_INPUTS = (
-    *("timestamp", "block_number", "transaction_hash", "maker", "taker", "is_taker_order", "maker_direction"),
-    *("token_id", "usd_amount", "token_amount"),
+    "timestamp",
+    "block_number",
+    "transaction_hash",
+    "maker",
+    "taker",
+    "is_taker_order",
+    "maker_direction",
+    "token_id",
+    "usd_amount",
+    "token_amount",
 )
 FEE_INPUTS = ("fee_usd", "fee_shares")
 REFUND_INPUTS = ("timestamp", "block_number", "transaction_hash", "wallet", "asset_id", "amount")
@@ -23,14 +31,15 @@ _CASH, _SHARES = to_raw(pl.col("usd_amount")), to_raw(pl.col("token_amount"))
 
 
 def of_aggressor(value: pl.Expr) -> pl.Expr:
-    """On each row of `in_matches`, this value of its match's last row."""
+    """Return, for each row of `in_matches`, the value on the aggressor's row, which is the last of its match."""
     return pl.when(IS_AGGRESSOR).then(value).backward_fill()
 
 
 def in_matches(trades: pl.DataFrame) -> pl.LazyFrame:
-    """With each match's rows together, the aggressor's last, and on that row what the resting orders add up to.
+    """Return the trades with each match's rows together and the aggressor's last.
 
-    `resting_shares` and `resting_cash` are in millionths, and the cash is as the aggressor sees it.
+    The added columns `resting_shares` and `resting_cash` are the totals of the match's resting orders, in millionths.
+    The cash is as the aggressor sees it.
     """
     rows = trades.lazy()
     if trades["block_number"].null_count():
@@ -53,7 +62,10 @@ def in_matches(trades: pl.DataFrame) -> pl.LazyFrame:
 
 
 def true_amounts(trades: pl.DataFrame) -> pl.LazyFrame:
-    """`usd_amount` and `token_amount` net of what was returned. A match that does not add up stays as logged."""
+    """Return the trades with `usd_amount` and `token_amount` net of what an aggressor got back unspent.
+
+    A match that does not add up stays as it was logged.
+    """
     cash, shares = pl.col("resting_cash"), pl.col("resting_shares")
     overpaid = IS_AGGRESSOR & BUYS & (shares > 0) & (shares == _SHARES) & (cash < _CASH)
     oversold = IS_AGGRESSOR & ~BUYS & (shares > 0) & (cash == _CASH) & (shares < _SHARES)
@@ -64,10 +76,10 @@ def true_amounts(trades: pl.DataFrame) -> pl.LazyFrame:
 
 
 def with_refunds(trades: pl.LazyFrame, refunds: pl.DataFrame, lacking: list[Span]) -> pl.LazyFrame:
-    """Adds `cash_fee_usd`, `refund` (millionths of the fee's asset) and `fee_known`. The fees stay as logged.
+    """Add `cash_fee_usd`, `refund` (in millionths of the fee's asset) and `fee_known`. The fees stay as logged.
 
     A refund need not name its order, so a wallet's refunds in a transaction go to its fills there that paid in that
-    asset, each up to its fee.
+    asset, each up to its fee. `lacking` is the time for which refunds are not held.
     """
     in_shares = pl.col("fee_shares") > 0
     may_lack_refund = pl.any_horizontal(pl.lit(False), *map(during, lacking)) & (pl.col("fee_usd") > 0)
@@ -93,7 +105,7 @@ def with_refunds(trades: pl.LazyFrame, refunds: pl.DataFrame, lacking: list[Span
 
 
 def net_fees(trades: pl.LazyFrame) -> pl.LazyFrame:
-    """The three fees of `with_refunds`, less the refund."""
+    """Take the refund off `fee_usd`, `fee_shares` and `cash_fee_usd`, in rows that come from `with_refunds`."""
     fee = to_raw(pl.col("fee_shares") + pl.col("cash_fee_usd"))
     kept = pl.when(pl.col("refund") > 0).then((fee - pl.col("refund")) / fee).otherwise(1.0)
     return trades.with_columns(from_raw(to_raw(pl.col(name) * kept)) for name in (*FEE_INPUTS, "cash_fee_usd"))

@@ -51,8 +51,9 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     shares = pl.when(_BUYS).then("taker_amount").otherwise("maker_amount")
     price = pl.when(shares > 0).then(cash / shares)
     on_v1 = pl.col("exchange").is_in(addresses(V1_EXCHANGES)).fill_null(True)
-    fee_in_shares, fee = _BUYS & on_v1, pl.col("fee")
-    # Whole millionths, so that sums do not depend on the order in which they are taken.
+    fee_in_shares = _BUYS & on_v1
+    fee = pl.col("fee")
+    # The fee is rounded to whole millionths, so that sums do not depend on the order in which they are taken.
     fee_as_cash = pl.when(fee_in_shares).then((fee * price.fill_null(0)).round()).otherwise(fee)
     fills = inputs[ORDER_FILLED].lazy()
     trades = fills.select(
@@ -76,6 +77,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 
 
 def _as_paid(logged: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
+    """Return the trades net of unspent input and of fee refunds, in their original order."""
     kept = pl.col("usd_amount", "token_amount", *matches.FEE_INPUTS).name.prefix("logged_")
     rows = matches.true_amounts(logged.with_columns(kept).with_row_index("place"))
     rows = matches.net_fees(matches.with_refunds(rows, inputs[FEE_REFUNDS], inputs.lacks(FEE_REFUNDS)))
@@ -90,6 +92,7 @@ def _as_paid(logged: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
 
 
 def with_labels(rows: pl.DataFrame, inputs: Inputs) -> pl.DataFrame:
+    """Add each token's market, side, condition and outcome, and count the rows whose market is unknown."""
     labels = inputs.labels(rows["token_id"].unique())
     labelled = rows.join(labels, on="token_id", how="left", validate="m:1", maintain_order="left")
     inputs.count("unlabelled", labelled.select("timestamp").filter(labelled["market_id"].is_null()))

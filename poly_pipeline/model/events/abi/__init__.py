@@ -1,1 +1,1 @@
-"""Reading ABI-encoded logs. It needs numpy and pyarrow, so it lies where the search for events does not load it."""
+"""Reading ABI-encoded logs. It is a subpackage so that the search for events does not load numpy and pyarrow."""

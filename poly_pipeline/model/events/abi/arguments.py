@@ -10,10 +10,12 @@ from poly_pipeline.model.events.abi.digits import VALUES_AS, WORD_DIGITS, Flags,
 from poly_pipeline.model.events.event import Log
 from poly_pipeline.model.events.words import Form, column_name
 
-_BEYOND_ANY_LOG = 2**30
+_BEYOND_ANY_LOG = 2**30  # offsets and lengths are capped at this, so that sums of them cannot overflow
 
 
 class _Word(NamedTuple):
+    """An argument that is one word, at the same place in each log."""
+
     texts: HexTexts
     place: int
 
@@ -22,6 +24,8 @@ class _Word(NamedTuple):
 
 
 class _List(NamedTuple):
+    """An argument that is a list, whose place and length differ from log to log."""
+
     texts: HexTexts
     starts: Numbers  # the place of its first element in each log
     counts: Numbers
@@ -37,7 +41,7 @@ class _List(NamedTuple):
 
 
 def with_arguments(logs: pl.DataFrame, log: Log) -> pl.DataFrame:
-    """Those of `logs` that have this layout, with each argument in the forms that the log's columns read."""
+    """Return the `logs` that have the layout of `log`, with a column for each argument and form that it reads."""
     fits, found = _layout(logs, log)
     rows = np.flatnonzero(fits)
     columns = [pl.Series(column_name(name, form), found[name].values(rows, form)) for name, form in log.reads]
@@ -45,17 +49,19 @@ def with_arguments(logs: pl.DataFrame, log: Log) -> pl.DataFrame:
 
 
 def _layout(logs: pl.DataFrame, log: Log) -> tuple[Flags, dict[str, _Word | _List]]:
-    """Which logs have it, and where each argument lies in them."""
+    """Return which of `logs` have the layout of `log`, and where each argument lies in them."""
     indexed = [each for each in log.arguments if each.is_indexed]
     in_data = [each for each in log.arguments if not each.is_indexed]
-    data, head = HexTexts(logs["data"]), WORD_DIGITS * len(in_data)
+    data = HexTexts(logs["data"])
+    head = WORD_DIGITS * len(in_data)
     is_static = not any(each.kind.endswith(("[]", "bytes")) for each in in_data)
     fits = data.digits == head if is_static else data.digits >= head + WORD_DIGITS
     topics = logs.select_seq(
         pl.col("topics").list.get(place, null_on_oob=True).fill_null("").alias(each.name)
         for place, each in enumerate(indexed, start=1)
     )
-    words, lists = {topic.name: _Word(HexTexts(topic), 0) for topic in topics}, dict[str, _List]()
+    words = {topic.name: _Word(HexTexts(topic), 0) for topic in topics}
+    lists: dict[str, _List] = {}
     for word in words.values():
         fits &= word.texts.digits == WORD_DIGITS
     for place, each in enumerate(in_data):
@@ -70,7 +76,10 @@ def _layout(logs: pl.DataFrame, log: Log) -> tuple[Flags, dict[str, _Word | _Lis
 
 
 def _list_at(data: HexTexts, place: int, fits: Flags) -> _List:
-    """The word at that place says at which byte the list's length is, and the elements follow the length."""
+    """Locate a list argument in each log that `fits`.
+
+    The word at `place` gives the byte offset of the list's length, and the elements follow the length.
+    """
     starts, counts = np.zeros((2, len(fits)), np.int64)
     starts[fits] = clipped(data.words(np.flatnonzero(fits), place), _BEYOND_ANY_LOG) // 32 + 1
     rows = np.flatnonzero(fits & (starts <= data.digits // WORD_DIGITS))
