@@ -14,7 +14,10 @@ from poly_pipeline.store.table import StoredTable
 
 @dataclass(frozen=True)
 class Batch:
-    """Every row of `span`, in order, and perhaps a tail: the first rows of second `span.end`."""
+    """All the rows of `span`, in order, and perhaps a tail: the first rows of second `span.end`.
+
+    The other fields mean what they do in `Part`.
+    """
 
     span: Span
     rows: pl.DataFrame
@@ -54,22 +57,27 @@ class Batch:
 
     @property
     def extent(self) -> Span:
-        """Every second of which it may hold a row."""
+        """The seconds of which it may hold a row: its span, and the second of its tail."""
         return Span(self.span.start, self.span.end + bool(self.tail_rows))
 
     def is_like(self, part: Part) -> bool:
-        """Whether its rows may follow that part's in one file."""
+        """Return whether this batch's rows may follow that part's in one file."""
         return part.kind == (self.source, self.contracts, self.focus, self.event_version) and not self.partial_start
 
     def day_of_first_row(self, default: int) -> int:
         return midnight(self._second_of(0)) if self.rows.height else default
 
     def cut(self, span: Span, *, with_tail: bool = False) -> "Batch":
+        """Return the piece that lies in `span`, without a lineage.
+
+        With `with_tail`, the tail is kept if `span` ends where the batch does.
+        """
         with_tail = with_tail and span.end == self.span.end
+        extent = Span(span.start, span.end + 1) if with_tail else span
         return replace(
             self,
             span=span,
-            rows=within(self.rows, Span(span.start, span.end + with_tail)),
+            rows=within(self.rows, extent),
             last_id=self.last_id if with_tail else None,
             partial_start=self.partial_start and span.start == self.span.start,
             odd_logs=tuple(log for log in self.odd_logs if span.start <= log["second"] < span.end),
@@ -78,6 +86,7 @@ class Batch:
         )
 
     def followed_by(self, later: "Batch") -> "Batch":
+        """Return one batch with this one's rows and then those of `later`, which must begin where this one ends."""
         return replace(
             self,
             span=Span(self.span.start, later.span.end),
@@ -88,8 +97,12 @@ class Batch:
         )
 
     def in_parts(self) -> list["Batch"]:
-        """Cut at each new day's first row, and wherever a part would be too large, but never inside a second."""
-        pieces, rest = [], self
+        """Split the batch into pieces that each make one part. The first piece keeps the lineage.
+
+        It is cut where a new day with rows begins and wherever a part would be too large, but never inside a second.
+        """
+        pieces = []
+        rest = self
         while True:
             start = rest.span.start
             fitting = min(rows_before(rest.rows, midnight(start) + DAY), parts.MOST_ROWS)
@@ -105,6 +118,7 @@ class Batch:
         return [replace(pieces[0], lineage=self.lineage), *pieces[1:]]
 
     def as_part(self, name: str | None = None) -> Part:
+        """Return the footer for this batch's file, with a new name and lineage where it has none."""
         return Part(
             name or parts.new_name(self.span.start),
             self.rows.height,

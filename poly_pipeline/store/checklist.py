@@ -1,4 +1,4 @@
-"""Remembers which parts a step has dealt with, so that it reads only new ones."""
+"""A record of the parts that a step has dealt with, so that it reads only new ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,8 @@ from poly_pipeline.store.state import State
 
 
 class Checklist:
+    """The number of rows of each part that a step has dealt with. A part that has grown is pending again."""
+
     def __init__(self, parts: list[Part], stored: dict[str, int]) -> None:
         self._parts = parts
         self.done = {part.rows_id: stored[part.rows_id] for part in parts if part.rows_id in stored}
@@ -20,12 +22,13 @@ class Checklist:
         return self.done.get(part.rows_id, 0)
 
     def tick(self, part: Part) -> None:
+        """Mark all of the part's rows as dealt with."""
         self.done[part.rows_id] = part.rows
 
 
 @contextmanager
 def checklist(lake: Lake, name: str, parts: list[Part]) -> Iterator[Checklist]:
-    """Saves what was ticked, also after a failure."""
+    """Lock and yield the checklist of this name. Save what was ticked at the end, even after a failure."""
     if not parts:
         yield Checklist([], {})
         return

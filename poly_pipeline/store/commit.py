@@ -1,4 +1,4 @@
-"""Commits, joins and drops an event table's parts."""
+"""Committing, joining and dropping the parts of an event's table."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +21,7 @@ from poly_pipeline.store.parts import LOOKED_UP, Part, rows_before, within
 from poly_pipeline.store.scope import Scope, held, partial_seconds, skipped_time
 from poly_pipeline.store.table import StoredTable, Transaction, encode
 
-# Is told of stored rows that their replacement lacks, before they go. It may refuse.
+# A callback that gets the stored rows which their replacement lacks, before they are dropped. It raises to refuse.
 OnDrop = Callable[[Part, pl.DataFrame], None]
 
 
@@ -32,15 +32,15 @@ def _refuse(part: Part, rows: pl.DataFrame) -> None:
 def commit(
     table: Transaction, batch: Batch, scope: Scope | None, on_drop: OnDrop = _refuse, *, repair: bool = False
 ) -> int:
-    """Publish what `scope` still lacks of `batch`, or with `repair` all that it may replace. Returns the rows added.
+    """Write the pieces of `batch` that the table still lacks for `scope`, and return the number of rows added.
 
-    With no scope, it takes only the time that no part holds.
+    With `repair`, write everything that `scope` may replace. With no scope, write only the time that no part holds.
     """
-    return sum(_publish(table, target, on_drop) for target in _targets(table.parts(), batch, scope, repair))
+    return sum(_publish(table, target, on_drop) for target in _pieces_to_write(table.parts(), batch, scope, repair))
 
 
 def commit_file(table: Transaction, staged: Path, part: Part) -> bool:
-    """Publish a finished part by renaming it, unless the table holds any of its time."""
+    """Add a finished part by renaming its file, unless the table holds any of its time. Return whether it was added."""
     if any(other.extent.overlaps(part.extent) for other in table.parts()):
         return False
     table.replace([], {parts.new_name(part.start): staged})
@@ -48,8 +48,12 @@ def commit_file(table: Transaction, staged: Path, part: Part) -> bool:
 
 
 def add_looked_up(table: Transaction, event: Event, span: Span, rows: pl.DataFrame, source: str) -> int:
-    """Store rows that were found in `span`, in a part for each day that holds no time. Returns the rows added."""
-    added, contracts = 0, frozenset(contract.name for contract in event.contracts)
+    """Store rows that a lookup found in `span`, and return the number added.
+
+    They go into parts of their own, by day, whose focus is LOOKED_UP. Time that an ordinary part holds is left alone.
+    """
+    added = 0
+    contracts = frozenset(contract.name for contract in event.contracts)
     for day in rows.select(SECOND // DAY * DAY).to_series().unique(maintain_order=True):
         near = [part for part in table.parts() if part.extent.overlaps(Span(day, day + DAY))]
         for free in subtract(Span(day, day + DAY), (part.extent for part in near if part.focus != LOOKED_UP)):
@@ -63,6 +67,7 @@ def add_looked_up(table: Transaction, event: Event, span: Span, rows: pl.DataFra
 
 
 def rewrite(table: Transaction, old: list[Part], new: list[Batch]) -> None:
+    """Replace the parts in `old` with one part for each batch in `new`."""
     # A lone part that only gained rows keeps its name, and its rename is the whole commit.
     first = new[0]
     grows = len(old) == 1 and first.lineage == old[0].lineage and first.rows.height >= old[0].rows
@@ -79,22 +84,25 @@ def rewrite(table: Transaction, old: list[Part], new: list[Batch]) -> None:
 
 
 def parts_outside(stored: list[Part], kept: list[Span]) -> list[Part]:
+    """Return the parts that cover time and do not begin in any of the `kept` spans."""
     return [part for part in stored if part.has_time and not any(span.start <= part.start < span.end for span in kept)]
 
 
 def drop_outside(table: StoredTable, kept: list[Span], is_event: bool) -> int:
-    """Remove the parts that begin outside `kept`, whose spans begin at midnights. Returns the rows dropped."""
+    """Remove the parts that begin outside `kept`, whose spans begin at midnights. Return the number of rows dropped."""
     if not parts_outside(table.parts(), kept):
         return 0
     with table.transaction() as transaction:
         dropped = parts_outside(transaction.parts(), kept)
         for part in dropped:
             # Where its range runs on over empty days that are kept, those stay held.
-            if is_event and (rests := intersect([part.span], kept)):
-                rewrite(transaction, [part], list(map(Batch.load(table, part).cut, rests)))
+            still_held = intersect([part.span], kept) if is_event else []
+            if still_held:
+                batch = Batch.load(table, part)
+                rewrite(transaction, [part], [batch.cut(span) for span in still_held])
             else:
                 transaction.replace([part.name], {})
-            with suppress(OSError):  # unless it was the last of its day
+            with suppress(OSError):  # the day's folder can be removed only once it is empty
                 table.path(part.name).parent.rmdir()
         for span in without((part.extent for part in dropped), kept):
             transaction.forget_verified(span)
@@ -104,7 +112,7 @@ def drop_outside(table: StoredTable, kept: list[Span], is_event: bool) -> int:
 
 
 def join_small_parts(table: StoredTable, spans: list[Span]) -> None:
-    """Parallel segments each leave a short part; join the neighbours that fit into one."""
+    """Join the neighbours around `spans` that fit into one part, since parallel segments each leave a short one."""
     reaches = [Span(span.start - 1, span.end + 1) for span in spans]
     groups: list[list[Part]] = []
     for part in table.parts() if spans else ():
@@ -126,6 +134,7 @@ def join_small_parts(table: StoredTable, spans: list[Span]) -> None:
 
 
 def _fits(group: list[Part], part: Part) -> bool:
+    """Return whether `part` can be appended to the group's parts in one file, and that is worth doing."""
     first, last, rows = group[0], group[-1], sum(member.rows for member in group)
     return (
         (last.end, last.kind) == (part.start, part.kind)
@@ -136,8 +145,11 @@ def _fits(group: list[Part], part: Part) -> bool:
     )
 
 
-def _targets(stored: list[Part], batch: Batch, scope: Scope | None, repair: bool) -> list[Batch]:
-    """The pieces of `batch` to write, judged within the transaction: another run may have been quicker."""
+def _pieces_to_write(stored: list[Part], batch: Batch, scope: Scope | None, repair: bool) -> list[Batch]:
+    """Return the pieces of `batch` to write.
+
+    Call it within the transaction, since another run may have been quicker.
+    """
     start, end = batch.span
     near = [part for part in stored if part.end >= start and part.start <= end]
     if scope is None:
@@ -159,10 +171,15 @@ def _targets(stored: list[Part], batch: Batch, scope: Scope | None, repair: bool
 
 
 def _publish(table: Transaction, new: Batch, on_drop: OnDrop) -> int:
+    """Write `new` in place of what is stored for its time, and return the net number of rows added.
+
+    It is appended to the part before it where there is room. What the old parts hold outside its time is kept.
+    """
     extent = new.extent
     near = [part for part in table.parts() if part.end >= extent.start and part.start < extent.end]
     old = [part for part in near if part.extent.overlaps(extent)]
-    if len(old) == 1 and (confirmed := _confirmed(table, old[0], new)):
+    confirmed = _with_start_confirmed(table, old[0], new) if len(old) == 1 else None
+    if confirmed:
         rewrite(table, old, [confirmed])
         return 0
     if not any(part.start < extent.start for part in old):
@@ -170,7 +187,8 @@ def _publish(table: Transaction, new: Batch, on_drop: OnDrop) -> int:
     kept: list[Batch] = []
     for part in old:
         batch = Batch.load(table, part)
-        if (dropped := _dropped(batch, new, part.extent & extent)).height:
+        dropped = _rows_dropped(batch, new, part.extent & extent)
+        if dropped.height:
             on_drop(part, dropped)
         if part.start < extent.start:
             before = batch.cut(Span(part.start, extent.start))
@@ -186,7 +204,8 @@ def _publish(table: Transaction, new: Batch, on_drop: OnDrop) -> int:
     return sum(piece.rows.height for piece in written) - sum(part.rows for part in old)
 
 
-def _dropped(stored: Batch, new: Batch, span: Span) -> pl.DataFrame:
+def _rows_dropped(stored: Batch, new: Batch, span: Span) -> pl.DataFrame:
+    """Return the stored rows in `span` that `new` lacks."""
     ours, theirs = within(stored.rows, span), within(new.rows, span)
     columns = shared_columns(ours, theirs)
     if stored.event_version != new.event_version:  # a correction may change anything but which logs there are
@@ -194,16 +213,22 @@ def _dropped(stored: Batch, new: Batch, span: Span) -> pl.DataFrame:
     return surplus(ours, theirs, columns) if ours.height else ours
 
 
-def _confirmed(table: Transaction, part: Part, new: Batch) -> Batch | None:
-    """The part as it is, if `new` only shows that its first second was whole. Its CSV file then need not change."""
+def _with_start_confirmed(table: Transaction, part: Part, new: Batch) -> Batch | None:
+    """Return the part's batch without `partial_start`, if `new` only shows that its first second was whole.
+
+    Otherwise return None. Keeping the part's rows and lineage means that its CSV file need not change.
+    """
     if not (part.partial_start and new.span == Span(part.start, part.start + 1) and part.end > part.start):
         return None
     stored = Batch.load(table, part)
-    is_equal = within(stored.rows, new.span).height == new.rows.height and _dropped(stored, new, new.span).is_empty()
+    is_equal = (
+        within(stored.rows, new.span).height == new.rows.height and _rows_dropped(stored, new, new.span).is_empty()
+    )
     return replace(stored, partial_start=False) if is_equal and not new.partial_start else None
 
 
 def _has_room(part: Part, batch: Batch) -> bool:
+    """Return whether `batch` can be appended to `part`."""
     return (
         part.start < part.end == batch.span.start
         and batch.is_like(part)
@@ -214,7 +239,7 @@ def _has_room(part: Part, batch: Batch) -> bool:
 
 
 def _grown(stored: Batch, before: Batch, new: Batch) -> Batch:
-    """`before`, which was cut from `stored`, with `new` appended."""
+    """Return `before`, which was cut from `stored`, with `new` appended. It keeps the lineage where it can."""
     lost = stored.rows[before.rows.height :]
     # A lineage promises equal rows for every second that was whole, so a repair that adds one to those ends it.
     is_same = (

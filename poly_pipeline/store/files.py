@@ -18,6 +18,7 @@ _while_open_elsewhere = tenacity.retry(
 
 
 def write_durably(path: Path, content: bytes) -> None:
+    """Write the file and flush it to disk. If that fails, remove what was written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("wb") as file:
@@ -45,7 +46,7 @@ def remove(path: Path) -> None:
 
 
 def replace(path: Path, content: bytes) -> None:
-    """Swap in new content. Each file has one writer at a time, so one scratch name is enough."""
+    """Replace the file's content atomically. Each file has one writer at a time, so one scratch name is enough."""
     scratch = path.with_name(path.name + ".tmp")
     write_durably(scratch, content)
     move(scratch, path)
@@ -57,12 +58,12 @@ def replace_if_changed(path: Path, content: bytes) -> None:
 
 
 def save_json(path: Path, value: object) -> None:
-    """For a file that people and other programs read. Our own state goes through `StateFile`."""
+    """Save plain JSON, for people and other programs to read. Our own state goes through `StateFile`."""
     replace_if_changed(path, json.dumps(value).encode())
 
 
 def load_json(path: Path) -> dict[str, Any]:
-    """A file that is absent or broken reads as empty."""
+    """Return the JSON object in the file, or an empty one if the file is absent or broken."""
     try:
         value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -75,6 +76,7 @@ def checksum(content: bytes) -> bytes:
 
 
 def _sync_folder(folder: Path) -> None:
+    """Flush the folder's entries to disk, so that a rename or a removal survives a power cut."""
     if os.name != "nt":  # Windows cannot open a folder, and journals renames itself
         descriptor = os.open(folder, os.O_RDONLY)
         try:

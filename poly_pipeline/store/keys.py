@@ -1,4 +1,4 @@
-"""Text as 64-bit keys, for indexes."""
+"""Hashing of text to the 64-bit keys that indexes store."""
 
 import polars as pl
 

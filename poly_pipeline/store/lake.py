@@ -21,9 +21,12 @@ log = logging.getLogger(__name__)
 
 
 class Lake:
+    """A data folder, whose path is `root`. The tables lie under its `lake/`."""
+
     def __init__(self, root: Path, *, for_one_run: bool = False) -> None:
-        """With `for_one_run`, files that were changed by hand after the first look are noticed only a minute later."""
-        self.root, self.for_one_run = root, for_one_run
+        """Open the folder. With `for_one_run`, listings are cached, so a change by hand can take a minute to show."""
+        self.root = root
+        self.for_one_run = for_one_run
         self.tables = root / "lake"
         self.state = self.tables / "_state"
         self.backups = root / "backup"
@@ -35,16 +38,22 @@ class Lake:
         return self.state / kind.name_for(owner)
 
     def state_file(self, kind: State, owner: str = "") -> StateFile:
-        is_former = kind in RECORDS and not self._is_migrated and self._stored_version() < FORMAT_VERSION
-        return (FormerRecord if is_former else StateFile)(self.state_path(kind, owner))
+        if kind in RECORDS and not self._is_migrated and self._stored_version() < FORMAT_VERSION:
+            return FormerRecord(self.state_path(kind, owner))
+        return StateFile(self.state_path(kind, owner))
 
     def exists(self) -> bool:
+        """Return whether the folder has a manifest, or the copy of one."""
         return self._stored_manifest() is not None
 
     def manifest(self) -> Manifest:
         return self._stored_manifest() or Manifest()
 
     def change_manifest(self, change: Callable[[Manifest], Manifest] = lambda same: same) -> Manifest:
+        """Apply `change` to the manifest under its lock, and save and return the result.
+
+        A folder of an older format is migrated on the way.
+        """
         with self.lock("manifest"):
             manifest = change(self.manifest())
             if (version := self._stored_version()) < FORMAT_VERSION:
@@ -54,7 +63,10 @@ class Lake:
         return manifest
 
     def migrate(self) -> None:
-        """Comes before every write. The version goes up last, so a killed migration is done again."""
+        """Bring the folder to today's format. Call it before every write.
+
+        The version is raised last, so a migration that is killed is done again.
+        """
         if self._is_migrated:
             return
         if self.exists():
@@ -62,16 +74,16 @@ class Lake:
         self._is_migrated = True
 
     def require_data(self) -> None:
-        """For those who only read."""
+        """Raise PipelineError if the folder holds no data yet. It is meant for callers that only read."""
         if self.manifest().start is None:
             raise PipelineError(self.no_data_message())
 
     def command(self, words: str) -> str:
-        """For a message. It names this very folder, so that it works as typed."""
+        """Return a command to quote in a message. It names this folder, so that it works as typed."""
         return f'`poly-pipeline {words} -d "{self.root}"`'
 
     def one_level_too_deep(self) -> str | None:
-        """What to say if this is the lake/ of a data folder."""
+        """Return a message for the user if `root` is the lake/ inside a data folder, and otherwise None."""
         outer = Lake(self.root.parent)
         if outer.tables == self.root and outer.exists() and not self.exists():
             return f"{self.root} holds only the tables of a data folder. Name that folder: {outer.root}."
@@ -84,11 +96,11 @@ class Lake:
         )
 
     def free_bytes(self) -> int:
-        """On the disk that holds the folder, or will."""
+        """Return the free space on the disk that holds the folder, or that will hold it once it is made."""
         return shutil.disk_usage(next(each for each in (self.root, *self.root.parents) if each.exists())).free
 
     def try_writing(self) -> None:
-        """Raises the OSError that a write would."""
+        """Raise the OSError that a write to the folder would raise, if any."""
         nearest = next(folder for folder in (self.state, *self.state.parents) if folder.exists())
         try:
             tempfile.TemporaryFile(dir=nearest).close()
@@ -97,7 +109,7 @@ class Lake:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """Excludes other threads, processes and machines. The system lets go of it when its holder dies."""
+        """Hold the named lock against other threads, processes and machines. The system frees it if its holder dies."""
         self.state.mkdir(parents=True, exist_ok=True)
         lock = self._locks.setdefault(name, FileLock(self.state_path(State.LOCK, name), poll_interval=0.01))
         while True:
@@ -112,12 +124,17 @@ class Lake:
             lock.release()
 
     def backup_path(self, name: str) -> Path:
-        """A name under backup/ that is not taken."""
+        """Return an unused path for `name`, in a folder under backup/ that is named after the present time."""
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        paths = (self.backups / f"{stamp}{f'-{count}' if count else ''}" / name for count in range(2**31))
-        return next(path for path in paths if not path.exists())
+        path = self.backups / stamp / name
+        attempt = 0
+        while path.exists():
+            attempt += 1
+            path = self.backups / f"{stamp}-{attempt}" / name
+        return path
 
     def _stored_manifest(self) -> Manifest | None:
+        """Return the manifest, or its copy if it is lost or damaged, or None if the folder has neither."""
         is_damaged = False
         try:
             if manifest := read_manifest(self.manifest_file):
@@ -134,13 +151,14 @@ class Lake:
         return None
 
     def _stored_version(self) -> int:
+        """Return the folder's format version. A manifest that is absent or has a checksum counts as today's."""
         stored = files.load_json(self.manifest_file)
         version = stored.get("format_version")
         return version if isinstance(version, int) and "crc32" not in stored else FORMAT_VERSION
 
 
 class ImaginedLake(Lake):
-    """The folder as it would be with another manifest. For reading only."""
+    """A folder as it would be with another manifest. Use it only for reading."""
 
     def __init__(self, root: Path, manifest: Manifest) -> None:
         super().__init__(root)

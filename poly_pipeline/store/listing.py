@@ -25,51 +25,62 @@ from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part, Parts
 from poly_pipeline.store.state import StateFile
 
-LOOK_EVERY = 60  # a user who deletes a file during a run writes no stamp
+LOOK_EVERY = 60  # seconds between full listings, since a user who deletes a file during a run writes no stamp
 
 
 class Snapshot(NamedTuple):
-    """Names are `folder/file.parquet`, relative to the table."""
+    """A table's files at one moment. Names are `folder/file.parquet`, relative to the table."""
 
     parts: Parts
     damaged: list[str]
     strays: list[str]  # Parquet files that are not ours by their names, such as a sync client's copies
     overlaps: list[tuple[Part, Part]]
-    size: int
+    size: int  # in bytes
 
 
 class Listing:
+    """The cached list of one table's files, with their footers."""
+
     def __init__(self, folder: Path, patterns: Sequence[str], stamp_file: Path, index_file: Path) -> None:
-        self._folder, self._stamp_file, self._index_file = folder, stamp_file, StateFile(index_file)
+        self._folder = folder
+        self._stamp_file = stamp_file
+        self._index_file = StateFile(index_file)
         self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
         self._lock = threading.RLock()
         self._entries: Entries = {}
         self._snapshot = Snapshot(Parts(), [], [], [], 0)
         self._index: tuple[object, Entries] = (None, {})
-        self._changed: set[str] = set()
+        self._changed: set[str] = set()  # files that this process has changed since the last snapshot
         self._owner: object = None
-        self._stamp, self._looked_at = b"", 0.0
+        self._stamp = b""
+        self._looked_at = 0.0
 
     def snapshot(self, owner: object) -> Snapshot:
-        """The last listing serves only the same `owner` again. With None it always looks."""
+        """Return the table's files.
+
+        The last listing is reused only for the `owner` that made it. With None, the folder is always listed again.
+        """
         with self._lock:
-            stamp, now = self.stamp(), time.monotonic()
-            if not (
-                owner and owner is self._owner and stamp and stamp == self._stamp and now < self._looked_at + LOOK_EVERY
-            ):
+            stamp = self.stamp()
+            now = time.monotonic()
+            is_same_owner = owner and owner is self._owner
+            is_same_stamp = stamp and stamp == self._stamp
+            if not (is_same_owner and is_same_stamp and now < self._looked_at + LOOK_EVERY):
                 found = self._parquet_files()
                 ours = [(name, file) for name, file in found if self._is_ours(name)]
                 strays = sorted(name for name, _ in found if not self._is_ours(name)) if len(found) > len(ours) else []
-                self._take(self._entries_of(ours, self._unchanged() or self.indexed()), strays)
-                self._owner, self._stamp, self._looked_at = owner, stamp, now
+                self._set_entries(self._entries_of(ours, self._unchanged() or self.indexed()), strays)
+                self._owner = owner
+                self._stamp = stamp
+                self._looked_at = now
             elif self._changed:
                 paths = ((name, self._folder / name) for name in self._changed)
                 strays = [name for name in self._snapshot.strays if name not in self._changed]
-                self._take(self._unchanged() | self._entries_of(paths, {}), strays)
+                self._set_entries(self._unchanged() | self._entries_of(paths, {}), strays)
             return self._snapshot
 
     def indexed(self) -> Entries:
-        """The files as a writer last noted them. One that is gone since was deleted from outside."""
+        """Return the files as a writer last saved them in the index. One that is gone was deleted from outside."""
         with self._lock, suppress(OSError):
             if (version := self._index_version()) != self._index[0]:
                 self._index = version, unpacked(self._index_file.load())
@@ -77,29 +88,44 @@ class Listing:
         return {}
 
     def save_index(self, owner: object) -> None:
-        """A few files that only grew are not worth megabytes of index."""
+        """Save the index if files have come or gone, or if over 1% of them have changed.
+
+        A few files that only grew are not worth writing megabytes of index.
+        """
         with self._lock:
             self.snapshot(owner)
-            entries, indexed = {name: each for name, each in self._entries.items() if each.part}, self.indexed()
+            entries = {name: each for name, each in self._entries.items() if each.part}
+            indexed = self.indexed()
             outdated = sum(entry != indexed.get(name) for name, entry in entries.items())
             if entries.keys() != indexed.keys() or outdated > len(entries) // 100:
                 self._index_file.save(packed(entries))
                 self._index = self._index_version(), entries
 
     def confirm(self, names: Iterable[str]) -> None:
-        """Raises unless these files' own footers say what was listed. The listing then starts from the files."""
+        """Raise PipelineError if the footer of one of these files differs from what was listed.
+
+        The index is then discarded, so that the next listing reads every footer.
+        """
         with self._lock:
             for name in names:
                 entry = self._entries.get(name)
+                if not (entry and entry.part):
+                    continue
                 with suppress(FileNotFoundError):
-                    if entry and entry.part and (part := read_part(self._folder, name)) and part != entry.part:
+                    part = read_part(self._folder, name)
+                    if part and part != entry.part:
                         self._index_file.remove()
-                        self._entries, self._index, self._owner = {}, (None, {}), None
+                        self._entries = {}
+                        self._index = (None, {})
+                        self._owner = None
                         raise PipelineError(f"{self._folder / name} changed during the run, and was kept. Run again.")
 
     @contextmanager
     def changing(self, names: Iterable[str]) -> Iterator[None]:
-        """Goes around every change to the table, within a transaction."""
+        """Empty the stamp while the caller changes these files, and write a new one afterwards.
+
+        Every change to the table must be made inside this block, within a transaction.
+        """
         before, after = self.stamp(), uuid.uuid4().bytes
         self._stamp_file.write_bytes(b"")
         yield
@@ -118,7 +144,8 @@ class Listing:
         status = self._index_file.path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def _take(self, entries: Entries, strays: list[str]) -> None:
+    def _set_entries(self, entries: Entries, strays: list[str]) -> None:
+        """Make these entries the current listing, and build its snapshot."""
         readable = sorted((part.start, name, part, size, at) for name, (size, at, part) in entries.items() if part)
         parts = Parts([each[2] for each in readable], [each[3:] for each in readable])
         damaged = sorted(name for name, entry in entries.items() if entry.part is None)
@@ -129,13 +156,16 @@ class Listing:
         self._changed.clear()
 
     def _unchanged(self) -> Entries:
+        """Return the listed entries, without the files that this process has changed since."""
         entries = self._entries.copy()
         for name in self._changed:
             entries.pop(name, None)
         return entries
 
     def _parquet_files(self) -> list[tuple[str, os.DirEntry[str]]]:
-        found, folders = [], [("", str(self._folder))]
+        """Return every Parquet file under the table's folder that is not hidden, with its relative name."""
+        found = []
+        folders = [("", str(self._folder))]  # subfolders are appended as they are found
         for prefix, folder in folders:
             with suppress(FileNotFoundError, NotADirectoryError):
                 for entry in list(os.scandir(folder)):
@@ -148,10 +178,12 @@ class Listing:
         return found
 
     def _entries_of(self, paths: Iterable[tuple[str, Path | os.DirEntry[str]]], known: Entries) -> Entries:
+        """Return an entry for each file, reading its footer only if its size or time is not the one in `known`."""
         found = {}
         for name, file in paths:
             try:
-                status, entry = file.stat(), known.get(name)
+                status = file.stat()
+                entry = known.get(name)
                 if entry is None or entry.size != status.st_size or entry.modified != status.st_mtime_ns:
                     entry = Entry(status.st_size, status.st_mtime_ns, read_part(self._folder, name))
             except FileNotFoundError:  # removed since it was listed
@@ -161,22 +193,27 @@ class Listing:
 
 
 def _overlaps(parts: list[Part]) -> list[tuple[Part, Part]]:
-    found, reach, furthest = [], 0, None
+    """Return each part that begins inside an earlier one, as the pair (earlier, later)."""
+    found = []
+    furthest = None
+    reach = 0  # where the extent of `furthest` ends
     for part in parts:
         if furthest and part.start < reach:
             found.append((furthest, part))
-        if (end := part.end + (part.tail_rows > 0)) > reach:
+        end = part.end + 1 if part.tail_rows > 0 else part.end
+        if end > reach:
             reach, furthest = end, part
     return found
 
 
 @lru_cache(maxsize=128)
 def listing_of(folder: Path, patterns: tuple[str, ...], stamp_file: Path, index_file: Path) -> Listing:
-    """One for each table in a process, which its steps and threads share."""
+    """Return this process's one listing of the table, which its steps and threads share."""
     return Listing(folder, patterns, stamp_file, index_file)
 
 
 def read_part(folder: Path, name: str) -> Part | None:
+    """Return the part that the file's footer describes now, or None if the footer cannot be read."""
     try:
         return Part.of(name, parquet.read_footer(folder / name))
     except (DamagedFile, LookupError, TypeError):

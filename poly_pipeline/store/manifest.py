@@ -1,4 +1,4 @@
-"""What a folder remembers of what it is asked to hold."""
+"""The manifest, in which a folder remembers what it has been asked to hold."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -14,31 +14,37 @@ from poly_pipeline.store.formats import FORMAT_VERSION, translate_manifest
 
 @dataclass(frozen=True)
 class Manifest:
-    made_up: bool = False
+    made_up: bool = False  # the data is invented, as in the demo
     start: int | None = None
     after_id: str | None = None  # a poly_data cursor began the folder in the middle of second `start`
     csv_start: int | None = None  # the first start: the cursor and the CSV files describe the range around it
-    exchanges: tuple[str, ...] = ()  # those that a range must hold for the cursor to pass it
+    exchanges: tuple[str, ...] = ()  # the exchanges that a range must hold for the cursor to pass it
     adopted: bool = False  # whatever poly_data left in the folder has been taken in
     windows: tuple[Span, ...] = ()  # one-off windows that were begun and are not yet whole
     ledger: bool = False
     focus: Focus = Focus()  # noqa: RUF009
     kept_from: int = 0  # POLY_KEEP has dropped what was before this
-    payers: Payers = ()  # of rewards, beside the known ones. None is ever removed, since parts name them.
+    payers: Payers = ()  # added payers of rewards; none is ever removed, since parts name them
 
     def with_payers(self, payers: Payers) -> "Manifest":
+        """Return the manifest with these payers added. A payer that it already has takes the new kind."""
         return replace(self, payers=tuple(dict([*self.payers, *payers]).items()))
 
     def as_stored(self) -> dict[str, object]:
+        """Return the content of manifest.json, with the format version and a checksum."""
         fields = {"format_version": FORMAT_VERSION, **asdict(self)}
         return fields | {"crc32": _checksum(fields)}
 
 
 def read_manifest(path: Path) -> Manifest | None:
-    """None where the file is absent. ValueError where it is damaged."""
+    """Return the manifest at `path`, or None if the file is absent.
+
+    Raise ValueError if it is damaged, and PipelineError if a newer release wrote it.
+    """
     try:
         stored = translate_manifest(json.loads(path.read_bytes()))
-        if (version := stored["format_version"]) > FORMAT_VERSION:
+        version = stored["format_version"]
+        if version > FORMAT_VERSION:
             raise PipelineError(
                 f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
                 "It was written by a newer release: upgrade poly-pipeline."

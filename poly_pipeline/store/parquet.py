@@ -25,7 +25,9 @@ _CHECKSUM = re.compile(rb"(poly-crc32-all|%s):([0-9a-f]{8})" % formats.CHECKSUM_
 _MOST_REMEMBERED = 100_000
 _FEW_ROWS = 200
 
-_found_sound: dict[str, tuple[int, ...]] = {}  # by path, since a growing part has a new version every second
+# The version of each file that last passed its check. The key is the path, since a growing part has a new version every
+# second.
+_found_sound: dict[str, tuple[int, ...]] = {}
 
 
 class DamagedFile(PipelineError):
@@ -38,40 +40,47 @@ class DamagedFile(PipelineError):
 
 
 def encode(rows: pl.DataFrame, footer: Footer) -> bytes:
+    """Return the bytes of a Parquet file with these rows, this footer and its checksums."""
     footer = {**footer, "rows": rows.height}
     if rows.height > _FEW_ROWS:
         return encode_stream(rows.lazy(), footer)
     import pyarrow.parquet
 
-    # Statistics, page indexes and Arrow's schema would be most of such a file, and polars always writes the last.
-    buffer, table = io.BytesIO(), rows.to_arrow()
-    bare = dict.fromkeys(("store_schema", "write_statistics", "use_dictionary"), False)
-    with pyarrow.parquet.ParquetWriter(buffer, table.schema, compression="zstd", **bare) as writer:
+    # Statistics, page indexes and Arrow's schema would be most of so small a file, and polars always writes the last.
+    buffer = io.BytesIO()
+    table = rows.to_arrow()
+    with pyarrow.parquet.ParquetWriter(
+        buffer, table.schema, compression="zstd", store_schema=False, write_statistics=False, use_dictionary=False
+    ) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata(_metadata(footer))
-    return _sealed(buffer)
+    return _with_checksum(buffer)
 
 
 def encode_stream(rows: pl.LazyFrame, footer: Footer) -> bytes:
-    """Holds only the packed form of the rows in memory."""
+    """Encode a lazy frame, holding only the compressed rows in memory. The footer must give the number of rows."""
+    buffer = io.BytesIO()
     # Level 1 packs random hashes better than higher levels do.
-    rows.sink_parquet(buffer := io.BytesIO(), compression_level=1, metadata=_metadata(footer), row_group_size=262_144)
-    return _sealed(buffer)
+    rows.sink_parquet(buffer, compression_level=1, metadata=_metadata(footer), row_group_size=262_144)
+    return _with_checksum(buffer)
 
 
 def _metadata(footer: Footer) -> dict[str, str]:
+    """Return the file's key-value metadata, with a placeholder for the checksum of the whole file."""
     text = json.dumps(footer)
     return {_FOOTER_KEY: text, _FOOTER_CHECKSUM_KEY: _crc_of(text), "checksum": "poly-crc32-all:00000000"}
 
 
-def _sealed(buffer: io.BytesIO) -> bytes:
+def _with_checksum(buffer: io.BytesIO) -> bytes:
+    """Return the file's bytes with the true checksum in place of the placeholder."""
     with buffer.getbuffer() as content:
-        place, checksum = _checksum(content) or (slice(0), b"")
+        place, checksum = _locate_checksum(content) or (slice(0), b"")
         content[place] = checksum
     return buffer.getvalue()
 
 
 def read_footer(path: Path) -> Footer:
+    """Return our footer of the file as it is stored, without reading the rows. Raise DamagedFile if it is unsound."""
     try:
         with path.open("rb") as file:
             metadata = pl.read_parquet_metadata(file)
@@ -86,7 +95,10 @@ def read_footer(path: Path) -> Footer:
 
 @contextmanager
 def scanning(path: Path) -> Iterator[pl.LazyFrame]:
-    """The file is opened once, so what is read is the version that was checked, however often it is replaced."""
+    """Check the file against its checksum, and yield a lazy scan of it.
+
+    The file is opened once, so the version that is read is the one that was checked, however often it is replaced.
+    """
     with path.open("rb") as file:
         _check(path, file)
         try:
@@ -99,7 +111,7 @@ def scanning(path: Path) -> Iterator[pl.LazyFrame]:
 
 @contextmanager
 def scanning_all(paths: Sequence[Path]) -> Iterator[pl.LazyFrame]:
-    """Files with the same columns as one scan, since each scan has a fixed cost."""
+    """Check files that have the same columns, and yield one scan of them all, since each scan has a fixed cost."""
     with ExitStack() as stack:
         files = [stack.enter_context(path.open("rb")) for path in paths]
         for path, file in zip(paths, files, strict=True):
@@ -113,6 +125,10 @@ def read_rows(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
 
 
 def check(path: Path, *, again: bool = False) -> None:
+    """Raise DamagedFile unless the file matches its checksum.
+
+    A file that has passed in this process and has not changed since is read again only with `again`.
+    """
     with path.open("rb") as file:
         _check(path, file, again=again)
 
@@ -125,7 +141,7 @@ def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
     if not status.st_size:
         raise DamagedFile(path, "it is empty")
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as content:
-        found = _checksum(content)
+        found = _locate_checksum(content)
         is_sound = found is not None and content[found[0]] == found[1]
     if not is_sound:
         raise DamagedFile(path, "it does not match its checksum" if found else "its footer cannot be read")
@@ -134,13 +150,13 @@ def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
     _found_sound[str(path)] = version
 
 
-def _checksum(content: memoryview) -> tuple[slice, bytes] | None:
-    """Where the footer keeps the checksum, and what it should be."""
+def _locate_checksum(content: memoryview) -> tuple[slice, bytes] | None:
+    """Return where in the file the checksum is stored and what it should be, or None if the file has none."""
     data_end = max(0, len(content) - 8 - int.from_bytes(content[-8:-4], "little"))
     found = list(_CHECKSUM.finditer(bytes(content[data_end:])))
     if not found or bytes(content[-4:]) != b"PAR1":
         return None
-    # Column statistics, which can hold outside text, come before our keys.
+    # The last match is ours: column statistics, which can hold text from outside, come before our keys.
     first, last = (data_end + place for place in found[-1].span(2))
     covers_all = found[-1][1] != formats.CHECKSUM_WITHOUT_FOOTER
     checksum = crc32(content[last:], crc32(content[:first])) if covers_all else crc32(content[:data_end])

@@ -1,4 +1,4 @@
-"""Which time parts hold, and which is a hole."""
+"""Which time a table's parts hold, and which time is a hole."""
 
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
@@ -9,8 +9,11 @@ from poly_pipeline.store.parts import Part, Parts
 
 
 class Scope:
-    """What a range of an event must hold to be no hole: each of these contracts while it was live, and with a focus,
-    each member's rows during its life. Payers count as contracts."""
+    """What a range of an event must hold in order not to be a hole.
+
+    It must hold each of the contracts while that was live and, with a focus, each member's rows during its life. Payers
+    count as contracts.
+    """
 
     def __init__(
         self,
@@ -22,23 +25,29 @@ class Scope:
         self._lives = {each.name: each.life for each in event.contracts if contracts is None or each.name in contracts}
         self._lives |= dict.fromkeys(payers, ALL_TIME)
         self.event_version = event.table.version
-        self._members, self.contracts = members, frozenset(self._lives)
+        self._members = members
+        self.contracts = frozenset(self._lives)
         self.focus = ",".join(sorted(members or ()))
-        # Nothing can have happened then, so nothing is lacking.
+        # In idle time no contract or no member was live, so no rows can be lacking.
         self.idle = subtract(ALL_TIME, event.live if members is None else intersect(event.live, members.values()))
         self._lacking: dict[tuple[str, ...], list[Span]] = {}
 
     def for_any_contract(self) -> "Scope":
         """Return the same scope, but one in which a range lacks nothing for want of a contract or a payer."""
         lenient = copy(self)
-        lenient._lives, lenient._lacking = dict.fromkeys(self._lives, Span(0, 0)), {}
+        lenient._lives = dict.fromkeys(self._lives, Span(0, 0))
+        lenient._lacking = {}
         return lenient
 
     def may_replace(self, part: Part) -> bool:
+        """Return whether rows fetched for this scope may replace the part.
+
+        The scope must have all of the part's contracts, and rows of a focus never replace everyone's rows.
+        """
         return self.contracts.issuperset(part.contracts) and bool(part.focus or self._members is None)
 
     def lacking(self, part: Part) -> list[Span]:
-        """When parts like this one lack something, if it may be replaced for that."""
+        """Return the time in which a part of this kind lacks rows of the scope, or none if it may not be replaced."""
         kind = (str(part.event_version), part.focus, *part.contracts)
         if kind not in self._lacking:
             lives = [self._lives[name] for name in self.contracts.difference(part.contracts)]
@@ -51,9 +60,13 @@ class Scope:
 
 
 def held(parts: Iterable[Part], scope: Scope | None = None, *, with_tails: bool = False) -> list[Span]:
+    """Return the time that the parts hold. With a scope, leave out the time in which they lack some of it.
+
+    With `with_tails`, the second of a tail counts as held.
+    """
     spans: list[tuple[int, int]] = []
-    for part in _fewest(parts):
-        span = (part.start, part.end + (with_tails and part.tail_rows > 0))
+    for part in _merged(parts):
+        span = (part.start, part.end + 1 if with_tails and part.tail_rows > 0 else part.end)
         lacking = scope.lacking(part) if scope else ()
         if part.gaps or any(life.start < span[1] and span[0] < life.end for life in lacking):
             spans += subtract(Span(*span), [*lacking, *(Span(*gap) for gap in part.gaps)])
@@ -63,23 +76,26 @@ def held(parts: Iterable[Part], scope: Scope | None = None, *, with_tails: bool 
 
 
 def covered(parts: Iterable[Part], scope: Scope) -> list[Span]:
+    """Return the time that is held for the scope, together with the time in which nothing can have happened."""
     return union([*held(parts, scope), *scope.idle])
 
 
 def partial_seconds(parts: Iterable[Part]) -> list[Span]:
-    return [Span(part.start, part.start + 1) for part in _fewest(parts) if part.partial_start]
+    """Return the first second of each part that may lack some rows of that second."""
+    return [Span(part.start, part.start + 1) for part in _merged(parts) if part.partial_start]
 
 
 def skipped_time(parts: Iterable[Part]) -> list[Span]:
-    """What they hold only on an index's word, or on that of an imported file that is silent for long."""
+    """Return the time that counts as held only because an index, or a long silence in an import, showed no rows."""
     return union((start, end) for part in parts for start, end in part.skipped)
 
 
 def holes(parts: list[Part], wanted: Iterable[Span], scope: Scope) -> list[Span]:
-    """Wanted minus held."""
+    """Return the wanted time that the parts do not cover in full."""
     spans = list(wanted)
     return union([*without(spans, covered(parts, scope)), *intersect(partial_seconds(parts), spans)])
 
 
-def _fewest(parts: Iterable[Part]) -> Iterable[Part]:
+def _merged(parts: Iterable[Part]) -> Iterable[Part]:
+    """Return the parts with alike neighbours merged, where that is cached, so that there are fewer to go through."""
     return parts.stretches if isinstance(parts, Parts) else parts

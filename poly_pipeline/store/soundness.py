@@ -23,9 +23,11 @@ TRUSTED_FOR = 30 * DAY  # a disk can lose a bit without touching the file's time
 
 
 def require_undamaged(table: StoredTable, parts: Sequence[Part]) -> None:
-    """Raises DamagedFile."""
-    name = hashlib.sha256(os.fsencode(table.folder.resolve())).hexdigest()[:32]
-    memory, now = StateFile(platformdirs.user_cache_path("poly-pipeline") / "checked" / f"{name}.json"), time.time()
+    """Raise DamagedFile if one of these parts does not match its checksum. Files that passed lately are skipped."""
+    folder_id = hashlib.sha256(os.fsencode(table.folder.resolve())).hexdigest()[:32]
+    memory = StateFile(platformdirs.user_cache_path("poly-pipeline") / "checked" / f"{folder_id}.json")
+    now = time.time()
+    # Each entry is the version of the file that passed, and the time at which it did.
     checked = {name: entry for name, entry in memory.load().items() if 0 <= now - entry[1] < TRUSTED_FOR}
     new_bytes = 0
     try:
@@ -36,7 +38,8 @@ def require_undamaged(table: StoredTable, parts: Sequence[Part]) -> None:
                     version = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
                     if checked.get(part.name, [None])[0] != version:
                         parquet.check(table.path(part.name))
-                        checked[part.name], new_bytes = [version, now], new_bytes + status.st_size
+                        checked[part.name] = [version, now]
+                        new_bytes += status.st_size
                         progress.advance(1)
     finally:
         if new_bytes >= WORTH_REMEMBERING:

@@ -15,7 +15,7 @@ from poly_pipeline.store import files, parquet
 
 
 class State(Enum):
-    """The file's name, with `{}` for whose it is, and what it is for."""
+    """The kinds of state file. Each value is the file's name, with `{}` for its owner, and what it is for."""
 
     LOCK = "{}.lock", "Keeps out other writers"
     JOURNAL = "{}.journal.json", "A replacement of parts that is under way"
@@ -61,26 +61,28 @@ class StateFile:
         files.replace_if_changed(self.path, _with_checksum(json.dumps(value).encode()))
 
     def load_bytes(self) -> bytes | None:
+        """Return the content, or None if the file is absent or does not match its checksum."""
         with suppress(FileNotFoundError, NotADirectoryError):
             stored = self.path.read_bytes()
-            if stored == _with_checksum(content := stored[_CONTENT]):
+            content = stored[_CONTENT]
+            if stored == _with_checksum(content):
                 return content
         return None
 
     def save_bytes(self, content: bytes) -> None:
-        """For what is cheap to make again, so it is not flushed to disk."""
+        """Save content that is cheap to make again, without flushing it to disk."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_bytes(_with_checksum(content))
 
     def load_notes(self) -> dict[str, Any]:
-        """What `save_rows` stored beside the rows."""
+        """Return the notes that `save_rows` stored beside the rows, or none if the file is absent or damaged."""
         with suppress(FileNotFoundError, parquet.DamagedFile):
             parquet.check(self.path)
             return parquet.read_footer(self.path)
         return {}
 
     def load_rows(self) -> pl.DataFrame:
-        """For a file whose notes have been found."""
+        """Return the rows that `save_rows` stored. Call it only after `load_notes` has found the file sound."""
         return parquet.read_rows(self.path)
 
     def save_rows(self, rows: pl.DataFrame, notes: dict[str, Any]) -> None:
@@ -91,7 +93,7 @@ class StateFile:
 
 
 def _with_checksum(content: bytes) -> bytes:
-    """JSON stays JSON."""
+    """Wrap the content with its checksum, in such a way that JSON content gives a JSON file."""
     return b'{"crc32": "%s", "content": %s}' % (files.checksum(content), content)
 
 

@@ -26,31 +26,39 @@ from poly_pipeline.store.state import State, StateFile
 
 log = logging.getLogger(__name__)
 
-# These stand in place of a source among the verified ranges.
+# The file of verified ranges is keyed by source. Keys that begin with one of these are not sources.
 _CONFIRMED, _LISTED = "confirmed", "listed"
-_LONGEST_SWAP = 2.0
+_LONGEST_SWAP = 2.0  # seconds for which a reader waits for a replacement of parts to finish
 _OPEN_AT_ONCE = 32
 _FEW_ROWS = 1_000
 
-# For a step that reads a table while another run may replace one of its files: it starts over with a new snapshot.
+# This decorates a step that reads a table. If another run replaces one of the files meanwhile, the step starts over.
 again_if_replaced = tenacity.retry(
     retry=tenacity.retry_if_exception_type(FileNotFoundError), stop=tenacity.stop_after_attempt(20), reraise=True
 )
 
 
 class StoredTable:
+    """One table of one data folder, with the methods that read it."""
+
     def __init__(self, lake: Lake, table: Table) -> None:
-        self.lake, self.table, self.name = lake, table, table.name
+        self.lake = lake
+        self.table = table
+        self.name = table.name
         self.folder = lake.tables / table.name
         stamp, index = (lake.state_path(kind, self.name) for kind in (State.STAMP, State.INDEX))
         self._listing = listing_of(self.folder, table.files, stamp, index)
         self._owner = lake if lake.for_one_run else None
 
     def snapshot(self) -> Snapshot:
-        """Takes no lock. A replacement that is half done would look like a hole, so it is waited for."""
+        """List the table's files, without taking a lock.
+
+        A replacement that is half done would look like a hole, so this waits briefly for one to finish.
+        """
         deadline = time.monotonic() + _LONGEST_SWAP
         while True:
-            stamp, snapshot = self._listing.stamp(), self._listing.snapshot(self._owner)
+            stamp = self._listing.stamp()
+            snapshot = self._listing.snapshot(self._owner)
             is_settled = not self.lake.state_path(State.JOURNAL, self.name).exists() and stamp == self._listing.stamp()
             if is_settled or time.monotonic() > deadline:
                 return snapshot
@@ -60,11 +68,11 @@ class StoredTable:
         return self.snapshot().parts
 
     def stamp(self) -> bytes:
-        """Changes with every change to the table."""
+        """Return a value that changes with every change that a run makes to the table."""
         return self._listing.stamp()
 
     def lost(self, listed: Parts | None = None) -> list[Part]:
-        """Parts that were deleted or damaged from outside, and whose range nothing holds since."""
+        """Return the parts that were deleted or damaged from outside, and whose time other parts do not hold by now."""
         parts = self.parts() if listed is None else listed
         present = {part.name for part in parts}
         gone = [entry.part for name, entry in self._listing.indexed().items() if entry.part and name not in present]
@@ -72,7 +80,10 @@ class StoredTable:
         return [part for part in gone if not part.has_time or without(held([part], with_tails=True), holding)]
 
     def intruders(self) -> list[str]:
-        """Of parts that overlap, as when a replaced one comes back from a backup, those that must go."""
+        """Return the names of the overlapping parts that must be set aside.
+
+        Parts overlap when, for example, one that was replaced comes back from a backup.
+        """
         names = []
         for first, second in self.snapshot().overlaps:
             unknown = [part.name for part in (first, second) if part.name not in self._listing.indexed()]
@@ -88,12 +99,15 @@ class StoredTable:
         return self.folder / name
 
     def lacks_columns(self, part: Part) -> bool:
-        """Whether it may have been written before the table had all of today's columns."""
+        """Return whether the part may have been written before the table had all of today's columns."""
         return part.may_lack_columns or (part.recipe_version or part.event_version) < self.table.version
 
     @contextmanager
     def scanning(self, part: Part) -> Iterator[pl.LazyFrame]:
-        """Raises DamagedFile, or FileNotFoundError if it has been replaced. Columns that it lacks are null."""
+        """Yield a lazy scan of the part, in which any columns that it lacks are null.
+
+        Raise DamagedFile if it is damaged, and FileNotFoundError if it has been replaced.
+        """
         with parquet.scanning(self.path(part.name)) as rows:
             if self.lacks_columns(part):
                 found = rows.collect_schema()
@@ -104,7 +118,7 @@ class StoredTable:
             yield rows
 
     def rows_of(self, part: Part, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """A part of events as it was listed, even if it has grown since."""
+        """Return the part's rows. If it is in row order, rows appended since it was listed are left out."""
         with self.scanning(part) as scan:
             rows = scan.select(columns or pl.all()).collect(engine="in-memory")
         return rows.head(part.rows) if part.is_in_row_order else rows
@@ -112,17 +126,19 @@ class StoredTable:
     def each_with_rows(
         self, parts: Iterable[Part], columns: Sequence[str] | None = None
     ) -> Iterator[tuple[Part, pl.DataFrame]]:
-        """As `rows_of` for each, but small files are read together."""
+        """Yield each part with its rows, as `rows_of` gives them. Small files are read together, which is faster."""
         for group in in_groups(parts, attrgetter("rows")):
             edges = [0, *accumulate(part.rows for part in group)]
-            rows = pl.concat(self.gather(group, lambda scan: scan.select(columns or pl.all()))) if group[1:] else None
+            rows = None
+            if len(group) > 1:
+                rows = pl.concat(self.gather(group, lambda scan: scan.select(columns or pl.all())))
             if rows is not None and rows.height == edges[-1]:
                 yield from ((part, rows.slice(first, part.rows)) for part, first in zip(group, edges, strict=False))
-            else:  # one may have grown since it was listed
+            else:  # the part is alone, or one of the group has grown since it was listed
                 yield from ((part, self.rows_of(part, columns)) for part in group)
 
     def gather(self, parts: Sequence[Part], query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Iterator[pl.DataFrame]:
-        """The query's result for a few parts at a time: enough to keep every core busy, and few open files."""
+        """Yield the query's result for a few parts at a time, which keeps every core busy with few files open."""
         for first in range(0, len(parts), _OPEN_AT_ONCE):
             some = parts[first : first + _OPEN_AT_ONCE]
             with ExitStack() as stack:
@@ -135,24 +151,27 @@ class StoredTable:
                 yield query(rows).collect(engine="streaming", optimizations=flags)
 
     def verified(self) -> dict[str, list[Span]]:
-        """By source, the ranges that `verify` has found equal to it since they were last written."""
-        return {name: spans for name, spans in self._agreements().items() if not name.startswith((_CONFIRMED, _LISTED))}
+        """Return, by source, the ranges that `verify` has found equal to it since they were last written."""
+        return {
+            name: spans for name, spans in self._checked_ranges().items() if not name.startswith((_CONFIRMED, _LISTED))
+        }
 
     def confirmed(self, focus: Focus) -> list[Span]:
         """Return the ranges in which something other than the index has shown that skipping lost this focus nothing."""
-        return self._agreements().get(_confirmed_for(focus), [])
+        return self._checked_ranges().get(_confirmed_for(focus), [])
 
     def listed(self) -> list[Span]:
-        """Return the ranges that the index was asked about when it could no longer be behind on them."""
-        return self._agreements().get(_LISTED, [])
+        """Return the ranges that Polymarket's index was asked about late enough that it cannot have lagged on them."""
+        return self._checked_ranges().get(_LISTED, [])
 
-    def _agreements(self) -> dict[str, list[Span]]:
+    def _checked_ranges(self) -> dict[str, list[Span]]:
+        """Return all the stored ranges, whether verified, confirmed or listed, by their key."""
         stored = self.lake.state_file(State.VERIFIED, self.name).load()
         return {source: [Span(*span) for span in spans] for source, spans in stored.items()}
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
-        """Keeps out other writers, and first finishes what a killed one left half done."""
+        """Lock the table against other writers, finish what a killed one left half done, and yield a transaction."""
         self.lake.migrate()
         with self.lake.lock(self.name):
             transaction = Transaction(self.lake, self.table)
@@ -161,13 +180,17 @@ class StoredTable:
 
 
 class Transaction(StoredTable):
-    """Each change is whole or not there, also after a kill."""
+    """A locked table, with the methods that change it. Each change is atomic, even if the process is killed."""
 
     def write(self, part: Part, rows: pl.DataFrame) -> None:
+        """Write the part's file, replacing any of the same name."""
         self.replace([], {part.name: encode(part, rows)})
 
     def replace(self, old: Sequence[str], new: Mapping[str, bytes | Path]) -> None:
-        """Remove `old`, and then give each new content, or finished file, its name."""
+        """Remove the files named in `old`, and add those in `new`.
+
+        `new` maps each name to the file's bytes, or to a finished file that is moved into place.
+        """
         self._listing.confirm([*old, *new])
         staged = {}
         for index, (name, content) in enumerate(new.items()):
@@ -189,6 +212,7 @@ class Transaction(StoredTable):
                     files.move(file, self.path(name))
 
     def roll_forward(self) -> None:
+        """Finish the replacement that a killed writer left in the journal, if there is one."""
         if self._journal.path.exists():
             with self._listing.changing([]):
                 self._follow_journal()
@@ -201,6 +225,7 @@ class Transaction(StoredTable):
         return target
 
     def tidy(self) -> None:
+        """Set aside every file that is damaged, is a stray copy or overlaps another, with a warning for each."""
         snapshot = self.snapshot()
         faults = {
             "is damaged and is made again": snapshot.damaged,
@@ -215,7 +240,7 @@ class Transaction(StoredTable):
         self._listing.save_index(self._owner)
 
     def mark_verified(self, source: str, agreed: list[Span]) -> None:
-        known = self._agreements()
+        known = self._checked_ranges()
         self._save_verified({**known, source: union([*known.get(source, []), *agreed])})
 
     def mark_listed(self, spans: list[Span]) -> None:
@@ -228,11 +253,12 @@ class Transaction(StoredTable):
         self._save_confirmed(focus, without(self.confirmed(focus), spans))
 
     def _save_confirmed(self, focus: Focus, spans: list[Span]) -> None:
-        others = {name: each for name, each in self._agreements().items() if not name.startswith(_CONFIRMED)}
+        others = {name: each for name, each in self._checked_ranges().items() if not name.startswith(_CONFIRMED)}
         self._save_verified(others | {_confirmed_for(focus): spans})
 
     def forget_verified(self, gone: Span) -> None:
-        if known := self._agreements():
+        """Remove this time from all verified, confirmed and listed ranges, since its rows are changing."""
+        if known := self._checked_ranges():
             self._save_verified(
                 {key: [r for span in spans for r in subtract(span, [gone])] for key, spans in known.items()}
             )
@@ -245,7 +271,9 @@ class Transaction(StoredTable):
         return self.lake.state_file(State.JOURNAL, self.name)
 
     def _follow_journal(self) -> None:
-        journal, tables = self._journal.load(), self.lake.tables
+        """Carry out the journal's removals and moves, and delete it. It is safe to repeat after a kill."""
+        journal = self._journal.load()
+        tables = self.lake.tables
         for path in journal.get("remove", []):
             files.remove(tables / path)
         for staged, final in journal.get("move", []):
@@ -263,4 +291,5 @@ def _confirmed_for(focus: Focus) -> str:
 
 
 def encode(part: Part, rows: pl.DataFrame) -> bytes:
+    """Return the bytes of the part's file, in today's format."""
     return parquet.encode(rows, part._replace(format_version=PART_FORMAT).footer())

@@ -1,4 +1,4 @@
-"""Checking the files against each other, with no network. Nothing is written but to set a faulty file aside."""
+"""Checking the files against each other, with no network. Faulty files are set aside, and none is rewritten."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -36,6 +36,8 @@ _NEXT_RUN = "the next run makes it again"
 
 @dataclass
 class Report:
+    """What a `FileVerifier` has found."""
+
     files: int = 0
     faults: list[str] = field(default_factory=list)
     broken_laws: list[str] = field(default_factory=list)  # a sync does not mend these; each names its own cure
@@ -45,8 +47,12 @@ class Report:
 
 
 class FileVerifier:
+    """The offline checks of one folder, limited to a window of time. Its findings collect in `report`."""
+
     def __init__(self, lake: Lake, window: Span = ALL_TIME) -> None:
-        self._lake, self._window, self.report = lake, window, Report()
+        self._lake = lake
+        self._window = window
+        self.report = Report()
         try:
             lake.try_writing()
             self.is_read_only = False
@@ -55,6 +61,10 @@ class FileVerifier:
         self._faulty: set[tuple[Table, str]] = set()
 
     def verify(self, tables: Sequence[Table], *, csv: bool) -> Report:
+        """Check these tables' files, and derived ones against their inputs too, and return the report.
+
+        With `csv`, and no window, also compare the CSV files with the lake.
+        """
         for table in tables:
             self.check_files(table)
             if table in catalog.RECIPE_OF:
@@ -63,51 +73,64 @@ class FileVerifier:
         described = csv_range(coverage.manifest, coverage.parts(ORDER_FILLED))
         if described and read_cursor(self._lake) != described.cursor:
             self.report.behind.append(CURSOR_FILE.name)
-        for table in tables if csv and self._window == ALL_TIME else ():
-            self._check_csv_files(table)
+        if csv and self._window == ALL_TIME:
+            for table in tables:
+                self._check_csv_files(table)
         return self.report
 
     def check_files(self, table: Table) -> None:
-        """Each file by itself, and beside its neighbours."""
+        """Check each of the table's files by itself, and look for files that are stray, missing or overlapping."""
         stored = StoredTable(self._lake, table)
-        snapshot, lost = stored.snapshot(), {part.name: part for part in stored.lost()}
+        snapshot = stored.snapshot()
+        lost = {part.name: part for part in stored.lost()}
         for name in snapshot.strays:
-            self._fault(stored, Part(name), "is a stray copy", "nothing is lost")
+            self._report_fault(stored, Part(name), "is a stray copy", "nothing is lost")
         for name in snapshot.damaged:
-            self._fault(stored, lost.pop(name, Part(name)), "is damaged")
-        for part in filter(self._is_inside, lost.values()):
-            self._fault(stored, part, "is missing", moves=False)
-        self._each(
-            stored, "Reading", list(filter(self._is_inside, snapshot.parts)), lambda part: self._own_fault(stored, part)
-        )
+            self._report_fault(stored, lost.pop(name, Part(name)), "is damaged")
+        for part in filter(self._is_in_window, lost.values()):
+            self._report_fault(stored, part, "is missing", moves=False)
+        in_window = [part for part in snapshot.parts if self._is_in_window(part)]
+        self._check_each(stored, "Reading", in_window, lambda part: self._find_fault_in_file(stored, part))
         for name in stored.intruders():
-            self._fault(stored, Part(name), "overlaps another part")
+            self._report_fault(stored, Part(name), "overlaps another part")
 
-    def _own_fault(self, stored: StoredTable, part: Part) -> str | None:
+    def _find_fault_in_file(self, stored: StoredTable, part: Part) -> str | None:
+        """Read the part's file, and return what is wrong with it, or None."""
         self.report.files += 1
         parquet.check(stored.path(part.name), again=True)
-        now, first = read_part(stored.folder, part.name), stored.table.columns[0].name
-        rows = parquet.read_rows(stored.path(part.name), [first])
+        now = read_part(stored.folder, part.name)
+        first_column = stored.table.columns[0].name
+        rows = parquet.read_rows(stored.path(part.name), [first_column])
         if now is None or now.rows != rows.height:
+            # If the footer has changed again, another run replaced the file between the two reads.
             return None if read_part(stored.folder, part.name) != now else "has a wrong footer"
         if stored.table is MARKETS:
-            return None if bucket_name(rows[first][0]) == part.name else "is out of place"
+            return None if bucket_name(rows[first_column][0]) == part.name else "is out of place"
         if now.has_unchecked_footer and stored.table is ORDER_FILLED and not self._agrees_with_trades(now):
             return "has a footer that its trades' does not repeat"
         event = catalog.EVENT_OF.get(stored.table)
         return key_fault(now, stored.rows_of(now, key_columns(event, now))) if event else None
 
     def _agrees_with_trades(self, part: Part) -> bool:
-        """Whether the copy of its footer in trades says the same."""
+        """Return whether a part of fills has the same range as the part of trades with its name.
+
+        Where no checksum covers the two footers, one was copied from the other, so a difference shows damage.
+        """
         twins = (each for each in StoredTable(self._lake, TRADES).parts() if each.name == part.name)
         return all(twin.span == part.span for twin in twins if twin.has_unchecked_footer and twin.rows == part.rows)
 
     def _check_recipe(self, recipe: Derived) -> None:
-        coverage, stored = Coverage(self._lake), StoredTable(self._lake, recipe.table)
+        """Build each current file of a derived table again in memory, and compare it with the stored one.
+
+        Also report the laws that its rows break, and whether the table is behind its inputs.
+        """
+        coverage = Coverage(self._lake)
+        stored = StoredTable(self._lake, recipe.table)
         if not coverage.parts(recipe.table) and coverage.why_absent(recipe.table):
             return
         layout = coverage.layout(recipe)
-        builder, files = Builder(self._lake, layout), {layout.key(file): file for file in layout.files(self._window)}
+        builder = Builder(self._lake, layout)
+        files = {layout.key(file): file for file in layout.files(self._window)}
         waiting = coverage.stale(recipe)
         made = [part for part in coverage.parts(recipe.table) if layout.key(part) in files]
         current = [
@@ -119,7 +142,7 @@ class FileVerifier:
         def differs(part: Part) -> str | None:
             try:
                 rebuilt, rows, _ = builder.build(files[layout.key(part)])
-            except DamagedFile:  # an input's fault, which has been named
+            except DamagedFile:  # an input is damaged, which has already been reported
                 return None
             rebuilt_parts.append(rebuilt)
             with stored.scanning(part) as scan:
@@ -130,7 +153,7 @@ class FileVerifier:
             was_remade = now is not None and (now.rows_id, now.end) != (part.rows_id, part.end)
             return None if is_equal or was_remade else "does not match its inputs"
 
-        self._each(
+        self._check_each(
             stored, "Checking", [part for part in current if (recipe.table, part.name) not in self._faulty], differs
         )
         for fault, found in faults_in(rebuilt_parts).items():
@@ -138,13 +161,16 @@ class FileVerifier:
             messages.append(describe_fault(self._lake, fault, found))
         if recipe.table is BALANCE_CHANGES and current and not (self.report.faults or self.report.broken_laws):
             finding = negative_balances(self._lake)
-            (self.report.notes if finding.passed else self.report.broken_laws).append(finding.message)
+            if finding.passed:
+                self.report.notes.append(finding.message)
+            else:
+                self.report.broken_laws.append(finding.message)
         if len(current) < len(files) or coverage.outdated(recipe, self._window):
             self.report.behind.append(recipe.name)
 
     def _check_csv_files(self, table: Table) -> None:
         for mirror in mirrors_of(self._lake, table):
-            with suppress(DamagedFile):  # it has been named
+            with suppress(DamagedFile):  # the damaged part has already been reported
                 if faults := mirror.faults(locked=not self.is_read_only):
                     if not self.is_read_only:
                         mirror.distrust()
@@ -152,9 +178,10 @@ class FileVerifier:
                 elif not mirror.is_current():
                     self.report.behind.append(mirror.path.name)
 
-    def _each(
+    def _check_each(
         self, stored: StoredTable, task: str, parts: list[Part], find_fault: Callable[[Part], str | None]
     ) -> None:
+        """Run `find_fault` on each part while showing progress, and report what it finds."""
         with Progress(f"{task} {stored.name}", "files", len(parts)) as progress:
             for part in parts:
                 with suppress(FileNotFoundError):  # a run beside this one has replaced it
@@ -163,15 +190,19 @@ class FileVerifier:
                     except DamagedFile:
                         fault = "is damaged"
                     if fault:
-                        self._fault(stored, part, fault)
+                        self._report_fault(stored, part, fault)
                 progress.advance(1)
 
-    def _is_inside(self, part: Part) -> bool:
+    def _is_in_window(self, part: Part) -> bool:
         return self._window == ALL_TIME or part.extent.overlaps(self._window)
 
-    def _fault(
+    def _report_fault(
         self, stored: StoredTable, part: Part, fault: str, outcome: str | None = None, *, moves: bool = True
     ) -> None:
+        """Report a part's fault, once, with what follows from it.
+
+        The file is set aside, unless `moves` is false or the folder is read-only.
+        """
         if (stored.table, part.name) in self._faulty:
             return
         self._faulty.add((stored.table, part.name))
@@ -190,5 +221,5 @@ class FileVerifier:
 
 
 def _row_hashes(rows: pl.LazyFrame) -> pl.Series:
-    """To compare two files' rows in any order, without holding either in memory."""
+    """Return the rows' hashes, sorted, so that two files can be compared without holding either in memory."""
     return rows.select(pl.struct(pl.all()).hash()).collect(engine="streaming").to_series().sort()

@@ -38,29 +38,34 @@ from poly_pipeline.store.table import StoredTable
 
 
 def root_event(table: Table) -> Event:
+    """Return the event that a table stores, or that it comes from by way of each recipe's first input."""
     return EVENT_OF.get(table) or root_event(RECIPE_OF[table].lead)
 
 
 class Faulty(NamedTuple):
+    """The number of transactions that have some fault, and the hash of one of them."""
+
     transactions: int
     example: str
-    span: Span  # in which the example lies
+    span: Span  # the span of the part in which the example lies
 
 
 def faults_in(parts: Iterable[Part]) -> dict[str, Faulty]:
-    """What recipes reported."""
+    """Return the faults that recipes noted in these parts' footers, with their counts added up."""
     found: dict[str, Faulty] = {}
     for part in parts:
         for fault, (count, example) in part.notes.get("faults", {}).items():
-            found[fault] = Faulty(count + (found[fault].transactions if fault in found else 0), example, part.span)
+            earlier = found[fault].transactions if fault in found else 0
+            found[fault] = Faulty(earlier + count, example, part.span)
     return found
 
 
 class Coverage:
-    """A folder at one moment: each table is listed once. It takes no lock and writes nothing."""
+    """What a folder holds at one moment. It lists each table once, takes no lock and writes nothing."""
 
     def __init__(self, lake: Lake) -> None:
-        self.lake, self.manifest = lake, lake.manifest()
+        self.lake = lake
+        self.manifest = lake.manifest()
         self._snapshots: dict[Table, Snapshot] = {}
         self._stale: dict[Derived, set[str]] = {}
         self._behind: dict[tuple[Table, Span], list[Span]] = {}
@@ -74,10 +79,10 @@ class Coverage:
         return self.snapshot(table).parts
 
     def scope(self, event: Event, source: str = "") -> Scope:
-        """What this source can give of the event for the folder's focus. By default, what a chain source can."""
+        """Return what this source can give of the event for the folder's focus. The default is a chain source."""
         focus = self.manifest.focus
         members = focus.members if focus else None
-        if focus.wallets and event.fact:  # in other people's transactions, so only ever looked up
+        if focus.wallets and event.fact:  # facts lie in other people's transactions, so they are only looked up
             members = {}
         elif focus.wallets and source == SUBGRAPH:  # a subgraph gives the wallets' own rows, not whole transactions
             members = {f"own rows of {name}": life for name, life in focus.members.items()}
@@ -92,7 +97,7 @@ class Coverage:
         return with_known(self.manifest.payers)
 
     def senders_known(self, event: Event) -> str:
-        """Changes whenever senders turn up whose logs were not asked for in time that is already held."""
+        """Return a value that changes whenever senders turn up whose logs were not asked for in the time held."""
         parts = self.parts(event.table)
         first = next((part.hours[0][0] for part in parts if part.rows), None)
         looked_up = sum(part.rows for part in parts if part.focus == LOOKED_UP)
@@ -100,7 +105,7 @@ class Coverage:
 
     @cached_property
     def folder_time(self) -> list[Span]:
-        """The time that the folder is about: that of its fills."""
+        """The time that the folder is about, which is the time of its fills."""
         return held(self.parts(ORDER_FILLED), with_tails=True)
 
     @cached_property
@@ -108,9 +113,10 @@ class Coverage:
         return footing(self.lake, self.parts)
 
     def held(self, table: Table) -> list[Span]:
-        """The time of which it holds rows, if only for some contracts. `whole` is stricter."""
+        """Return the time for which the table holds rows, if only those of some contracts. `whole` is stricter."""
         if table in EVENT_OF and table is not ORDER_FILLED:
-            parts, scope = self.parts(table), self.scope(EVENT_OF[table]).for_any_contract()
+            parts = self.parts(table)
+            scope = self.scope(EVENT_OF[table]).for_any_contract()
             return intersect(without(covered(parts, scope), partial_seconds(parts)), [*self.folder_time, *held(parts)])
         recipe = RECIPE_OF.get(table)
         if recipe and recipe.by_day and any(part.claims_whole_days for part in self.parts(table)):
@@ -118,18 +124,21 @@ class Coverage:
         return held(self.parts(table))
 
     def whole(self, table: Table) -> list[Span]:
-        """The time that it holds for every contract."""
-        parts, scope = self.parts(table), self.scope(root_event(table))
-        spans = (
-            covered(parts, scope)
-            if table in EVENT_OF
-            else held(parts, scope if parts and parts[0].is_in_row_order else None)
-        )
+        """Return the time that the table holds for every contract."""
+        parts = self.parts(table)
+        scope = self.scope(root_event(table))
+        if table in EVENT_OF:
+            spans = covered(parts, scope)
+        elif parts and parts[0].is_in_row_order:
+            spans = held(parts, scope)
+        else:  # a daily table's footers name no contracts
+            spans = held(parts)
         return without(spans, partial_seconds(parts))
 
     def holes(self, event: Event, wanted: list[Span], source: str = "") -> list[Span]:
-        """The wanted time that the event lacks, and that this source could fill."""
-        parts, start = self.parts(event.table), self.manifest.start
+        """Return the wanted time that the event lacks, and that this source could fill."""
+        parts = self.parts(event.table)
+        start = self.manifest.start
         # A folder that began at a poly_data cursor does not want the rows before it.
         if self.manifest.after_id is not None and wanted and wanted[0].start == start:
             parts = Parts(part._replace(partial_start=False) if part.start == start else part for part in parts)
@@ -142,7 +151,7 @@ class Coverage:
         )
 
     def stale(self, recipe: Derived) -> set[str]:
-        """The names of the table's files for which a label or a fact has since turned up, or changed."""
+        """Return the names of the table's files for which a label or a fact has since turned up or changed."""
         if recipe.looks_up and recipe not in self._stale:
             self._stale[recipe] = StaleLookups(self.lake, recipe, self.parts).files() or set()
         return self._stale.get(recipe, set())
@@ -152,7 +161,9 @@ class Coverage:
 
         With `of_any_version`, a file that an older recipe made from those very inputs counts as up to date.
         """
-        layout, stale, stored = self.layout(recipe), self.stale(recipe), self.parts(recipe.table)
+        layout = self.layout(recipe)
+        stale = self.stale(recipe)
+        stored = self.parts(recipe.table)
         spans = [part.extent for part in stored if part.name in stale]
         unsettled = window & Span(settled_until(self.lake, layout, stored), ALL_TIME.end)
         recent = (part for part in stored if part.end >= unsettled.start)
@@ -167,7 +178,7 @@ class Coverage:
         return intersect([*spans, *(part.extent for part in made.values())], [window])
 
     def behind(self, table: Table, window: Span = ALL_TIME) -> list[Span]:
-        """Where it has not caught up with the fills."""
+        """Return the time in which the table, or one of its required inputs, has not caught up with the fills."""
         if table is ORDER_FILLED:
             return []
         if table in EVENT_OF:
@@ -188,14 +199,15 @@ class Coverage:
         return spans
 
     def ledger_whole_since(self) -> int:
-        """The ledger has no hole from then on. 0 where nothing can have happened before."""
+        """Return the second from which the ledger has no hole, or 0 if nothing can have happened before that."""
         whole = union([*self.held(BALANCE_CHANGES), *self.scope(FILLS).idle, Span(0, FIRST_LEDGER_DAY)])
         newest = max((span.end for span in self.held(BALANCE_CHANGES)), default=ALL_TIME.end)
         return next((span.start for span in whole if span.start < newest <= span.end), newest)
 
     def why_absent(self, table: Table) -> str | None:
-        """Why the folder is not meant to have this table."""
-        if self.manifest.focus.kind not in (kinds := kept_for(table)):
+        """Return a message that says why the folder is not meant to have this table, or None if it is meant to."""
+        kinds = kept_for(table)
+        if self.manifest.focus.kind not in kinds:
             words = "--wallet ADDRESS" if "wallets" in kinds else "--ledger"
             cure = f"`poly-pipeline sync {words} -d ANOTHER_FOLDER`."
             return f"That needs {table.name}, which only a folder of {' or of '.join(kinds)} has: {cure}"
@@ -210,40 +222,47 @@ class Coverage:
         return None
 
     def require_sound(self, table: Table, window: Span = ALL_TIME) -> None:
+        """Raise DamagedFile if a file that may lie in the window has an unreadable footer, or overlaps another."""
         for name in self.snapshot(table).damaged:
             day = re.search(r"\d{4}-\d\d-\d\d", name)
-            if not day or window.overlaps(Span(start := parse_time(day[0]), start + DAY)):
-                raise DamagedFile(StoredTable(self.lake, table).path(name), "its footer cannot be read")
+            if day:
+                start = parse_time(day[0])
+                if not window.overlaps(Span(start, start + DAY)):
+                    continue
+            raise DamagedFile(StoredTable(self.lake, table).path(name), "its footer cannot be read")
         for first, second in self.snapshot(table).overlaps:
             if second.extent.overlaps(window):
                 raise DamagedFile(StoredTable(self.lake, table).path(second.name), f"it overlaps {first.name}")
 
     def lacking(self, table: Table, window: Span) -> list[Span]:
-        """Where the table lacks rows that belong in the folder, if only those of some exchange."""
+        """Return the time in which the table lacks rows that belong in the folder, if only those of one exchange."""
         first = FIRST_LEDGER_DAY if is_ledger(table) else FIRST_FILL_DAY
-        holding = self.folder_time if table is ORDER_FILLED else [*self.held(table), *self._last_second(table)]
+        holding = self.folder_time if table is ORDER_FILLED else [*self.held(table), *self._tail_extent(table)]
         fills = self.parts(ORDER_FILLED)
         narrow = without(held(fills), held(fills, self.scope(FILLS)))
         return subtract(window, [Span(0, first), *self.scope(FILLS).idle, *without(holding, narrow)])
 
     def end_of(self, table: Table) -> int | None:
-        """Up to when it has rows. None for a table that holds no time."""
-        spans = [*self.held(table), *self._last_second(table)] if table is not ORDER_FILLED else self.folder_time
+        """Return the second at which the table's time ends, or None if it holds no time."""
+        spans = [*self.held(table), *self._tail_extent(table)] if table is not ORDER_FILLED else self.folder_time
         return max((span.end for span in spans), default=None)
 
-    def _last_second(self, table: Table) -> list[Span]:
-        """A subgraph or a file can end inside a second."""
+    def _tail_extent(self, table: Table) -> list[Span]:
+        """Return the last part's extent if that has a tail, since a subgraph or a file can end inside a second."""
         return [part.extent for part in self.parts(table)[-1:] if part.tail_rows]
 
     def sync_for(self, since: int | None) -> str:
-        """The command that fetches what the folder lacks from then on, or with None all history."""
+        """Return a sentence with the command that fetches what the folder lacks from `since` on.
+
+        With None, the command fetches all history.
+        """
         if self.manifest.made_up:
             return "This folder holds made-up data, so no real source can add to it."
         words = ["sync"]
         if since is None or since < max(self.manifest.start or ALL_TIME.end, self.manifest.kept_from):
-            words.append(
-                f"--start {'all' if since is None else show_day(since)}{' --keep all' * bool(self.manifest.kept_from)}"
-            )
+            words.append("--start all" if since is None else f"--start {show_day(since)}")
+            if self.manifest.kept_from:
+                words.append("--keep all")
         if any(part.source == SUBGRAPH for part in self.parts(ORDER_FILLED).stretches):
             words.append("--source sqd")
         return f"{self.lake.command(' '.join(words))} fetches it."

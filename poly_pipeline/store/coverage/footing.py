@@ -1,4 +1,4 @@
-"""What a folder rests on: whether every block was read, or an index was followed and then confirmed."""
+"""How far a folder can be trusted: whether every block was read, or an index was followed and then confirmed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from poly_pipeline.store.scope import skipped_time
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
 
-# An event with senders is read where the cash transfers point, so it rests on what those rest on.
+# An event with senders is left out. It is read where the cash transfers point, so it is as reliable as they are.
 GUIDED_EVENTS = tuple(event for event in EVENTS if not event.senders)
 
 
@@ -30,6 +30,7 @@ class Footing:
 
 
 def footing(lake: Lake, parts_of: Callable[[Table], Parts]) -> Footing:
+    """Return whether the folder skipped any time on an index's word and, if so, whether all of it is confirmed."""
     focus = lake.manifest().focus
     skipped = {event.table: skipped_time(parts_of(event.table)) for event in GUIDED_EVENTS if focus}
     if not any(skipped.values()):
@@ -44,6 +45,6 @@ def footing(lake: Lake, parts_of: Callable[[Table], Parts]) -> Footing:
 
 
 def unfinished_lookups(lake: Lake) -> dict[str, int]:
-    """For each table, how many facts are needed whose search has not ended."""
+    """Return, by table, the number of needed facts whose search has not ended."""
     states = {event.name: lake.state_file(State.LOOKUPS, event.name).load() for event in EVENTS if event.fact}
     return {name: state["unfinished"] for name, state in states.items() if state.get("unfinished")}

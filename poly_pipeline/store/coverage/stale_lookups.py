@@ -17,24 +17,30 @@ from poly_pipeline.store.table import StoredTable
 
 
 def mark_of(part: Part) -> str:
+    """Return a value that changes whenever the part's rows do."""
     return f"{part.rows_id} {part.rows}"
 
 
 class StaleLookups:
-    """Compares the record that `MissingKeyLog` keeps with the tables that could answer its keys now."""
+    """A comparison of the keys that a table's files looked up in vain with the tables that could answer them now.
+
+    `MissingKeyLog` writes the record of those keys. Beside them it stores `seen`, the state of each file that could
+    have answered; `noted`, the mark of each file whose keys are recorded; and `doubted`, the files that were known to
+    be stale and have not been made again.
+    """
 
     def __init__(self, lake: Lake, recipe: Derived, parts_of: Callable[[Table], list[Part]]) -> None:
         self.file = lake.state_file(State.AWAITED, recipe.name)
-        self._table, self._parts = StoredTable(lake, recipe.table), parts_of(recipe.table)
-        # Taken before anything is looked up: what arrives meanwhile then counts as new on the next run.
+        self._table = StoredTable(lake, recipe.table)
+        self._parts = parts_of(recipe.table)
+        # These are listed before anything is looked up, so that what arrives meanwhile counts as new on the next run.
         self._buckets = parts_of(MARKETS)
-        self._findable = {
-            f"{other.name}/{part.name}": (stored, column, part)
-            for other, column in recipe.finds.items()
-            for stored in [StoredTable(lake, other)]
-            for part in parts_of(other)
-            if part.rows
-        }
+        self._findable: dict[str, tuple[StoredTable, str, Part]] = {}
+        for other, column in recipe.finds.items():
+            stored = StoredTable(lake, other)
+            for part in parts_of(other):
+                if part.rows:
+                    self._findable[f"{other.name}/{part.name}"] = (stored, column, part)
         self.seen = {
             each.name: [each.lineage, each.notes["labels"], each.notes.get("renamed", {})] for each in self._buckets
         }
@@ -47,10 +53,11 @@ class StaleLookups:
 
     @cached_property
     def keys(self) -> pl.DataFrame:
+        """The recorded keys, with one row for each file and each key that it waits for."""
         return self.file.load_rows() if self.stored else pl.DataFrame(schema={"file": TEXT, "key": pl.UInt64})
 
     def files(self) -> set[str] | None:
-        """The names of the stale files; None where the record is lost, so that nothing is known."""
+        """Return the names of the stale files, or None if the record is lost, so that nothing is known."""
         if not self.stored:
             return None
         changed = [each for each in self._buckets if self.stored["seen"].get(each.name) != self.seen[each.name]]
@@ -67,12 +74,12 @@ class StaleLookups:
         return stored if stored.get("hash") == HASH_ID else {}
 
     def _answered(self, changed: list[Part]) -> list[str]:
+        """Return the names of the files that wait for a key which a changed bucket or a changed part now has."""
         grown = [found for name, found in self._findable.items() if self.stored["seen"].get(name) != self.seen[name]]
         if not (self.noted and (changed or grown)):
             return []
-        from poly_pipeline.store.lookups.market_table import (
-            MarketTable,  # it brings numpy, which `status` can mostly do without
-        )
+        # This is imported late because it loads numpy, which `status` can mostly do without.
+        from poly_pipeline.store.lookups.market_table import MarketTable
 
         arrived = [
             *(pl.Series(MarketTable(self._table.lake).token_keys(bucket)) for bucket in changed),
@@ -81,7 +88,9 @@ class StaleLookups:
         return self.keys.filter(pl.col("key").is_in(pl.concat(arrived).implode()))["file"].unique().to_list()
 
     def _renamed(self, changed: list[Part]) -> list[Part]:
-        table, renamed = self._table, []
+        """Return the files that may hold a market whose labels have changed in one of these buckets."""
+        table = self._table
+        renamed = []
         for bucket in changed:
             lineage, _, counts = self.stored["seen"].get(bucket.name, (bucket.lineage, "", {}))
             if lineage != bucket.lineage:  # it was lost and fetched again, so it no longer knows what was renamed

@@ -33,6 +33,8 @@ _COMPARED = [name for name in MARKETS.schema if name != "updated_at"]
 
 
 class _Revised(NamedTuple):
+    """A bucket as it is about to be written, and the number of its markets that are new or changed."""
+
     bucket: Part
     rows: pl.DataFrame
     keys: Keys
@@ -40,14 +42,18 @@ class _Revised(NamedTuple):
 
 
 class MarketTable(StoredTable):
-    """A bucket's notes: a digest of its `labels`, how often each market was `renamed`, and the number and a digest of
-    its `listed` and its `looked_up` markets. With `ask_again`, the latter lack columns that Gamma has."""
+    """The stored table of markets, with one file for each bucket of ids.
+
+    The notes in a bucket's footer are `labels`, a digest of its token labels; `renamed`, how often each market's labels
+    have changed; and `listed` and `looked_up`, the number and a digest of the markets that came each way. The note
+    `ask_again` means that the looked-up markets lack columns that Gamma has.
+    """
 
     def __init__(self, lake: Lake) -> None:
         super().__init__(lake, MARKETS)
 
     def upsert(self, markets: pl.DataFrame, origin: Origin) -> int:
-        """Store the real changes among `markets`; returns how many markets are new or changed."""
+        """Store the markets that are new or have really changed, and return how many those are."""
         if markets.is_empty():
             return 0
         newest = markets.sort("updated_at", maintain_order=True).unique("market_id", keep="last")
@@ -72,35 +78,43 @@ class MarketTable(StoredTable):
                 self._write(transaction, _with_changes(marked, stored, mended))
 
     def mark_asked(self, bucket: Part) -> None:
+        """Clear the bucket's `ask_again` note, once its looked-up markets have been fetched again."""
         with self.transaction() as transaction:
             (current,) = (each for each in transaction.parts() if each.name == bucket.name)
             transaction.write(current._replace(notes={**current.notes, "ask_again": False}), self.rows_of(current))
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
-        """One row for each of `tokens` whose market is known. Of two markets with one token, the first has it."""
-        wanted, buckets = np.sort(keys_of(tokens).to_numpy()), self.parts() if len(tokens) else []
-        hits = [ids[_places_of(wanted, keys)] for keys, ids in map(self._token_keys, buckets)]
-        if not (hit := [bucket for bucket, ids in zip(buckets, hits, strict=True) if len(ids)]):
+        """Return a row of labels for each token whose market is known. If two markets have it, the lower id wins."""
+        wanted = np.sort(keys_of(tokens).to_numpy())
+        buckets = self.parts() if len(tokens) else []
+        hits = [ids[_places_of(wanted, keys)] for keys, ids in map(self._token_and_market_keys, buckets)]
+        buckets_hit = [bucket for bucket, ids in zip(buckets, hits, strict=True) if len(ids)]
+        if not buckets_hit:
             return pl.DataFrame(schema=LABELS)
         is_hit = pl.col("market_id").hash().is_in(pl.Series(np.concatenate(hits)).implode())
-        found = self.gather(hit, lambda markets: markets.select(LABEL_INPUTS).filter(is_hit))
+        found = self.gather(buckets_hit, lambda markets: markets.select(LABEL_INPUTS).filter(is_hit))
         labels = token_labels(pl.concat(found)).filter(pl.col("token_id").is_in(tokens.implode()))
         return labels.sort(pl.col("market_id").str.zfill(20), "nonusdc_side").unique("token_id", keep="first")
 
     def unknown(self, tokens: pl.Series) -> pl.Series:
-        """Those of `tokens` that no market has, going by their keys alone."""
+        """Return the tokens that no market has, judging by their hashed keys alone."""
         wanted = pl.DataFrame([tokens, keys_of(tokens)]).sort("key")
-        keys, is_known = wanted["key"].to_numpy(), np.zeros(wanted.height, bool)
+        keys = wanted["key"].to_numpy()
+        is_known = np.zeros(wanted.height, bool)
         for bucket in self.parts() if wanted.height else ():
             is_known[_places_of(self.token_keys(bucket), keys)] = True
         return wanted[tokens.name].filter(~is_known)
 
     def token_keys(self, bucket: Part) -> Keys:
-        keys: Keys = self._token_keys(bucket)[0]
+        """Return the sorted keys of the bucket's tokens."""
+        keys: Keys = self._token_and_market_keys(bucket)[0]
         return keys
 
-    def _token_keys(self, bucket: Part) -> Keys:
-        """The keys of the bucket's tokens in order, over the key of each one's market."""
+    def _token_and_market_keys(self, bucket: Part) -> Keys:
+        """Return two rows: the sorted keys of the bucket's tokens, and the key of each token's market.
+
+        They are cached in a state file, which only a run writes.
+        """
         if (content := self._keys_file(bucket).load_bytes()) is not None:
             return np.frombuffer(content, np.uint64).reshape(2, -1)
         if not self.lake.for_one_run:
@@ -110,6 +124,7 @@ class MarketTable(StoredTable):
             return self._save_keys(current, _keys_of_tokens(self.rows_of(current, LABEL_INPUTS)))
 
     def _revised(self, bucket: Part, incoming: pl.DataFrame, origin: Origin) -> _Revised | None:
+        """Return the bucket with the incoming markets merged in, or None if they change nothing."""
         stored = self.rows_of(bucket) if bucket.rows else MARKETS.empty()
         changed = _real_changes(stored, incoming, origin)
         return _with_changes(bucket, stored, changed) if changed.height else None
@@ -133,14 +148,16 @@ class MarketTable(StoredTable):
 
 
 def bucket_name(market_id: str) -> str:
+    """Return the name of the file that holds this market. Ids that are not short numbers are spread by hash."""
     is_number = market_id.isascii() and market_id.isdigit() and len(market_id) < 10
-    first = int(market_id) // IDS_IN_A_BUCKET * IDS_IN_A_BUCKET if is_number else None
-    if first is None:
+    if not is_number:
         return f"other/ids-other-{zlib.crc32(market_id.encode()) % 16:02d}.parquet"
+    first = int(market_id) // IDS_IN_A_BUCKET * IDS_IN_A_BUCKET
     return f"{first // 1_000_000:03d}/ids-{first:09d}.parquet"
 
 
 def _with_changes(bucket: Part, stored: pl.DataFrame, changed: pl.DataFrame) -> _Revised:
+    """Return the bucket with the `changed` markets added or replaced, and its notes brought up to date."""
     replaced = stored["market_id"].is_in(changed["market_id"].implode())
     rows = pl.concat([stored.filter(~replaced), changed]).sort("created_at", pl.col("market_id").str.zfill(20))
     renamed = dict(bucket.notes.get("renamed", {}))
@@ -165,7 +182,10 @@ def _keys_of_tokens(markets: pl.DataFrame) -> Keys:
 
 
 def _places_of(keys: Keys, ordered: Keys) -> NDArray[np.intp]:
-    """Every place in `ordered` that has one of `keys`. Those are in order too, and the fewer are searched for."""
+    """Return every position in `ordered` that holds one of `keys`.
+
+    Both arrays are sorted, and the values of the shorter one are searched for in the longer.
+    """
     if len(keys) > len(ordered):
         return np.flatnonzero(keys[np.searchsorted(keys, ordered).clip(max=len(keys) - 1)] == ordered)
     firsts = np.searchsorted(ordered, keys)
@@ -175,11 +195,16 @@ def _places_of(keys: Keys, ordered: Keys) -> NDArray[np.intp]:
 
 
 def _relabelled(before: pl.DataFrame, after: pl.DataFrame) -> list[str]:
+    """Return the ids of the markets that have lost or changed one of their token labels."""
     outdated = token_labels(before).join(token_labels(after), on=LABELS.names(), how="anti", nulls_equal=True)
     return outdated["market_id"].unique().to_list()
 
 
 def _real_changes(stored: pl.DataFrame, incoming: pl.DataFrame, origin: Origin) -> pl.DataFrame:
+    """Return the incoming markets that are new, or that differ from the stored ones in more than `updated_at`.
+
+    Adopted rows only add markets, and rows seen in passing only refresh those that are held.
+    """
     if origin == "adopted":
         return incoming.join(stored, on="market_id", how="anti")
     held = stored.select("market_id", was_looked_up="looked_up", was_updated="updated_at")
@@ -194,5 +219,5 @@ def _real_changes(stored: pl.DataFrame, incoming: pl.DataFrame, origin: Origin) 
 
 
 def _digest(rows: pl.DataFrame) -> str:
-    """A release of polars that hashes differently only causes needless checks."""
+    """Return a digest of the rows. If a release of polars hashes differently, that only causes needless checks."""
     return f"{zlib.crc32(rows.hash_rows().to_numpy().tobytes()):08x}{rows.height}"

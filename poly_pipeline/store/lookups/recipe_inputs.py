@@ -16,7 +16,7 @@ from poly_pipeline.store.parts import Part, seconds_of
 
 
 class FileNotes:
-    """About one file: its footer's notes, and the keys that it asked about in vain."""
+    """What is noted while one file is made: its footer's notes, and the keys that it looked up in vain."""
 
     def __init__(self, earlier: Part | None = None) -> None:
         self.notes: dict[str, Any] = dict(earlier.notes) if earlier else {}
@@ -28,12 +28,19 @@ class FileNotes:
 
 
 class RecipeInputs:
-    """`tables.derived.Inputs`, for one file or for several that are made together. `noted` is in their order."""
+    """The implementation of `tables.derived.Inputs`, for one file or for several that are made together.
+
+    `noted` has one entry for each of `files`, in the same order.
+    """
 
     def __init__(
         self, recipe: Derived, known: ReferenceData, focus: Focus, files: Sequence[Part], noted: list[FileNotes]
     ) -> None:
-        self._recipe, self._known, self.focus, self._files, self._noted = recipe, known, focus, files, noted
+        self._recipe = recipe
+        self._known = known
+        self.focus = focus
+        self._files = files
+        self._noted = noted
         self.rows: dict[Table, pl.DataFrame] = {}
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
@@ -48,7 +55,8 @@ class RecipeInputs:
         return labels.drop_nulls("market_id")
 
     def find(self, table: Table, keys: pl.Series, *, awaits: bool = True) -> pl.DataFrame:
-        found = self._known.find(table, column := self._recipe.finds[table], keys)
+        column = self._recipe.finds[table]
+        found = self._known.find(table, column, keys)
         if awaits and len(keys):
             self._await(keys.filter(~keys.is_in(found[column].implode())).unique())
         return found
@@ -69,23 +77,24 @@ class RecipeInputs:
             noted.notes["faults"] = noted.notes.get("faults", {}) | {fault: [count + len(found), example]}
 
     def count(self, what: str, rows: pl.DataFrame) -> None:
-        for noted, count in zip(self._noted, np.bincount(self._places(rows)).tolist(), strict=False):
+        for noted, count in zip(self._noted, np.bincount(self._file_indexes(rows)).tolist(), strict=False):
             noted.count(what, count)
 
     def _await(self, unknown: pl.Series) -> None:
+        """Note the keys that were not found, so that their files are made again when they turn up."""
         for noted, keys in self._by_file(unknown):
             noted.awaited = pl.concat([noted.awaited, keys_of(keys)])
             noted.count("awaited", len(keys))
 
     def _by_file(self, texts: pl.Series) -> Iterator[tuple[FileNotes, pl.Series]]:
-        """Each text goes to the files whose input has it, or if none has, to all."""
+        """Yield each file's notes with the texts that occur in its input. A text that occurs in none goes to all."""
         if not len(texts):
             return
         if len(self._files) == 1:
             yield self._noted[0], texts
             return
         cells = pl.concat(
-            rows.select(pl.col(TEXT), place=self._places(rows)).unpivot(index="place").select("place", "value")
+            rows.select(pl.col(TEXT), place=self._file_indexes(rows)).unpivot(index="place").select("place", "value")
             for rows in self.rows.values()
         )
         found = texts.to_frame("value").join(cells.unique(), on="value", how="left", maintain_order="left")
@@ -94,6 +103,6 @@ class RecipeInputs:
         for (index,), some in found.with_columns(place=places).explode("place").group_by("place"):
             yield self._noted[index], some["value"]
 
-    def _places(self, rows: pl.DataFrame) -> pl.Series:
-        """Which file each row is for."""
+    def _file_indexes(self, rows: pl.DataFrame) -> pl.Series:
+        """Return the index of the file that each row belongs to, going by its timestamp."""
         return pl.Series(np.searchsorted([file.start for file in self._files[1:]], seconds_of(rows), side="right"))

@@ -17,15 +17,16 @@ _MOST_REMEMBERED = 500_000
 
 
 class ReferenceData:
-    """Gives tokens' labels and facts. Labels are cached, "unknown" too, since parts share their tokens."""
+    """The lookup of token labels and facts. Labels are cached, even unknown ones, since parts share their tokens."""
 
     def __init__(self, lake: Lake) -> None:
-        self._lake, self._markets = lake, MarketTable(lake)
+        self._lake = lake
+        self._markets = MarketTable(lake)
         self._labels = pl.DataFrame(schema=LABELS)
         self._labelling = threading.Lock()
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
-        """One row for each token, with nulls where its market is unknown."""
+        """Return one row of labels for each token, with nulls where its market is unknown."""
         asked = tokens.drop_nulls().unique().to_frame("token_id")
         with self._labelling:
             labels = self._labels.clear() if self._labels.height > _MOST_REMEMBERED else self._labels
@@ -36,10 +37,12 @@ class ReferenceData:
         return labels.join(asked, on="token_id", how="semi")
 
     def find(self, table: Table, column: str, keys: pl.Series) -> pl.DataFrame:
+        """Return the table's rows, of any time, that have one of `keys` in `column`."""
         stored = StoredTable(self._lake, table)
         return rows_with(stored, stored.parts(), column, keys)
 
     def listed_payouts(self, conditions: Sequence[str]) -> dict[str, list[float]]:
+        """Return Gamma's payout for each outcome, for those of the conditions that it has resolved."""
         markets = self.find(MARKETS, "condition_id", pl.Series(conditions, dtype=TEXT)).filter("resolved")
         rows = markets.select("condition_id", "payout1", "payout2", "more_payouts").rows()
         return {condition: [first, second, *(more or ())] for condition, first, second, more in rows}
