@@ -1,1 +1,1 @@
-"""The outside services: one file each, over one HTTP policy."""
+"""Clients of the outside services, one module each. They share the retries and rate limits of `http.py`."""

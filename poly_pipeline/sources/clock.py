@@ -1,4 +1,4 @@
-"""From times to blocks. Polygon's pace has changed several times, so a block is searched for, or estimated."""
+"""Finding the block at a given time. Polygon's block time has changed several times, so no formula gives it."""
 
 import math
 import threading
@@ -13,8 +13,8 @@ from poly_pipeline.sources.failures import Refused
 from poly_pipeline.sources.http import Http
 
 _MOST_KNOWN_BLOCKS = 20_000
-_SLOW_PACE = 2.0  # seconds a block. Too slow a guess errs towards newer blocks, which a pruned node still has.
-_DRIFT = 0.004  # by which share the pace usually differs from that of the stretch beside it
+_SLOW_PACE = 2.0  # seconds per block. Too slow a guess errs towards newer blocks, which a pruned node still has.
+_DRIFT = 0.004  # the fraction by which the pace usually differs from that of the neighbouring blocks
 _SECOND = attrgetter("second")
 
 
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
 
 class Clock:
-    """Knows the time of each block that it has been told of, and asks for others."""
+    """A cache of block times, which asks the source for those that it lacks."""
 
     def __init__(self, http: Http, time_of: Callable[[int], int], hint: Callable[[int, int], list[Block]]) -> None:
         self._http, self._time_of, self._hint = http, time_of, hint
@@ -39,6 +39,7 @@ class Clock:
         self._lock = threading.RLock()
 
     def note(self, *blocks: Block) -> None:
+        """Remember the times of these blocks. When the cache is full, every other block is forgotten first."""
         with self._lock:
             if len(self._known) > _MOST_KNOWN_BLOCKS:
                 del self._known[-2::-2]
@@ -49,19 +50,22 @@ class Clock:
                     self._require_order(self._known[max(0, place - 1) : place + 2], block.second)
 
     def reaches(self, second: int) -> bool:
+        """Return whether a block at or after `second` is known."""
         with self._lock:
             return bool(self._known) and self._known[-1].second >= second
 
     def block(self, number: int) -> Block:
+        """Return the block with this number, asking the source for its time if that is not known."""
         with self._lock:
             place = bisect_left(self._known, number, key=attrgetter("number"))
             if place < len(self._known) and self._known[place].number == number:
                 return self._known[place]
-        self.note(block := Block(number, self._http.retrying(partial(self._time_of, number))))
+        block = Block(number, self._http.retrying(partial(self._time_of, number)))
+        self.note(block)
         return block
 
     def block_at(self, second: int) -> int:
-        """The first block at or after `second`, proved by its time and that of the block before it."""
+        """Return the first block at or after `second`, proved by its time and that of the block before it."""
         low, high = self._around(second)
         if low is None or high.number - low.number > 1:
             self.note(*self._http.retrying(partial(self._hint, second, high.number)))
@@ -70,29 +74,37 @@ class Clock:
         reach = 1
         while low is None and high.number > 0:
             block = self.block(max(0, high.number - reach * ((high.second - second) // 2 + 1)))
-            low, high, reach = (block, high, reach) if block.second < second else (None, block, reach * 2)
+            if block.second < second:
+                low = block
+            else:
+                high = block
+                reach *= 2
         guesses = 0
         while low is not None and high.number - low.number > 1:
             guesses += 1
-            # Interpolation is quick on a steady chain; every third guess halves, for any other.
+            # Interpolation is quick when the pace is steady. Every third guess bisects, in case it is not.
             share = 0.5 if guesses % 3 == 0 else (second - low.second) / (high.second - low.second)
             guess = low.number + round(share * (high.number - low.number))
             block = self.block(min(max(guess, low.number + 1), high.number - 1))
-            low, high = (block, high) if block.second < second else (low, block)
+            if block.second < second:
+                low = block
+            else:
+                high = block
         return high.number
 
     def estimate(self, second: int) -> Estimate:
-        """From the nearest known block, at the pace that the chain had there. It asks nothing."""
+        """Estimate where `second` begins, from the nearest known block and the pace there. No request is sent."""
         low, high = self._around(second)
         nearest = high if low is None or high.second - second < second - low.second else low
         distance = (second - nearest.second) / self._pace(nearest, abs(second - nearest.second))
-        guess, doubt = nearest.number + round(distance), 2 + math.ceil(abs(distance) * _DRIFT)
+        guess = nearest.number + round(distance)
+        margin = 2 + math.ceil(abs(distance) * _DRIFT)
         lowest = 0 if low is None else low.number
-        before = max(lowest, min(guess, high.number) - doubt)
-        return Estimate(before, min(high.number, max(guess, lowest) + doubt))
+        before = max(lowest, min(guess, high.number) - margin)
+        return Estimate(before, min(high.number, max(guess, lowest) + margin))
 
     def _pace(self, block: Block, seconds: int) -> float:
-        """Over the shortest known stretch from `block` that is not much shorter than so many seconds."""
+        """Return the seconds per block between `block` and the nearest known block over `seconds / 2` from it."""
         with self._lock:
             earlier = bisect_left(self._known, block.second - seconds // 2, key=_SECOND)
             later = bisect_left(self._known, block.second + seconds // 2 + 1, key=_SECOND)
@@ -101,16 +113,18 @@ class Clock:
         return (other.second - block.second) / (other.number - block.number) if other else _SLOW_PACE
 
     def _around(self, second: int) -> tuple[Block | None, Block]:
+        """Return the last known block before `second`, if there is one, and the first at or after it."""
         with self._lock:
             place = bisect_left(self._known, second, key=_SECOND)
             if place == len(self._known):
-                raise self._disorder(second)
+                raise self._out_of_order_error(second)
             return self._known[place - 1] if place else None, self._known[place]
 
     def _require_order(self, neighbours: list[Block], second: int) -> None:
+        """Forget all blocks and raise if these neighbours repeat a number or go back in time."""
         if any(one.number == other.number or one.second > other.second for one, other in pairwise(neighbours)):
             self._known = []
-            raise self._disorder(second)
+            raise self._out_of_order_error(second)
 
-    def _disorder(self, second: int) -> Refused:
+    def _out_of_order_error(self, second: int) -> Refused:
         return self._http.refusal(f"its blocks around second {second} are not in the order of time", "Run again.")

@@ -1,4 +1,4 @@
-"""Polymarket's Data API. It is an index: it says where on the chain to read, and what tokens were worth."""
+"""A client of Polymarket's Data API, an index that says where on the chain to read and what tokens were worth."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,10 +20,12 @@ LONGEST_LAG = 2 * DAY  # what the index still does not list after so long, it ne
 LONGEST_PRICE_WINDOW = 14 * DAY
 LONGEST_WINDOW_BY_THE_MINUTE = 12 * HOUR  # a longer one has coarser prices
 _PAGE_SIZE = 1_000
-# All that it tells can be done without, so it is not waited for as long as a source is.
-_TIMEOUT, _RETRY_FOR = 20, 60
+# A run can do without the Data API, so it waits for it less long than for a source.
+_TIMEOUT = 20
+_RETRY_FOR = 60
 _PAUSE_WHEN_BLOCKED = 5.0
-_MOST_PAGES, _MOST_PAGES_WITH_NOTHING_NEW = 10_000, 5  # of one listing; the second is for pages in a row
+_MOST_PAGES = 10_000  # in one listing
+_MOST_PAGES_WITH_NOTHING_NEW = 5  # in a row
 _MOST_PRICES_A_PAGE = 10_000
 _SECONDS_A_BLOCK = 2
 
@@ -37,7 +39,10 @@ class Price(NamedTuple):
 
     @property
     def is_payout(self) -> bool:
-        """A resolved token's prices end with its payout, stamped within the window however much later it came."""
+        """True for the payout that ends a resolved token's prices.
+
+        The API stamps the payout within the window that was asked for, however much later it came.
+        """
         return self.resolution == 0
 
 
@@ -59,9 +64,9 @@ class Position(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """A wallet's, over all time."""
+    """A wallet's P&L and rewards over all time."""
 
-    second: int  # as of which
+    second: int  # the time as of which the totals hold
     pnl_usd: float | None
     rewards_usd: float | None
 
@@ -73,7 +78,7 @@ class _Page(NamedTuple, Generic[T]):
 
 
 def trades_listed_since() -> int:
-    """A market's trades are listed for three years."""
+    """Return the earliest time for which a market's trades are surely listed. The API lists three years."""
     return int(time.time()) - 3 * 365 * DAY + DAY
 
 
@@ -102,55 +107,59 @@ class DataApi:
             return None
 
     def activity(self, wallet: str, span: Span) -> Iterator[list[tuple[int, str]]]:
-        """Pages of the time and the type of each thing that the wallet did, the oldest first."""
+        """Yield pages of the time and the type of each thing that the wallet did, the oldest first."""
         return self._activity(wallet, span, lambda row: (int(row["timestamp"]), str(row.get("type"))))
 
     def tips(self, wallet: str, span: Span) -> Iterator[list[int]]:
-        """Return pages of the time of each tip. `activity` leaves those out."""
+        """Yield pages of the times of the wallet's tips, which `activity` leaves out."""
         return self._activity(wallet, span, lambda row: int(row["timestamp"]), type="TIP")
 
     def touched(self, wallet: str, span: Span) -> set[str]:
-        """The conditions and the tokens that the wallet's steps of that time name."""
+        """Return the ids of the conditions and tokens that the wallet's activity in `span` names."""
         pages = self._activity(wallet, span, lambda row: (row.get("condition_id"), row.get("token_id")))
         return {str(key).lower() for page in pages for keys in page for key in keys if key}
 
     def _activity(self, wallet: str, span: Span, read: Callable[[Row], T], **filters: str) -> Iterator[list[T]]:
-        # With a start of 0 it would reach back only three years.
+        # With a start of 0, the API would reach back only three years.
         window = {"start": max(1, span.start), "end": span.end - 1, "sort_direction": "ASC", **filters}
         return self._pages("/v2/activity", {"user": wallet, **window, "exclude_deposits_withdrawals": "false"}, read)
 
     def combo_activity(self, wallet: str) -> Iterator[list[int]]:
+        """Yield pages of the times of the wallet's activity in combos."""
         return self._pages("/v2/activity/combos", {"user": wallet}, lambda row: int(row["timestamp"]), limit=100)
 
     def trades(self, conditions: list[str]) -> Iterator[list[Trade]]:
-        """Return pages of the matches in at most MOST_IDS markets, the newest first."""
+        """Yield pages of the matches in at most MOST_IDS markets, the newest first."""
         return self._pages("/v2/trades", {"condition": ",".join(conditions)}, _trade)
 
     def positions(self, wallet: str) -> dict[str, Position]:
-        """By token."""
+        """Return the wallet's current positions by token id."""
         query = {"user": wallet, "filter_amount": "0.000001", "include_archived": "true"}
         return dict(row for page in self._pages("/v2/positions", query, _position, limit=100) for row in page)
 
     def totals(self, wallet: str) -> Totals | None:
-        """None for a wallet that it does not know."""
+        """Return the wallet's all-time totals, or None if the API does not know the wallet."""
 
         def ask() -> Totals | None:
-            if not (found := (self._answer("/v2/user-stats", {"user": wallet})["data"] or {}).get("all_time_pnl")):
+            stats = self._answer("/v2/user-stats", {"user": wallet})["data"] or {}
+            found = stats.get("all_time_pnl")
+            if not found:
                 return None
-            return Totals(
-                int(found["timestamp"]), *(_amount(found, name) for name in ("position_pnl", "wallet_income"))
-            )
+            return Totals(int(found["timestamp"]), _amount(found, "position_pnl"), _amount(found, "wallet_income"))
 
         return self.http.retrying(ask)
 
     def prices(self, token: str, window: Span | None = None) -> list[Price]:
-        """Coarse ones of its whole life, or finer ones of a window of at most LONGEST_PRICE_WINDOW."""
+        """Return a token's prices: coarse ones for its whole life, or finer ones for `window`.
+
+        The window may be at most LONGEST_PRICE_WINDOW long.
+        """
         query = {"interval": "max"} if window is None else {"start": window.start, "end": window.end}
         pages = self._pages("/v2/prices-history", {"token_id": token, **query}, _price, _MOST_PRICES_A_PAGE)
         return [price for page in pages for price in page]
 
     def resolutions(self, conditions: list[str]) -> dict[str, Resolution]:
-        """Return those of the conditions that it takes for resolved."""
+        """Return the resolution of each of these conditions that the API lists as resolved."""
         found: dict[str, Resolution] = {}
         for first in range(0, len(conditions), MOST_IDS):
             some = conditions[first : first + MOST_IDS]
@@ -162,7 +171,10 @@ class DataApi:
         self, route: str, query: Row, read: Callable[[Row], T], limit: int | None = _PAGE_SIZE
     ) -> Iterator[list[T]]:
         """Yield each page's rows. A listing that does not end, or stops bringing new rows, is refused."""
-        cursor, seen, previous, with_nothing_new = None, set[str | None](), list[Row](), 0
+        cursor: str | None = None
+        seen: set[str | None] = set()
+        previous: list[Row] = []
+        with_nothing_new = 0
         while cursor not in seen and len(seen) < _MOST_PAGES and with_nothing_new < _MOST_PAGES_WITH_NOTHING_NEW:
             seen.add(cursor)
             page = self.http.retrying(partial(self._page, route, query | {"limit": limit, "cursor": cursor}, read))
@@ -174,14 +186,18 @@ class DataApi:
         raise self.http.refusal(f"the pages of {route} do not end", "Try again later.")
 
     def _answer(self, route: str, query: Row) -> Any:
+        """Send one request, and return the JSON of its reply."""
         reply = self.http.send(route, params=query)
-        if reply.status == 429 and not reply.retry_after:  # the CDN's own block, which each request prolongs
+        # A 429 without Retry-After is a block by the CDN, which each further request prolongs.
+        if reply.status == 429 and not reply.retry_after:
             raise RateLimited("HTTP 429", _PAUSE_WHEN_BLOCKED)
         return self.http.accepted(reply).json()
 
     def _page(self, route: str, query: Row, read: Callable[[Row], T]) -> _Page[T]:
+        """Fetch and check one page, and convert each of its rows with `read`."""
         answer = self._answer(route, query)
-        rows, paging = answer["data"] or [], answer.get("pagination") or {}
+        rows = answer["data"] or []
+        paging = answer.get("pagination") or {}
         if "user" in query and any((row.get("proxy_wallet") or query["user"]).lower() != query["user"] for row in rows):
             raise WrongShape("it sent rows of another wallet")
         if paging.get("has_more") and not paging.get("next_cursor"):
@@ -208,6 +224,7 @@ def _price(row: Row) -> Price:
 
 
 def _resolution(row: Row) -> tuple[str, Resolution | None]:
+    """Return a row's condition id with its resolution, which is None if the condition is unresolved."""
     block = int(row["resolved_block"]) if row.get("resolved_block") else None
     second = int(datetime.fromisoformat(row["resolved_at"]).timestamp()) if row.get("resolved_at") else None
     is_resolved = block is not None or row.get("status") == "resolved"

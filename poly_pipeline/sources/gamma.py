@@ -1,4 +1,4 @@
-"""Gamma: its keyset listing of markets, its events and its profiles."""
+"""A client of Gamma, Polymarket's API for markets, events and profiles."""
 
 import uuid
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ from poly_pipeline.sources.http import Http
 
 PAGE_SIZE = 100
 MOST_SEARCH_PAGES = 40
-_MOST_PAGES, _MOST_PAGES_WITH_NOTHING_NEW = 500_000, 20  # of one listing; the second is for pages in a row
+_MOST_PAGES = 500_000  # in one listing
+_MOST_PAGES_WITH_NOTHING_NEW = 20  # in a row
 
 
 class MarketPage(NamedTuple):
@@ -22,7 +23,7 @@ class MarketPage(NamedTuple):
 
 
 class LookupFailed(PipelineError):
-    """Gamma answers other requests, and fails on something that this one names."""
+    """A lookup that Gamma fails on, because of something that it names, while other requests succeed."""
 
 
 class Gamma:
@@ -30,21 +31,29 @@ class Gamma:
         self.http = Http("gamma", "Gamma", settings, (300, 10))
 
     def newest_first(self, *, closed: bool, order: str, cursor: str | None) -> Iterator[MarketPage]:
+        """Yield pages of the open or the closed markets in descending `order`, starting after `cursor`."""
         return self._pages({"closed": str(closed).lower(), "order": order, "ascending": "false"}, cursor)
 
     def matching(self, parameter: str, values: list[str], *, closed: bool) -> Iterator[MarketPage]:
+        """Yield pages of the open or the closed markets that match any of `values` in the filter `parameter`."""
         return self._pages({"closed": str(closed).lower(), parameter: values}, None, is_lookup=True)
 
     def event(self, slug_or_id: str) -> dict[str, Any] | None:
+        """Return Gamma's JSON for an event, or None if it has no such event."""
+
         def ask() -> dict[str, Any] | None:
-            route = f"/events/{'slug/' * (not slug_or_id.isdigit())}{quote(slug_or_id, safe='')}"
+            prefix = "/events/" if slug_or_id.isdigit() else "/events/slug/"
+            route = prefix + quote(slug_or_id, safe="")
             reply = self.http.send(route, params={"_": uuid.uuid4().hex})
             return None if reply.status in (404, 422) else dict(self.http.accepted(reply).json())
 
         return self.http.retrying(ask)
 
     def child_events(self, event_id: str) -> list[dict[str, Any]]:
-        """Such as a game's spreads and totals. A filter that Gamma does not know is ignored, so each is checked."""
+        """Return an event's child events, such as a game's spreads and totals.
+
+        Gamma ignores a filter that it does not know, so each event's parent is checked here.
+        """
 
         def ask(closed: str) -> list[dict[str, Any]]:
             family = {"parent_event_id": event_id, "include_children": "true", "closed": closed}
@@ -55,7 +64,7 @@ class Gamma:
         return [each for closed in ("false", "true") for each in self.http.retrying(partial(ask, closed))]
 
     def profiles(self, name: str) -> Iterator[list[dict[str, Any]]]:
-        """The pages of a fuzzy search."""
+        """Yield the pages of profiles that a fuzzy search for `name` finds."""
 
         def ask(page: int) -> tuple[list[dict[str, Any]], bool]:
             query = {"q": name, "search_profiles": "true", "limit_per_type": 50, "page": page}
@@ -70,13 +79,17 @@ class Gamma:
                 return
 
     def _pages(self, filters: dict[str, Any], cursor: str | None, *, is_lookup: bool = False) -> Iterator[MarketPage]:
+        """Yield the pages of the keyset listing of markets. A listing that does not end is refused."""
         # A parameter never seen before gets past the CDN's cache. That is undocumented, so walks also overlap.
         query = {**filters, "version": ["v1", "v2"], "limit": PAGE_SIZE, "include_tag": "true", "_": uuid.uuid4().hex}
-        seen, previous, with_nothing_new = set[str | None](), list[Any](), 0
+        seen: set[str | None] = set()
+        previous: list[Any] = []
+        with_nothing_new = 0
         while len(seen) < _MOST_PAGES and with_nothing_new < _MOST_PAGES_WITH_NOTHING_NEW:
             seen.add(cursor)
             page = self.http.retrying(partial(self._page, query | {"after_cursor": cursor}, seen, is_lookup))
-            if not (page.objects or is_lookup):  # it would end the walk, so it is believed only the second time
+            # An empty page would end the walk, so it is believed only the second time.
+            if not page.objects and not is_lookup:
                 again = query | {"after_cursor": cursor, "_": uuid.uuid4().hex}
                 page = self.http.retrying(partial(self._page, again, seen, is_lookup))
             yield page
@@ -87,11 +100,14 @@ class Gamma:
         raise self.http.refusal("its pages do not end", "Try again later.")
 
     def _page(self, query: dict[str, Any], seen: set[str | None], is_lookup: bool) -> MarketPage:
+        """Fetch one page of markets. `seen` holds the cursors used so far, to detect a loop."""
         send = partial(self.http.send, "/markets/keyset")
         reply = send(params=query)
         if is_lookup and reply.status == 500:
+            # If a plain request succeeds and the lookup fails again, then the lookup is at fault, and not Gamma.
             self.http.accepted(send(params={"limit": 1, "_": uuid.uuid4().hex}))
-            if (reply := send(params=query)).status == 500:
+            reply = send(params=query)
+            if reply.status == 500:
                 raise LookupFailed(f"{self.http.title} answers HTTP 500 to a lookup.")
         answer = self.http.accepted(reply).json()
         if "markets" not in answer and "error" in answer:

@@ -1,4 +1,8 @@
-"""Any deployment of Polymarket's orderbook subgraph, read with sticky pagination."""
+"""The source that reads any deployment of Polymarket's orderbook subgraph.
+
+It uses sticky pagination: pages go by time, and when a page ends inside a second, the next request stays on that second
+and reads the rest of it by id.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,9 +39,18 @@ _META = "_meta { block { number timestamp } hasIndexingErrors }"
 
 HEAD = gql(f"{{ {_META} newest: orderFilledEvents(first: 1, orderBy: timestamp, orderDirection: desc) {{timestamp}} }}")
 
+# An error message with one of these phrases will not go away on a retry.
 _PERMANENT = (
-    *("has no field", "cannot query field", "unknown argument", "unknown type", "invalid value", "must be between"),
-    *("only has data starting at block", "indexing_error", "not found", "does not exist"),
+    "has no field",
+    "cannot query field",
+    "unknown argument",
+    "unknown type",
+    "invalid value",
+    "must be between",
+    "only has data starting at block",
+    "indexing_error",
+    "not found",
+    "does not exist",
 )
 _OTHER_SOURCES = (
     "Set POLY_SOURCE=sqd (the default) to read the same events from the chain, or point POLY_GOLDSKY_URL at a working "
@@ -46,7 +59,10 @@ _OTHER_SOURCES = (
 
 
 class Position(NamedTuple):
-    """Every second before `second` is whole, and that one is read up to `last_id`, if set."""
+    """A place in the subgraph's events.
+
+    Every second before `second` has been read in full. If `last_id` is set, `second` has been read up to that id.
+    """
 
     second: int
     last_id: str | None
@@ -55,9 +71,13 @@ class Position(NamedTuple):
 def turn_page(
     position: Position, rest: list[Event], later: list[Event], size: int, end: int
 ) -> tuple[list[Event], Position]:
-    """The events to keep from one reply, and where the next request starts."""
+    """Return the events to keep from one reply, and the position at which the next request starts.
+
+    `rest` holds the remaining events of the second that the last page cut, and `later` those after that second. A list
+    of `size` events is full, so more may follow it.
+    """
     if len(rest) >= size:
-        # The cut second may go on still, so the later events must wait.
+        # The cut second may have still more events, so the later ones must wait.
         return rest, Position(position.second, rest[-1]["id"])
     if len(later) >= size:
         return rest + later, Position(int(later[-1]["timestamp"]), later[-1]["id"])
@@ -66,13 +86,19 @@ def turn_page(
 
 @cache
 def page_query(*, is_sticky: bool, by_maker: bool) -> GraphQLRequest:
-    """Finishing a cut second and going on share one request, so the cut costs none of its own."""
-    fields, makers = " ".join(_FIELDS), ", maker_in: $makers" * by_maker
+    """Build the query for one page.
+
+    A sticky query asks both for the rest of a cut second and for the later events, so a cut costs no extra request.
+    """
+    fields = " ".join(_FIELDS)
+    makers = ", maker_in: $makers" if by_maker else ""
     later = f"""later: orderFilledEvents(first: $first, orderBy: timestamp, orderDirection: asc,
     where: {{timestamp_gt: $second, timestamp_lt: $end{makers}}}) {{ {fields} }}"""
     rest = f"""rest: orderFilledEvents(first: $first, orderBy: id, orderDirection: asc,
     where: {{timestamp: $second, id_gt: $id{makers}}}) {{ {fields} }}"""
-    arguments = "$first: Int!, $second: BigInt!, $end: BigInt!" + ", $makers: [String!]!" * by_maker
+    arguments = "$first: Int!, $second: BigInt!, $end: BigInt!"
+    if by_maker:
+        arguments += ", $makers: [String!]!"
     if is_sticky:
         return gql(f"query StickyPage({arguments}, $id: ID!) {{ {rest} {later} {_META} }}")
     return gql(f"query Page({arguments}) {{ {later} {_META} }}")
@@ -97,6 +123,7 @@ class GoldskySource:
             yield page
 
     def _indexed_to(self) -> int:
+        """Return the time up to which the subgraph has indexed, and remember its newest block."""
         data = self._query(HEAD, {})
         self._head_block = data["_meta"]["block"].get("number")
         # graph-node leaves the time null for blocks that it has not cached.
@@ -106,12 +133,16 @@ class GoldskySource:
     def _page(self, position: Position, end: int, selection: Selection) -> Page:
         second, last_id = position
         variables: dict[str, Any] = {"first": self._size, "end": str(end)}
-        variables |= {"second": str(second - 1)} if last_id is None else {"second": str(second), "id": last_id}
+        if last_id is None:
+            variables["second"] = str(second - 1)
+        else:
+            variables |= {"second": str(second), "id": last_id}
         if makers := list(selection.focus.wallets):
             variables["makers"] = makers
         ask = partial(self._query, page_query(is_sticky=last_id is not None, by_maker=bool(makers)), variables)
         # An empty page stands for all the time up to `end`, so it is believed only the second time.
-        if not (data := ask())["later"]:
+        data = ask()
+        if not data["later"]:
             data = max(data, ask(), key=lambda answer: len(answer["later"]) + len(answer.get("rest") or ()))
         events, reached = turn_page(position, data["rest"] if last_id else [], data["later"], self._size, end)
         if self._lags(data["_meta"]["block"], min(reached.second, end - 1)):
@@ -122,6 +153,10 @@ class GoldskySource:
         return Page(selection.kept(found) if selection.focus else found, *reached)
 
     def _lags(self, indexed: dict[str, Any], second: int) -> bool:
+        """Return whether the replica that answered, whose newest block is `indexed`, is short of `second`.
+
+        If that block has no time, its number is compared with the newest block that the subgraph last reported.
+        """
         if indexed["timestamp"] is not None:
             return int(indexed["timestamp"]) < second
         if self._head_block is None:
@@ -136,7 +171,7 @@ class GoldskySource:
 
 
 class _PolicyTransport(Transport):
-    """Sends gql's requests by our HTTP policy, and sorts GraphQL errors into passing and lasting ones."""
+    """A gql transport that sends through `Http`, and sorts GraphQL errors into transient and permanent ones."""
 
     def __init__(self, http: Http) -> None:
         self._http = http
@@ -159,6 +194,7 @@ class _PolicyTransport(Transport):
 
 
 def _decoded(events: list[Event], position: Position, end: int) -> Decoded:
+    """Convert the events after `position` to rows. Those with a number too large for 64 bits are set aside."""
     keys = [(int(event["timestamp"]), event["id"]) for event in events]
     if keys != sorted(keys) or (keys and keys[-1][0] >= end):
         raise WrongShape("the events are not in the order or the range that was asked for")
@@ -168,7 +204,7 @@ def _decoded(events: list[Event], position: Position, end: int) -> Decoded:
     odd = tuple(
         {"second": key[0], "transaction_hash": fresh[key]["transactionHash"], **fresh.pop(key)} for key in too_large
     )
-    # Plain Python: for a thousand rows it beats the start-up cost of a Polars query.
+    # For a thousand rows, plain Python is faster than starting a Polars query.
     events = list(fresh.values())
     columns = {name: [event[field].lower() for event in events] for name, field in _TEXT_FIELDS.items()}
     ids = zip(fresh, columns["transaction_hash"], columns["order_hash"], strict=True)

@@ -1,4 +1,4 @@
-"""The one HTTP policy: back-off, Retry-After, the rate limit, and what to tell the user."""
+"""The HTTP policy that all services share: back-off, Retry-After, the rate limit, and what to tell the user."""
 
 import logging
 import threading
@@ -32,19 +32,25 @@ SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowErro
 
 @dataclass
 class Patience:
+    """How many seconds to wait for one reply, and for how many to keep retrying."""
+
     timeout: float
     retry_for: float
-    why: str | None = None  # where it is less than the settings allow; `retry_for` is then for all requests together
+    # If set, this is the reason for limits below the settings, and `retry_for` is shared by all requests together.
+    why: str | None = None
 
     def show(self, name: str) -> str:
+        """Return the limit `name` as text, with the reason for it or the setting that controls it."""
         return f"{getattr(self, name):.3g} s ({self.why or f'POLY_{name.upper()}'})"
 
 
 class Http:
+    """The connection to one service, with its retries, its rate limit and its error messages."""
+
     def __init__(
         self, service: str, title: str, settings: Settings, rate: tuple[int, int], token: str | None = None
     ) -> None:
-        """`rate` is the service's own limit: so many requests in so many seconds."""
+        """Connect to the URL of the setting `SERVICE_url`. `rate` is the service's limit, as (requests, seconds)."""
         url = getattr(settings, f"{service}_url").get_secret_value()
         self.stop = threading.Event()
         self.redactor = Redactor(url, token)
@@ -57,7 +63,9 @@ class Http:
         self._url, self._patience = urlsplit(url), Patience(settings.timeout, settings.retry_for)
         redis_url = settings.celery_url.get_secret_value() if settings.celery_url else None
         self._take_request = request_budget(f"{service}:{self.redactor.host}", rate, settings.max_rps, redis_url)
-        self.slowest_reply, self.waited, self.sent = 0.0, 0.0, 0  # the last two over all requests
+        self.slowest_reply = 0.0
+        self.waited = 0.0  # the seconds spent waiting for all replies together
+        self.sent = 0  # the number of requests
         self.clock_error: float | None = None  # how far our clock is ahead of the last reply's
         self._not_before = self._said_waiting_at = 0.0
         self._session = requests.Session()
@@ -68,10 +76,12 @@ class Http:
 
     @property
     def proxy(self) -> str | None:
+        """The proxy that requests go through, described for a message, or None."""
         return proxy_for(self._url.geturl())
 
     @contextmanager
     def hurried(self, timeout: float, retry_for: float, why: str) -> Iterator[None]:
+        """Lower the timeout and the time for retries within the block. Messages give `why` as the reason."""
         usual = self._patience
         if timeout < usual.timeout or retry_for < usual.retry_for:
             self._patience = Patience(min(timeout, usual.timeout), min(retry_for, usual.retry_for), why)
@@ -82,8 +92,11 @@ class Http:
 
     def retrying(self, attempt: Callable[[], T]) -> T:
         """Run `attempt`, which sends and parses, until it gives a result or has failed for too long."""
-        backoff, patience = tenacity.wait_random_exponential(multiplier=0.25, min=0.05, max=30), self._patience
-        wrong_shapes, began, wasted = 0, time.monotonic(), 0.0
+        backoff = tenacity.wait_random_exponential(multiplier=0.25, min=0.05, max=30)
+        patience = self._patience
+        wrong_shapes = 0
+        began = time.monotonic()
+        wasted = 0.0  # the seconds before the latest attempt began
 
         def guarded() -> T:
             nonlocal wrong_shapes, wasted
@@ -119,32 +132,37 @@ class Http:
         finally:
             if patience.why:
                 patience.retry_for = max(0.0, patience.retry_for - wasted)
-        # Raised out here so that no library's exception, which may quote the URL, is chained to it.
+        # This is raised outside the handler so that no library's exception, which may quote the URL, is chained to it.
         raise PipelineError(message)
 
     def send(self, route: str = "", *, body: Any = None, params: Any = None, lines: Lines | None = None) -> Reply:
-        """GET, or POST `body` as JSON."""
-        self._sleep(0)
+        """Send one GET request, or POST `body` as JSON, once the rate limit allows it. Any status is returned."""
+        self._sleep(0)  # This raises Stopped if the run was interrupted.
         while (pause := self._not_before - time.monotonic()) > 0 or not self._take_request():
             self._sleep(max(pause, 0.01))
         url = self._url._replace(path=self._url.path.rstrip("/") + route if route else self._url.path).geturl()
         request = {"method": "GET" if body is None else "POST", "url": url, "json": body, "params": params}
-        began, self.sent = time.monotonic(), self.sent + 1
+        began = time.monotonic()
+        self.sent += 1
         try:
-            reply = Exchange(self._session, request, self._patience.timeout, lines).reply(lambda: self._wait(began))
+            reply = Exchange(self._session, request, self._patience.timeout, lines).reply(
+                lambda: self._while_waiting(began)
+            )
         except TooLarge as error:
             raise Refused(f"{self.title} was refused: {error}. Check {self.url_setting}.") from None
         if reply is None:
-            through = f", through {proxy.rstrip(',')}" if (proxy := self.proxy) else ""
+            proxy = self.proxy
+            through = f", through {proxy.rstrip(',')}" if proxy else ""
             raise TimedOut(f"it timed out, with no whole reply in {self._patience.show('timeout')}{through}")
         took = time.monotonic() - began
-        self.slowest_reply, self.waited = max(self.slowest_reply, took), self.waited + took
+        self.slowest_reply = max(self.slowest_reply, took)
+        self.waited += took
         with suppress(KeyError, ValueError):
             self.clock_error = time.time() - parsedate_to_datetime(reply.headers["Date"]).timestamp()
         return reply
 
     def accepted(self, reply: Reply) -> Reply:
-        """`reply` if its status is 200; else the failure that the status stands for."""
+        """Return `reply` if its status is 200, and otherwise raise the failure that the status stands for."""
         if reply.status == 200:
             return reply
         said = "with a web page" if reply.is_web_page else reply.body[:10_000].decode(errors="replace")
@@ -164,9 +182,11 @@ class Http:
         raise self.refusal(problem, f"Check {self.url_setting}.")
 
     def refusal(self, problem: str, cure: str, kind: type[Refused] = Refused) -> Refused:
+        """Return an exception that names the service, the problem with its secrets hidden, and the cure."""
         return kind(f"{self.title} refused the request: {self.redactor.clean(problem).rstrip('.')}. {cure}")
 
-    def _wait(self, since: float) -> None:
+    def _while_waiting(self, since: float) -> None:
+        """Raise Stopped if the run was interrupted, and log now and then that a reply is slow to come."""
         self._sleep(0)
         now = time.monotonic()
         if now - since > SAY_WAITING_AFTER and now - self._said_waiting_at > SAY_WAITING_EVERY:
@@ -174,18 +194,20 @@ class Http:
             log.info("Waiting for %s, %.0f s so far.", self.title, now - since)
 
     def _sleep(self, seconds: float) -> None:
+        """Sleep, but raise Stopped as soon as the run is interrupted."""
         if self.stop.wait(seconds):
             raise Stopped
 
     def _before_retry(self, state: tenacity.RetryCallState) -> None:
         failure = _failure(state)
-        # The server's word holds for every thread, not only for the one that heard it.
+        # Retry-After applies to every thread, not only to the one that received it.
         self._not_before = max(self._not_before, time.monotonic() + failure.retry_after)
         limit = f", for up to {self._patience.show('retry_for')}" if state.attempt_number == 1 else ""
         cause = self.redactor.clean(str(failure))
         log.warning("%s: %s. Trying again in %.1f s%s.", self.title, cause, state.upcoming_sleep, limit)
 
     def _final_message(self, error: Transient) -> str:
+        """Return what to tell the user after the last retry has failed."""
         cause = self.redactor.clean(str(error))
         if isinstance(error, WrongShape):
             return f"{self.title} sent a reply of the wrong shape ({cause}). Check {self.url_setting}."

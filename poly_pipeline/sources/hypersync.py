@@ -1,4 +1,4 @@
-"""Envio's HyperSync, over its JSON route."""
+"""The source that reads logs from Envio's HyperSync, over its JSON route."""
 
 from typing import Any
 
@@ -64,7 +64,7 @@ class HyperSyncSource(ChainSource):
         return Logs(logs.select(RAW_LOGS.names()), end)
 
     def _query(self, first: int, last: int, **selection: Any) -> tuple[pl.DataFrame, dict[int, int], int]:
-        """The logs, their blocks' times, and the last block covered."""
+        """Send one query, and return its logs, their blocks' times by number, and the last block covered."""
         reply = self.http.send("/query", body={"from_block": first, "to_block": last + 1, **selection})
         if (answer := reply.columns(_ANSWER)) is None or answer["data"].has_nulls():
             self._json(reply)
@@ -76,6 +76,7 @@ class HyperSyncSource(ChainSource):
         return items(batches["logs"]), times, reached
 
     def _json(self, reply: Reply) -> Any:
+        """Return a reply's JSON, or raise the error that it reports."""
         answer = self.http.accepted(reply).json()
         if answer.get("error"):
             raise Transient(str(answer["error"]))

@@ -1,4 +1,4 @@
-"""Reading a chain source only at some moments, with about one request for each."""
+"""Reading a chain source only at given moments (seconds that an index points to), with about one request for each."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from poly_pipeline.sources.base import Page
 from poly_pipeline.sources.chain import ChainSource, Logs
 from poly_pipeline.sources.clock import Block
 
-_NEAR = 30  # blocks that are read rather than jumped over, or rather than asking where a second begins
-_WIDEST_MARGIN = 500  # blocks: with more, the reply would often end before the moment
+_NEAR = 30  # This many blocks are simply read, rather than jumped over or searched for the start of a second.
+_WIDEST_MARGIN = 500  # With more blocks than this before a moment, the reply would often end before reaching it.
 _MOST_GUESSES = 4
-_FAST_PACE = 1.5  # seconds a block
+_FAST_PACE = 1.5  # seconds per block
 
 
 class _Stretch(NamedTuple):
-    """Blocks that were read without a gap. Every second from `start` to that of `reached` is whole."""
+    """Blocks that were read without a gap. Every second from `start` to before that of `reached` is complete."""
 
     start: int
     reached: Block
@@ -29,12 +29,13 @@ class _Stretch(NamedTuple):
 
 
 def pages_at(source: ChainSource, span: Span, moments: Sequence[int], selection: Selection) -> Iterator[Page]:
-    """The rows of these seconds, which are in order, and of whatever else of `span` their replies cover.
+    """Yield the rows of the sorted seconds `moments`, and of whatever else in `span` their replies cover.
 
-    A reply runs on over later moments as far as the source allows, so dense ones cost no more than a scan.
+    A reply runs on over later moments as far as the source allows, so dense moments cost no more than a scan.
     """
     due = moments[bisect_left(moments, span.start) : bisect_left(moments, span.end)] if selection.requests else []
-    reader, position = _Reader(source, due, selection), span.start
+    reader = _Reader(source, due, selection)
+    position = span.start
     while (place := bisect_left(due, position)) < len(due):
         source.clock_until(span.end)
         stretch = reader.covering(due[place])
@@ -47,8 +48,9 @@ def pages_at(source: ChainSource, span: Span, moments: Sequence[int], selection:
 
 
 def rows_in_blocks(source: ChainSource, blocks: Sequence[int], selection: Selection) -> Iterator[dict[Event, Decoded]]:
-    """Of these blocks, which are in order, and of some between them."""
-    stride, position = source.stride(selection), 0
+    """Yield the rows of the sorted `blocks`, and of some blocks between them."""
+    stride = source.stride(selection)
+    position = 0
     while (place := bisect_left(blocks, position)) < len(blocks):
         last = blocks[bisect_left(blocks, blocks[place] + stride.blocks) - 1]
         reply = source.logs_from(blocks[place], last, selection, stride)
@@ -57,17 +59,23 @@ def rows_in_blocks(source: ChainSource, blocks: Sequence[int], selection: Select
 
 
 class _Reader:
+    """A reader of the blocks around one moment after another, which reuses its last reply where it can."""
+
     def __init__(self, source: ChainSource, moments: Sequence[int], selection: Selection) -> None:
-        self._source, self._clock, self._moments, self._selection = source, source.clock, moments, selection
+        self._source = source
+        self._clock = source.clock
+        self._moments = moments
+        self._selection = selection
         self._stride = source.stride(selection)
         self._last: _Stretch | None = None
 
     def covering(self, second: int) -> _Stretch:
-        """Reads until that second is whole."""
+        """Return a stretch that holds all of `second`, reading more blocks if the last one does not."""
         overshoots = 0
         while self._last is None or not self._last.start <= second < self._last.reached.second:
             if self._last and self._last.start > second:
-                self._last, overshoots = None, overshoots + 1
+                self._last = None
+                overshoots += 1
             first = self._block_before(second, is_exact=overshoots > 1)
             if self._last and first <= self._last.reached.number + _NEAR:
                 self._last = self._read_on(self._last, second)
@@ -76,7 +84,10 @@ class _Reader:
         return self._last
 
     def _block_before(self, second: int, *, is_exact: bool) -> int:
-        """Probably before it. Where a wrong guess is cheap and shows itself, the first guess will do."""
+        """Return a block that probably lies before `second`, or with `is_exact` the last one that does.
+
+        The first estimate is used if a wrong guess is cheap and the reply would reveal it.
+        """
         may_guess = self._source.tells_first_block and self._selection.is_narrow
         for _ in range(0 if is_exact else _MOST_GUESSES):
             before, after = self._clock.estimate(second)
@@ -86,23 +97,28 @@ class _Reader:
         return max(0, self._clock.block_at(second) - 1)
 
     def _jump_to(self, first: int, second: int) -> _Stretch:
+        """Start a new stretch at block `first`, and read towards `second`."""
         reply = self._logs(first, second)
         # An earlier block can have the same time as the first.
         start = (reply.began or self._clock.block(first)).second + 1 if first else 0
         return self._checked(_Stretch(start, reply.reached, reply.logs), first)
 
     def _read_on(self, last: _Stretch, second: int) -> _Stretch:
-        first, start = last.reached.number + 1, max(last.start, last.reached.second)
-        reply, unfinished = self._logs(first, second), last.logs.filter(pl.col("second") >= start)
+        """Continue after the stretch `last` towards `second`, keeping the logs of its unfinished second."""
+        first = last.reached.number + 1
+        start = max(last.start, last.reached.second)
+        reply = self._logs(first, second)
+        unfinished = last.logs.filter(pl.col("second") >= start)
         return self._checked(_Stretch(start, reply.reached, pl.concat([unfinished, reply.logs])), first)
 
     def _logs(self, first: int, second: int) -> Logs:
+        """Fetch one reply from block `first` on, aiming past `second` and the later moments within one stride."""
         within_reach = bisect_right(self._moments, second + self._stride.blocks * _FAST_PACE)
         last = self._clock.estimate(self._moments[within_reach - 1] + 1).after
         return self._source.logs_from(first, max(first, last), self._selection, self._stride)
 
     def _checked(self, stretch: _Stretch, first: int) -> _Stretch:
-        """Asks once more if a moment has no logs, since a source can be silent by mistake."""
+        """Return the stretch, asking once more if a moment has no logs, since a source can omit logs by mistake."""
         low, high = bisect_left(self._moments, stretch.start), bisect_left(self._moments, stretch.reached.second)
         if set(stretch.logs["second"].unique()).issuperset(self._moments[low:high]):
             return stretch

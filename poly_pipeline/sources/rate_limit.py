@@ -12,7 +12,10 @@ from poly_pipeline.base.errors import PipelineError
 def request_budget(
     key: str, documented: tuple[int, int], max_rps: float | None, redis_url: str | None
 ) -> Callable[[], bool]:
-    """A function that takes one request from the budget, if one is left just now."""
+    """Return a function that takes one request from the budget, and says whether one was left.
+
+    `documented` is the service's own limit, as (requests, seconds). `max_rps` overrides it, and 0 means no limit.
+    """
     if max_rps == 0:
         return lambda: True
     if max_rps is None:
@@ -27,6 +30,7 @@ def request_budget(
 
 
 def _through_redis(rate: Rate, url: str, key: str) -> Callable[[], bool]:
+    """Return such a function for a budget that is kept in Redis under `key`."""
     try:
         import redis
     except ImportError:

@@ -1,4 +1,4 @@
-"""Any Polygon node, over JSON-RPC."""
+"""The source that reads logs and balances from any Polygon node, over JSON-RPC."""
 
 import json
 import re
@@ -103,8 +103,10 @@ class RpcSource(ChainSource):
         return Logs(logs.select(RAW_LOGS.names()), Block(last, times[last]), blocks_by_filter)
 
     def _matching(self, first: int, last: int, wanted: LogFilter) -> pl.DataFrame:
+        """Return the logs that one filter matches, as the node sends them."""
         query: dict[str, Any] = {"topics": wanted.topics, "fromBlock": hex(first), "toBlock": hex(last)}
-        query |= {"address": wanted.addresses} if wanted.addresses else {}
+        if wanted.addresses:
+            query["address"] = wanted.addresses
         reply = self.http.send(body=_request("eth_getLogs", [query], 1))
         answer = reply.columns({"result": pl.List(pl.Struct(_LOG))})
         if answer is not None and not answer["result"].has_nulls():
@@ -112,13 +114,13 @@ class RpcSource(ChainSource):
         try:
             self._results(reply, "eth_getLogs")
         except TooWide as refusal:
-            # dRPC names a limit that is not its own.
+            # dRPC names a limit that is not its own, so a limit that this request kept to is ignored.
             refusal.most = refusal.most if refusal.most and refusal.most <= last - first else None
             raise
         raise WrongShape("the result is not a list of logs")
 
     def balances(self, holdings: Sequence[Holding], block: int) -> dict[Holding, int]:
-        """What each holds at the end of that block."""
+        """Return the balance of each holding at the end of `block`."""
         groups = [[each] for each in holdings if each.token is None]
         for contract in {each.contract for each in holdings if each.token is not None}:
             shares = [each for each in holdings if each.contract == contract]
@@ -126,24 +128,28 @@ class RpcSource(ChainSource):
         calls = [[{"to": group[0].contract, "data": _balance_call(group)}, hex(block)] for group in groups]
         found: dict[Holding, int] = {}
         for group, result in zip(groups, self._results_of("eth_call", calls), strict=True):
-            # A contract that is not made yet answers nothing. From one that is, nothing does not mean zero.
-            is_not_made_yet = result == "0x" and block < SURELY_DEPLOYED_BY[group[0].contract]
-            digits = 64 * (len(group) + 2 * bool(group[0].token))
-            if not (is_not_made_yet or re.fullmatch(f"0x[0-9a-fA-F]{{{digits}}}", str(result))):
+            # A contract that is not yet deployed answers "0x". From a deployed one, that is a fault and not zero.
+            is_not_deployed = result == "0x" and block < SURELY_DEPLOYED_BY[group[0].contract]
+            digits = 64 * len(group)
+            if group[0].token:
+                digits += 2 * 64  # An array begins with its offset and its length.
+            if not (is_not_deployed or re.fullmatch(f"0x[0-9a-fA-F]{{{digits}}}", str(result))):
                 raise self.http.refusal("its answer is not the balances that were asked for", "Check POLY_RPC_URL.")
             words = result[2:].zfill(64 * len(group))[-64 * len(group) :]
             found |= {each: int(words[64 * place : 64 * place + 64], 16) for place, each in enumerate(group)}
         return found
 
     def _results_of(self, method: str, calls: list[list[Any]]) -> list[Any]:
+        """Call `method` with each list of parameters in `calls`, and return the results in order."""
         results: list[Any] = []
         while len(results) < len(calls):
             results += self.http.retrying(partial(self._first_results, method, calls[len(results) :]))
         return results
 
     def _first_results(self, method: str, calls: list[list[Any]]) -> list[Any]:
-        """Those of the first few calls, in one batch if the provider takes batches."""
-        while len(asked := calls[: self._most_calls]) > 1:
+        """Return the results of the first few calls, sent as one batch if the provider takes batches."""
+        while len(calls[: self._most_calls]) > 1:
+            asked = calls[: self._most_calls]
             reply = self.http.send(body=[_request(method, params, number) for number, params in enumerate(asked)])
             if reply.status == 413 or (b'"error"' in reply.body and b"batch" in reply.body.lower()):
                 self._most_calls = len(asked) // 2
@@ -160,6 +166,7 @@ class RpcSource(ChainSource):
         return result
 
     def _results(self, reply: Reply, method: str) -> dict[int, Any]:
+        """Return the results in a reply by request id, or raise the failure that it reports."""
         answers: list[Any] = []
         # Refusals come under any status, so the body is read first.
         with suppress(Transient):
@@ -175,6 +182,7 @@ class RpcSource(ChainSource):
         return {answer.get("id"): answer["result"] for answer in answers}
 
     def _failure(self, error: Any, reply: Reply, method: str) -> Transient | PipelineError:
+        """Return the exception that a JSON-RPC error stands for, judged mostly by its message."""
         code, message = (error.get("code"), str(error.get("message"))) if isinstance(error, dict) else (0, str(error))
         words = message.lower()
         if reply.status == 429 or _RATE.search(words):
@@ -210,6 +218,7 @@ def _request(method: str, params: list[Any], number: int) -> dict[str, Any]:
 
 
 def _balance_call(group: list[Holding]) -> str:
+    """Return the call data of `balanceOf` for one cash holding, or of `balanceOfBatch` for shares."""
     wallets = [int(each.wallet, 16) for each in group]
     if group[0].token is None:
         return f"{_BALANCE_OF}{wallets[0]:064x}"
@@ -223,6 +232,7 @@ def _header(result: Any) -> Block:
 
 
 def _stated_limit(message: str) -> int | None:
+    """Return the limit on blocks that an error message names, if it names one."""
     named = re.search(r"(?:up to a|limited to a|limit of|over|range:|maximum(?: is)?) (\d[\d,]*)\b", message)
     return int(named[1].replace(",", "")) if named else None
 

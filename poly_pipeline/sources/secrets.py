@@ -1,4 +1,4 @@
-"""Keeps tokens, and keys inside URLs, out of every message."""
+"""Keeping tokens, and keys inside URLs, out of every message."""
 
 import re
 from base64 import b64encode
@@ -9,7 +9,7 @@ _SHORTEST_KEY = 6
 
 
 class Redactor:
-    """Hides all of a URL but its host, and a token, in text that a server or a library wrote."""
+    """A filter that hides a token, and all of a URL but its host, in text that a server or a library wrote."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         parts = urlsplit(url)
@@ -23,6 +23,7 @@ class Redactor:
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def clean(self, text: str, most: int = 300) -> str:
+        """Return `text` with its secrets hidden, as one printable line of at most `most` characters."""
         for secret in self._secrets:
             text = re.sub(re.escape(secret), "***", text, flags=re.IGNORECASE)
         return "".join(letter for letter in " ".join(text.split())[:most] if letter.isprintable())

@@ -1,4 +1,7 @@
-"""SQD Portal's finalised stream: the default source, and the only one built for bulk history that needs no key."""
+"""The source that reads SQD Portal's finalised stream.
+
+This is the default source, and the only one built for bulk history that needs no key.
+"""
 
 from typing import Any
 
@@ -32,21 +35,25 @@ _BLOCK = pa.schema({"header": pa.struct(_HEADER), "logs": pa.list_(pa.struct(_LO
 
 
 class SqdSource(ChainSource):
-    name, tells_first_block = "sqd", True
+    name = "sqd"
+    tells_first_block = True
 
     def __init__(self, settings: Settings) -> None:
         token = settings.sqd_token.get_secret_value() if settings.sqd_token else None
         super().__init__(Http(self.name, "SQD Portal", settings, (20, 10), token))
 
     def stride(self, selection: Selection) -> Stride:
-        """The rate limit sets the pace, so this asks for a little more than a reply is said to hold.
+        """Return a stride that asks for a little more than a reply is said to hold, as the rate limit sets the pace.
 
         A reply ends with its chunk of storage at the latest, so a search for a few logs asks for its whole range.
         """
         return Stride(blocks=MOST_BLOCKS if selection.is_narrow else 1_000, rows=70_000, growth=8)
 
     def _hint(self, second: int, highest: int) -> list[Block]:
-        """The route can name a far later block, or none, so it only says where to look first."""
+        """Return the block that the timestamp route names, and the one before it.
+
+        The route can name a far later block, or none, so it only says where to look first.
+        """
         reply = self.http.send(f"/timestamps/{second}/block")
         if reply.status in (204, 404):
             return []
@@ -74,6 +81,7 @@ class SqdSource(ChainSource):
         return Logs(logs.select(RAW_LOGS.names()), reached, began=began if began.number == first else None)
 
     def _stream(self, first: int, last: int, filters: list[LogFilter]) -> pl.DataFrame:
+        """Send one query, and return a row for each block in the reply, with its number, time and logs."""
         query = {
             "type": "evm",
             "fromBlock": first,
@@ -100,12 +108,13 @@ class SqdSource(ChainSource):
 
 
 def _as_request(wanted: LogFilter) -> dict[str, Any]:
+    """Convert a filter to SQD's form, leaving out the empty fields."""
     fields = {"address": wanted.addresses, **{f"topic{place}": some for place, some in enumerate(wanted.topics)}}
     return {name: value for name, value in (fields | {"transactionLogs": wanted.whole_transactions}).items() if value}
 
 
 def _blocks_in(text: bytes) -> pa.Table:
-    """Parses JSON lines. arro3's reader is here because it speeds up a whole fetch: see docs/performance.md."""
+    """Parse JSON lines into blocks. arro3's reader is used since it speeds up a fetch: see docs/performance.md."""
     usual_line = text.find(b"\n", len(text) // 2) - text.rfind(b"\n", 0, len(text) // 2)
     try:
         batches = arro3.io.read_json(text, _BLOCK, batch_size=min(_BATCH_BYTES // max(1, usual_line) + 1, 1_024))

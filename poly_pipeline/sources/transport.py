@@ -1,4 +1,4 @@
-"""One request and its reply, within one deadline."""
+"""Sending one request and receiving its reply, within one deadline."""
 
 import json
 import logging
@@ -42,8 +42,11 @@ class Reply:
             raise unreadable(self.body) from None
 
     def columns(self, schema: dict[str, Any]) -> pl.DataFrame | None:
-        """A good reply as one row, with no Python object for what is in it. None for any other: `json` tells why."""
-        # An error is an object or a text, and neither can be read as a flag.
+        """Parse a successful JSON reply into one row, without making a Python object for each value in it.
+
+        Return None for any other reply. `json` then tells what is wrong.
+        """
+        # An error is an object or a text. Neither can be read as a Boolean, so a reply with one is not returned.
         with suppress(pl.exceptions.PolarsError):
             found = pl.read_json(self.body, schema=schema | {"error": pl.Boolean}) if self.status == 200 else None
             if found is not None and found.height == 1 and not found["error"][0]:
@@ -56,6 +59,7 @@ class Reply:
 
     @property
     def retry_after(self) -> float:
+        """The seconds that the server asks us to wait, or 0."""
         if self.status == 429 and (reset := self.headers.get("x-ratelimit-reset", "")).isdigit() and int(reset) < 3600:
             return float(reset)
         with suppress(urllib3.exceptions.InvalidHeader):
@@ -64,19 +68,21 @@ class Reply:
 
 
 def unreadable(body: bytes) -> Transient:
+    """Return the failure for a body that did not parse: it was either cut short or is not JSON at all."""
     if body[:1000].lstrip()[:1] in (b"", b"{", b"["):
         return Transient("the reply was cut short")
     return WrongShape("it is not JSON")
 
 
 class TooLarge(Refused):
-    pass
+    """A reply of more than LARGEST_REPLY bytes."""
 
 
 class Lines(NamedTuple):
-    """For a reply of which any number of whole lines will do. It is cut at about `enough` bytes.
+    """How to read a reply of which any number of complete lines will do. It is cut at about `enough` bytes.
 
-    A long one is never held whole: `take` gets all but its last lines as they come, and the rest is the reply's body.
+    A long reply is never held in full: `take` gets all but its last lines as they come, and the rest is the reply's
+    body.
     """
 
     enough: int
@@ -84,16 +90,22 @@ class Lines(NamedTuple):
 
 
 class Exchange:
-    """A socket's timeout starts anew with each byte, so a thread waits on it, and the caller keeps the deadline."""
+    """One request and its reply.
+
+    A socket's timeout starts anew with each byte, so a thread reads the socket while the caller enforces the deadline.
+    """
 
     def __init__(self, session: requests.Session, request: dict[str, Any], timeout: float, lines: Lines | None) -> None:
-        self._session, self._request, self._timeout, self._lines = session, request, timeout, lines
+        self._session = session
+        self._request = request
+        self._timeout = timeout
+        self._lines = lines
         self._deadline = time.monotonic() + timeout
-        self._response = requests.Response()  # with no status, until the real one begins
+        self._response = requests.Response()  # a placeholder without a status, until the real response begins
         self._arrived: Queue[bytes | Exception] = Queue(_PIECES_AHEAD)
 
     def reply(self, while_waiting: Callable[[], None]) -> Reply | None:
-        """None after the timeout."""
+        """Send the request and return its reply, or None after the timeout. `while_waiting` is called often."""
         threading.Thread(target=self._receive, name=_THREAD_NAME, daemon=True).start()
         try:
             body = self._body(self._pieces(while_waiting))
@@ -106,12 +118,14 @@ class Exchange:
             failure = Transient("the reply could not be unpacked")
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             was_never_made = isinstance(getattr(error.args[0], "reason", None), urllib3.exceptions.NewConnectionError)
-            failure = (Unreachable if was_never_made else Transient)(f"the connection failed ({_root_cause(error)})")
+            kind = Unreachable if was_never_made else Transient
+            failure = kind(f"the connection failed ({_root_cause(error)})")
         finally:
             self._deadline = 0
         raise failure
 
     def _receive(self) -> None:
+        """Send the request, and queue each piece of the body, then b"" or an exception. This runs in the thread."""
         try:
             with self._session.request(
                 **self._request, timeout=self._timeout, stream=True, allow_redirects=False
@@ -124,7 +138,7 @@ class Exchange:
             self._pass_on(error)
 
     def _pass_on(self, arrival: bytes | Exception) -> bool:
-        """False once nobody waits for it."""
+        """Queue a piece or an exception for the caller. Return False if the caller no longer waits."""
         while time.monotonic() < self._deadline:
             with suppress(Full):
                 self._arrived.put(arrival, timeout=0.1)
@@ -132,10 +146,12 @@ class Exchange:
         return False
 
     def _pieces(self, while_waiting: Callable[[], None]) -> Iterator[bytes]:
+        """Yield the pieces of the body as they arrive, and raise TimeoutError at the deadline."""
         while time.monotonic() < self._deadline:
             while_waiting()
             with suppress(Empty):
-                if isinstance(arrival := self._arrived.get(timeout=0.1), Exception):
+                arrival = self._arrived.get(timeout=0.1)
+                if isinstance(arrival, Exception):
                     raise arrival
                 if not arrival:
                     return
@@ -143,16 +159,21 @@ class Exchange:
         raise TimeoutError
 
     def _body(self, pieces: Iterator[bytes]) -> bytes:
-        whole, rest = list[bytes | memoryview](), list[bytes | memoryview]()  # lines, and what follows them
+        """Join the pieces into the body. With `Lines`, a timeout keeps the complete lines that have arrived."""
+        whole: list[bytes | memoryview] = []  # complete lines
+        rest: list[bytes | memoryview] = []  # what follows the last complete line
         size = handed_over = 0
         try:
             for piece in pieces:
-                size, lines = size + len(piece), self._lines if self._response.status_code == 200 else None
-                if lines and (end := piece.rfind(b"\n") + 1):
-                    # Only now that another line is whole, so that there is a reply wherever the time runs out.
+                size += len(piece)
+                lines = self._lines if self._response.status_code == 200 else None
+                end = piece.rfind(b"\n") + 1 if lines else 0
+                if lines and end:
+                    # Lines are handed over only once another is complete, so that a timeout still leaves a body.
                     if whole and size - handed_over > LINES_AT_ONCE:
                         lines.take(b"".join(whole))
-                        whole, handed_over = [], size
+                        whole = []
+                        handed_over = size
                     whole += [*rest, memoryview(piece)[:end]]
                     rest = [piece[end:]]
                     if size > lines.enough:
@@ -169,7 +190,7 @@ class Exchange:
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy that the environment sets for this URL, in words and without its password."""
+    """Describe the proxy that the environment sets for this URL, without its password, or return None."""
     proxy = requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
     if not proxy:
         return None
@@ -178,6 +199,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def _root_cause(error: BaseException) -> str:
+    """Describe the innermost exception by its OS error or its class, since its text may quote the URL."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return getattr(error, "strerror", None) or type(error).__name__
