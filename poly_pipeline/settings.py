@@ -33,7 +33,7 @@ Names = Annotated[tuple[str, ...], NoDecode]
 
 
 class QuerySettings(BaseSettings):
-    """All that reading a folder depends on, so that a wrong setting for fetching stops no question."""
+    """The settings that reading a folder needs. They stand apart so that a wrong fetch setting stops no query."""
 
     model_config = SettingsConfigDict(
         env_prefix="POLY_",
@@ -113,13 +113,19 @@ class Settings(QuerySettings):
     @field_validator("skip", "focus_wallets", "focus_events", "focus_markets", mode="before")
     @classmethod
     def _with_commas_between(cls, value: object) -> tuple[str, ...]:
+        """Split a text, or each text of a collection, at its commas."""
         texts = value if isinstance(value, list | tuple | set) else [value]
         return tuple(name.strip() for text in texts for name in str(text).split(",") if name.strip())
 
     @field_validator("reward_payers", mode="before")
     @classmethod
     def _addresses_with_kinds(cls, value: object) -> Payers:
-        given = value.items() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, dict):
+            given: list[Any] = list(value.items())
+        elif isinstance(value, list | tuple):
+            given = list(value)
+        else:
+            given = [value]
         texts = [":".join(each) if isinstance(each, list | tuple) else each for each in given]
         return tuple(map(parse_payer, cls._with_commas_between(texts)))
 
@@ -156,6 +162,7 @@ class Settings(QuerySettings):
     @field_validator("*")
     @classmethod
     def _url(cls, value: Any, info: ValidationInfo) -> Any:
+        """Check and trim each URL setting but `notify_url`."""
         if value is None or not str(info.field_name).endswith("_url") or info.field_name == "notify_url":
             return value
         schemes = ("redis", "rediss") if info.field_name == "celery_url" else ("http", "https")
@@ -184,6 +191,7 @@ class Settings(QuerySettings):
 
 
 def local_folder(path: Path) -> Path:
+    """Return the absolute path of a data folder, and refuse a URL."""
     # As a path, s3://bucket is the folder "s3:". One letter is a Windows drive.
     if scheme := re.match(r"([a-zA-Z][\w+.-]+):/", path.as_posix()):
         raise PipelineError(
@@ -196,11 +204,15 @@ S = TypeVar("S", bound=QuerySettings)
 
 
 def source_names() -> list[str]:
+    """Return the names that POLY_SOURCE accepts."""
     return [name.removesuffix("_url") for name, field in Settings.model_fields.items() if "source" in field.metadata]
 
 
 def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's arguments by the settings' names: `wallet`, `event` and `market` set the focus, as the flags do."""
+    """Rename a call's arguments to settings, and refuse unknown ones.
+
+    `wallet`, `event` and `market` set the focus, as the flags do.
+    """
     given = {_FOCUS_FLAGS.get(name, name): value for name, value in arguments.items()}
     if unknown := sorted(given.keys() - Settings.model_fields.keys()):
         raise PipelineError(f"There is no setting {unknown[0]!r}. There are: {', '.join(Settings.model_fields)}.")
@@ -208,19 +220,26 @@ def as_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def load_settings(**overrides: Any) -> Settings:
-    """The settings, with each override that is not None on top."""
-    return _loaded(Settings, overrides)
+    """Read the settings, and apply each override that is not None."""
+    return _load(Settings, overrides)
 
 
 def load_query_settings() -> QuerySettings:
-    return _loaded(QuerySettings, {})
+    return _load(QuerySettings, {})
 
 
-def _loaded(kind: type[S], overrides: dict[str, Any]) -> S:
+def _load(kind: type[S], overrides: dict[str, Any]) -> S:
+    """Build settings of this class, and turn every problem into one message that shows no secret."""
     given = {name: value for name, value in overrides.items() if value is not None}
 
     def called(name: str) -> str:
         return f"The value given for {name}" if name in given else f"POLY_{name.upper().removeprefix('POLY_')}"
+
+    def describe(problem: Mapping[str, Any]) -> str:
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if problem["loc"]:
+            return f"{called(str(problem['loc'][0]))} is wrong. {message}."
+        return f"{message}."
 
     try:
         return kind(**given)
@@ -228,10 +247,5 @@ def _loaded(kind: type[S], overrides: dict[str, Any]) -> S:
         problems = ["The .env file is not UTF-8 text. Save it as UTF-8."]
     except ValidationError as error:
         # pydantic's own text repeats the input, which may be a secret.
-        problems = [
-            "".join(f"{called(str(name))} is wrong. " for name in problem["loc"][:1])
-            + problem["msg"].removeprefix("Value error, ").rstrip(".")
-            + "."
-            for problem in error.errors()
-        ]
+        problems = [describe(problem) for problem in error.errors()]
     raise PipelineError(" ".join(problems))

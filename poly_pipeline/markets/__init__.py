@@ -1,1 +1,1 @@
-"""Gamma's markets: parsing, storing, walking its listings and looking up tokens."""
+"""Fetching markets from Gamma: walking its listings, looking up tokens, and resolving the names that people type."""

@@ -1,4 +1,4 @@
-"""Whether the markets table is whole, and when it was last brought up to date."""
+"""Tracking whether the markets table is complete, and when it was last brought up to date."""
 
 import time
 
@@ -8,15 +8,21 @@ from poly_pipeline.store.state import State
 
 
 def is_being_refetched(lake: Lake) -> bool:
+    """Return whether the markets are still being fetched again after a file of their table was lost."""
     return bool(lake.state_file(State.WALKS).load().get("refetching"))
 
 
 def note_refreshed(lake: Lake) -> None:
-    """For a folder with a focus, which looks all its markets up and walks no listing."""
+    """Record that the markets are up to date, in a folder with a focus.
+
+    Such a folder looks up all its markets, so no walk of a listing records this for it.
+    """
     if is_daily_refresh_due(lake) or is_being_refetched(lake):
         lake.state_file(State.WALKS).save({"open_walked_at": int(time.time())})
 
 
 def is_daily_refresh_due(lake: Lake) -> bool:
+    """Return whether a day has passed since the open markets were last refreshed."""
     # A time in the future was noted while the clock was wrong.
-    return not -HOUR < time.time() - lake.state_file(State.WALKS).load().get("open_walked_at", 0) < DAY
+    age: float = time.time() - lake.state_file(State.WALKS).load().get("open_walked_at", 0)
+    return not -HOUR < age < DAY

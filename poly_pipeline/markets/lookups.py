@@ -19,14 +19,17 @@ _COLUMN_OF = {"id": "market_id", "slug": "slug", "condition_ids": "condition_id"
 
 
 def by_tokens(gamma: Gamma, tokens: list[str]) -> pl.DataFrame:
-    """The markets of at most LOOKUP_SIZE tokens. Gamma takes the two kinds of id in separate requests."""
+    """Return the markets of at most LOOKUP_SIZE tokens. Gamma takes the two kinds of id in separate requests."""
     positions = [token for token in tokens if is_position_id(token)]
     hashed = [token for token in tokens if token not in positions]
     return pl.concat([look_up(gamma, "clob_token_ids", hashed), look_up(gamma, "position_ids", positions)])
 
 
 def look_up(gamma: Gamma, parameter: str, values: list[str]) -> pl.DataFrame:
-    """Gamma can fail for good on one market, so a lookup that fails is halved until that one is found."""
+    """Return the markets that match any of `values` in Gamma's filter `parameter`.
+
+    Gamma can fail permanently on one market, so a lookup that fails is halved until that market is found and skipped.
+    """
     try:
         return _look_up(gamma, parameter, values)
     except LookupFailed:
@@ -38,12 +41,17 @@ def look_up(gamma: Gamma, parameter: str, values: list[str]) -> pl.DataFrame:
 
 
 def store_answers(table: MarketTable, task: str, keys: list[str], ask: Callable[[list[str]], pl.DataFrame]) -> int:
-    """Returns how many markets are new or changed."""
-    changed, answers = 0, [MARKETS.empty()]
+    """Call `ask` on batches of `keys` and store the markets, even if a later batch fails.
+
+    Return how many markets are new or changed. `task` is the label of the progress bar.
+    """
+    changed = 0
+    answers = [MARKETS.empty()]
     with Progress(task, "ids", len(keys)) as progress:
         try:
             for start in range(0, len(keys), LOOKUP_SIZE):
-                answers.append(ask(batch := keys[start : start + LOOKUP_SIZE]))
+                batch = keys[start : start + LOOKUP_SIZE]
+                answers.append(ask(batch))
                 progress.advance(len(batch))
                 if len(answers) > 500:
                     changed += table.upsert(pl.concat(answers), "looked_up")
@@ -54,10 +62,13 @@ def store_answers(table: MarketTable, task: str, keys: list[str], ask: Callable[
 
 
 def _look_up(gamma: Gamma, parameter: str, values: list[str]) -> pl.DataFrame:
+    """Search the open markets and then the closed ones, until all `values` are found."""
     found = [MARKETS.empty()]
     # `closed` defaults to false, and its value "any" has not always been accepted.
     for closed in (False, True):
-        for page in gamma.matching(parameter, values, closed=closed) if values else []:
+        if not values:
+            break
+        for page in gamma.matching(parameter, values, closed=closed):
             markets = parse_markets(page.objects)
             named = markets if parameter in _COLUMN_OF else token_labels(markets)
             keys = named.select("market_id", key=_COLUMN_OF.get(parameter, "token_id"))

@@ -1,4 +1,4 @@
-"""What Gamma says that a name is: a wallet, an event or a market."""
+"""Asking Gamma which wallet, event or market a name stands for."""
 
 import re
 from typing import Any
@@ -13,38 +13,50 @@ from poly_pipeline.sources.gamma import Gamma
 
 
 def find_wallet(gamma: Gamma, profile: str) -> str:
-    """Gamma's search is fuzzy, so only the very name counts."""
+    """Return the address of the profile with this name. Gamma's search is fuzzy, so only an exact match counts."""
     name = profile.removeprefix("@")
     found: list[tuple[dict[str, Any], str]] = []
     for page in gamma.profiles(name):
-        found += [(each, address) for each in page if (address := address_in(str(each.get("proxyWallet"))))]
+        for each in page:
+            if address := address_in(str(each.get("proxyWallet"))):
+                found.append((each, address))
         if any(str(each.get("name")).lower() == name for each, _ in found):
             break
-    for field in ("name", "pseudonym"):
-        if len(exact := {address for each, address in found if str(each.get(field)).lower() == name}) == 1:
-            return exact.pop()
-        if exact:
-            break
-    else:
-        if address := address_in(name):  # the site shows a wallet that has no name under its address
-            return address
+    exact = {address for each, address in found if str(each.get("name")).lower() == name}
+    if not exact:
+        exact = {address for each, address in found if str(each.get("pseudonym")).lower() == name}
+    if len(exact) == 1:
+        return exact.pop()
+    # The site shows a wallet that has no name under its address.
+    if not exact and (address := address_in(name)):
+        return address
     near = "; ".join(f"@{each.get('name') or each.get('pseudonym')} is {address}" for each, address in found[:10])
     advice = f"Give one of these by its address: {near}." if near else "Give the address that its profile page shows."
     raise PipelineError(f"No single profile has exactly the name {profile}. {advice}")
 
 
 def find_event(gamma: Gamma, text: str) -> pl.DataFrame:
-    """Its markets, and those of its child events. Gamma nests them in an event, where they do not name it."""
-    event: dict[str, Any] = next(filter(None, map(gamma.event, _spellings(event_in(text)))), {})
-    family = [event, *(gamma.child_events(str(event["id"])) if event.get("id") else ())]
-    nested = ((each, member) for member in family for each in member.get("markets") or () if isinstance(each, dict))
-    return parse_markets([each | {"events": [member]} for each, member in nested]).unique(
-        "market_id", maintain_order=True
-    )
+    """Return the markets of the event that a slug, id or URL names, and those of its child events."""
+    event: dict[str, Any] = {}
+    for spelling in _spellings(event_in(text)):
+        event = gamma.event(spelling) or {}
+        if event:
+            break
+    family = [event]
+    if event.get("id"):
+        family += gamma.child_events(str(event["id"]))
+    # A market that Gamma nests in an event does not name that event, so it is added here.
+    markets = [
+        market | {"events": [member]}
+        for member in family
+        for market in member.get("markets") or ()
+        if isinstance(market, dict)
+    ]
+    return parse_markets(markets).unique("market_id", maintain_order=True)
 
 
 def find_market(gamma: Gamma, text: str) -> pl.DataFrame:
-    """An event's URL stands for all its markets."""
+    """Return the markets that an id, token id, condition id, slug or URL names. An event's URL names all of its own."""
     key = key_in(text)
     if key.isdigit():
         return by_tokens(gamma, [key]) if len(key) >= SHORTEST_TOKEN_ID else look_up(gamma, "id", [key])
@@ -55,5 +67,5 @@ def find_market(gamma: Gamma, text: str) -> pl.DataFrame:
 
 
 def _spellings(slug: str) -> list[str]:
-    """Nearly all slugs are in lower case, and Gamma takes a few others only as they are."""
+    """Return the slug as typed and in lower case. Nearly all are in lower case, but a few match only as they are."""
     return list(dict.fromkeys([slug, slug.lower()]))

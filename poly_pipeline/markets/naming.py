@@ -1,4 +1,4 @@
-"""What people type for a wallet, a market or an event."""
+"""Parsing what people type to name a wallet, a market or an event."""
 
 import re
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
@@ -14,14 +14,14 @@ def is_url(text: str) -> bool:
 
 
 def key_in(text: str) -> str:
-    """The market that a URL selects, or else the end of its path; or the text itself."""
+    """Return the market slug that a URL selects, or else the end of its path. Other text is only stripped."""
     if not is_url(text):
         return text.strip()
     return parse_qs(_parts_of(text).query).get("marketSlug", [_path_end(text)])[0]
 
 
 def event_in(text: str) -> str:
-    """A market's URL names its event too."""
+    """Return the event's slug from the URL of an event or of one of its markets. Other text is only stripped."""
     if not is_url(text):
         return text.strip()
     found = re.search(r"/event/([^/?#]+)", text)
@@ -29,7 +29,10 @@ def event_in(text: str) -> str:
 
 
 def address_in(text: str) -> str | None:
-    """From an address in any letter case, or a URL with one in it. After an @ it is a name, and may be anyone's."""
+    """Return the address in lower case, if `text` is an address or a URL with one in it.
+
+    What follows an @ is a profile's name, which may be anyone's, so it is not taken as an address.
+    """
     name = unquote(text.strip().lower())
     if not is_url(name):
         return name if re.fullmatch(_ADDRESS, name) else None
@@ -38,9 +41,11 @@ def address_in(text: str) -> str | None:
 
 
 def profile_in(text: str) -> str | None:
-    """`@name` in lower case, from that or from a profile's URL."""
+    """Return `@name` in lower case if `text` is `@name` or a profile's URL, and otherwise None."""
     name = (_path_end(text) if is_url(text) else text.strip()).lower()
-    return "@" + name.removeprefix("@") if name.startswith("@") or (is_url(text) and "/profile/" in text) else None
+    if name.startswith("@") or (is_url(text) and "/profile/" in text):
+        return "@" + name.removeprefix("@")
+    return None
 
 
 def _path_end(url: str) -> str:
@@ -56,6 +61,7 @@ def _parts_of(url: str) -> SplitResult:
 
 
 def no_wallet(text: str) -> PipelineError:
+    """Return the error for text that was given as a wallet and is not an address."""
     return PipelineError(
         f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them. What follows "
         "an @ is a name, even if it looks like an address. `poly-pipeline sync --wallet` takes a name, and its folder "

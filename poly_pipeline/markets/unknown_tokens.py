@@ -1,4 +1,7 @@
-"""Finding the markets of stored tokens that no listing brought. One that Gamma lacks is asked for ever less often."""
+"""Finding the markets of stored tokens that no listing brought.
+
+A token that Gamma does not know is asked about again, at ever longer intervals.
+"""
 
 import logging
 import time
@@ -28,8 +31,12 @@ _UNKNOWN = pl.Schema({"token_id": TEXT, "asks": INTEGER, "due": INTEGER})
 
 
 def find_markets_of_tokens(gamma: Gamma, markets: MarketTable, columns: Mapping[Table, Sequence[str]]) -> int:
-    """`columns` says where tokens are stored. Returns how many markets are new or changed."""
-    lake, file = markets.lake, markets.lake.state_file(State.UNKNOWN_TOKENS)
+    """Look up the stored tokens that have no market yet, and return how many markets are new or changed.
+
+    `columns` names the columns that hold token ids, by table.
+    """
+    lake = markets.lake
+    file = lake.state_file(State.UNKNOWN_TOKENS)
     if not file.load_notes():
         for table in columns:
             lake.state_file(State.CHECKLIST, f"{table.name}.tokens").remove()
@@ -46,8 +53,11 @@ def find_markets_of_tokens(gamma: Gamma, markets: MarketTable, columns: Mapping[
 
 @again_if_replaced
 def _note_unknown(markets: MarketTable, table: StoredTable, columns: Sequence[str]) -> None:
+    """Add to the list of unknown tokens those without a market in the rows of `table` that were not yet searched."""
     with checklist(markets.lake, f"{table.name}.tokens", table.parts()) as done:
-        pending, tokens, read = done.pending(), pl.Series("token_id", [], TEXT), []
+        pending = done.pending()
+        tokens = pl.Series("token_id", [], TEXT)
+        read = []
         with Progress(f"Collecting the tokens of {table.name}", "parts", len(pending)) as progress:
             for group in in_groups(pending, attrgetter("rows")):
                 new = pl.concat(rows[done.rows_done(part) :] for part, rows in table.each_with_rows(group, columns))
@@ -58,10 +68,12 @@ def _note_unknown(markets: MarketTable, table: StoredTable, columns: Sequence[st
                     _add(markets, markets.unknown(tokens.filter((tokens != CASH) & tokens.str.contains("^[0-9]+$"))))
                     for each in read:
                         done.tick(each)
-                    tokens, read = tokens.clear(), []
+                    tokens = tokens.clear()
+                    read = []
 
 
 def _add(markets: MarketTable, tokens: pl.Series) -> None:
+    """Add these tokens to the list of unknown ones, due at once, unless they are on it already."""
     if len(tokens):
         unknown = _load(markets)
         new = tokens.to_frame().join(unknown, on="token_id", how="anti").with_columns(asks=0, due=0).cast(_UNKNOWN)
@@ -69,6 +81,10 @@ def _add(markets: MarketTable, tokens: pl.Series) -> None:
 
 
 def _ask_about_due_tokens(gamma: Gamma, markets: MarketTable, now: int) -> int:
+    """Look up the tokens that are due, and reschedule those that Gamma still lacks.
+
+    Return how many markets are new or changed.
+    """
     unknown = _load(markets).with_columns(due=pl.when(pl.col("due") <= now + LONGEST_PAUSE).then("due").otherwise(0))
     due = unknown.filter(pl.col("due") <= now).sort("asks", "due")
     tokens = due.head(int((due["asks"] == 0).sum()) + MOST_ASKED_AGAIN)["token_id"]
@@ -83,8 +99,9 @@ def _ask_about_due_tokens(gamma: Gamma, markets: MarketTable, now: int) -> int:
         return answer
 
     changed = store_answers(markets, "Looking up tokens", sorted(set(tokens) - found), ask)
-    was_asked, asks = pl.col("token_id").is_in(asked), pl.col("asks")
-    # Again on the next run, then after 10 minutes, 40 minutes, and so on.
+    was_asked = pl.col("token_id").is_in(asked)
+    asks = pl.col("asks")
+    # A token is asked about again on the next run, then after 10 minutes, 40 minutes, and so on.
     pause = pl.when(asks == 0).then(0).otherwise((FIRST_PAUSE * 4 ** (asks - 1).clip(0, 10)).clip(0, LONGEST_PAUSE))
     unknown = unknown.filter(~pl.col("token_id").is_in(found)).with_columns(
         asks=asks + was_asked.cast(INTEGER), due=pl.when(was_asked).then(now + pause).otherwise("due")
@@ -96,9 +113,11 @@ def _ask_about_due_tokens(gamma: Gamma, markets: MarketTable, now: int) -> int:
 
 
 def _load(markets: MarketTable) -> pl.DataFrame:
+    """Return the unknown tokens, with how often each was asked about and when it is next due."""
     return markets.lake.state_file(State.UNKNOWN_TOKENS).load_rows()
 
 
 def _save(markets: MarketTable, unknown: pl.DataFrame) -> None:
+    """Save the unknown tokens. The footer has the first and last due times, so a run need not read the rows."""
     footer = {"due": unknown["due"].min(), "latest": unknown["due"].max()} if unknown.height else {"due": END_OF_TIME}
     markets.lake.state_file(State.UNKNOWN_TOKENS).save_rows(unknown.cast(_UNKNOWN), footer)

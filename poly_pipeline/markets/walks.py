@@ -1,4 +1,4 @@
-"""Keeping the markets table up with Gamma's listings."""
+"""Keeping the markets table up to date by walking Gamma's listings, which means reading them page by page."""
 
 import logging
 import time
@@ -24,10 +24,10 @@ from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)
 
-OVERLAP = 900  # three times what the CDN caches a page for
+OVERLAP = 900  # seconds that a walk reads again: three times as long as the CDN caches a page
 SAVE_EVERY = 8.0
-QUICK_PAGES, QUICK_SECONDS = 50, 15.0  # while trades wait
-MOST_PAGES = 2_000  # of an incremental walk in one run; the next run goes on with it
+QUICK_PAGES, QUICK_SECONDS = 50, 15.0  # the limits of a walk while the trades wait for it
+MOST_PAGES = 2_000  # the limit of an incremental walk in one run; the next run continues it
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,16 @@ OPEN = Walk("open markets", False, "id")
 CLOSED = Walk("closed markets", True, "id")
 NEWLY_CREATED = Walk("new markets", False, "createdAt,id", "created_at")
 NEWLY_CLOSED = Walk("newly closed markets", True, "closedTime,id", "closed_at")
-# Catches most resolutions that come after the close. Gamma sometimes touches every old market, hence the limit.
+# This catches most resolutions that come after the close. Gamma sometimes touches every old market, hence the limit.
 NEWLY_UPDATED = Walk("updated closed markets", True, "updatedAt,id", "updated_at", enough_pages=50)
 
 
 @contextmanager
 def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
-    """Keeps out other runs' walks and lookups, and first makes them start over if a bucket was lost."""
+    """Yield the markets table, under a lock that keeps out other runs' walks and lookups.
+
+    If a file of the table was lost, the state of the walks and lookups is first reset, so that they start over.
+    """
     table = MarketTable(lake)
     with lake.lock("gamma"):
         with table.transaction() as transaction:
@@ -71,7 +74,11 @@ def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
 
 
 class Walker:
-    """Its marks are times that Gamma gave, never our clock's, so a run with nothing new changes no file."""
+    """A reader of Gamma's listings that stores their markets and remembers how far it got.
+
+    A listing's mark is the newest time seen in it, and the next walk reads down to there. Marks are times that Gamma
+    gave, never our clock's, so a run with nothing new changes no file.
+    """
 
     def __init__(self, gamma: Gamma, table: MarketTable, closed_since: int) -> None:
         self._gamma, self._table = gamma, table
@@ -82,7 +89,7 @@ class Walker:
         self.changed = 0
 
     def catch_up(self) -> None:
-        """What is new since the last run, or as much of it as comes quickly."""
+        """Store what is new since the last run, or as much of it as comes quickly."""
         self._deadline = time.monotonic() + QUICK_SECONDS
         try:
             self._incremental([NEWLY_CREATED, NEWLY_UPDATED, NEWLY_CLOSED])
@@ -90,6 +97,10 @@ class Walker:
             self._deadline = None
 
     def complete(self, *, caught_up: bool) -> None:
+        """Finish the incremental walks, and then do the full walks that are due.
+
+        `caught_up` says that `catch_up` has just run, so only the incremental walks that it left unfinished are needed.
+        """
         # These come first, so that whatever changes during a long walk lies after their marks.
         walks = [NEWLY_CREATED, NEWLY_UPDATED, NEWLY_CLOSED]
         self._incremental([walk for walk in walks if not caught_up or walk.name in self._state.get("walks", {})])
@@ -107,34 +118,54 @@ class Walker:
         self._file.save(self._state)
 
     def _incremental(self, walks: list[Walk]) -> None:
+        """Walk each listing down to its mark, or the newly closed markets further if the folder's start needs it."""
         for walk in walks:
             reaches_back = walk is NEWLY_CLOSED and self._state.get("closed_since") != self._closed_since
             self._since_mark(walk, self._closed_since if reaches_back and self._closed_since else None)
 
     def _since_mark(self, walk: Walk, floor: int | None) -> None:
+        """Walk a listing down to `floor`, or without one to a little before its mark, and then move the mark."""
         marks = self._state.setdefault("marks", {})
         # The rest of an interrupted walk lacks what came since, so a fresh one follows it.
-        for _ in range(1 + (walk.name in self._state.get("walks", {}))):
-            if (mark := marks.get(walk.name)) and mark > time.time() + HOUR:
+        was_interrupted = walk.name in self._state.get("walks", {})
+        for _ in range(2 if was_interrupted else 1):
+            mark = marks.get(walk.name)
+            if mark and mark > time.time() + HOUR:
                 mark = marks[walk.name] = int(time.time()) - 7 * DAY
-            down_to = floor if floor is not None or mark is None else mark - OVERLAP
-            most = QUICK_PAGES if self._deadline else None if floor else MOST_PAGES
-            if (top := self._walk(walk, down_to, most, enough=1 if down_to is None else walk.enough_pages)) is None:
+            down_to = floor
+            if floor is None and mark is not None:
+                down_to = mark - OVERLAP
+            # With neither a floor nor a mark, one page is enough to set the first mark.
+            enough = 1 if down_to is None else walk.enough_pages
+            top = self._walk(walk, down_to, self._page_limit(floor), enough)
+            if top is None:
                 break
             # With nothing listed yet, everything that turns up later is new.
             marks[walk.name] = max(top, mark or 0)
             if floor is not None:
-                self._state["closed_since"], floor = floor, None
+                self._state["closed_since"] = floor
+                floor = None
         self._save()
 
+    def _page_limit(self, floor: int | None) -> int | None:
+        """Return after how many pages a walk pauses. A walk down to a floor has no limit unless it must be quick."""
+        if self._deadline:
+            return QUICK_PAGES
+        return None if floor else MOST_PAGES
+
     def _walk(self, walk: Walk, floor: int | None, most: int | None = None, enough: int | None = None) -> int | None:
-        """Returns the newest time seen in the walk's column, or None if it has paused at its limit."""
+        """Store a listing's markets down to the time `floor`, resuming an interrupted walk to the same floor.
+
+        The walk counts as finished after `enough` pages, and pauses after `most` pages or at the deadline. Return the
+        newest time seen in the walk's column, or None if it paused.
+        """
         walks: dict[str, Any] = self._state.setdefault("walks", {})
         place = walks.get(walk.name)
         if place is None or place["floor"] != floor:
             place = {"floor": floor, "cursor": None, "top": None}
         pages: list[pl.DataFrame] = []
-        saved_at, finished = time.monotonic(), False
+        saved_at = time.monotonic()
+        finished = False
 
         def save() -> None:
             self._store(pl.concat([MARKETS.empty(), *pages]))
@@ -147,15 +178,17 @@ class Walker:
         with Progress(f"Listing {walk.name}", "markets") as progress:
             try:
                 for number, page in enumerate(self._pages(walk, place["cursor"]), start=1):
-                    pages.append(markets := parse_markets(page.objects))
+                    markets = parse_markets(page.objects)
+                    pages.append(markets)
                     times = markets[walk.column].drop_nulls().dt.epoch("s").to_list() if walk.column else []
                     # A time in the future would put the mark past markets that are yet to come.
                     place["top"] = max((t for t in [*times, place["top"] or 0] if t <= time.time()), default=0)
                     place["cursor"] = page.cursor
-                    progress.total = _expected(times, floor, place["top"], progress.done + markets.height)
+                    progress.total = _estimated_total(times, floor, place["top"], progress.done + markets.height)
                     progress.advance(markets.height)
                     is_at_floor = floor is not None and bool(times) and times[-1] < floor
-                    if finished := page.cursor is None or number == enough or is_at_floor:
+                    finished = page.cursor is None or number == enough or is_at_floor
+                    if finished:
                         break
                     if number == most or (self._deadline and time.monotonic() > self._deadline):
                         level = logging.INFO if self._deadline else logging.WARNING
@@ -169,6 +202,7 @@ class Walker:
         return int(place["top"]) if finished else None
 
     def _pages(self, walk: Walk, cursor: str | None) -> Iterator[MarketPage]:
+        """Return a listing's pages after `cursor`, or from the top if Gamma no longer accepts that cursor."""
         pages = self._gamma.newest_first(closed=walk.closed, order=walk.order, cursor=cursor)
         try:
             return chain([next(pages)], pages)
@@ -179,11 +213,14 @@ class Walker:
         return self._pages(walk, None)
 
     def _store(self, markets: pl.DataFrame) -> None:
+        """Store listed markets. One that closed before the time that is wanted is only updated, never added."""
         too_old = (pl.col("closed") & (pl.col("closed_at").dt.epoch("s") < self._closed_since)).fill_null(False)
         self.changed += self._table.upsert(markets.filter(~too_old), "listed")
         self.changed += self._table.upsert(markets.filter(too_old), "passing")
 
 
-def _expected(times: list[int], floor: int | None, top: int, done: float) -> float | None:
-    """A guess at a walk's length, from how far down its times have come. Gamma gives no count."""
-    return done * (top - floor) / (top - times[-1]) if times and floor and floor < times[-1] < top else None
+def _estimated_total(times: list[int], floor: int | None, top: int, done: float) -> float | None:
+    """Estimate how many markets a walk will list, from how far down its times have come. Gamma gives no count."""
+    if times and floor and floor < times[-1] < top:
+        return done * (top - floor) / (top - times[-1])
+    return None
