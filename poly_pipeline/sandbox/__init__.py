@@ -1,1 +1,1 @@
-"""Made-up services on loopback that keep the real ones' traps: for the demo, the tests and the benchmarks."""
+"""Fake services on loopback, with the quirks of the real ones, for the demo, the tests and the benchmarks."""

@@ -1,4 +1,4 @@
-"""Logs as contracts write them."""
+"""Encoding and decoding logs in the form in which contracts write them."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class ChainLog(NamedTuple):
 
 
 def encode(log: Log, *values: Any) -> tuple[list[str], str]:
-    """The topics and the data. A value is a number, hex text, or a list of those."""
+    """Return the topics and the data of a log with these values. A value is a number, hex text, or a list of those."""
     pairs = list(zip(log.arguments, values, strict=True))
     topics = [log.topic, *("0x" + _word(value) for argument, value in pairs if argument.is_indexed)]
     in_data = [value for argument, value in pairs if not argument.is_indexed]
@@ -35,8 +35,10 @@ def _word(value: int | str) -> str:
 
 
 def words_of(log: ChainLog) -> list[int]:
+    """Return the 32-byte words of a log's data, as integers."""
     return [int(log.data[place : place + 64], 16) for place in range(2, len(log.data), 64)]
 
 
 def address_in(word: str) -> str:
+    """Return the address in a 32-byte word, such as a topic."""
     return "0x" + word[-40:]

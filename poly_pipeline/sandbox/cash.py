@@ -15,24 +15,27 @@ _PAYERS = {kind: payer for payer, kind in with_known().items()}
 _PAID_AFTER = 600  # seconds from midnight
 _ROUND_SUM = 500 * UNIT
 _DEPOSIT_LOGS = 4
-MARKET_MAKER = 0  # its place among the wallets. It rests most orders, and alone earns liquidity rewards.
+MARKET_MAKER = 0  # This wallet places the most resting orders, and is the only one to earn liquidity rewards.
 
 
 class PayingCrowd(Crowd):
     def __init__(self, seed: int, start: int, end: int, markets: int, on: list[Contract]) -> None:
         super().__init__(seed, start, end, markets, on)
-        self._luck = random.Random(f"cash {seed}")
-        self._banks = {wallet: self._some_hex(20) for wallet in self._wallets}  # where each keeps its other money
-        self._cash, self._rested = Counter[str](), Counter[str]()  # the second since the last rebates
+        self._cash_random = random.Random(f"cash {seed}")
+        self._banks = {wallet: self._cash_hex(20) for wallet in self._wallets}  # where each keeps its other money
+        self._cash = Counter[str]()  # each wallet's balance
+        self._maker_volume = Counter[str]()  # each wallet's volume as a maker since the last rebates
         self._payday = midnight(start) + DAY + _PAID_AFTER
 
     def act(self, second: int) -> Logs:
+        """Act as `Crowd` does, and also pay the daily rewards when due and now and then make a withdrawal."""
         logs = super().act(second)
-        logs += self._finish(self._rewards(second)) if second >= self._payday else []
+        if second >= self._payday:
+            logs += self._finish(self._rewards(second))
         for fill in (log for log in logs if isinstance(log, Fill) and log.taker != log.exchange):
-            self._rested[fill.maker] += fill.taker_amount if fill.maker_asset_id else fill.maker_amount
-        wallet = self._luck.choice(self._wallets[:10])
-        if self._luck.random() < 0.03 and self._cash[wallet] > _ROUND_SUM:
+            self._maker_volume[fill.maker] += fill.taker_amount if fill.maker_asset_id else fill.maker_amount
+        wallet = self._cash_random.choice(self._wallets[:10])
+        if self._cash_random.random() < 0.03 and self._cash[wallet] > _ROUND_SUM:
             withdrawal = self._begin_payment(second)
             withdrawal.pay(wallet, PUSD.address, _ROUND_SUM)
             withdrawal.pay(PUSD_VAULT, self._banks[wallet], _ROUND_SUM, USDCE.address)
@@ -42,38 +45,49 @@ class PayingCrowd(Crowd):
         return logs
 
     def _rewards(self, second: int) -> Transaction:
-        batch, maker = self._begin_payment(second), self._wallets[MARKET_MAKER]
-        rewards = [("maker rebate", wallet, volume // 200) for wallet, volume in self._rested.items()]
-        for kind, wallet, amount in (*rewards, ("liquidity reward", maker, self._rested[maker] // 20)):
+        """Return the transaction that pays the day's maker rebates and liquidity reward."""
+        batch = self._begin_payment(second)
+        maker = self._wallets[MARKET_MAKER]
+        rewards = [("maker rebate", wallet, volume // 200) for wallet, volume in self._maker_volume.items()]
+        for kind, wallet, amount in (*rewards, ("liquidity reward", maker, self._maker_volume[maker] // 20)):
             batch.pay(_PAYERS[kind], wallet, amount)
             self._cash[wallet] += amount
         self._payday = midnight(second) + DAY + _PAID_AFTER
-        self._rested.clear()
+        self._maker_volume.clear()
         return batch
 
     def _begin(self, second: int) -> Transaction:
-        """Leaves room before it for the deposits that it will turn out to need."""
+        """Start a transaction, leaving log indexes free before it for the deposits that it may turn out to need."""
         second, block = self._block_at(second)
         return Transaction(second, block, self._next_index.get(block, 0) + 4 * _DEPOSIT_LOGS, self._hex(32))
 
     def _begin_payment(self, second: int, place: int = 0) -> Transaction:
-        """Its hash comes from other dice, so that the trading is the same whenever midnight falls."""
+        """Start a transaction that only moves cash, `place` log indexes after the next free one.
+
+        Its hash comes from a separate random generator, so that the trading is the same whenever midnight falls.
+        """
         second, block = self._block_at(second)
-        return Transaction(second, block, self._next_index.get(block, 0) + place, self._some_hex(32))
+        return Transaction(second, block, self._next_index.get(block, 0) + place, self._cash_hex(32))
 
     def _finish(self, transaction: Transaction) -> Logs:
+        """Add the transaction's cash transfers, and return its logs after those of any deposits that it needs."""
         deposits: Logs = []
         for wallet, change in transaction.cash.items():
             if wallet in self._banks and change:
-                if (lacking := -change - self._cash[wallet]) > 0:
+                lacking = -change - self._cash[wallet]
+                if lacking > 0:
                     deposits += self._deposit(transaction.logs[0].second, len(deposits), wallet, lacking)
-                transaction.pay(*((CTF.address, wallet) if change > 0 else (wallet, CTF.address)), abs(change))
+                if change > 0:
+                    transaction.pay(CTF.address, wallet, change)
+                else:
+                    transaction.pay(wallet, CTF.address, -change)
                 self._cash[wallet] += change
         return deposits + super()._finish(transaction)
 
     def _deposit(self, second: int, place: int, wallet: str, lacking: int) -> Logs:
-        """USDC.e comes from its bank, and is wrapped."""
-        deposit, amount = self._begin_payment(second, place), lacking + -lacking % _ROUND_SUM
+        """Return the logs of a deposit that covers `lacking`: USDC.e comes from the wallet's bank and is wrapped."""
+        deposit = self._begin_payment(second, place)
+        amount = lacking + -lacking % _ROUND_SUM  # rounded up to a multiple of _ROUND_SUM
         deposit.pay(self._banks[wallet], wallet, amount, USDCE.address)
         deposit.pay(wallet, PUSD.address, amount, USDCE.address)
         deposit.pay(NOBODY, wallet, amount)
@@ -81,5 +95,5 @@ class PayingCrowd(Crowd):
         self._cash[wallet] += amount
         return deposit.logs
 
-    def _some_hex(self, size: int) -> str:
-        return "0x" + self._luck.randbytes(size).hex()
+    def _cash_hex(self, size: int) -> str:
+        return "0x" + self._cash_random.randbytes(size).hex()

@@ -37,12 +37,12 @@ class DataApi:
     def __init__(self, world: World) -> None:
         self.page_rows = MOST_PRICES
         self.lag = 0  # seconds by which the index is behind the chain
-        self.admits_lag: bool | None = True  # in its status. With None, that has not been measured.
+        self.admits_lag: bool | None = True  # whether its status shows the lag; None stands for "not measured yet"
         self.inactive: set[str] = set()  # conditions that list no trades and no positions
-        self.tips: set[str] = set()  # the hashes of the transactions that it takes for tips
-        self.distort: Callable[[list[Row]], list[Row]] = lambda rows: rows  # a feed, before it is cut into pages
-        self.names_blocks = True  # of resolutions
-        self.names_blocks_of_losers = False  # which have no log in that block
+        self.tips: set[str] = set()  # the hashes of the transactions that it lists as tips
+        self.distort: Callable[[list[Row]], list[Row]] = lambda rows: rows  # alters a feed before it is cut into pages
+        self.names_blocks = True  # whether a resolution names its block
+        self.names_blocks_of_losers = False  # the same for an event's losers, which have no log in that block
         self._world = world
         self._routes = {
             "/v2/activity": self._activity,
@@ -72,6 +72,7 @@ class DataApi:
 
     @property
     def _newest(self) -> int:
+        """The newest second that the index knows of."""
         return self._world.time_of(self._world.tip) - self.lag
 
     def _status(self) -> Response:
@@ -82,20 +83,19 @@ class DataApi:
         return as_json({"data": {"age_seconds": 0, "serving": serving, "ingestion": ingestion}})
 
     def _page(self, query: Query, rows: list[Row], route: str) -> Response:
+        """Return the page of `rows` that the query's cursor and limit select."""
         most_rows = MOST_PRICES if route == "/v2/prices-history" else MOST_ROWS
         filters = {name: value for name, value in query.items() if name != "cursor"}
-        first, then = json.loads(urlsafe_b64decode(query["cursor"])) if "cursor" in query else (0, filters)
-        if "offset" in query or int(query.get("limit", 100)) > most_rows or then != filters:
+        first, cursor_filters = json.loads(urlsafe_b64decode(query["cursor"])) if "cursor" in query else (0, filters)
+        if "offset" in query or int(query.get("limit", 100)) > most_rows or cursor_filters != filters:
             raise _BadRequest("an offset, too high a limit, or a cursor of other filters")
         end = first + min(int(query.get("limit", 100)), self.page_rows)
         cursor = urlsafe_b64encode(json.dumps([end, filters]).encode()).decode() if end < len(rows) else None
         return as_json({"data": rows[first:end], "pagination": {"has_more": bool(cursor), "next_cursor": cursor}})
 
     def _activity(self, query: Query) -> list[Row]:
-        start, end = (
-            int(query.get("start") or time.time() - REACH),
-            min(int(query.get("end", END_OF_TIME)), self._newest),
-        )
+        start = int(query.get("start") or time.time() - REACH)
+        end = min(int(query.get("end", END_OF_TIME)), self._newest)
         hidden = () if query.get("exclude_deposits_withdrawals") == "false" else ("DEPOSIT", "WITHDRAWAL")
         rows = self.distort(self._index.activity.get(query["user"], []))
         rows = [row | {"type": "TIP"} if row["transaction_hash"] in self.tips else row for row in rows]
@@ -107,8 +107,9 @@ class DataApi:
         return rows if query.get("sort_direction") == "ASC" else rows[::-1]
 
     def _trades(self, query: Query) -> list[Row]:
-        """By market it ignores the times and the order that are asked for."""
-        conditions, oldest, newest = _ids(query["condition"]) - self.inactive, time.time() - REACH, self._newest
+        """Return the markets' trades, the newest first. As in the real API, times and order in the query are ignored."""
+        conditions = _ids(query["condition"]) - self.inactive
+        oldest, newest = time.time() - REACH, self._newest
         return [
             {name: value for name, value in row.items() if name not in ("is_taker", "type", "usdc_size")}
             for row in reversed(self.distort(self._index.trades))
@@ -117,7 +118,8 @@ class DataApi:
         ]
 
     def _positions(self, query: Query) -> list[Row]:
-        index, least = self._index, float(query.get("filter_amount", 0.1))
+        index = self._index
+        least = float(query.get("filter_amount", 0.1))
         held = self._world.worked_out(Holdings).shares_of(query["user"], self._world.block_at(self._newest + 1) - 1)
         return [
             {"proxy_wallet": query["user"], "token_id": str(token), "condition_id": index.condition_of(token)}
@@ -134,11 +136,13 @@ class DataApi:
         return last
 
     def _stats(self, wallet: str) -> Row | None:
-        """P&L is what the wallet's cash and shares are worth beyond its payments, so a transfer counts in it.
+        """Return a wallet's totals, or None for a wallet with no activity.
 
-        It overstates a wallet that converts, as Polymarket's does.
+        P&L is what the wallet's cash and shares are worth beyond its payments, so a transfer counts in it. As in the
+        real API, it is overstated for a wallet that converts.
         """
-        if wallet not in (index := self._index).activity:
+        index = self._index
+        if wallet not in index.activity:
             return None
         held = self._positions({"user": wallet, "filter_amount": "0", "include_archived": "true"})
         cash = self._world.worked_out(Holdings).cash_gained(wallet) - index.paid_in[wallet]
@@ -158,16 +162,19 @@ class DataApi:
         }
 
     def _prices(self, query: Query) -> list[Row]:
-        """Each sample is stamped at its interval's start, and has the last trade before that interval's end.
+        """Return a token's sampled prices.
 
-        The payout comes last, stamped within the window even if the market was resolved after it.
+        Each sample is stamped at its interval's start, and has the last trade before that interval's end. The payout
+        comes last, stamped within the window even if the market was resolved after it.
         """
-        index, token = self._index, query["token_id"]
+        index = self._index
+        token = query["token_id"]
         start = int(query.get("start", 0))
         end = min(int(query.get("end", END_OF_TIME)), self._newest + 1)
         if len(query.keys() & {"interval", "start"}) != 1 or (start and end - start > 15 * DAY):
             raise _BadRequest("one of interval and start, and at most 15 days")
-        pair, result = index.tokens.get(token, [token]), self._result(index.condition_of(token))
+        pair = index.tokens.get(token, [token])
+        result = self._result(index.condition_of(token))
         trades = [
             (row["timestamp"], row["price"] if row["token_id"] == token else 1 - row["price"])
             for row in index.trades
@@ -175,7 +182,8 @@ class DataApi:
         ]
         if not trades:
             return []
-        step, until = _grain(end - start), min(end, result.log.second) if result else end
+        step = _sample_interval(end - start)
+        until = min(end, result.log.second) if result else end
         points = []
         for second in range(max(start + -start % step, trades[0][0] - trades[0][0] % step), until, step):
             if place := bisect_left(trades, min(second + step, until), key=itemgetter(0)):
@@ -188,6 +196,7 @@ class DataApi:
         return points
 
     def _result(self, condition: str) -> Result | None:
+        """Return a condition's resolution, if the index has reached it."""
         result = self._index.resolutions.get(condition)
         return result if result and result.log.second <= self._newest else None
 
@@ -204,7 +213,8 @@ class DataApi:
                 "resolution_source": "derived" if result.is_derived else "reported",
                 **dict.fromkeys(("extended_review", "was_disputed", "new_version_q"), False),
             }
-            if self.names_blocks_of_losers if result.is_derived else self.names_blocks:
+            names_block = self.names_blocks_of_losers if result.is_derived else self.names_blocks
+            if names_block:
                 row |= {"resolved_block": result.log.block, "resolved_at": row["last_update_timestamp"]}
             elif result.is_derived:
                 row |= {"resolved_block": None}
@@ -212,7 +222,7 @@ class DataApi:
         return rows
 
 
-def _grain(seconds: int) -> int:
+def _sample_interval(seconds: int) -> int:
     """Return the interval of the samples in a window of this length."""
     for longest, grain in ((12 * HOUR, 60), (7 * DAY, 300), (15 * DAY, 1_800)):
         if seconds <= longest:
@@ -221,7 +231,8 @@ def _grain(seconds: int) -> int:
 
 
 def _ids(text: str) -> set[str]:
-    if len(ids := text.split(",")) > MOST_IDS:
+    ids = text.split(",")
+    if len(ids) > MOST_IDS:
         raise _BadRequest(f"over {MOST_IDS} ids")
     return set(ids)
 

@@ -27,7 +27,7 @@ class Gamma:
         self.unlisted: set[str] = set()  # ids that only a lookup finds
         self.fails_on: set[str] = set()  # a lookup that names one of these gets HTTP 500
         self.junk: list[Any] = []  # sent on every page, among the markets
-        self.goes_in_circles = False
+        self.goes_in_circles = False  # whether a listing's cursors repeat for ever
         self.profiles: list[dict[str, str]] = []
         self._world = world
         self._cache: dict[str, tuple[float, Response]] = {}
@@ -51,23 +51,28 @@ class Gamma:
         return self._cache.setdefault(request.target, (now, self._page(request.query)))[1]
 
     def _search(self, query: dict[str, list[str]]) -> Response:
-        """It is fuzzy and paged, and a list with nothing in it is null."""
+        """Answer a search for profiles. As in the real Gamma, it is fuzzy and paged, and an empty list is null."""
         found = [each for each in self.profiles if query["q"][0].lower()[:4] in each["name"].lower()]
-        size, page = min(int(query.get("limit_per_type", ["5"])[0]), 20), int(query.get("page", ["1"])[0])
-        profiles, paging = found[size * (page - 1) : size * page], {"hasMore": len(found) > size * page}
+        size = min(int(query.get("limit_per_type", ["5"])[0]), 20)
+        page = int(query.get("page", ["1"])[0])
+        profiles = found[size * (page - 1) : size * page]
+        paging = {"hasMore": len(found) > size * page}
         return as_json({"events": None, "tags": None, "profiles": profiles or None, "pagination": paging})
 
     def _events(self, field: str, value: str) -> list[dict[str, Any]]:
+        """Return the events whose `field` equals `value`, each with its markets nested in it."""
         events: dict[object, dict[str, Any]] = {}
         for market in self._world.markets:
-            if str((event := (market.get("events") or [{}])[0]).get(field)) == value:
+            event = (market.get("events") or [{}])[0]
+            if str(event.get(field)) == value:
                 nested = {name: market[name] for name in market if name not in ("events", "tags")}
-                events.setdefault(event.get("id"), {"tags": market.get("tags"), **event, "markets": []})[
-                    "markets"
-                ].append(nested)
+                listed = events.setdefault(event.get("id"), {"tags": market.get("tags"), **event, "markets": []})
+                listed["markets"].append(nested)
         return list(events.values())
 
     def _page(self, query: dict[str, list[str]]) -> Response:
+        """Answer a request to the keyset listing of markets."""
+
         def one(name: str, default: str) -> str:
             return query.get(name, [default])[0]
 
@@ -77,7 +82,8 @@ class Gamma:
             return as_json({"error": "unprocessable"}, 422)
         if any(values & self.fails_on for values in asked.values()):
             return as_json({"error": "internal server error"}, 500)
-        order, ascending = one("order", "id").split(","), one("ascending", "true") == "true"
+        order = one("order", "id").split(",")
+        ascending = one("ascending", "true") == "true"
         found = [
             (_sort_key(market, order), market)
             for market in self._world.markets
@@ -96,7 +102,9 @@ class Gamma:
         page = found[: min(int(one("limit", "20")), 100)]
         answer: dict[str, Any] = {"markets": [*self.junk, *(market for _, market in page)]}
         if self.goes_in_circles and not asked:
-            turn = [1e19 + 1e18 * (not cursor or json.loads(urlsafe_b64decode(cursor)) == [1e19])]
+            # The cursor alternates between two keys, both of which sort after every market.
+            is_first_of_two = not cursor or json.loads(urlsafe_b64decode(cursor)) == [1e19]
+            turn = [1.1e19 if is_first_of_two else 1e19]
             return as_json(answer | {"next_cursor": urlsafe_b64encode(json.dumps(turn).encode()).decode()})
         if len(found) > len(page):
             answer["next_cursor"] = urlsafe_b64encode(json.dumps(page[-1][0]).encode()).decode()
@@ -104,6 +112,6 @@ class Gamma:
 
 
 def _sort_key(market: Market, order: list[str]) -> list[float]:
-    """As in Postgres, a missing time sorts after every other."""
+    """Return the key by which a market is listed. As in Postgres, a missing time sorts after every other."""
     times = {name: parse_gamma_time(market.get(name)) for name in order if name != "id"}
     return [*(moment.timestamp() if moment else 1e18 for moment in times.values()), int(market["id"])]

@@ -74,6 +74,8 @@ class Goldsky:
         return [as_event(fill) for fill in islice(found, skip, skip + first)]
 
     def _in_seconds(self, where: dict[str, Any]) -> list[Fill]:
+        """Return the fills that pass the timestamp filters in `where`."""
+
         def bounds(*shifts: tuple[str, int]) -> list[int]:
             return [
                 int(where[f"timestamp{suffix}"]) + shift for suffix, shift in shifts if f"timestamp{suffix}" in where
@@ -86,7 +88,11 @@ class Goldsky:
         return fills[first:last]
 
     def _by_time_and_id(self) -> list[Fill]:
-        """V1 only, and one row for an order filled twice in a transaction, since both have one id."""
+        """Return the fills that the subgraph has indexed, sorted by time and id.
+
+        It has only V1 fills. An order that is filled twice in one transaction has one row, since both fills have one
+        id.
+        """
         state = (self._world.tip, len(self._world.fills))
         if self._indexed[0] != state:
             on_v1 = addresses(V1_EXCHANGES)
@@ -97,6 +103,7 @@ class Goldsky:
 
 
 def as_event(fill: Fill) -> dict[str, str]:
+    """Return a fill as the subgraph serves it."""
     return {
         "id": fill.subgraph_id,
         "transactionHash": fill.transaction_hash,

@@ -14,7 +14,8 @@ class HyperSync:
         self.token = "sandbox-token-0b7e41d3"
         self.most_logs = 2_000
         self.most_blocks = 2**40
-        self._world, self._chance = world, random.Random(seed)
+        self._world = world
+        self._chance = random.Random(seed)
 
     def answer(self, request: Request) -> Response:
         if request.headers.get("Authorization") != f"Bearer {self.token}":
@@ -24,7 +25,8 @@ class HyperSync:
         return self._query(request.body) if request.route == "/query" else as_json({"error": "not found"}, 404)
 
     def _query(self, query: dict[str, Any]) -> Response:
-        world, fields = self._world, query["field_selection"]
+        world = self._world
+        fields = query["field_selection"]
         first, last = query["from_block"], min(query["to_block"] - 1, world.tip)
         if last - first >= self.most_blocks:
             return Response(413, b"Payload Too Large")

@@ -25,53 +25,53 @@ from poly_pipeline.sandbox.world import World
 Row = dict[str, Any]
 
 _KINDS = (("CONVERSION", CONVERTED), ("REDEEM", REDEEMED), ("MERGE", MERGED), ("SPLIT", SPLIT))
-_OF_POOLS = {log.topic for event in (SWAPPED, FUNDED) for log in event.logs}
+_POOL_TOPICS = {log.topic for event in (SWAPPED, FUNDED) for log in event.logs}
 _TYPES = {"holding reward": "YIELD", "liquidity reward": "REWARD"}
 _REWARD_TYPES = {payer: _TYPES.get(kind, kind.upper().replace(" ", "_")) for payer, kind in with_known().items()}
 _REWARD_TYPES |= dict.fromkeys(addresses(SPONSORS), "REWARD")
 _UNKNOWN_CONDITION = "0x" + "00" * 32
-_OF_RESOLUTIONS = {log.topic for log in RESOLVED.logs}
+_RESOLUTION_TOPICS = {log.topic for log in RESOLVED.logs}
 
 
 class Result(NamedTuple):
+    """A condition's resolution, with each outcome's payout."""
+
     log: ChainLog
     payouts: list[float]
-    is_derived: bool = False  # it has no log of its own: `log` is that of its event's winner
+    is_derived: bool = False  # True if the condition has no log of its own, and `log` is that of its event's winner
 
 
 class Index:
     def __init__(self, world: World) -> None:
         self.activity = defaultdict[str, list[Row]](list)  # by wallet, oldest first
         self.trades: list[Row] = []
-        self.paid_in, self.income = (
-            Counter[str](),
-            Counter[str](),
-        )  # by wallet, in millionths; the first includes the second
+        self.paid_in = Counter[str]()  # by wallet, its net payments in millionths, rewards included
+        self.income = Counter[str]()  # by wallet, its rewards in millionths
         self.resolutions: dict[str, Result] = {}  # by condition
         self.converted = Counter[str]()  # by wallet, the shares that it got from conversions, in millionths
-        self.tokens: dict[str, list[str]] = {}  # of each token's market
+        self.tokens: dict[str, list[str]] = {}  # by token, all the tokens of its market
         self._conditions: dict[str, str] = {}
         for market in world.markets:
             for tokens in (json.loads(market.get("clobTokenIds") or "[]"), market.get("positionIds") or []):
                 self.tokens |= dict.fromkeys(tokens, tokens)
                 self._conditions |= dict.fromkeys(tokens, market.get("conditionId") or _UNKNOWN_CONDITION)
-        self._pools = {log.address for log in world.logs if _OF_POOLS.intersection(log.topics[:1])}
+        self._pools = {log.address for log in world.logs if _POOL_TOPICS.intersection(log.topics[:1])}
         logs = (log for log in world.between(0, 2**40) if log.topics)
         for _, together in groupby(logs, attrgetter("transaction_hash")):
-            self._take(list(together))
+            self._index_transaction(list(together))
 
     def condition_of(self, token: object) -> str:
         return self._conditions.get(str(token), _UNKNOWN_CONDITION)
 
-    def _take(self, logs: list[ChainLog]) -> None:
-        """One transaction."""
+    def _index_transaction(self, logs: list[ChainLog]) -> None:
+        """Index the logs of one transaction."""
         topics = {log.topics[0] for log in logs}
         for log in logs:
-            if log.topics[0] in _OF_RESOLUTIONS:
-                self._take_resolution(log)
+            if log.topics[0] in _RESOLUTION_TOPICS:
+                self._index_resolution(log)
         fills = [log for log in logs if log.topics[0] in (V1_FILL.topic, V2_FILL.topic)]
         for fill in fills:
-            self._take_fill(fill)
+            self._index_fill(fill)
         if fills or topics.intersection(log.topic for log in FUNDED.logs):
             return
         kinds = [kind for kind, event in _KINDS if topics.intersection(log.topic for log in event.logs)]
@@ -81,14 +81,14 @@ class Index:
             for wallet, token, change in {each[0]: each for each in of_wallets if each[1] is not None}.values():
                 size = abs(change) / UNIT
                 traded = {"token_id": str(token), "side": "BUY" if change > 0 else "SELL", "size": size, "price": 0.5}
-                kind = "TRADE" if topics & _OF_POOLS else kinds[0]
+                kind = "TRADE" if topics & _POOL_TOPICS else kinds[0]
                 self._add(logs[0], wallet, kind, size, condition_id=self.condition_of(token), **traded)
                 if kind == "CONVERSION":
                     self.converted[wallet] += abs(change)
         elif not self._pools.intersection(wallet for wallet, _, _ in moved):
-            self._take_payment(logs[0], [(wallet, change) for wallet, token, change in of_wallets if token is None])
+            self._index_payment(logs[0], [(wallet, change) for wallet, token, change in of_wallets if token is None])
 
-    def _take_resolution(self, log: ChainLog) -> None:
+    def _index_resolution(self, log: ChainLog) -> None:
         words, condition = words_of(log), log.topics[1]
         numerators = words[3:] if log.topics[0] == RESOLVED.logs[0].topic else words[2:]
         self.resolutions[condition] = Result(log, [each / (sum(numerators) or 1) for each in numerators])
@@ -96,19 +96,24 @@ class Index:
             for loser in deciding_conditions(condition):
                 self.resolutions.setdefault(loser, Result(log, [0, 1], is_derived=True))
 
-    def _take_payment(self, log: ChainLog, changes: list[tuple[str, int]]) -> None:
-        """A wrap changes nothing, and is not listed."""
+    def _index_payment(self, log: ChainLog, changes: list[tuple[str, int]]) -> None:
+        """Index a transaction that only moves cash. A wrap changes no wallet's total, so it is not listed."""
         net = Counter[str]()
         for wallet, change in changes:
             net[wallet] += change
         reward = next((_REWARD_TYPES[wallet] for wallet in net if wallet in _REWARD_TYPES), None)
         for wallet, change in net.items():
-            if change:
-                self._add(log, wallet, (reward or "DEPOSIT") if change > 0 else "WITHDRAWAL", abs(change) / UNIT)
-                self.paid_in[wallet] += change
-                self.income[wallet] += change * bool(reward)
+            if not change:
+                continue
+            kind = "WITHDRAWAL"
+            if change > 0:
+                kind = reward or "DEPOSIT"
+            self._add(log, wallet, kind, abs(change) / UNIT)
+            self.paid_in[wallet] += change
+            self.income[wallet] += change if reward else 0
 
-    def _take_fill(self, log: ChainLog) -> None:
+    def _index_fill(self, log: ChainLog) -> None:
+        # The first two words are the two asset ids in V1, and the side and the token in V2.
         first, second, given, got = words_of(log)[:4]
         token = (first or second) if log.topics[0] == V1_FILL.topic else second
         cash, shares = (got, given) if first else (given, got)
@@ -123,6 +128,8 @@ class Index:
         self.trades.append(row | {"is_taker": address_in(log.topics[3]) == log.address})
 
     def _add(self, log: ChainLog, wallet: str, kind: str, usd: float, **more: object) -> Row:
+        """Append a row to the wallet's activity, and return it."""
         row = {"proxy_wallet": wallet, "timestamp": log.second, "transaction_hash": log.transaction_hash}
-        self.activity[wallet].append(row := row | {"type": kind, "usdc_size": usd, **more})
+        row = row | {"type": kind, "usdc_size": usd, **more}
+        self.activity[wallet].append(row)
         return row

@@ -25,18 +25,24 @@ def made_up_world(
     ledger: bool = False,
     cash: bool = False,
 ) -> World:
-    """`matches` at random times from `start` to `end`, on the exchanges that had opened by `start`.
+    """Return a world with `matches` matches at random times from `start` to `end`, on the exchanges open at `start`.
 
-    With `ledger` it is a whole chain from `start` on, with an election beside the `markets`: see `Crowd`. With
-    `cash` it also has every transfer of that.
+    With `ledger` it is a whole chain from `start` on, with an election beside the `markets`: see `Crowd`. With `cash`
+    it also has every transfer of cash. With `growing`, trading goes on after `end` as the clock advances.
     """
     on = [each for each in (V1_EXCHANGES if v1_only else EXCHANGES) if each.life.start <= start]
-    kind = PayingCrowd if cash else Crowd if ledger else Trading
-    trading, chance = kind(seed, start, end, max(markets, 2), on), random.Random(seed + 1)
+    kind = Trading
+    if cash:
+        kind = PayingCrowd
+    elif ledger:
+        kind = Crowd
+    trading = kind(seed, start, end, max(markets, 2), on)
+    chance = random.Random(seed + 1)
     seconds = sorted([start, *(chance.randrange(start, end) for _ in range(matches - 1))])
     act = trading.act if isinstance(trading, Crowd) else trading.match
     logs = [log for second in seconds for log in act(second)]
-    logs += trading.resolve_until(end) if isinstance(trading, Crowd) else []
+    if isinstance(trading, Crowd):
+        logs += trading.resolve_until(end)
     return World(
         [log for log in logs if isinstance(log, Fill)],
         trading.listed(end),
@@ -46,10 +52,11 @@ def made_up_world(
 
 
 def demo_world(now: int, *, growing: bool) -> World:
+    """Return the demo's world: a week of trading, with its ledger and cash, that ends ten minutes before `now`."""
     end = now - 600
     return made_up_world(7, end - 7 * DAY, end, 2_400, markets=16, growing=growing, cash=True)
 
 
 def market_maker(world: World) -> str:
-    """The wallet that has rested most orders."""
+    """Return the wallet whose resting orders were filled most often."""
     return mode(fill.maker for fill in world.fills if fill.taker != fill.exchange)

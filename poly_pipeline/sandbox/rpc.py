@@ -27,10 +27,10 @@ class Rpc:
         self.needs_address = False
         self.logs_have_times = True
         self.pruned_before = 0
-        self.first_state = 0  # it has the headers and the logs of earlier blocks, but not their balances
+        self.first_state = 0  # Earlier blocks have headers and logs, but no balances.
         self.removed: list[ChainLog] = []  # logs that a reorganisation took back, which a node still sends
         self._world = world
-        self._blocks: dict[str, int] = {}  # of the transactions that it has shown
+        self._blocks: dict[str, int] = {}  # the block of each transaction whose logs it has served
 
     def answer(self, request: Request) -> Response:
         is_batch = isinstance(request.body, list)
@@ -66,9 +66,11 @@ class Rpc:
         raise _Refusal(200, -32601, "the method does not exist")
 
     def _number(self, tag: str) -> int:
-        block = (
-            int(tag, 16) if tag.startswith("0x") else {"finalized": self._world.head, "latest": self._world.tip}[tag]
-        )
+        """Return the block that a hex number or a tag names, and refuse one that is pruned."""
+        if tag.startswith("0x"):
+            block = int(tag, 16)
+        else:
+            block = {"finalized": self._world.head, "latest": self._world.tip}[tag]
         if block < self.pruned_before:
             raise _Refusal(403, -32602, "Archive requests require a personal token")
         return block
@@ -91,9 +93,11 @@ class Rpc:
         return [*map(self._log, found), *taken_back]
 
     def _balances(self, call: dict[str, str], block: int) -> str:
+        """Answer an `eth_call` of `balanceOf` or `balanceOfBatch`."""
         if block < self.first_state:
             raise _Refusal(400, 27, f"Unknown state. First available state is {self.first_state}")
-        holdings, data = self._world.worked_out(Holdings), call["data"]
+        holdings = self._world.worked_out(Holdings)
+        data = call["data"]
         words = [data[place : place + 64] for place in range(10, len(data), 64)]
         if data.startswith(_BALANCE_OF):
             return f"0x{holdings.at((call['to'], address_in(words[0]), None), block):064x}"

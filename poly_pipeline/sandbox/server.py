@@ -23,22 +23,30 @@ from poly_pipeline.sandbox.sqd import CHUNKS, Sqd
 from poly_pipeline.sandbox.wire import Request, Response, as_json
 from poly_pipeline.sandbox.world import World
 
-# Every URL carries it, as a provider's key would be carried, so that a leak shows.
+# Every URL carries this key, as a provider's URL would, so that tests can detect a leak.
 URL_KEY = "sandbox-key-5f2c9a71"
 _OURS = ("goldsky", "sqd", "gamma", "data_api", "rpc", "hypersync")
-SERVICES = {service: f"POLY_{service.upper()}_URL" for service in _OURS} | {"hub": "HF_ENDPOINT"}  # and their settings
+# The environment variable that points the pipeline at each service.
+SERVICES = {service: f"POLY_{service.upper()}_URL" for service in _OURS} | {"hub": "HF_ENDPOINT"}
 
 Interceptor = Callable[[Request, Callable[[Request], Response]], Response]
 
 
 class Sandbox:
-    """`intercept` gets each request, and the function that would answer it."""
+    """A server on loopback for all the made-up services, which runs as a context manager.
+
+    To inject faults, set `intercept`. It gets each request, and the function that would answer it.
+    """
 
     def __init__(self, world: World, seed: int = 0, chunks: Mapping[int, int] = CHUNKS) -> None:
         self.world = world
-        self.goldsky, self.sqd, self.gamma = Goldsky(world), Sqd(world, seed, chunks), Gamma(world)
-        self.rpc, self.hypersync = Rpc(world), HyperSync(world, seed)
-        self.data_api, self.hub = DataApi(world), Hub()
+        self.goldsky = Goldsky(world)
+        self.sqd = Sqd(world, seed, chunks)
+        self.gamma = Gamma(world)
+        self.rpc = Rpc(world)
+        self.hypersync = HyperSync(world, seed)
+        self.data_api = DataApi(world)
+        self.hub = Hub()
         self.requests: deque[Request] = deque(maxlen=100_000)
         self.intercept: Interceptor = lambda request, answer: answer(request)
         self.latency = 0.0
@@ -56,7 +64,7 @@ class Sandbox:
         self._server.server_close()
 
     def settings(self) -> dict[str, str]:
-        """The environment that points the pipeline here, and nowhere else."""
+        """Return the environment variables that point the pipeline at this sandbox, and nowhere else."""
         base = f"http://127.0.0.1:{self._server.server_port}"
         urls = {setting: f"{base}/{service}/{URL_KEY}" for service, setting in SERVICES.items()}
         return {**urls, "POLY_HYPERSYNC_TOKEN": self.hypersync.token, "POLY_MAX_RPS": "0"}
@@ -70,7 +78,7 @@ class Sandbox:
 
 
 def flaky(share: float, seed: int) -> Interceptor:
-    """Fails that share of the replies, in each of the ways that the real services do."""
+    """Return an interceptor that fails this share of the replies, in each of the ways that the real services do."""
     chance = random.Random(seed)
 
     def intercept(request: Request, answer: Callable[[Request], Response]) -> Response:
@@ -105,11 +113,12 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # clients time out and hang up, on purpose
+        with suppress(ConnectionError):  # Clients time out and hang up on purpose.
             super().handle()
 
     def do_GET(self) -> None:
-        url, received = urlsplit(self.path), time.monotonic()
+        url = urlsplit(self.path)
+        received = time.monotonic()
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         service, key, route = [*url.path[1:].split("/", 2), "", ""][:3]
         if key != URL_KEY or service not in SERVICES:
@@ -122,7 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_HEAD = do_GET
 
     def _send(self, response: Response) -> None:
-        closing, body = self.server.sandbox.closing, response.body
+        closing = self.server.sandbox.closing
+        body = response.body
         self.close_connection = response.delivery != "whole"
         if response.delivery == "stalled":
             closing.wait(120)
@@ -139,7 +149,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "HEAD":
             return
         if response.delivery in ("dripping", "line by line"):
-            for piece in body.splitlines(True) if response.delivery == "line by line" else map(bytes, zip(body)):
+            if response.delivery == "line by line":
+                pieces = body.splitlines(keepends=True)
+            else:
+                pieces = [body[place : place + 1] for place in range(len(body))]
+            for piece in pieces:
                 if closing.wait(0.05):
                     return
                 self.wfile.write(piece)
@@ -147,4 +161,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[: len(body) // 2] if response.delivery == "torn" else body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Quiet: `Sandbox.requests` is the log."""
+        """Print nothing, since `Sandbox.requests` is the log."""

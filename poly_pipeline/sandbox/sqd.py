@@ -18,18 +18,19 @@ _KEYS = {
     "block": {"number", "timestamp", "hash"},
     "log": {"address", "topics", "data", "transactionHash", "transactionIndex", "logIndex"},
 }
-# The blocks in a chunk of storage, from each block on, as others have measured them on Polygon.
+# How many blocks a chunk of storage has, from each block number on, as others have measured on Polygon.
 CHUNKS = {0: 2_400, 40_000_000: 2_900, 75_000_000: 440}
 ONE_CHUNK = {0: 10**12}  # for when the number of requests is not the point
 
 
 class Sqd:
     def __init__(self, world: World, seed: int, chunks: Mapping[int, int]) -> None:
-        self.most_logs = 2_000  # a reply stops, with no marker, somewhere before this many
-        self.chunks = chunks  # and at the end of its chunk, whatever the filter
-        self.names_blocks_late_by = 0  # as the timestamp route does when its archive misses
-        self.null_heads = 0
-        self._world, self._chance = world, random.Random(seed)
+        self.most_logs = 2_000  # A reply stops, with no marker, somewhere before this many logs.
+        self.chunks = chunks  # A reply also stops at the end of its chunk, whatever the filter.
+        self.names_blocks_late_by = 0  # The real timestamp route names a later block when its archive misses.
+        self.null_heads = 0  # This many requests for the head are answered with null.
+        self._world = world
+        self._chance = random.Random(seed)
 
     def answer(self, request: Request) -> Response:
         world = self._world

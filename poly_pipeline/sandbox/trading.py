@@ -36,7 +36,10 @@ STEPS = 2_000
 
 @dataclass
 class Question:
-    """Its price is the chance that a random walk ends above zero, so it wanders, and is drawn to 0 or 1 at the end."""
+    """A made-up market.
+
+    Its price is the chance that a random walk ends above zero, so it wanders, and is drawn to 0 or 1 at the end.
+    """
 
     number: int
     text: str
@@ -53,6 +56,7 @@ class Question:
         return NormalDist().cdf(self.walk[step] / math.sqrt(STEPS - step))
 
     def step(self, second: int) -> int:
+        """Return the place in the walk that corresponds to `second`."""
         return min((second - self.opens) * STEPS // (self.closes - self.opens), STEPS - 1)
 
     @property
@@ -60,7 +64,9 @@ class Question:
         return self.walk[-1] > 0
 
     def as_market(self, now: int) -> Market:
-        closed, is_v2 = self.closes <= now, self.exchange.name == "v3"
+        """Return the market as Gamma would list it at `now`."""
+        closed = self.closes <= now
+        is_v2 = self.exchange.name == "v3"
         price = float(self.comes_true) if closed else round(self.price(now), 3)
         slug = re.sub(r"[^a-z0-9]+", "-", self.text.lower().translate(str.maketrans("éüã", "eua"))).strip("-")
         tokens = list(map(str, self.tokens))
@@ -88,41 +94,57 @@ class Question:
 
 
 class Trading:
+    """A seeded generator of markets and of the fills in them, spread over the exchanges `on`."""
+
     def __init__(self, seed: int, start: int, end: int, markets: int, on: list[Contract]) -> None:
         self._chance = random.Random(seed)
-        self._start, self._first_block = start, 50_000_000
+        self._start = start
+        self._first_block = 50_000_000
         self._wallets = [self._hex(20) for _ in range(60)]
         self._held: dict[tuple[str, int], int] = defaultdict(int)
         self._next_log: dict[int, int] = defaultdict(int)
         self.questions = [self._question(index, start, end, on[index % len(on)]) for index in range(markets)]
 
     def match(self, second: int) -> list[Fill]:
-        """One aggressor against a few resting orders, each a swap, a mint or a merge."""
-        chance, (second, block) = self._chance, self._block_at(second)
+        """Return the fills of one aggressor against a few resting orders, each a swap, a mint or a merge."""
+        chance = self._chance
+        second, block = self._block_at(second)
         live = [question for question in self.questions if question.opens <= second < question.closes]
         question = chance.choices(live, [1 / (1 + question.number % 100) for question in live])[0]
-        exchange, transaction = self._exchange(question, second), self._hex(32)
-        is_v1, side, aggressor = exchange.name in V1, chance.randrange(2), self._wallet()
+        exchange = self._exchange(question, second)
+        transaction = self._hex(32)
+        is_v1 = exchange.name in V1
+        side = chance.randrange(2)
+        aggressor = self._wallet()
         sizes = [
             round(chance.lognormvariate(3.5, 1.1) * 100 + 100) * 10_000 for _ in range(chance.choice([1, 1, 1, 2, 3]))
         ]
         buys = self._held[aggressor, question.tokens[side]] < sum(sizes) or chance.random() < 0.3
-        if (tip := self._tip(aggressor, question, second)) is not None:
-            side, buys = tip, True
+        informed = self._informed_outcome(aggressor, question, second)
+        if informed is not None:
+            side = informed
+            buys = True
         token, other = question.tokens[side], question.tokens[1 - side]
 
         def order(wallet: str, taker: str, asset: int, buying: bool, shares: int, cash: int, fee: int = 0) -> Fill:
-            self._held[wallet, asset] += shares - fee * is_v1 if buying else -shares
+            if not buying:
+                self._held[wallet, asset] -= shares
+            elif is_v1:  # V1 takes a buyer's fee in shares.
+                self._held[wallet, asset] += shares - fee
+            else:
+                self._held[wallet, asset] += shares
             self._next_log[block] += 2
             gives, gets = ((0, cash), (asset, shares)) if buying else ((asset, shares), (0, cash))
             place = (second, block, self._next_log[block], exchange.address, transaction, self._hex(32))
             return Fill(*place, wallet, taker, gives[0], gets[0], gives[1], gets[1], fee, is_v1)
 
-        fills, total_cash = [], 0
+        fills = []
+        total_cash = 0
         fair = abs(side - question.price(second))
         for depth, shares in enumerate(sizes):
             cents = min(99, max(1, round(100 * fair + (depth + 0.5) * (1 if buys else -1))))
-            cash, maker = shares * cents // 100, self._wallet()
+            cash = shares * cents // 100
+            maker = self._wallet()
             total_cash += cash
             # A resting order sells only what its owner holds; else it buys, which mints a pair against a buyer.
             can_sell = self._held[maker, token if buys else other] >= shares
@@ -131,26 +153,30 @@ class Trading:
             else:
                 fills.append(order(maker, aggressor, other, buys, shares, shares - cash))
         question.shares_traded += sum(sizes)
-        fee = (sum(sizes) if buys and is_v1 else total_cash) // 200 * (question.number % 2)
+        fee = 0
+        if question.number % 2:  # Every other market charges a fee.
+            fee = (sum(sizes) if buys and is_v1 else total_cash) // 200
         return [*fills, order(aggressor, exchange.address, token, buys, sum(sizes), total_cash, fee)]
 
     def listed(self, now: int) -> list[Market]:
+        """Return all markets as Gamma would list them at `now`."""
         return [question.as_market(now) for question in self.questions]
 
     def _block_at(self, second: int) -> tuple[int, int]:
-        """The time and the number of the block that was being made."""
+        """Return the time and the number of the last block at or before `second`."""
         made = (second - self._start) // USUAL_BLOCK_TIME
         return self._start + made * USUAL_BLOCK_TIME, self._first_block + made
 
     def _exchange(self, question: Question, second: int) -> Contract:
         return question.exchange
 
-    def _tip(self, wallet: str, question: Question, second: int) -> int | None:
-        """The outcome that this wallet knows to buy."""
+    def _informed_outcome(self, wallet: str, question: Question, second: int) -> int | None:
+        """Return the outcome that this wallet knows to buy, or None. In plain trading no wallet knows."""
         return None
 
     def _question(self, index: int, start: int, end: int, exchange: Contract) -> Question:
-        chance, length = self._chance, end - start
+        chance = self._chance
+        length = end - start
         text = QUESTIONS[index % len(QUESTIONS)]
         text = text if index < len(QUESTIONS) else f"{text[:-1]} in round {index // len(QUESTIONS) + 1}?"
         closes = start + int(length * chance.uniform(0.7, 0.95)) if index % 3 == 0 else end + max(length, 30 * DAY)
@@ -167,7 +193,9 @@ class Trading:
         return list(accumulate((gauss(0, 1) for _ in range(STEPS - 1)), initial=gauss(0, 12)))
 
     def _wallet(self) -> str:
+        """Pick a wallet at random, favouring those early in the list."""
         return self._wallets[int(len(self._wallets) * self._chance.random() ** 2)]
 
     def _hex(self, size: int) -> str:
+        """Return `size` random bytes as hex text."""
         return "0x" + self._chance.randbytes(size).hex()

@@ -36,12 +36,14 @@ class Condition:
 
     @classmethod
     def on_ctf(cls, oracle: str, question: int) -> "Condition":
+        """Return the condition of Conditional Tokens for this oracle and question, with its real ids."""
         named = "0x" + keccak256(bytes.fromhex(f"{oracle[2:]}{question:064x}{2:064x}")).hex()
         yes, no = (int(ctf_token(named, outcome, collateral_of(oracle))) for outcome in range(2))
         return cls(named, (yes, no), oracle, question)
 
     @classmethod
     def in_module(cls, yes: int) -> "Condition":
+        """Return the Protocol V2 condition whose Yes token is `yes`."""
         return cls(position_condition(str(yes)), (yes, yes + 1))
 
     @property
@@ -60,10 +62,14 @@ class Condition:
 
 
 class Transaction:
+    """A builder of one transaction's logs. Each method appends those of one action."""
+
     def __init__(self, second: int, block: int, first_index: int, transaction_hash: str) -> None:
         self.logs: list[Fill | ChainLog] = []
-        self.cash = Counter[str]()  # what its steps change, for each actor. Only `pay` logs that.
-        self._place, self._first_index, self._hash = (second, block), first_index, transaction_hash
+        self.cash = Counter[str]()  # each actor's change of cash, which is logged only if the caller uses `pay`
+        self._place = (second, block)
+        self._first_index = first_index
+        self._hash = transaction_hash
 
     def log(self, kind: Log, contract: str, *values: Any) -> None:
         index = self._first_index + len(self.logs)
@@ -127,6 +133,7 @@ class Transaction:
         self.redeem_at(condition, actor, held, (1 - winner, winner))
 
     def redeem_at(self, condition: Condition, actor: str, held: list[int], payouts: Sequence[float]) -> None:
+        """Redeem the shares `held` of each outcome, at these payouts per share."""
         paid = [int(shares * payout) for shares, payout in zip(held, payouts, strict=True)]
         self.cash[actor] += sum(paid)
         burnt = [
@@ -147,7 +154,7 @@ class Transaction:
             self.log(REDEEMED.logs[0], CTF, actor, collateral_of(condition.oracle), 0, condition.id, _BOTH, sum(paid))
 
     def convert(self, given: list[Condition], others: list[Condition], wallet: str, amount: int) -> None:
-        """No of each given question becomes Yes of all the others."""
+        """Convert No shares of each `given` question into Yes shares of all the `others`."""
         for condition in others:
             self.split(condition, ADAPTER, amount)
         for sender, receiver, tokens in (
@@ -161,9 +168,13 @@ class Transaction:
         self.log(CONVERTED.logs[0], ADAPTER, wallet, given[0].neg_risk_id, places, amount)
 
     def match(self, condition: Condition, fills: list[Fill]) -> None:
-        """V1 passes all shares through the exchange. Later exchanges do that only to mint or merge."""
+        """Log a match with its transfers. The last of `fills` is the aggressor's.
+
+        V1 passes all shares through the exchange. Later exchanges do that only to mint or merge.
+        """
         *resting, last = fills
-        exchange, (token, total, buys) = last.exchange, _terms(last)
+        exchange = last.exchange
+        token, total, buys = _terms(last)
         is_direct = not last.is_v1 and all(_terms(fill)[2] != buys for fill in resting)
 
         def send(sender: str, receiver: str, asset: int, shares: int) -> None:
@@ -172,48 +183,63 @@ class Transaction:
         if not buys and not is_direct:
             send(last.maker, exchange, token, total)
         for fill in resting:
-            (asset, shares, maker_buys), other = _terms(fill), last.maker if is_direct else exchange
+            asset, shares, maker_buys = _terms(fill)
+            other = last.maker if is_direct else exchange
             if buys and maker_buys:
                 self._split_for_exchange(condition, last, shares)
-            send(*((other, fill.maker) if maker_buys else (fill.maker, other)), asset, shares)
+            if maker_buys:
+                send(other, fill.maker, asset, shares)
+            else:
+                send(fill.maker, other, asset, shares)
             if not buys and not maker_buys:
                 self._merge_for_exchange(condition, last, shares)
-            self._add(fill)
+            self._add_fill(fill)
         if buys and not is_direct:
-            send(exchange, last.maker, token, total - (fee := last.fee * last.is_v1))
+            fee = last.fee if last.is_v1 else 0
+            send(exchange, last.maker, token, total - fee)
             if fee:
                 send(exchange, contracts.FEE_MODULES[condition.is_neg_risk].address, token, fee)
-        self._add(last)
+        self._add_fill(last)
 
     def _split_for_exchange(self, condition: Condition, fill: Fill, amount: int) -> None:
-        self.split(condition, actor := _actor(condition, fill), amount)
+        actor = _actor(condition, fill)
+        self.split(condition, actor, amount)
         if actor != fill.exchange:
             self._move_sets(condition, actor, fill.exchange, amount)
 
     def _merge_for_exchange(self, condition: Condition, fill: Fill, amount: int) -> None:
-        if (actor := _actor(condition, fill)) != fill.exchange:
+        actor = _actor(condition, fill)
+        if actor != fill.exchange:
             self._move_sets(condition, fill.exchange, actor, amount)
         self.merge(condition, actor, amount)
 
     def _move_sets(self, condition: Condition, sender: str, receiver: str, amount: int) -> None:
+        """Transfer `amount` shares of both outcomes in one batch."""
         operator = receiver if sender == NOBODY else sender
         self.log(BATCH, CTF, operator, sender, receiver, list(condition.tokens), [amount, amount])
 
-    def _add(self, fill: Fill) -> None:
+    def _add_fill(self, fill: Fill) -> None:
+        """Append a fill to the logs, and count its maker's change of cash."""
         is_sale = bool(fill.maker_asset_id)
-        self.cash[fill.maker] += (
-            fill.taker_amount - fill.fee if is_sale else -fill.maker_amount - fill.fee * (not fill.is_v1)
-        )
+        if is_sale:
+            self.cash[fill.maker] += fill.taker_amount - fill.fee
+        elif fill.is_v1:  # V1 takes a buyer's fee in shares.
+            self.cash[fill.maker] -= fill.maker_amount
+        else:
+            self.cash[fill.maker] -= fill.maker_amount + fill.fee
         self.logs.append(replace(fill, log_index=self._first_index + len(self.logs), transaction_hash=self._hash))
 
 
 def _terms(fill: Fill) -> tuple[int, int, bool]:
-    """Its token, its shares, and whether it buys them."""
+    """Return a fill's token, its number of shares, and whether its maker buys them."""
     if fill.maker_asset_id:
         return fill.maker_asset_id, fill.maker_amount, False
     return fill.taker_asset_id, fill.taker_amount, True
 
 
 def _actor(condition: Condition, fill: Fill) -> str:
-    """A V2 exchange reaches Conditional Tokens through an adapter."""
+    """Return who splits or merges for a fill's exchange.
+
+    A V2 exchange reaches Conditional Tokens through an adapter.
+    """
     return PUSD_ADAPTERS[condition.is_neg_risk] if condition.oracle and not fill.is_v1 else fill.exchange

@@ -27,4 +27,5 @@ class Response:
 
 
 def as_json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Return a response with `value` as its JSON body."""
     return Response(status, json.dumps(value).encode(), {"Content-Type": "application/json", **(headers or {})})

@@ -47,7 +47,7 @@ class Fill:
         return ChainLog(self.second, self.block, self.log_index, self.transaction_hash, self.exchange, *self.log())
 
     def log(self) -> tuple[list[str], str]:
-        """Its topics and its data."""
+        """Return the topics and the data of the fill's log."""
         if self.given_log:
             return self.given_log
         amounts = [self.maker_amount, self.taker_amount, self.fee]
@@ -61,9 +61,10 @@ class Fill:
 
 
 class World:
-    """Blocks between the given ones get evenly spread times, and later ones the usual pace.
+    """A made-up chain with its markets.
 
-    `head` is the newest finalised block. It can be moved by hand, or follow the clock while `future` supplies fills.
+    Blocks between the given ones get evenly spread times, and later ones the usual pace. `head` is the newest finalised
+    block. It can be moved by hand, or follow the clock while `future` supplies fills.
     """
 
     def __init__(
@@ -82,9 +83,10 @@ class World:
         first = min(times)
         self._anchors = sorted({0: max(0, times[first] - USUAL_BLOCK_TIME * first), **times}.items())
         self.start = min((each.second for each in everything), default=times[first])
-        self._future, self._growing = future, threading.Lock()
+        self._future = future
+        self._growing = threading.Lock()
         self._worked_out: dict[object, tuple[object, Any]] = {}
-        # Far enough on that a source which stays five minutes behind has every fill.
+        # The head starts far enough on that a source which stays five minutes behind has every fill.
         self._head = self._anchors[-1][0] + 200
 
     @property
@@ -94,7 +96,10 @@ class World:
                 self._head = self.block_at(int(time.time())) - UNFINALISED_BLOCKS
                 while self.fills[-1].block <= self._head + UNFINALISED_BLOCKS:
                     coming = next(self._future)
-                    self.fills.append(coming) if isinstance(coming, Fill) else self.logs.append(coming)
+                    if isinstance(coming, Fill):
+                        self.fills.append(coming)
+                    else:
+                        self.logs.append(coming)
         return self._head
 
     @head.setter
@@ -107,7 +112,7 @@ class World:
         return self.head + UNFINALISED_BLOCKS
 
     def worked_out(self, make: Callable[["World"], T]) -> T:
-        """What `make` gives for this world. It is called again once the logs or the markets are others."""
+        """Return `make(self)`, cached until the list of fills, logs or markets is replaced or changes length."""
         state = [(id(each), len(each)) for each in (self.fills, self.logs, self.markets)]
         with self._growing:
             if self._worked_out.get(make, [None])[0] != state:
@@ -124,22 +129,24 @@ class World:
         return low_time + (high_time - low_time) * (block - low) // (high - low)
 
     def block_at(self, second: int) -> int:
-        """The first block at or after `second`, made yet or not."""
+        """Return the first block at or after `second`, whether or not it has been made yet."""
         return bisect_left(range(2**40), second, key=self.time_of)
 
     def between(self, first: int, last: int) -> Iterator[ChainLog]:
+        """Return all logs of the blocks `first` to `last` inclusive, fills too, in the chain's order."""
         fills = map(Fill.as_log, _in_blocks(self.fills, first, last))
         return heapq.merge(fills, _in_blocks(self.logs, first, last), key=attrgetter("block", "log_index"))
 
     def matching(self, first: int, last: int, filters: list[LogFilter]) -> Iterator[ChainLog]:
-        tests = [(_test(wanted), wanted.whole_transactions) for wanted in filters]
+        """Yield the logs of these blocks that any filter selects."""
+        tests = [(_matcher(wanted), wanted.whole_transactions) for wanted in filters]
         for _, in_block in groupby(self.between(first, last) if filters else (), key=attrgetter("block")):
             logs = list(in_block)
             whole = {log.transaction_hash for fits, joins in tests if joins for log in logs if fits(log)}
             yield from (log for log in logs if log.transaction_hash in whole or any(fits(log) for fits, _ in tests))
 
     def page(self, first: int, last: int, filters: list[LogFilter], most: int) -> tuple[list[ChainLog], int]:
-        """The matching logs, cut after the block that brings them over `most`, and the last block searched."""
+        """Return the matching logs, cut after the block that brings them over `most`, and the last block searched."""
         logs = self.matching(first, last, filters)
         found = list(islice(logs, most + 1))
         last = found[most].block if len(found) > most else last
@@ -147,12 +154,13 @@ class World:
 
 
 def _in_blocks(found: list[T], first: int, last: int) -> list[T]:
-    return found[
-        bisect_left(found, first, key=attrgetter("block")) : bisect_right(found, last, key=attrgetter("block"))
-    ]
+    low = bisect_left(found, first, key=attrgetter("block"))
+    high = bisect_right(found, last, key=attrgetter("block"))
+    return found[low:high]
 
 
-def _test(wanted: LogFilter) -> Callable[[ChainLog], bool]:
+def _matcher(wanted: LogFilter) -> Callable[[ChainLog], bool]:
+    """Return a function that says whether a log matches the filter."""
     emitters = set(wanted.addresses or ())
     topics = [(place, set(some)) for place, some in enumerate(wanted.topics) if some]
     return lambda log: (
