@@ -12,12 +12,14 @@ from poly_pipeline.settings import as_settings
 
 
 def build_defs(key_prefix: str | Sequence[str] | None = None, **settings: Any) -> dg.Definitions:
-    """Definitions to merge into another project. They set no default executor and no default IO manager.
+    """Return definitions to merge into another project. They set no default executor and no default IO manager.
 
-    `settings` are those of `poly_pipeline.sync`, such as `data_dir`. With any, the prefix also goes before the names of
-    the jobs, the sensor, the schedules, the groups and the resources, so that one project can keep several folders.
+    `settings` are those of `poly_pipeline.sync`, such as `data_dir`. If any is given, the prefix also goes before the
+    names of the jobs, the sensor, the schedules, the groups and the resources, so that one project can keep several
+    folders.
     """
-    prefix, given = (key_prefix,) if isinstance(key_prefix, str) else tuple(key_prefix or ()), as_settings(settings)
+    prefix = (key_prefix,) if isinstance(key_prefix, str) else tuple(key_prefix or ())
+    given = as_settings(settings)
     return assemble(Site(prefix, prefixes_names=bool(given), settings=given, on_celery=uses_celery(given)))
 
 

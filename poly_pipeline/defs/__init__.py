@@ -1,1 +1,1 @@
-"""Dagster's view of the pipeline. The work itself is in `steps.py`."""
+"""The Dagster definitions: assets, jobs, the sensor, schedules and resources. `pipeline/steps.py` does the work."""

@@ -1,4 +1,4 @@
-"""Putting a site's definitions together. It reads the settings, and never the data folder."""
+"""Putting a site's definitions together. This reads the settings, but never the data folder."""
 
 import dagster as dg
 
@@ -9,10 +9,16 @@ from poly_pipeline.defs.site import Site
 
 
 def assemble(site: Site, *, sets_executor: bool = False) -> dg.Definitions:
-    executor, goldsky = execution.executor(site), GoldskyResource()
-    update, graph = jobs.build_update(site, executor), windows.build_graph(site) if site.on_celery else None
+    """Return all of a site's definitions. With `sets_executor`, its executor is also the default one."""
+    executor = execution.executor(site)
+    goldsky = GoldskyResource()
+    update = jobs.build_update(site, executor)
+    graph = windows.build_graph(site) if site.on_celery else None
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [build_assets(site), days.build_spec(site)]
+    if graph:
+        assets.append(windows.build_asset(graph, site))
     return dg.Definitions(
-        assets=[build_assets(site), days.build_spec(site), *([windows.build_asset(graph, site)] if graph else [])],
+        assets=assets,
         jobs=[update, jobs.build_backfill(site, executor, graph)],
         sensors=[automation.build_sensor(update, site)],
         schedules=automation.build_schedules(update, site),

@@ -21,7 +21,7 @@ from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.runner import Changed, Check, Checked, Made, Runner
 from poly_pipeline.pipeline.steps import ASSETS, Asset
 
-# The hourly schedule never warns, and the daily one never fails.
+# With these windows, the hourly schedule never causes a warning, and the daily one never a failure.
 FRESHNESS = dg.FreshnessPolicy.time_window(fail_window=timedelta(hours=26), warn_window=timedelta(hours=2))
 
 
@@ -39,12 +39,15 @@ def build_assets(site: Site) -> dg.AssetsDefinition:
         """Fetches what is missing, and brings the selected tables up to date."""
         checks = [check for check, spec in check_specs.items() if spec.key in context.selected_asset_check_keys]
         with opened_run(context.op_execution_context, site) as run:
-            runner, owed = Runner(run, checks), set(context.selected_asset_keys)
+            runner = Runner(run, checks)
+            unreported = set(context.selected_asset_keys)
             for outcome in runner.outcomes():
                 if isinstance(outcome, Checked):
                     yield _check_result(context, outcome, site)
-                elif isinstance(outcome, Made) and (key := site.key(outcome.asset.name)) in owed:
-                    owed.remove(key)
+                    continue
+                key = site.key(outcome.asset.name)
+                if isinstance(outcome, Made) and key in unreported:
+                    unreported.remove(key)
                     yield dg.MaterializeResult(asset_key=key, metadata=metadata.of_table(run, outcome.asset))
                 else:
                     yield asset_event(run, outcome, site)
@@ -57,13 +60,17 @@ def build_assets(site: Site) -> dg.AssetsDefinition:
 
 
 def asset_event(run: Run, outcome: Made | Changed, site: Site) -> dg.AssetMaterialization | dg.AssetObservation:
-    """For a result that is no output of the op."""
+    """Return the Dagster event for an outcome that is not one of the op's outputs."""
     kind = dg.AssetMaterialization if isinstance(outcome, Made) else dg.AssetObservation
     return kind(site.key(outcome.asset.name), metadata=metadata.of_table(run, outcome.asset))
 
 
 def _wipe_unmade_assets_that_are_off(context: dg.AssetExecutionContext, run: Run, site: Site) -> None:
-    """Dagster shows as failed every asset that a failed run planned and did not make. One with a history keeps it."""
+    """Wipe the assets that are switched off and were never made, so that the UI does not show them as failed.
+
+    Dagster shows as failed every asset that a failed run planned and did not make. An asset with a history is left
+    alone, so that it keeps it.
+    """
     off = [site.key(asset.name) for asset in ASSETS.values() if run.why_off(asset.table)]
     made = context.instance.get_latest_materialization_events(off)
     if never_made := [key for key in off if not made.get(key)]:
@@ -95,7 +102,7 @@ def _check_spec(check: Check, site: Site) -> dg.AssetCheckSpec:
 
 
 def _check_result(context: dg.AssetExecutionContext, checked: Checked, site: Site) -> dg.AssetCheckResult:
-    """Also logs a failure."""
+    """Convert a check's finding to Dagster's result, and log it if the check failed."""
     check, finding = checked
     if not finding.passed:
         context.log.warning(finding.message)

@@ -7,6 +7,7 @@ import dagster as dg
 
 from poly_pipeline.base.errors import DOCTOR, PipelineError, explain
 from poly_pipeline.base.spans import show_spans, show_time
+from poly_pipeline.base.text import plural
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
 from poly_pipeline.defs.site import Site
 from poly_pipeline.pipeline.follow.notify import Alarm, stall
@@ -37,13 +38,14 @@ def build_sensor(job: Any, site: Site) -> dg.SensorDefinition:
     def new_fills(context: dg.SensorEvaluationContext) -> Answer:
         try:
             run = site.open(context.resources)
-            origin, alarm = context.code_location_origin, Alarm(run.settings)
+            origin = context.code_location_origin
+            alarm = Alarm(run.settings)
             ours = OurRuns(context.instance, run, site, origin.location_name if origin else None)
             try:
                 ours.prune()
                 reason = ours.reason_to_wait() or _reason_to_skip(ours, run, alarm)
             except (PipelineError, OSError) as error:
-                # A tick tries once, so it is given as long as a run would go on trying.
+                # A tick tries only once, so the alarm waits for as long as a run would go on retrying.
                 alarm.report(explain(error), grace=run.settings.retry_for)
                 raise
             finally:
@@ -81,17 +83,19 @@ def build_schedules(job: Any, site: Site) -> list[dg.ScheduleDefinition]:
 
 
 def _answer(run: Run, reason_to_skip: str | None, run_config: dict[str, Any]) -> Answer:
+    """Return a skip if there is a reason for one, and otherwise a request for a run that is tagged as automatic."""
     tags = {**AUTOMATIC, FOLDER_TAG: str(run.lake.root)}
     return dg.SkipReason(reason_to_skip) if reason_to_skip else dg.RunRequest(run_config=run_config, tags=tags)
 
 
 def _reason_to_skip(ours: OurRuns, run: Run, alarm: Alarm) -> str | None:
+    """Return why the sensor should start no run now, or None. Also report failed runs and a stalled source."""
     failures, until, cause = ours.backoff()
     if failures:
         alarm.report(f"A run failed: {cause}")
     if until > time.time():
         return (
-            f"Backing off after {failures} failed run{'s' * (failures > 1)}, until {show_time(int(until))} UTC. "
+            f"Backing off after {plural(failures, 'failed run')}, until {show_time(int(until))} UTC. "
             f"The last one said: {cause}"
         )
     refuse_wrong_folder(run.lake)
@@ -103,11 +107,16 @@ def _reason_to_skip(ours: OurRuns, run: Run, alarm: Alarm) -> str | None:
     if failures or awaits_adoption(run.lake) or has_work(run, wanted):
         return None
     windows = run.lake.manifest().windows
-    unfinished = f" These one-off windows are unfinished, and need a run of their own: {show_spans(list(windows))}."
-    return f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held.{unfinished * bool(windows)}"
+    reason = f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held."
+    if windows:
+        reason += f" These one-off windows are unfinished, and need a run of their own: {show_spans(list(windows))}."
+    return reason
 
 
 def _cursor_json(lake: Lake) -> str | None:
-    """The lake's cursor, also written to the file. A poly_data file that has not been taken in yet is left alone."""
+    """Return the lake's cursor as JSON, and also write it to the cursor file.
+
+    The cursor file of a poly_data folder that has not been adopted yet is only read.
+    """
     cursor = write_cursor(lake) if is_ours(lake) else read_cursor(lake)
     return cursor.to_json() if cursor else None

@@ -30,7 +30,7 @@ def build_spec(site: Site) -> dg.AssetSpec:
 
 
 def held_days(run: Run) -> set[str]:
-    """The days of which every event that the folder keeps is whole."""
+    """Return the UTC days that are held in full for every event that the folder keeps."""
     coverage = run.coverage()
     events = [event for event in catalog.EVENTS if not run.why_off(event.table)]
     days = [Span(midnight(span.start), midnight(span.end - 1) + DAY) for span in coverage.folder_time]
@@ -39,21 +39,29 @@ def held_days(run: Run) -> set[str]:
 
 
 def report_days(context: dg.OpExecutionContext, run: Run, site: Site) -> None:
-    """Makes Dagster's record of `days` what the folder holds. The events belong to no run, since runs are pruned."""
-    instance, key = context.instance, site.key("days")
-    if not _is_looked_at(context):
+    """Make Dagster's record of the asset `days` match what the folder holds.
+
+    The events belong to no run, since runs are pruned.
+    """
+    instance = context.instance
+    key = site.key("days")
+    if not _has_lasting_record(context):
         return
-    # In this order, so that a day which another run adds meanwhile does not seem lost.
-    recorded, held = instance.get_materialized_partitions(key), held_days(run)
-    if recorded - held:  # Dagster can only forget all of an asset's partitions
+    # The record is read first, so that a day which another run adds meanwhile does not seem lost.
+    recorded = instance.get_materialized_partitions(key)
+    held = held_days(run)
+    if recorded - held:  # Dagster can only forget all of an asset's partitions at once.
         instance.wipe_assets([key])
         recorded = set()
     for day in sorted(held - recorded):
         instance.report_runless_asset_event(dg.AssetMaterialization(key, partition=day))
 
 
-def _is_looked_at(context: dg.OpExecutionContext) -> bool:
-    """False where Dagster's record ends with the command, so that every run would report all history."""
+def _has_lasting_record(context: dg.OpExecutionContext) -> bool:
+    """Return whether anyone can see Dagster's record of this run.
+
+    If the record ends with the command, every run would report the whole history of days for nothing.
+    """
     instance = context.instance
     if instance.is_ephemeral:
         return False

@@ -1,4 +1,4 @@
-"""Where ops run, and what passes between them."""
+"""The executor on which ops run, and the IO managers that pass values between them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,13 +16,13 @@ from poly_pipeline.store.state import State
 
 
 class TablesIOManager(dg.IOManager):
-    """Our assets write their own files. An asset that takes one as an input gets a polars LazyFrame."""
+    """An IO manager that gives downstream assets our tables as polars LazyFrames. Our assets write their own files."""
 
     def __init__(self, site: Site, resources: Any) -> None:
         self._site, self._resources = site, resources
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
-        """The rows are in the lake already."""
+        """Do nothing, since the rows are in the lake already."""
 
     def load_input(self, context: dg.InputContext) -> pl.LazyFrame:
         from poly_pipeline.answers.reader import Reader
@@ -37,6 +37,8 @@ class TablesIOManager(dg.IOManager):
 
 
 def io_managers(site: Site) -> dict[str, Any]:
+    """Return the IO managers by resource key: one for the tables, and on Celery one for the ops' outputs."""
+
     @dg.io_manager(required_resource_keys=site.resource_keys)
     def tables(context: dg.InitResourceContext) -> TablesIOManager:
         return TablesIOManager(site, context.resources)
@@ -50,19 +52,19 @@ def io_managers(site: Site) -> dict[str, Any]:
 def uses_celery(given: Mapping[str, Any]) -> bool:
     try:
         return load_settings(**given).celery_url is not None
-    except PipelineError:  # a run reports a wrong setting; failing here would take the whole UI down with it
+    except PipelineError:  # A run reports a wrong setting. Failing here would take the whole UI down.
         return False
 
 
 def executor(site: Site) -> dg.ExecutorDefinition:
-    """The run's own process, or Celery's workers."""
+    """Return Celery's executor if the site uses Celery, and otherwise the in-process one."""
     if not site.on_celery:
         return dg.in_process_executor
     try:
         from dagster_celery import celery_executor
     except ImportError:
         raise PipelineError('POLY_CELERY_URL needs the extra: pip install ".[celery]"') from None
-    # By name, so that a password in the URL is not stored with each run.
+    # The variable is given by name, so that a password in the URL is not stored with each run.
     redis = {"env": "POLY_CELERY_URL"}
     on_celery: dg.ExecutorDefinition = celery_executor.configured({"broker": redis, "backend": redis}, name="celery")
     return on_celery

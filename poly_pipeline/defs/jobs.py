@@ -24,9 +24,12 @@ BACKFILL_TAG = "poly_pipeline/backfill"
 
 
 def build_update(site: Site, executor: dg.ExecutorDefinition) -> Any:
+    assets = list(ASSETS)
+    if site.on_celery:
+        assets.append(WINDOWS)
     return dg.define_asset_job(
         site.name("update"),
-        dg.AssetSelection.assets(*map(site.key, [*ASSETS, *[WINDOWS] * site.on_celery])),
+        dg.AssetSelection.assets(*map(site.key, assets)),
         description="Fetch what is missing, and bring every table up to date.",
         executor_def=executor,
     )
@@ -58,13 +61,16 @@ def build_backfill(site: Site, executor: dg.ExecutorDefinition, windows: dg.Grap
         tags={BACKFILL_TAG: "true"},
     )
     def backfill() -> None:
-        update_day(windows()) if windows else update_day()
+        if windows:
+            update_day(windows())
+        else:
+            update_day()
 
     return backfill
 
 
 def _require_whole_day(run: Run, day: int) -> None:
-    """Dagster marks the partition of every run that succeeds."""
+    """Raise if the day's fills are not all held, since Dagster marks the partition of every run that succeeds."""
     if run.coverage().holes(FILLS, [Span(day, day + DAY)], run.settings.source):
         cause = "POLY_KEEP drops it" if day < first_kept(run) else f"the source ends at {show_time(run.head())} UTC"
         raise PipelineError(f"{show_day(day)} is not held whole: {cause}.")

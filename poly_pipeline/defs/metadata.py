@@ -1,4 +1,4 @@
-"""What the UI shows of a table."""
+"""The groups, descriptions and metadata that Dagster's UI shows for each table."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -19,9 +19,12 @@ from poly_pipeline.pipeline.steps import Asset
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 
-HEART = ("markets", "order_filled", "trades")
-GROUP_OF_HEART, GROUP_OF_DAILY_TABLES, GROUP_OF_CELERY = "trade_history", "daily_tables", "celery"
+CORE_ASSETS = ("markets", "order_filled", "trades")
+GROUP_OF_CORE_ASSETS = "trade_history"
+GROUP_OF_DAILY_TABLES = "daily_tables"
+GROUP_OF_CELERY = "celery"
 PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 7
+# A preview shows these columns first, in this order.
 _LEADING = (
     *("timestamp", "date", "question", "market_id", "outcome", "kind", "maker_direction", "price", "usd_amount"),
     *("maker", "wallet", "answer1", "answer2", "volume", "closed", "end_at", "maker_amount", "taker_amount"),
@@ -30,8 +33,8 @@ _text = dg.MetadataValue.text
 
 
 def group(asset: Asset) -> str:
-    if asset.name in HEART:
-        return GROUP_OF_HEART
+    if asset.name in CORE_ASSETS:
+        return GROUP_OF_CORE_ASSETS
     if catalog.is_ledger(asset.table):
         return "ledger"
     if asset.table not in catalog.BY_TIME:
@@ -40,7 +43,7 @@ def group(asset: Asset) -> str:
 
 
 def view_of(asset: Asset) -> Table | None:
-    """The view that the asset is named after, where it keeps only the changes that the view sums."""
+    """Return the view that the asset is named after, if its table stores only the changes that the view sums."""
     return next((view for view in VIEWS if view.name == asset.name), None)
 
 
@@ -48,13 +51,21 @@ def description(asset: Asset) -> str:
     text = asset.description or asset.table.description
     if view := view_of(asset):
         text = f"{view.description} It is stored as {asset.table.name}, whose rows the count and the preview show."
-    in_csv = " Also written to poly_data's CSV file." * (asset.table in EXPORTED and asset.name == asset.table.name)
-    ledger = " Part of the ledger, which is off unless POLY_LEDGER=true." * catalog.is_ledger(asset.table)
-    return f"{text}{in_csv}{ledger}"
+    if asset.table in EXPORTED and asset.name == asset.table.name:
+        text += " Also written to poly_data's CSV file."
+    if catalog.is_ledger(asset.table):
+        text += " Part of the ledger, which is off unless POLY_LEDGER=true."
+    return text
 
 
 def kinds(asset: Asset) -> set[str]:
-    return {"parquet", *["csv"] * (asset.table in EXPORTED), *["polars"] * (asset.table in catalog.RECIPE_OF)}
+    """Return the kind tags that Dagster shows on the asset."""
+    found = {"parquet"}
+    if asset.table in EXPORTED:
+        found.add("csv")
+    if asset.table in catalog.RECIPE_OF:
+        found.add("polars")
+    return found
 
 
 def column_docs(asset: Asset) -> dict[str, Any]:
@@ -64,9 +75,10 @@ def column_docs(asset: Asset) -> dict[str, Any]:
 
 
 def of_table(run: Run, asset: Asset) -> dict[str, Any]:
-    """The asset's table as it is now."""
+    """Return the metadata of the asset's table as it is now: row counts, a preview, the time held and the lag."""
     coverage = run.coverage()
-    table, is_looked_up = StoredTable(run.lake, asset.table), asset.name == "missing_markets"
+    table = StoredTable(run.lake, asset.table)
+    is_looked_up = asset.name == "missing_markets"
     counted = [
         (part, part.notes["looked_up"][0] if is_looked_up else part.rows) for part in coverage.parts(asset.table)
     ]
@@ -89,10 +101,13 @@ def of_table(run: Run, asset: Asset) -> dict[str, Any]:
 
 
 def _preview(table: StoredTable, part: Part | None, condition: pl.Expr | None) -> dg.TableMetadataValue:
-    """A table, not Markdown, so that a market's question cannot become a link or an image."""
+    """Return the last rows of `part` that meet `condition`.
+
+    They are a table and not Markdown, so that a market's question cannot become a link or an image.
+    """
     rows = table.table.empty()
     if part:
-        with suppress(FileNotFoundError), table.scanning(part) as scan:  # another run may have replaced it
+        with suppress(FileNotFoundError), table.scanning(part) as scan:  # Another run may have replaced the part.
             rows = (scan if condition is None else scan.filter(condition)).tail(PREVIEW_ROWS).collect()
     rows = rows.select(_readable_first(rows)[:PREVIEW_COLUMNS])
     records = [dg.TableRecord({name: _cell(value) for name, value in row.items()}) for row in rows.to_dicts()]
@@ -100,12 +115,13 @@ def _preview(table: StoredTable, part: Part | None, condition: pl.Expr | None) -
 
 
 def _readable_first(rows: pl.DataFrame) -> list[str]:
-    """The columns that say what happened, then amounts, and ids and hashes last."""
+    """Return the column names: first those that say what happened, then amounts, and ids and hashes last."""
     amounts = [name for name, kind in rows.schema.items() if kind.is_numeric() and name not in KEY]
     return list(dict.fromkeys([*(name for name in _LEADING if name in rows.columns), *amounts, *rows.columns]))
 
 
 def _cell(value: object) -> str | int | float | None:
+    """Format a value for the preview, rounding floats and shortening long text and ids."""
     if isinstance(value, int | float | None):
         return round(value, 4) if isinstance(value, float) else value
     text = f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else str(value)

@@ -15,9 +15,12 @@ from poly_pipeline.pipeline.run.opening import Run
 
 
 class _Forward(logging.Handler):
+    """A log handler that passes our records on to a Dagster op's log."""
+
     def __init__(self, target: logging.Logger) -> None:
         super().__init__(logging.INFO)
-        self._target, self.thread = target, threading.current_thread()
+        self._target = target
+        self.thread = threading.current_thread()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._target.log(record.levelno, record.getMessage())
@@ -25,8 +28,12 @@ class _Forward(logging.Handler):
 
 @contextmanager
 def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
-    """Our run for Dagster's: of the assets that are selected, or in a backfill of all of them for one day."""
-    ours, forward = logging.getLogger("poly_pipeline"), _Forward(context.log)
+    """Open the pipeline's run for an op: of the selected assets, or in a backfill of all assets for one day.
+
+    Within the block our log goes to Dagster's, and an expected error becomes a Dagster failure.
+    """
+    ours = logging.getLogger("poly_pipeline")
+    forward = _Forward(context.log)
     ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
     # Dagster can drop an op half way, and its handler would then write to a run that is gone.
     ours.handlers = [
@@ -52,6 +59,7 @@ def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
 
 
 def raise_failures(failures: Failures) -> None:
+    """Raise one Dagster failure that names all the failed assets, if there are any."""
     if failures:
         named = {runs.FAILED_ASSETS: ", ".join(failures)}
         raise dg.Failure(f"{joined(failures)} {DOCTOR}", metadata=named, allow_retries=False)

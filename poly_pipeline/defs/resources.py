@@ -25,7 +25,7 @@ class GoldskyResource(dg.ConfigurableResource[Any]):
     batch_size: int | None = Field(default=None, description="POLY_BATCH_SIZE: events a page, at most 1000.")
 
     def source(self, **overrides: Any) -> "GoldskySource":
-        """With these settings on top of the environment's, and this resource's own fields on top of both."""
+        """Return the subgraph source. This resource's fields win over `overrides`, and those over the environment."""
         from poly_pipeline.sources.goldsky import GoldskySource  # a run from the chain does without gql
 
         own = {"goldsky_url": self.url, "batch_size": self.batch_size}
@@ -58,7 +58,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     )
 
     def open(self, given: Mapping[str, Any], assets: Iterable[str] | None = None, **window: int) -> Run:
-        """Of the settings, a `window` wins over this resource's fields, and those over what was `given`."""
+        """Open a run. For each setting, `window` wins over this resource's fields, and those over `given`."""
         typed = {name: getattr(self, name) for name in type(self).model_fields.keys() & Settings.model_fields.keys()}
         overrides = {**given, **{name: value for name, value in typed.items() if value not in (None, "")}, **window}
         settings = load_settings(**overrides)

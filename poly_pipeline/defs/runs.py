@@ -39,6 +39,8 @@ _REASON_TAG, _CUT_OFF_TAG = "dagster/failure_reason", "poly_pipeline/cut_off"
 
 
 class Backoff(NamedTuple):
+    """How many runs in a row have failed, until when to start no other, and what the last one said."""
+
     failures: int = 0
     until: float = 0
     cause: str = ""
@@ -46,7 +48,9 @@ class Backoff(NamedTuple):
 
 def claim(context: dg.OpExecutionContext, run: Run) -> None:
     """Tag Dagster's run with its folder and its process, by which a tick can tell that it is ours, and alive."""
-    tags, process, run_id = {FOLDER_TAG: str(run.lake.root)}, psutil.Process(), context.run.run_id
+    tags = {FOLDER_TAG: str(run.lake.root)}
+    process = psutil.Process()
+    run_id = context.run.run_id
     if context.job_def.executor_def.name == "in_process":
         tags[PROCESS_TAG] = f"{run_id} {process.pid} {process.create_time():.0f} {socket.gethostname()}"
     if context.instance.has_run(run_id):
@@ -54,20 +58,23 @@ def claim(context: dg.OpExecutionContext, run: Run) -> None:
 
 
 class OurRuns:
-    """Other code locations share the instance, and their runs are not ours to wait for, end or delete."""
+    """The Dagster runs that work on this data folder.
+
+    Other code locations share the instance, and their runs are not ours to wait for, end or delete.
+    """
 
     def __init__(self, instance: dg.DagsterInstance, run: Run, site: Site, location: str | None) -> None:
         self._instance, self._run, self._site, self._location = instance, run, site, location
 
     def reason_to_wait(self) -> str | None:
-        """Names a run that is still at work. One whose process is gone is ended.
+        """Return a message that names a run which is still at work, or None. Fail any run whose process is gone.
 
-        One that has gone silent may be hung or only slow, so it is left alone, and no longer waited for: two runs at
+        A run that has gone silent may be hung or only slow, so it is left alone, and no longer waited for: two runs at
         once do no harm.
         """
         for record in self._records(dg.RunsFilter(statuses=_LIVE)):
             run = record.dagster_run
-            # A schedule is not told its code location, so it leaves a run that has yet to show whose it is.
+            # A schedule is not told its code location, so it ignores a run that is not yet tagged with a folder.
             if FOLDER_TAG not in run.tags and run.remote_job_origin and self._location is None:
                 continue
             if _has_lost_its_process(run):
@@ -75,7 +82,7 @@ class OurRuns:
                 self._instance.report_run_failed(run, "Its process is gone: it was killed, or the machine restarted.")
             elif run.status == _Status.QUEUED and run.job_name != self._site.name("backfill"):
                 return f"Run {run.run_id[:8]} is waiting in Dagster's queue."
-            elif run.job_name != self._site.name("backfill") and time.time() < (until := self._waited_for(record)):
+            elif run.job_name != self._site.name("backfill") and time.time() < (until := self._wait_until(record)):
                 return (
                     f"Run {run.run_id[:8]} is still live ({run.status.value.lower()}). If it stays silent, another "
                     f"starts beside it at {show_time(int(until))} UTC."
@@ -83,22 +90,25 @@ class OurRuns:
         return None
 
     def backoff(self) -> Backoff:
+        """Return the pause after the latest failed runs of `update`, which doubles with each failure in a row."""
         ended = dg.RunsFilter(job_name=self._site.name("update"), statuses=[_Status.SUCCESS, _Status.FAILURE])
         failed = list(
             takewhile(lambda each: each.dagster_run.status == _Status.FAILURE, self._records(ended, limit=20))
         )
         if not failed:
             return Backoff()
-        run, (cause, assets) = failed[0].dagster_run, self._cause(failed[0].dagster_run)
+        run = failed[0].dagster_run
+        cause, assets = self._cause(run)
         was_cut_off = run.tags.get(_CUT_OFF_TAG) == run.run_id or run.tags.get(_REASON_TAG) == "START_TIMEOUT"
         # A failing Gamma must not hold up the fills.
         doublings = 0 if assets and all(ASSETS[name].table is MARKETS for name in assets) else len(failed) - 1
         pause = 0 if was_cut_off else min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)
         return Backoff(len(failed), (failed[0].end_time or failed[0].update_timestamp.timestamp()) + pause, cause)
 
-    def _waited_for(self, record: dg.RunRecord) -> float:
-        """Until when, if it stays silent. A run that works logs its progress."""
-        run, limit = record.dagster_run, self._run.settings.stuck_after
+    def _wait_until(self, record: dg.RunRecord) -> float:
+        """Return the time until which a run is waited for if it stays silent. A run that works logs its progress."""
+        run = record.dagster_run
+        limit = self._run.settings.stuck_after
         newest = self._instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
         heard = max([record.update_timestamp.timestamp(), *(event.timestamp for event in newest)])
         return heard + (min(LONGEST_START, limit) if run.status == _Status.STARTING else limit)
@@ -123,17 +133,18 @@ class OurRuns:
         origin = run.remote_job_origin
         if origin and self._location not in (None, origin.repository_origin.code_location_origin.location_name):
             return False
-        # It has not begun yet. "Materialize all" in the UI runs the same assets under another name.
-        return run.job_name == self._site.name("update") or bool(
-            self._site.ours(run.asset_selection or ()) & ASSETS.keys()
-        )
+        # The run has not begun yet. "Materialize all" in the UI runs the same assets under another job name.
+        if run.job_name == self._site.name("update"):
+            return True
+        return bool(self._site.ours(run.asset_selection or ()) & ASSETS.keys())
 
     def _cause(self, run: dg.DagsterRun) -> tuple[str, list[str] | None]:
-        """What a failed run said, and the assets that failed; None if no op reported a failure."""
+        """Return a failed run's message and the assets that failed. The assets are None if no op reported a failure."""
         for kind in (dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE):
             for record in self._instance.get_records_for_run(run.run_id, of_type=kind, limit=1).records:
                 event = record.event_log_entry.get_dagster_event()
-                if (ours := getattr(event.event_specific_data, "user_failure_data", None)) is None:
+                ours = getattr(event.event_specific_data, "user_failure_data", None)
+                if ours is None:
                     return str(event.message), None
                 named = ours.metadata[FAILED_ASSETS].value.split(", ") if FAILED_ASSETS in ours.metadata else []
                 return ours.description.removesuffix(DOCTOR).strip(), [name for name in named if name in ASSETS]
@@ -151,6 +162,7 @@ class OurRuns:
 
 
 def _has_lost_its_process(run: dg.DagsterRun) -> bool:
+    """Return whether the run's process was on this machine and has ended."""
     owner, *noted = run.tags.get(PROCESS_TAG, "").split(" ", 3)
     # A re-execution inherits its parent's tags.
     if owner != run.run_id or noted[2] != socket.gethostname():

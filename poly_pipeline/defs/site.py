@@ -12,22 +12,24 @@ from poly_pipeline.pipeline.run.opening import Run
 
 @dataclass(frozen=True)
 class Site:
-    prefix: tuple[str, ...] = ()  # of asset keys and ops
-    prefixes_names: bool = False  # it also goes before the jobs, the sensor, the schedules and the resources
-    settings: Mapping[str, Any] = field(default_factory=dict)  # not in Dagster's stored config, as they can be secret
+    prefix: tuple[str, ...] = ()  # goes before asset keys and the names of ops
+    prefixes_names: bool = False  # whether it also goes before the jobs, the sensor, the schedules and the resources
+    settings: Mapping[str, Any] = field(default_factory=dict)  # kept out of Dagster's config, as they can be secret
     on_celery: bool = False
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([*self.prefix, asset])
 
     def op(self, name: str) -> str:
+        """Return the name of an op, with the prefix."""
         return "__".join([*self.prefix, name]).replace("-", "_")
 
     def name(self, name: str) -> str:
-        """Of a job, sensor, schedule or resource."""
+        """Return the name of a job, sensor, schedule, group or resource, with the prefix if those take one."""
         return self.op(name) if self.prefixes_names else name
 
     def ours(self, keys: Iterable[dg.AssetKey]) -> set[str]:
+        """Return the asset names of the keys that have this site's prefix."""
         return {key.path[-1] for key in keys if tuple(key.path[:-1]) == self.prefix}
 
     @property
@@ -36,13 +38,15 @@ class Site:
 
     @property
     def tables_io(self) -> str:
+        """The resource key of the IO manager for the tables."""
         return self.name("poly_pipeline_tables")
 
     @property
     def steps_io(self) -> str:
+        """The resource key of the IO manager for what Celery's ops pass to each other."""
         return self.name("poly_pipeline_steps")
 
     def open(self, resources: Any, assets: Iterable[str] | None = None, **window: int) -> Run:
-        """`resources` are a Dagster context's."""
+        """Open a run with this site's settings. `resources` are those of a Dagster context."""
         pipeline: PipelineResource = getattr(resources, self.name("pipeline"))
         return pipeline.open(self.settings, assets, **window)

@@ -1,4 +1,4 @@
-"""The job `update` in this process, without Dagster's log."""
+"""Running the job `update` in this process, without Dagster's console log."""
 
 import time
 import warnings
@@ -47,9 +47,14 @@ def sync(**settings: Any) -> Summary:
 
 
 def run_job(given: Mapping[str, Any], dagster_home: Path | None = None) -> Summary:
-    """With these settings on top of the environment's. Dagster's record of the run is kept only in a home."""
-    began, quiet = time.monotonic(), {"console": {"config": {"log_level": "CRITICAL"}}}
-    data_dir, job = load_settings(**given).data_dir, assemble(Site(settings=given)).resolve_job_def("update")
+    """Run the job `update` with the settings `given` on top of the environment's, and return its summary.
+
+    Dagster's record of the run is kept only if there is a `dagster_home`.
+    """
+    began = time.monotonic()
+    quiet = {"console": {"config": {"log_level": "CRITICAL"}}}
+    data_dir = load_settings(**given).data_dir
+    job = assemble(Site(settings=given)).resolve_job_def("update")
     with dg.DagsterInstance.from_config(str(dagster_home)) if dagster_home else nullcontext() as instance:
         result = job.execute_in_process({"loggers": quiet}, instance, raise_on_error=False)
     failed = [
@@ -64,14 +69,14 @@ def run_job(given: Mapping[str, Any], dagster_home: Path | None = None) -> Summa
         for event in result.get_asset_materialization_events()
         if event.asset_key
     }
-    added, rows = (
-        {name: shown[figure].value for name, shown in made.items()} for figure in ("rows added", "dagster/row_count")
-    )
+    added = {name: shown["rows added"].value for name, shown in made.items()}
+    rows = {name: shown["dagster/row_count"].value for name, shown in made.items()}
     held = made["order_filled"]["range held"].value
     return Summary(data_dir, held, added, rows, failed, time.monotonic() - began)
 
 
 def _raise_failure(result: dg.ExecuteInProcessResult, failed_checks: list[str]) -> None:
+    """Raise a PipelineError with the causes of a failed run, or KeyboardInterrupt if it was interrupted."""
     messages = []
     for event in result.get_step_failure_events():
         failure = event.step_failure_data

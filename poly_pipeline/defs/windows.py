@@ -29,7 +29,10 @@ _DESCRIPTION = "No table: it fetches what the events lack on all Celery workers 
 
 
 def build_graph(site: Site) -> dg.GraphDefinition:
-    """Only descriptions of time, and counts of rows, pass between its ops."""
+    """Build the graph that plans the windows, fetches each in its own op, and counts the rows.
+
+    Only descriptions of time, and counts of rows, pass between its ops.
+    """
 
     def op(name: str, out: Any) -> Any:
         return dg.op(name=site.op(name), out=out, required_resource_keys=site.resource_keys)
