@@ -1,4 +1,4 @@
-"""`demo`: the main job against the sandbox."""
+"""The `demo` command, which runs the main job against the sandbox."""
 
 import os
 import shutil
@@ -42,9 +42,10 @@ _BEST_WALLET = "SELECT wallet FROM positions GROUP BY wallet ORDER BY sum(pnl_us
 
 
 def run_demo(folder: Path, ui_port: int | None) -> None:
+    """Fill `folder` with a made-up week, suggest commands to try, and serve Dagster's UI if there is a port."""
     lake = _fresh_lake(folder)
     world = demo_world(int(time.time()), growing=ui_port is not None)
-    # Inside its own folder there is no .env to find, for us or for Dagster.
+    # The demo works inside its own folder, where neither we nor Dagster can find a .env file.
     with Sandbox(world, chunks=ONE_CHUNK) as sandbox, chdir(lake.state):
         sandbox.sqd.most_logs = 50_000
         for name in [name for name in os.environ if name.upper().startswith(("POLY_", "HYPERSYNC_API", "DAGSTER_"))]:
@@ -53,25 +54,31 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
         say("A made-up week of Polymarket, from made-up services on this machine.", "bold")
         home = None if ui_port is None else _new_dagster_home(lake)
         run_sync({"start": str(world.start), "ledger": True, "workers": 1}, home)
-        _keep_one_wallet(lake.root / _WALLETS_FOLDER, market_maker(world))
+        _make_wallet_folder(lake.root / _WALLETS_FOLDER, market_maker(world))
         _show_what_it_made(lake, folder)
         if home and ui_port:
             _serve_ui(home, ui_port)
 
 
-def _keep_one_wallet(folder: Path, wallet: str) -> None:
-    """Only a wallet's own folder has its deposits and withdrawals."""
+def _make_wallet_folder(folder: Path, wallet: str) -> None:
+    """Make a second folder that is focused on `wallet`, since only such a folder has its deposits and withdrawals."""
     settings = load_settings(data_dir=_fresh_lake(folder).root, focus_wallets=wallet, scan=True, csv=False, workers=1)
     run_steps(open_run(settings))
 
 
 def _fresh_lake(folder: Path) -> Lake:
-    """The made-up chain ends at the present, so an earlier demo's rows are not part of it."""
+    """Return an empty lake in `folder`, after deleting an earlier demo's files.
+
+    The made-up chain ends at the present, so an earlier demo's rows are not part of it.
+    """
     lake = Lake(local_folder(folder))
     refuse_mixing(lake, made_up=True)
     if lake.exists():
         for path in _files_of_the_last_demo(lake):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
     elif lake.root.exists() and any(not path.name.startswith(".") for path in lake.root.iterdir()):
         raise PipelineError(
             f"{lake.root} is not empty, and the demo needs a folder of its own. Name one with --data-dir."
@@ -81,7 +88,10 @@ def _fresh_lake(folder: Path) -> Lake:
 
 
 def _files_of_the_last_demo(lake: Lake) -> list[Path]:
-    """Whatever else is in the folder stays. A CSV file of someone else's would be overwritten, so it is refused."""
+    """Return the paths that an earlier demo wrote, so that whatever else is in the folder stays.
+
+    Raise if a CSV file has rows that the demo did not write, since it would be overwritten.
+    """
     mirrors = [mirror for table in EXPORTED for mirror in mirrors_of(lake, table)]
     if foreign := [mirror.path for mirror in mirrors if mirror.has_foreign_rows()]:
         raise PipelineError(
@@ -94,16 +104,18 @@ def _files_of_the_last_demo(lake: Lake) -> list[Path]:
         *(f"{table.name}/{pattern}" for table in STORED for pattern in table.files),
         *(f"{lake.state.name}/{name}" for name in (*(kind.name_for("*") for kind in State), _DAGSTER_HOME)),
     ]
-    return [
-        *(mirror.path for mirror in mirrors),
-        *[lake.root / CURSOR_FILE] * has_our_cursor,
-        *(path for pattern in patterns for path in lake.tables.glob(pattern)),
-    ]
+    paths = [mirror.path for mirror in mirrors]
+    if has_our_cursor:
+        paths.append(lake.root / CURSOR_FILE)
+    for pattern in patterns:
+        paths += lake.tables.glob(pattern)
+    return paths
 
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
     with views.connect_to_lake(lake) as tables:
-        busiest, (wallet,) = tables.sql(_BUSIEST).fetchall(), tables.sql(_BEST_WALLET).fetchall()[0]
+        busiest = tables.sql(_BUSIEST).fetchall()
+        (wallet,) = tables.sql(_BEST_WALLET).fetchall()[0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])
@@ -125,24 +137,27 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
 
 
 def _new_dagster_home(lake: Lake) -> Path:
-    (home := lake.state / _DAGSTER_HOME).mkdir()
+    home = lake.state / _DAGSTER_HOME
+    home.mkdir()
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}\nnux: {enabled: false}\n", encoding="utf-8")
     return home
 
 
 def _serve_ui(home: Path, port: int) -> None:
+    """Run `dagster dev` until it stops or the user interrupts it."""
     page = f"http://127.0.0.1:{port}/locations/poly_pipeline.definitions/asset-groups/trade_history"
     say()
     say(f"In a few seconds the UI is at {page}", "bold")
     say("Switch on new_fills under Automation to follow the chain. Ctrl-C ends the demo.")
     command = [sys.executable, "-m", "dagster", "dev", "-m", "poly_pipeline.definitions", "-p", str(port)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (log := home / "dagster.log").open("wb") as output:
+    log = home / "dagster.log"
+    with log.open("wb") as output:
         dagster = psutil.Popen(command, env={**os.environ, "DAGSTER_HOME": str(home)}, stdout=output, stderr=output)
     try:
         code = dagster.wait()
     except KeyboardInterrupt:
-        _end_all_with(home, dagster)
+        _stop_dagster(home, dagster)
     else:
         if code:
             raise PipelineError(
@@ -150,23 +165,25 @@ def _serve_ui(home: Path, port: int) -> None:
             )
 
 
-def _end_all_with(home: Path, dagster: psutil.Popen) -> None:
-    """`dagster dev` can ignore an interrupt, and a run that is just starting outlives its parents.
+def _stop_dagster(home: Path, dagster: psutil.Popen) -> None:
+    """Stop `dagster dev` and every process that it started.
 
-    All that it starts inherit DAGSTER_HOME, which is this demo's alone.
+    It can ignore an interrupt, and a run that is just starting outlives its parents. The processes are found by the
+    DAGSTER_HOME that they inherit, which is this demo's alone.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(psutil.NoSuchProcess):
         dagster.terminate()
-    psutil.wait_procs(_started_with(home), timeout=10)
-    while survivors := _started_with(home):
+    psutil.wait_procs(_processes_using(home), timeout=10)
+    while survivors := _processes_using(home):
         for survivor in survivors:
             with suppress(psutil.NoSuchProcess):
                 survivor.kill()
         psutil.wait_procs(survivors, timeout=1)
 
 
-def _started_with(home: Path) -> list[psutil.Process]:
+def _processes_using(home: Path) -> list[psutil.Process]:
+    """Return the processes whose DAGSTER_HOME is `home`."""
     return [
         each
         for each in psutil.process_iter(["environ"])

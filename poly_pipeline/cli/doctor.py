@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command, which checks the settings, the data folder and the services."""
 
 import platform
 from importlib.metadata import version
@@ -13,7 +13,7 @@ _STYLES = {"ok": None, "warning": "yellow", "FAILED": "red"}
 
 
 def run_doctor(source: str | None, data_dir: Path | None) -> bool:
-    """Returns whether a run should work."""
+    """Print the versions and the result of each check, and return whether a run should work."""
     settings = load_settings(source=source, data_dir=data_dir)
     versions = ", ".join(f"{name} {version(name)}" for name in ("poly-pipeline", "dagster", "polars", "duckdb"))
     say(f"{versions}; Python {platform.python_version()} on {platform.system()} {platform.machine()}")

@@ -1,4 +1,4 @@
-"""`sync --dry-run`, and the questions before a very large or long fetch and before a first cut."""
+"""`sync --dry-run`, and the confirmations before a very large or long fetch and before POLY_KEEP first drops rows."""
 
 import click
 
@@ -11,54 +11,61 @@ from poly_pipeline.pipeline.ingest.dry_run import DryRun, dry_run
 from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, Size, archive_advice
 from poly_pipeline.settings import Settings
 
-ASK_ABOVE, ASK_LONGER_THAN = 20e9, HOUR
-_SURELY_SMALL = 2 * DAY  # the busiest days, with the ledger and the CSV files, take under a quarter of that each
+ASK_ABOVE = 20e9  # bytes on disk
+ASK_LONGER_THAN = HOUR
+# Even the busiest day, with the ledger and the CSV files, takes under a quarter of ASK_ABOVE.
+_SURELY_SMALL = 2 * DAY
 
 
 def show_forecast(settings: Settings) -> None:
+    """Print what a sync would fetch and drop, without storing anything."""
     with showing_progress():
         planned = dry_run(settings)
         size = planned.size() if planned.holes else None
     if size:
-        _show(planned, size)
+        _show_estimate(planned, size)
     else:
         say("Nothing to fetch: the folder holds all that is asked for.")
-    _show_the_cut(planned)
+    _show_dropped_fills(planned)
 
 
 def ask_first(settings: Settings) -> None:
+    """Ask for confirmation before POLY_KEEP first drops fills, and before a very large or long fetch."""
     with showing_progress():
         planned = dry_run(settings)
-    if not planned.run.lake.manifest().kept_from and _show_the_cut(planned):
+    if not planned.run.lake.manifest().kept_from and _show_dropped_fills(planned):
         click.confirm("Drop them? --yes skips this question", abort=True)
     with showing_progress():
         if total_seconds(planned.missing) < _SURELY_SMALL and not planned.index_failure:
             return
         size = planned.size()
     if size.disk > ASK_ABOVE or size.seconds > ASK_LONGER_THAN or planned.index_failure:
-        _show(planned, size)
+        _show_estimate(planned, size)
         say("--wallet, --event or a later --start would fetch less. --yes skips this question.")
         click.confirm("Fetch it?", abort=True)
 
 
-def _show_the_cut(planned: DryRun) -> bool:
-    """Returns whether any fill would go."""
+def _show_dropped_fills(planned: DryRun) -> bool:
+    """Print which fills POLY_KEEP would drop, and return whether there are any."""
     if rows := sum(part.rows for part in planned.dropped):
         days = union(Span(part.day, part.day + DAY) for part in planned.dropped if part.rows)
         say(f"POLY_KEEP would drop {rows:,} fills from every table and file, with no backup: {show_spans(days)}.")
     return rows > 0
 
 
-def _show(planned: DryRun, size: Size) -> None:
-    run, spans = planned.run, planned.missing
+def _show_estimate(planned: DryRun, size: Size) -> None:
+    """Print the estimated size and duration of the fetch, with notes on how to read them."""
+    run = planned.run
+    spans = planned.missing
     free = run.lake.free_bytes()
+    disk = f"about {show_bytes(size.disk)}" if size.rows else "unknown"
     show_facts(
         {
             "focus": run.focus or "none: all markets and wallets",
             "time span": f"{show_duration(total_seconds(spans))}: {show_spans(spans)}",
             "tables": ", ".join(dict.fromkeys(name for hole in planned.holes for name in hole.tables)),
             "rows": f"about {size.rows:,.0f}" if size.rows else "unknown",
-            "disk": f"{f'about {show_bytes(size.disk)}' if size.rows else 'unknown'}, and {show_bytes(free)} is free",
+            "disk": f"{disk}, and {show_bytes(free)} is free",
             "takes": f"about {show_duration(size.seconds)} from {run.source.name}",
         }
     )

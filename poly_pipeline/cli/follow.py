@@ -1,4 +1,4 @@
-"""`sync --follow`."""
+"""The command `sync --follow`, which keeps a folder up to date until it is stopped."""
 
 import _thread
 import logging
@@ -19,47 +19,58 @@ from poly_pipeline.settings import Settings
 from poly_pipeline.sources.failures import Stopped
 
 SAY_EVERY = 600
-GRACE = 5.0  # for the update under way, after a signal
+GRACE = 5.0  # the seconds that an update under way gets to finish after a signal
 _LONG_UPDATE = 10.0
 
 
 def run_follow(settings: Settings) -> None:
-    follower, hush = Follower(settings, helper := Helper()), _Hush()
-    said_at, was_well = 0.0, False
+    """Update the folder again and again until SIGTERM or Ctrl-C, and say now and then how far it reaches."""
+    helper = Helper()
+    follower = Follower(settings, helper)
+    quiet = _QuietFilter()
+    said_at = 0.0
+    was_well = False
     with suppress(KeyboardInterrupt), _until_signalled(follower.interrupt) as goes_on, showing_progress():
-        logging.getLogger("poly_pipeline").handlers[-1].addFilter(hush)
+        logging.getLogger("poly_pipeline").handlers[-1].addFilter(quiet)
         while goes_on():
             began = time.monotonic()
-            hush.until = began + _LONG_UPDATE * (follower.reached is not None)
-            pause, now = follower.update(), time.monotonic()
+            # Until an update has succeeded, progress is shown at once.
+            quiet.until = began if follower.reached is None else began + _LONG_UPDATE
+            pause = follower.update()
+            now = time.monotonic()
             if follower.reached and not follower.trouble and (not was_well or now - said_at > SAY_EVERY):
-                lag, said_at = show_duration(max(0, time.time() - follower.reached)), now
+                lag = show_duration(max(0, time.time() - follower.reached))
+                said_at = now
                 say(f"Following: {settings.data_dir} reaches {show_time(follower.reached)} UTC, {lag} ago.")
             was_well = not follower.trouble
-            # The chain moves on during an update, so its time counts towards the pause. A back-off is whole.
+            # The chain moves on during an update, so its time counts towards the pause, but not towards a back-off.
             next_at = (began if was_well else now) + pause
             while goes_on() and (left := next_at - time.monotonic()) > 0:
                 time.sleep(min(left, 0.1))
         helper.wait(GRACE)
     say("Stopped. The next run goes on from here.")
     if helper.is_busy:
-        # Python's shutdown can abort under a thread that is in native code. Every write is whole or not there.
+        # Python's shutdown can abort while a thread is in native code. Exiting at once is safe, as writes are atomic.
         sys.stdout.flush()
         os._exit(0)
 
 
-class _Hush(logging.Filter):
-    """An update tells of its progress only once it is taking long, and a warning comes once an hour."""
+class _QuietFilter(logging.Filter):
+    """A log filter that hides progress before the time `until`, and lets each warning through once an hour."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.until, self._hour, self._warned = 0.0, 0.0, set[str]()
+        self.until = 0.0
+        self._hour = 0.0
+        self._warned: set[str] = set()
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:
             return time.monotonic() >= self.until
-        if (hour := time.monotonic() // HOUR) != self._hour:
-            self._hour, self._warned = hour, set()
+        hour = time.monotonic() // HOUR
+        if hour != self._hour:
+            self._hour = hour
+            self._warned = set()
         is_new = record.getMessage() not in self._warned
         self._warned.add(record.getMessage())
         return is_new
@@ -67,7 +78,10 @@ class _Hush(logging.Filter):
 
 @contextmanager
 def _until_signalled(end_waits: Callable[[], None]) -> Iterator[Callable[[], bool]]:
-    """After SIGTERM or Ctrl-C the work is interrupted in GRACE seconds, or at a second signal."""
+    """Yield a function that returns True until SIGTERM or Ctrl-C arrives.
+
+    The work is interrupted GRACE seconds after the signal, when `end_waits` is called too, or at a second signal.
+    """
     signals: list[int] = []
 
     def interrupt() -> None:

@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command, which takes in a CSV file, an archive or another data folder."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,6 +31,7 @@ from poly_pipeline.store.lake import Lake
 
 
 def run_import(file: Path | str, skip_bad_lines: bool, settings: Settings, start: str | None, end: str | None) -> None:
+    """Import the rows from `start` to `end`. `file` is a local path, or as a string names an archive on the hub."""
     first = 0 if start is None or start.strip().lower() == "all" else parse_time(start)
     window = Span(first, ALL_TIME.end if end is None else parse_time(end))
     if not window.seconds:
@@ -52,6 +53,7 @@ def run_import(file: Path | str, skip_bad_lines: bool, settings: Settings, start
 def _from_archive(
     origin: Path | str, take_in: Callable[[Intake], Imported], skip_bad_lines: bool, run: Run, window: Span
 ) -> None:
+    """Import a public archive, whose rows `take_in` reads, and report the result."""
     with showing_progress():
         _prepare(run, "any" if skip_bad_lines else "torn_end")
         imported = take_in(Intake(run.lake, window))
@@ -61,14 +63,20 @@ def _from_archive(
 
 
 def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Imported | None:
-    """Returns what the folder's own orderFilled.csv brought, if it was read just now."""
+    """Adopt any poly_data files in the folder, and settle its focus.
+
+    Return what the folder's own orderFilled.csv brought, if it was read just now.
+    """
     adopted = adopt(run.lake, run.settings.made_up, tolerate, believe_cursor=False)
     settle_focus(run, elsewhere)
     return adopted
 
 
 def _from_csv_files(path: Path, skip_bad_lines: bool, run: Run, window: Span) -> None:
-    lake, archive, file = run.lake, None, path / FILLS_FILE if path.is_dir() else path
+    """Import poly_data's files from a CSV file, a folder or a tar archive, and report the result."""
+    lake = run.lake
+    file = path / FILLS_FILE if path.is_dir() else path
+    archive = None
     if not file.is_file():
         refuse_wrong_folder(Lake(path))
         raise PipelineError(
@@ -95,14 +103,16 @@ def _from_csv_files(path: Path, skip_bad_lines: bool, run: Run, window: Span) ->
 
 
 def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
+    """Import the events and markets of another data folder, and make the derived tables."""
     source.require_data()
-    theirs, lake = source.manifest(), Lake(settings.data_dir)
+    theirs = source.manifest()
+    lake = Lake(settings.data_dir)
     if lake.root.exists() and source.root.samefile(lake.root):
         raise PipelineError(f"{source.root} cannot be imported into itself. Name another folder with -d.")
-    # A new folder becomes like the one that it is made from.
-    keeps_ledger = (
-        (theirs.ledger or None) if settings.ledger is None and lake.manifest().start is None else settings.ledger
-    )
+    # Unless the settings say otherwise, a new folder keeps the ledger if the one that it is made from does.
+    keeps_ledger = settings.ledger
+    if keeps_ledger is None and lake.manifest().start is None and theirs.ledger:
+        keeps_ledger = True
     run = open_run(settings.model_copy(update={"made_up": theirs.made_up, "ledger": keeps_ledger}))
     with showing_progress():
         _prepare(run, "torn_end", source)
@@ -118,14 +128,23 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
 
 
 def _report(lake: Lake, origin: Path | str, window: Span, imported: Imported, how: str) -> None:
+    """Write the cursor and print what was imported, or raise if nothing was.
+
+    `how` qualifies "counts as held" for rows that are unverified, and is otherwise empty.
+    """
     write_cursor(lake)
     focus = lake.manifest().focus
     if not imported.spans:
-        limits = [f"from {window}"] * (window != ALL_TIME) + [f"in the time of {focus}"] * bool(focus.markets)
-        raise PipelineError(f"{origin} has no rows{''.join(f' {each}' for each in limits)}, so nothing was imported.")
+        limits = ""
+        if window != ALL_TIME:
+            limits += f" from {window}"
+        if focus.markets:
+            limits += f" in the time of {focus}"
+        raise PipelineError(f"{origin} has no rows{limits}, so nothing was imported.")
     say(f"Read {imported.rows:,} rows and added {imported.added:,}.")
-    if (left := imported.rows - imported.added) > 0:
-        outside = " or outside what was asked for" * bool(focus or window != ALL_TIME)
+    left = imported.rows - imported.added
+    if left > 0:
+        outside = " or outside what was asked for" if focus or window != ALL_TIME else ""
         say(f"The other {left:,} lie in time that the lake already held, which was left alone{outside}.")
     if focus:
         say(f"The folder keeps only {focus}.")

@@ -1,4 +1,4 @@
-"""`status`."""
+"""The `status` command, which shows what a data folder holds."""
 
 import json
 from dataclasses import asdict
@@ -26,7 +26,7 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
     if status.start is None:
         say(lake.no_data_message())
         return
-    say(f"{status.data_dir}{' (made-up data)' * status.made_up}", "bold")
+    say(f"{status.data_dir} (made-up data)" if status.made_up else f"{status.data_dir}", "bold")
     say()
     header = ("from (UTC)", "to, excluded", "source", "exchanges", "fills", "verified")
     show_table(header, map(_range_row, status.ranges), right=header[-2:])
@@ -60,7 +60,10 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
 
 
 def check_status(data_dir: Path | None, max_lag: int) -> bool:
-    """For cron and health checks. It asks no service."""
+    """Print the folder's faults, and return whether it has none.
+
+    This is meant for cron and health checks, so it asks no service.
+    """
     from poly_pipeline.pipeline.run.opening import open_run
 
     settings = load_settings(data_dir=data_dir)
@@ -77,17 +80,23 @@ def check_status(data_dir: Path | None, max_lag: int) -> bool:
 
 
 def _table_rows(status: Status) -> list[tuple[str, ...]]:
-    return [
-        (name, f"{status.rows[name]:,}", "empty" if lag is None else show_duration(lag), show_spans(table.behind, 2))
-        for name, table in status.tables.items()
-        for lag in [table.lag_seconds]
-        if status.rows[name] or table.behind
-    ]
+    rows: list[tuple[str, ...]] = []
+    for name, table in status.tables.items():
+        if status.rows[name] or table.behind:
+            lag = "empty" if table.lag_seconds is None else show_duration(table.lag_seconds)
+            rows.append((name, f"{status.rows[name]:,}", lag, show_spans(table.behind, 2)))
+    return rows
 
 
 def _range_row(held: HeldRange) -> tuple[str, ...]:
     kinds = {names(EXCHANGES): f"all {len(held.exchanges)}", V1: "V1 only"}
     share = held.verified_seconds / (held.end - held.start)
-    verified = {0.0: "unverified", 1.0: "all"}.get(share, f"{min(max(share, 0.001), 0.999):.1%}")
+    if share == 0:
+        verified = "unverified"
+    elif share == 1:
+        verified = "all"
+    else:
+        # A partly verified range must not be rounded to 0% or 100%.
+        verified = f"{min(max(share, 0.001), 0.999):.1%}"
     exchanges = kinds.get(frozenset(held.exchanges), ", ".join(held.exchanges))
     return show_time(held.start), show_time(held.end), held.source, exchanges, f"{held.rows:,}", verified

@@ -1,4 +1,4 @@
-"""`sync`: bars while the job runs, and then a summary."""
+"""The `sync` command, which shows progress bars while the job runs, and then a summary."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`verify`. Each function returns whether everything agrees."""
+"""The `verify` command. Each public function prints what it finds, and returns whether everything agrees."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,16 +21,19 @@ from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 
-_POSITIONS_SHOWN = 20  # beside all that differ
+_POSITIONS_SHOWN = 20  # the largest that agree; all that differ are shown as well
 
 
 def verify_offline(
     data_dir: Path | None, repair: bool, tables: Sequence[str], start: str | None, end: str | None
 ) -> bool:
-    settings, (first, last) = load_settings(data_dir=data_dir), _window(start, end)
-    lake, window = Lake(settings.data_dir), Span(first or 0, last or ALL_TIME.end)
+    """Check the folder's files against each other. With `repair`, bring the derived ones up to date."""
+    settings = load_settings(data_dir=data_dir)
+    first, last = _window(start, end)
+    lake = Lake(settings.data_dir)
+    window = Span(first or 0, last or ALL_TIME.end)
     lake.require_data()
-    chosen = _named(tables, catalog.STORED)
+    chosen = _chosen_tables(tables, catalog.STORED)
     with showing_progress():
         found = FileVerifier(lake, window).verify(chosen, csv=settings.csv)
     for fault in found.faults:
@@ -40,7 +43,8 @@ def verify_offline(
         with showing_progress():
             derive_all(open_run(load_settings(data_dir=data_dir, made_up=lake.manifest().made_up)))
             found = FileVerifier(lake, window).verify(chosen, csv=settings.csv)
-        say("Everything that is derived was made again." + " These faults remain:" * bool(found.faults))
+        remaining = " These faults remain:" if found.faults else ""
+        say(f"Everything that is derived was made again.{remaining}")
         for fault in found.faults:
             say(fault, "red")
     for law in found.broken_laws:
@@ -68,18 +72,20 @@ def verify_online(
     start: str | None,
     end: str | None,
 ) -> bool:
+    """Compare the stored events with a source. With `repair`, replace the ranges that differ."""
     first, last = _window(start, end)
     # A real source would "repair" made-up rows, so the folder's kind must match here too.
     run = open_run(load_settings(data_dir=data_dir, source=against))
-    chosen = _named(tables, list(catalog.EVENT_OF), " Derived tables are checked with --offline.")
-    if not (events := [event for event in run.events() if event.table in chosen]):
+    chosen = _chosen_tables(tables, list(catalog.EVENT_OF), " Derived tables are checked with --offline.")
+    events = [event for event in run.events() if event.table in chosen]
+    if not events:
         raise PipelineError(str(run.why_off(chosen[0])))
     with showing_progress():
         if awaits_adoption(run.lake):
             adopt(run.lake, run.settings.made_up)
         run.lake.require_data()
         spans = choose_spans(run, events[0], first, last, hours)
-        # What cannot be read is named, and its range becomes a hole.
+        # A file that cannot be read is reported, and its range becomes a hole.
         damage = list(
             dict.fromkeys(fault for span in spans for fault in _damage(run.lake, span, [e.table for e in events]))
         )
@@ -87,18 +93,20 @@ def verify_online(
         events = [event for event in events if not (run.focus.wallets and event.fact)]
         groups = [[event for event in events if not event.senders], *([event] for event in events if event.senders)]
         result = Comparison()
-        for group in filter(None, groups):
-            Verifier(run, group, result, repair=repair, force=force).compare(spans)
+        for group in groups:
+            if group:
+                Verifier(run, group, result, repair=repair, force=force).compare(spans)
         if repair and (result.differences or damage):
-            _follow_repair(run)
+            _update_after_repair(run)
     for fault in damage:
         say(fault, "red")
     length = show_duration(total_seconds(result.checked))
     say(f"Compared {length} with {run.source.name}, {result.rows:,} rows: {show_spans(result.checked)}.")
     if result.differences:
         header = ("from (UTC)", "to, excluded", "missing", "extra", "table", "", "for example, transaction")
-        show_table(header, map(_row, result.differences), right=("missing", "extra"))
-        missing, extra = (sum(getattr(each, side) for each in result.differences) for side in ("missing", "extra"))
+        show_table(header, map(_difference_row, result.differences), right=("missing", "extra"))
+        missing = sum(each.missing for each in result.differences)
+        extra = sum(each.extra for each in result.differences)
         say(f"In all: {missing:,} rows missing from the lake, {extra:,} extra.")
     if result.failures:
         raise PipelineError(f"Not all was compared. {result.failures[0]}")
@@ -118,6 +126,7 @@ def verify_online(
 
 
 def verify_balances(data_dir: Path | None) -> bool:
+    """Compare a sample of the ledger's balances with those that a node reports."""
     run = open_run(load_settings(data_dir=data_dir))
     run.lake.require_data()
     with showing_progress():
@@ -134,6 +143,7 @@ def verify_balances(data_dir: Path | None) -> bool:
 
 
 def verify_against_polymarket(data_dir: Path | None) -> bool:
+    """Compare each focused wallet's totals and positions with Polymarket's own figures."""
     run = open_run(load_settings(data_dir=data_dir))
     run.lake.require_data()
     if not run.focus.wallets:
@@ -143,10 +153,11 @@ def verify_against_polymarket(data_dir: Path | None) -> bool:
     agree = True
     for wallet in run.focus.wallets:
         found = compare(run.lake, run.services.data_api, run.gamma, wallet)
-        agree, different = agree and found.agrees, [each for each in found.positions if each.remark or not each.agrees]
+        agree = agree and found.agrees
+        different = [each for each in found.positions if each.remark or not each.agrees]
         largest = sorted(set(found.positions) - set(different), key=lambda each: -each.ours)[:_POSITIONS_SHOWN]
-        rows = [_beside(each, dollars) for each in found.totals]
-        rows += [_beside(each, "{:,.2f} shares".format) for each in (*different, *largest)]
+        rows = [_figure_row(each, dollars) for each in found.totals]
+        rows += [_figure_row(each, "{:,.2f} shares".format) for each in (*different, *largest)]
         say(wallet, "bold")
         show_table(("", "ours", "Polymarket's", "agree", ""), rows, right=("ours", "Polymarket's"))
         say(f"{len(found.positions) - len(different):,} of {len(found.positions):,} positions have the same shares.")
@@ -159,33 +170,40 @@ def verify_against_polymarket(data_dir: Path | None) -> bool:
     return agree
 
 
-def _beside(figure: Figure, show: Callable[[float], str]) -> tuple[str, ...]:
+def _figure_row(figure: Figure, show: Callable[[float], str]) -> tuple[str, ...]:
+    """Return a table row with our figure beside Polymarket's, both formatted by `show`."""
     theirs = "none" if figure.theirs is None else show(figure.theirs)
     return figure.name, show(figure.ours), theirs, "yes" if figure.agrees else "NO", figure.remark
 
 
 def _window(start: str | None, end: str | None) -> tuple[int | None, int | None]:
-    first = None if start is None else 0 if start.strip().lower() == "all" else parse_time(start)
+    """Parse --start and --end into Unix seconds. One that was not given stays None."""
+    first = None
+    if start is not None:
+        first = 0 if start.strip().lower() == "all" else parse_time(start)
     last = None if end is None else parse_time(end)
     if first is not None and last is not None and first >= last:
         raise PipelineError("--start must be before --end.")
     return first, last
 
 
-def _named(names: Sequence[str], tables: Sequence[Table], advice: str = "") -> list[Table]:
+def _chosen_tables(names: Sequence[str], tables: Sequence[Table], advice: str = "") -> list[Table]:
+    """Return the tables that --table names, or all of them if it names none."""
     if unknown := set(names) - {table.name for table in tables}:
         raise PipelineError(f"--table takes {', '.join(table.name for table in tables)}, not {min(unknown)!r}.{advice}")
     return [table for table in tables if not names or table.name in names]
 
 
 def _damage(lake: Lake, span: Span, tables: list[Table]) -> list[str]:
+    """Check the files of these tables in `span`, and return their faults."""
     verifier = FileVerifier(lake, span)
     for table in tables:
         verifier.check_files(table)
     return verifier.report.faults
 
 
-def _follow_repair(run: Run) -> None:
+def _update_after_repair(run: Run) -> None:
+    """Look up the tokens of repaired rows, and update the derived tables even if that lookup fails."""
     try:
         with hurried(run):
             look_up_tokens(run)
@@ -193,6 +211,6 @@ def _follow_repair(run: Run) -> None:
         derive_all(run)
 
 
-def _row(found: Difference) -> tuple[str, ...]:
+def _difference_row(found: Difference) -> tuple[str, ...]:
     kind = "" if found.is_held else "not held"
     return *map(show_time, found.span), f"{found.missing:,}", f"{found.extra:,}", found.table, kind, found.example
