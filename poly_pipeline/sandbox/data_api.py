@@ -107,7 +107,7 @@ class DataApi:
         return rows if query.get("sort_direction") == "ASC" else rows[::-1]
 
     def _trades(self, query: Query) -> list[Row]:
-        """Return the markets' trades, the newest first. As in the real API, times and order in the query are ignored."""
+        """Return the markets' trades, the newest first. The real API also ignores the times and order asked for."""
         conditions = _ids(query["condition"]) - self.inactive
         oldest, newest = time.time() - REACH, self._newest
         return [
