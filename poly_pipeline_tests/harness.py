@@ -15,7 +15,10 @@ from unittest import mock
 import polars as pl
 from click.testing import CliRunner
 
-from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.sql.database import open_database
+from poly_pipeline.answers.sql.inputs import Inputs
+from poly_pipeline.answers.sql.public_views import plan_for_views
 from poly_pipeline.cli.main import main
 from poly_pipeline.model.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.model.events.contracts import V1_EXCHANGES, addresses
@@ -115,8 +118,8 @@ class Rig:
         return json.loads(self.cli("status", "--json").stdout)
 
     def sql(self, query):
-        with views.connect_to_lake(self.lake) as tables:
-            return tables.sql(query).fetchall()
+        with open_database(Inputs(plan_for_views(Folder.open(self.lake), None, ()))) as database:
+            return database.relation(query).fetchall()
 
     def main_job(self, *arguments, expect=0, **settings):
         done = subprocess.run([*MAIN_JOB, *arguments], env=self.env(**settings), capture_output=True, text=True)

@@ -3,18 +3,19 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.figures.market_data import with_market
+from poly_pipeline.answers.folder import Folder, read_folder
 from poly_pipeline.answers.planning.caveats import caveats
-from poly_pipeline.answers.planning.subjects import Choice, Question, subjects
-from poly_pipeline.answers.scanning.scan import Reading, conditions, read
+from poly_pipeline.answers.planning.plan import rows_about
+from poly_pipeline.answers.planning.subjects import Subjects, find_subjects
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.scanning.slices import Slice, where_filters
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, Span, intersect, parse_time, union
+from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, parse_time, union
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import SECOND
@@ -27,7 +28,10 @@ POLL_EVERY = 0.2
 
 
 class Position(NamedTuple):
-    """It counts all trades of the second, so it means the same under any filter."""
+    """A place in the stream of trades: a second, and how many of its trades have been passed.
+
+    It counts all trades of the second, so it means the same under any filter.
+    """
 
     second: int
     passed: int = 0
@@ -43,7 +47,7 @@ class Position(NamedTuple):
 def follow(
     lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Rows of trades, each with its `question`, and the `position` from which to go on after it."""
+    """Return an iterator of new trades, each with its `question` and the `position` from which to go on after it."""
     batches = follow_in_batches(lake, question, min_usd, position, note)
     return (trade for batch in batches for trade in batch.iter_rows(named=True))
 
@@ -51,100 +55,107 @@ def follow(
 def follow_in_batches(
     lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
 ) -> Iterator[pl.DataFrame]:
-    """Where to begin is settled by this call, not by the first step of the iterator. It ends only at `question.end`."""
+    """Return an iterator of frames of new trades, which ends only at `question.end`. Notes are passed to `note`.
+
+    Where to begin is settled by this call, and not by the first step of the iterator.
+    """
     if not min_usd >= 0:
         raise PipelineError(f"The least size must be 0 dollars or more, not {min_usd}.")
     return _Tail(Lake(lake.root, for_one_run=True), question, min_usd, position, note).batches()
 
 
 class _Tail:
+    """Reads the trades from a position on, one part at a time, and waits for runs to add more."""
+
     def __init__(
-        self, lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
+        self, lake: Lake, question: Question, min_usd: float, position: str | None, tell: Callable[[str], None]
     ) -> None:
-        self._lake, self._min_usd, self._note = lake, min_usd, note
+        self._lake = lake
         self._question = question
-        self._grows = any(names is not None for names in (question.tag, question.event, question.series))
-        self._noted: set[str] = set()
-        self._markets: list[Part] = []
-        self._choice, reading = read(lake, self._choose)
-        self._say(reading.notes)
+        self._min_usd = min_usd
+        self._tell = tell
+        self._told_kinds: set[str] = set()
+        self._market_buckets: list[Part] = []
+        self._subjects = read_folder(lake, self._find_subjects)
+        self._note(*self._subjects.notes)
+        self._end = END_OF_TIME if question.end is None else parse_time(question.end)
         if position is not None:
             self._position = Position.parse(position)
         elif question.start is not None:
             self._position = Position(parse_time(question.start))
         else:
-            # Not the folder's end: a first fetch, or one that catches up, brings trades that are long past.
+            # The folder's end would be wrong here: a first fetch, or one that catches up, brings trades long past.
             self._position = Position(int(time.time()))
 
     def batches(self) -> Iterator[pl.DataFrame]:
+        """Yield the wanted trades as runs store them, until the question's end."""
         stored = StoredTable(self._lake, TRADES)
-        while self._position.second < self._choice.window.end:
+        while self._position.second < self._end:
             listed = stored.parts()
-            (rows, reached), reading = read(self._lake, self._next)
-            self._say(reading.notes)
-            is_waiting, self._position = reached == self._position, reached
+            rows, reached = read_folder(self._lake, self._read_next_part)
+            is_waiting = reached == self._position
+            self._position = reached
             if rows is not None and rows.height:
                 yield rows
             while is_waiting and stored.parts() == listed:
                 time.sleep(POLL_EVERY)
 
-    def _choose(self, reading: Reading) -> Choice:
-        markets, choice = reading.coverage.parts(MARKETS), subjects(reading, self._question)
-        self._markets, end = markets, self._question.end
-        return choice if end is None else replace(choice, window=Span(0, parse_time(end)))
+    def _find_subjects(self, folder: Folder) -> Subjects:
+        subjects = find_subjects(folder, self._question)
+        self._market_buckets = folder.coverage.parts(MARKETS)
+        return subjects
 
-    def _next(self, reading: Reading) -> tuple[pl.DataFrame | None, Position]:
-        """One part's new trades. It never passes time that a run has yet to fill."""
-        coverage, second = reading.coverage, self._position.second
-        holding = coverage.held(TRADES)
-        settled = intersect([*holding, *coverage.scope(FILLS).idle], [Span(0, holding[-1].end if holding else 0)])
-        if (end := next((span.end for span in settled if span.start <= second < span.end), None)) is None:
-            return None, self._over_a_hole(reading, settled)
-        if self._grows and coverage.parts(MARKETS) != self._markets:
-            self._choice = replace(self._choice, markets=self._choose(reading).markets)
-        window, where = Span(second, min(end, self._choice.window.end)), self._choice.where(TRADES)
-        if intersect(holding, [window]):
-            reading.note(*caveats(coverage, TRADES, window))
-        if self._choice.markets is not None and any(
-            part.notes.get("unlabelled") for part in reading.parts(TRADES, window)
-        ):
+    def _read_next_part(self, folder: Folder) -> tuple[pl.DataFrame | None, Position]:
+        """Return one part's new trades, and the position after them. Time that a run has yet to fill is not passed."""
+        coverage, second, question = folder.coverage, self._position.second, self._question
+        held = coverage.held(TRADES)
+        settled = intersect([*held, *coverage.scope(FILLS).idle], [Span(0, held[-1].end if held else 0)])
+        end = next((span.end for span in settled if span.start <= second < span.end), None)
+        if end is None:
+            return None, self._position_after_hole(folder, settled)
+        can_gain_markets = any(names is not None for names in (question.tag, question.event, question.series))
+        if can_gain_markets and coverage.parts(MARKETS) != self._market_buckets:
+            self._subjects = self._find_subjects(folder)
+        window = Span(second, min(end, self._end))
+        if intersect(held, [window]):
+            self._note(*caveats(coverage, TRADES, window))
+        all_parts = folder.scan.files.parts(Slice(TRADES, window))
+        if self._subjects.markets is not None and any(part.notes.get("unlabelled") for part in all_parts):
             text = "Some trades are of markets that Gamma has not named yet. A filter by market passes them over."
-            reading.note(Note("unlabelled", text))
-        if not (parts := reading.parts(TRADES, window, where)):
+            self._note(Note("unlabelled", text))
+        where = rows_about(TRADES, self._subjects.markets, self._subjects.wallets)
+        parts = folder.scan.files.parts(Slice(TRADES, window, where))
+        if not parts:
             return None, Position(window.end)
-        window = Span(second, min(window.end, max(parts[0].end, second + 1)))
-        rows = reading.rows(TRADES, window, is_optional=True, among=parts[:1])
-        return with_market(reading, self._wanted(rows)), Position(window.end)
+        # The position counts every trade of a second, so the part is read whole and filtered afterwards.
+        window = Span(max(second, parts[0].start), min(window.end, max(parts[0].end, second + 1)))
+        rows = self._after_position(folder.scan.rows(Slice(TRADES, window)))
+        wanted = rows.filter(pl.col("usd_amount") >= self._min_usd, *where_filters(where))
+        return folder.join_markets(wanted), Position(window.end)
 
-    def _wanted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        place, (second, passed) = pl.col("position"), self._position
-        return (
-            rows.with_columns(position=pl.int_range(1, pl.len() + 1).over("timestamp"))
-            .filter(
-                (second < SECOND) | (place > passed),
-                pl.col("usd_amount") >= self._min_usd,
-                *conditions(TRADES, ALL_TIME, self._choice.where(TRADES)),
-            )
-            .with_columns(position=pl.format("{}-{}", SECOND, place))
-        )
+    def _after_position(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return the trades that come after the current position, each with its own `position`."""
+        second, passed = self._position
+        numbered = rows.with_columns(position=pl.int_range(1, pl.len() + 1).over("timestamp"))
+        later = numbered.filter((second < SECOND) | (pl.col("position") > passed))
+        return later.with_columns(position=pl.format("{}-{}", SECOND, pl.col("position")))
 
-    def _over_a_hole(self, reading: Reading, settled: list[Span]) -> Position:
-        """No run fetches what lies before the folder's start, so only that is skipped."""
-        coverage, second = reading.coverage, self._position.second
-        coming = union([*coverage.folder_time, Span(coverage.manifest.start or 0, END_OF_TIME)])
-        if (first := next(span.start for span in coming if second < span.end)) > second:
+    def _position_after_hole(self, folder: Folder, settled: list[Span]) -> Position:
+        """Return where to go on from time that is not held. Only time that no run will ever fetch is skipped."""
+        coverage, second = folder.coverage, self._position.second
+        held_or_coming = union([*coverage.folder_time, Span(coverage.manifest.start or 0, END_OF_TIME)])
+        first = next(span.start for span in held_or_coming if second < span.end)
+        if first > second:
             text = f"The folder does not hold {Span(second, first)}, so the trades of that time are left out."
-            reading.note(Note(f"skipped from {second}", text))
+            self._note(Note(f"skipped from {second}", text))
             return Position(first)
         if later := [span.start for span in settled if span.start > second]:
-            reading.note(
-                Note("waiting", f"Waiting for {reading.lake.command('sync')} to fill {Span(second, later[0])}.")
-            )
+            self._note(Note("waiting", f"Waiting for {folder.lake.command('sync')} to fill {Span(second, later[0])}."))
         return self._position
 
-    def _say(self, notes: list[Note]) -> None:
-        """Each kind once, since a lasting lack would be told anew for every few seconds."""
+    def _note(self, *notes: Note) -> None:
+        """Tell each kind of note once, since a lasting lack would otherwise be told every few seconds."""
         for note in notes:
-            if note.kind not in self._noted:
-                self._noted.add(note.kind)
-                self._note(str(note))
+            if note.kind not in self._told_kinds:
+                self._told_kinds.add(note.kind)
+                self._tell(str(note))

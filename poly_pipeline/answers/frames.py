@@ -1,4 +1,4 @@
-"""Between the pandas frames of the Python API and the polars frames inside."""
+"""Converting between the pandas frames of the Python API and the polars frames inside."""
 
 import pandas as pd
 import polars as pl
@@ -8,6 +8,7 @@ from poly_pipeline.model.schema import TIME
 
 
 def as_orders(rows: pd.DataFrame) -> pl.DataFrame:
+    """Return the `token_id`, `side` and `timestamp` of a user's rows. Raise PipelineError if one is wrong."""
     side = "side" if "side" in rows else "maker_direction"
     if lacking := [name for name in ("token_id", "timestamp", side) if name not in rows]:
         raise PipelineError(
@@ -27,7 +28,10 @@ def as_orders(rows: pd.DataFrame) -> pl.DataFrame:
 
 
 def to_pandas(rows: pl.DataFrame) -> pd.DataFrame:
-    """Days become UTC midnights, so that they compare with times; integers that may be null stay integers."""
+    """Return the rows as a pandas frame.
+
+    Days become UTC midnights, so that they compare with times, and integers that may be null stay integers.
+    """
     frame = rows.with_columns(pl.col(pl.Date).cast(TIME)).to_pandas()
     nullable = [name for name in ("block_number", "log_index", "fee") if rows.schema.get(name) == pl.Int64]
     return frame.assign(

@@ -3,8 +3,7 @@
 import io
 import textwrap
 import warnings
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable
 from datetime import UTC, timedelta
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,18 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from poly_pipeline.answers.figures import holdings, market_data, pnl, prices
-from poly_pipeline.answers.figures.statement import statement, worth_by_day
-from poly_pipeline.answers.planning.subjects import Question, listed, subjects
-from poly_pipeline.answers.scanning.scan import Reading
+from poly_pipeline.answers.asking import Answer, answer
+from poly_pipeline.answers.figures import holdings, market_data, market_states, pnl, prices, statement
+from poly_pipeline.answers.figures.pnl_notes import margin_of, note_estimate
+from poly_pipeline.answers.planning.basis import BASES
+from poly_pipeline.answers.planning.needs import Needs
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.reports import trading
+from poly_pipeline.answers.session import Session
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import show_spans, show_time
-from poly_pipeline.base.text import dollars, printable
+from poly_pipeline.base.text import dollars, estimate, printable
+from poly_pipeline.model.tables.candles import CANDLES
 
 _MOST_BARS = 250
 _MOST_LINES = 10
@@ -40,7 +43,7 @@ _STYLE: Any = {
 
 
 class Plot(Figure):
-    """A notebook shows it inline, though pyplot knows nothing of it."""
+    """A matplotlib figure that a notebook shows inline, although it was not made through pyplot."""
 
     def _repr_png_(self) -> bytes:
         self._draw_into(image := io.BytesIO())
@@ -53,57 +56,92 @@ class Plot(Figure):
 
     @mpl.rc_context(_STYLE)
     def _draw_into(self, target: Path | io.BytesIO) -> None:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # a letter that the font lacks
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The font may lack a letter.
             self.savefig(target, dpi=110)
 
 
-@mpl.rc_context(_STYLE)
-def draw(reading: Reading, question: Question, *, worth: bool = False) -> Plot:
-    """With `worth`, a wallet's is drawn in place of its P&L."""
-    if not worth and question.wallet is None and question.market is None and question.event is None:
+def plot_for(question: Question) -> Answer[[], Plot]:
+    """Return the plot that suits the question: a wallet's P&L, or else the prices of a market or an event."""
+    if question.wallet is not None:
+        return pnl_plot
+    if question.market is None and question.event is None:
         raise PipelineError("A plot is of a market, an event or a wallet: name one.")
+    return price_plot
+
+
+@answer(Needs((CANDLES,), parts=(holdings.open_interest.needs,)))
+def price_plot(session: Session) -> Plot:
+    """Return a plot of one market's price, volume and open interest, or of several markets' prices."""
+    return _titled_plot(session, _draw_prices)
+
+
+@answer(pnl.by_day.needs)
+def pnl_plot(session: Session) -> Plot:
+    """Return a plot of one wallet's P&L by day."""
+    return _titled_plot(session, _draw_pnl)
+
+
+@answer(statement.statement.needs)
+def worth_plot(session: Session) -> Plot:
+    """Return a plot of one wallet's worth against its net deposits."""
+    return _titled_plot(session, _draw_worth)
+
+
+@mpl.rc_context(_STYLE)
+def _titled_plot(session: Session, draw: Callable[[Session, Plot], str]) -> Plot:
+    """Return a figure that `draw` has filled, with a time axis and with the title that `draw` returned."""
     figure = Plot(figsize=(10, 5.5), layout="constrained")
-    title = (_worth if worth else _prices if question.wallet is None else _wallet)(reading, question, figure)
+    title = printable(draw(session, figure))
     axis, locator = figure.axes[-1].xaxis, AutoDateLocator(tz=UTC)
     axis.set_major_locator(locator)
     axis.set_major_formatter(ConciseDateFormatter(locator, tz=UTC))
-    axis.set_label_text(f"UTC, as of {show_time(reading.moment)[:-3]}")
-    title = printable(title) + " (made-up data)" * reading.coverage.manifest.made_up
-    # The picture travels without the warnings that came with it.
-    title += " (partial data)" * any(note.is_warning for note in reading.notes)
+    axis.set_label_text(f"UTC, as of {show_time(session.plan.moment)[:-3]}")
+    if session.folder.coverage.manifest.made_up:
+        title += " (made-up data)"
+    if any(note.is_warning for note in session.notes):
+        title += " (partial data)"  # The picture travels without the warnings that came with it.
     figure.suptitle(textwrap.fill(title, 95, max_lines=3), x=0.01, ha="left", weight="bold")
     return figure
 
 
-def _prices(reading: Reading, question: Question, figure: Plot) -> str:
-    markets, candles = market_data.markets(reading, question), market_data.candles(reading, question, "1m")
-    if markets.height > 1 and candles.is_empty() and question.start is not None:
-        _outcomes(prices.prices(reading, question, "1h", fill=True), figure.subplots())
-        return str(markets["event_title"][0] or markets["event_slug"][0])
-    if candles.is_empty():
-        holding = show_spans(reading.coverage.folder_time) or "nothing"
+def _draw_prices(session: Session, figure: Plot) -> str:
+    question = session.plan.question
+    markets, candles = market_states.markets(session), market_data.candles(session, "1m")
+    # Several markets' prices can be carried in from before the start, even if none has traded since.
+    if candles.is_empty() and (markets.height <= 1 or question.start is None):
+        holding = show_spans(session.folder.coverage.folder_time) or "nothing"
         raise PipelineError(f"Nothing to draw: there is no priced fill here. The folder holds {holding}.")
-    minutes = candles.select((pl.col("timestamp").max() - pl.col("timestamp").min()).dt.total_minutes()).item()
-    interval = next((name for name, length in _INTERVALS.items() if minutes / length <= _MOST_BARS), "1w")
+    interval = _interval_for(candles) if candles.height else "1h"
+    market = markets.row(0, named=True)
     if markets.height > 1:
-        _outcomes(prices.prices(reading, question, interval, fill=True), figure.subplots())
-        return str(markets["event_title"][0] or markets["event_slug"][0]) if question.event else "Prices"
-    market, bars = markets.row(0, named=True), market_data.resampled(candles, interval)
-    locked = pl.DataFrame()
-    with suppress(CannotKnow):
-        locked = holdings.open_interest(reading, replace(question, start=None, end=None), or_of_events=True)
-    rows = 2 + bool(locked.height)
-    price, volume, *rest = figure.subplots(rows, sharex=True, height_ratios=[3, 1, 1][:rows])
-    _market(market, bars, interval, price, volume)
-    for axes in rest:
-        axes.set_xlim(volume.get_xlim())
-        axes.step([day + timedelta(days=1) for day in locked["date"]], locked["usd"], where="post", color=_GREEN)
-        axes.set(ylabel="Open interest" + "\nof its event" * (locked["neg_risk_id"][-1] is not None), ylim=(0, None))
-        axes.yaxis.set_major_formatter("${x:,.0f}")
+        _draw_outcomes(prices.prices(session, interval, fill=True, markets=markets), figure.subplots())
+        return str(market["event_title"] or market["event_slug"]) if question.event else "Prices"
+    locked = trading.open_interest(session)
+    if isinstance(locked, trading.OpenInterest) and locked.days.height:
+        price_axes, volume_axes, locked_axes = figure.subplots(3, sharex=True, height_ratios=[3, 1, 1])
+        _draw_market(market, market_data.resample(candles, interval), interval, price_axes, volume_axes)
+        locked_axes.set_xlim(volume_axes.get_xlim())
+        _draw_open_interest(locked, locked_axes)
+    else:
+        price_axes, volume_axes = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+        _draw_market(market, market_data.resample(candles, interval), interval, price_axes, volume_axes)
     return str(market["question"])
 
 
-def _market(market: dict[str, Any], bars: pl.DataFrame, interval: str, price: Any, volume: Any) -> None:
+def _interval_for(candles: pl.DataFrame) -> str:
+    """Return the shortest interval at which the candles' time makes few enough bars."""
+    minutes = candles.select((pl.col("timestamp").max() - pl.col("timestamp").min()).dt.total_minutes()).item()
+    return next((name for name, length in _INTERVALS.items() if minutes / length <= _MOST_BARS), "1w")
+
+
+def _draw_open_interest(locked: trading.OpenInterest, axes: Any) -> None:
+    day_ends = [day + timedelta(days=1) for day in locked.days["date"]]
+    axes.step(day_ends, locked.days["usd"], where="post", color=_GREEN)
+    axes.set(ylabel="Open interest\nof its event" if locked.is_of_event else "Open interest", ylim=(0, None))
+    axes.yaxis.set_major_formatter("${x:,.0f}")
+
+
+def _draw_market(market: dict[str, Any], bars: pl.DataFrame, interval: str, price: Any, volume: Any) -> None:
     times, width = bars["timestamp"].to_list(), timedelta(minutes=_INTERVALS[interval])
     # A band for each bar, so that none is drawn across time with no trades.
     band = {"width": width, "align": "edge", "color": _BLUE, "alpha": 0.18, "lw": 0, "label": "low to high"}
@@ -118,20 +156,22 @@ def _market(market: dict[str, Any], bars: pl.DataFrame, interval: str, price: An
     volume.yaxis.set_major_formatter("{x:,.0f}")
 
 
-def _outcomes(lines_of: pl.DataFrame, axes: Axes) -> None:
-    peaks = lines_of.drop("timestamp").max().fill_null(0).row(0, named=True)
+def _draw_outcomes(rows: pl.DataFrame, axes: Axes) -> None:
+    peaks = rows.drop("timestamp").max().fill_null(0).row(0, named=True)
     names = sorted(peaks, key=lambda name: -peaks[name])[:_MOST_LINES]
-    lines = [axes.step(lines_of["timestamp"].to_list(), lines_of[name].to_numpy(), where="post")[0] for name in names]
+    lines = [axes.step(rows["timestamp"].to_list(), rows[name].to_numpy(), where="post")[0] for name in names]
     labels = [textwrap.shorten(printable(name), 40) for name in names]
     title = f"The top {_MOST_LINES} of {len(peaks)}" if len(peaks) > _MOST_LINES else None
     axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, title=title)
     axes.set(ylim=(-0.03, 1.03), ylabel="Price ($)")
 
 
-def _wallet(reading: Reading, question: Question, figure: Plot) -> str:
-    if len(wallets := listed(question.wallet)) != 1:
+def _draw_pnl(session: Session, figure: Plot) -> str:
+    wallets, basis = session.plan.wallets or [], str(session.plan.basis)
+    if len(wallets) != 1:
         raise PipelineError("A plot is of one wallet.")
-    if (history := pnl.by_day(reading, question)).is_empty():
+    history = pnl.by_day(session)
+    if history.is_empty():
         raise PipelineError(f"Nothing to draw: {wallets[0]} has no trades here.")
     axes: Any = figure.subplots()
     days, amounts = history["date"].to_numpy(), history["pnl_usd"].to_numpy()
@@ -143,18 +183,18 @@ def _wallet(reading: Reading, question: Question, figure: Plot) -> str:
         axes.set_xlim(history["date"][0] - timedelta(days=3), history["date"][-1] + timedelta(days=3))
     axes.set_ylabel("P&L at each day's close")
     axes.yaxis.set_major_formatter(lambda amount, _: dollars(amount).removesuffix(".00"))
-    figure.supxlabel(f"Basis {reading.basis}: {pnl.BASES[str(reading.basis)]}.", fontsize=9, color="#555555")
-    return f"{wallets[0]}: {dollars(amounts[-1])}"
+    figure.supxlabel(f"Basis {basis}: {BASES[basis]}.", fontsize=9, color="#555555")
+    note_estimate(session, history.tail(1).with_columns(wallet=pl.lit(wallets[0])))
+    return f"{wallets[0]}: {estimate(amounts[-1], margin_of(session.notes))}"
 
 
-def _worth(reading: Reading, question: Question, figure: Plot) -> str:
-    days, axes = worth_by_day(statement(reading, question, "day")), figure.subplots()
-    times, worth, put_in = (each.to_numpy() for each in days.iter_columns())
+def _draw_worth(session: Session, figure: Plot) -> str:
+    days, axes = statement.statement(session, "day"), figure.subplots()
+    times, worth, put_in = (column.to_numpy() for column in statement.worth_by_day(days).iter_columns())
     axes.plot(times, worth, color=_BLUE, label="worth")
     axes.plot(times, put_in, color=_GREY, label="net deposits, with the opening worth and transfers")
     for side, colour in ((worth >= put_in, _GREEN), (worth < put_in, _RED)):
         axes.fill_between(times, worth, put_in, where=list(side), interpolate=True, color=colour, alpha=0.15, lw=0)
     axes.legend(frameon=False)
     axes.yaxis.set_major_formatter(lambda amount, _: dollars(amount).removesuffix(".00"))
-    (wallet,) = set(subjects(reading, question).wallets or ())
-    return f"{wallet}: worth {dollars(worth[-1])}"
+    return f"{days['wallet'][0]}: worth {dollars(worth[-1])}"

@@ -7,12 +7,14 @@ from poly_pipeline.base.errors import PipelineError
 
 @dataclass(frozen=True)
 class Note:
-    kind: str  # an answer has one note of each kind
+    """One thing to know about an answer. An answer has at most one note of each kind."""
+
+    kind: str
     text: str
-    cure: str = ""
-    rows: int | None = None  # of the answer that it is about
-    usd: float | None = None  # at stake in them
-    is_warning: bool = True  # the figures may be off; else it only says how they were made
+    cure: str = ""  # What the user can do about it.
+    rows: int | None = None  # How many rows of the answer it is about.
+    usd: float | None = None  # The dollars at stake in those rows.
+    is_warning: bool = True  # The figures may be off. Other notes only say how they were made.
 
     def __str__(self) -> str:
         return f"{self.text} {self.cure}".strip()

@@ -149,6 +149,8 @@ def parse_time(value: Moment) -> int:
     if (ago := parse_duration(text)) is not None:
         return max(0, int(time.time()) - ago)
     if text.isascii() and text.isdigit() and len(text) < 20:
+        if len(text) < 4 and int(text) > 0:
+            raise PipelineError(f"{text!r} has no unit. Write {text}d for that many days ago, or {text}h for hours.")
         if 4 <= len(text) <= 8:
             raise PipelineError(f"{text!r} is ambiguous: it could be a date or Unix seconds. {_HOW_TO_WRITE}")
         second = int(text)

@@ -2,15 +2,27 @@
 
 
 def printable(value: object) -> str:
-    """Without control characters, with which a market's question could steer the terminal."""
+    """Return the value as text without control characters, with which a market's question could steer a terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in ("" if value is None else str(value)))
 
 
 def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"{'-' if round(amount, 2) < 0 else ''}${abs(amount):,.2f}"
+    """Return an amount to the cent, such as "-$1,200.50"."""
+    if amount is None:
+        return "unknown"
+    sign = "-" if round(amount, 2) < 0 else ""
+    return f"{sign}${abs(amount):,.2f}"
+
+
+def estimate(amount: float, margin: float | None) -> str:
+    """Return dollars with how far they can be off, such as "about $797.00 (±$12.00)". With no margin they are exact."""
+    if margin is None:
+        return dollars(amount)
+    return f"about {dollars(amount)} (±{dollars(margin)})"
 
 
 def percent(share: float | None) -> str:
+    """Return a share as a percentage with its sign, such as "+1.25%"."""
     return "none" if share is None else f"{share:+,.2%}"
 
 

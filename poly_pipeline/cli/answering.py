@@ -1,80 +1,106 @@
-"""Printing the answers of the query code: as tables, as CSV and as plots."""
+"""Printing what all answers have in common: a heading, rows as a table or as CSV, notes and a plot."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from datetime import datetime
-from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from poly_pipeline.answers.figures.pnl import BASES
-from poly_pipeline.answers.planning.subjects import Question
-from poly_pipeline.answers.scanning.scan import Reading, read
+from poly_pipeline.answers.asking import Answered, ask
+from poly_pipeline.answers.planning.basis import BASES
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.question import Question
+from poly_pipeline.base import spreadsheets
+from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import END_OF_TIME, parse_time, show_time
-from poly_pipeline.base.spreadsheets import as_csv
 from poly_pipeline.base.text import dollars, printable
-from poly_pipeline.cli.terminal import console, show_table
+from poly_pipeline.cli.json_output import write_json
+from poly_pipeline.cli.terminal import console, say, show_table
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 
 
 def lake_at(data_dir: Path | None) -> Lake:
+    """Return the folder that was named, or else the one in the settings."""
     return Lake(load_settings(data_dir=data_dir).data_dir)
 
 
-def show_answer(data_dir: Path | None, question: Question, ask: Callable[[Reading, Question], pl.DataFrame]) -> None:
-    """A table on a terminal, and CSV in a pipe."""
-    rows, reading = read(lake_at(data_dir), lambda reading: ask(reading, question))
-    say_heading(reading, question, stderr=True)
-    (show_frame if sys.stdout.isatty() else write_csv)(rows)
-    say_notes(reading, stderr=True)
+def show_rows(answered: Answered[Any], rows: pl.DataFrame, *, as_json: bool = False, as_csv: bool = False) -> None:
+    """Print an answer that is one table: as JSON or CSV if asked, else as a table on a terminal and CSV in a pipe."""
+    if as_json:
+        write_json(answered, {"rows": rows})
+        return
+    say_heading(answered.plan, stderr=True)
+    if as_csv or not sys.stdout.isatty():
+        write_csv(rows)
+    else:
+        show_frame(rows)
+    say_notes(answered.notes, stderr=True)
 
 
-def say_heading(reading: Reading, question: Question, *, stderr: bool) -> None:
-    """What the answer is of. It names the window, so that 3m is not taken for three months."""
-    edges = {
-        word: parse_time(each) for word, each in (("from", question.start), ("to", question.end)) if each is not None
-    }
-    window = " ".join(f"{word} {show_time(second)}" for word, second in edges.items())
-    if window:
-        console(stderr=True).print(f"Window: {window} UTC.", soft_wrap=True)
-    lines = [f"As of {show_time(reading.moment)} UTC."] if reading.moment < END_OF_TIME else []
-    if reading.basis:
-        lines.append(f"P&L basis {reading.basis}: {BASES[reading.basis]}.")
-    if focus := reading.coverage.manifest.focus:
-        footing = reading.coverage.footing
-        shown = "guided by Polymarket's index, and not confirmed." if footing.unconfirmed else footing
-        lines.append(f"The folder keeps only {focus}. It is {shown}")
+def say_title(plan: Plan, title: str) -> None:
+    """Print the name of what an answer is about, and say so if the folder's data is made up."""
+    say(f"{title} (made-up data)" if plan.folder.coverage.manifest.made_up else title, "bold")
+
+
+def say_heading(plan: Plan, *, stderr: bool) -> None:
+    """Print an answer's window, moment, basis and focus. The window is spelt out, lest 3m be taken for three months."""
+    edges = []
+    if plan.question.start is not None:
+        edges.append(f"from {show_time(plan.window.start)}")
+    if plan.question.end is not None:
+        edges.append(f"to {show_time(parse_time(plan.question.end))}")
+    if edges:
+        console(stderr=True).print(f"Window: {' '.join(edges)} UTC.", soft_wrap=True)
+    lines = []
+    if plan.moment < END_OF_TIME:
+        lines.append(f"As of {show_time(plan.moment)} UTC.")
+    if plan.basis:
+        lines.append(f"P&L basis {plan.basis}: {BASES[plan.basis]}.")
+    if focus := plan.folder.focus:
+        footing = plan.folder.coverage.footing
+        how_read = "guided by Polymarket's index, and not confirmed." if footing.unconfirmed else footing
+        lines.append(f"The folder keeps only {focus}. It is {how_read}")
     for line in lines:
         console(stderr=stderr).print(printable(line), soft_wrap=True)
 
 
-def say_notes(reading: Reading, *, stderr: bool) -> None:
-    for note in reading.notes:
+def say_notes(notes: Iterable[Note], *, stderr: bool) -> None:
+    """Print the notes, with the warnings among them in yellow."""
+    for note in notes:
         console(stderr=stderr).print(printable(note), style="yellow" if note.is_warning else "dim", soft_wrap=True)
 
 
 def show_frame(rows: pl.DataFrame) -> None:
-    def cell(name: str, value: object) -> object:
-        if isinstance(value, float):
-            is_dollars = name.endswith(("_usd", "usd_amount"))
-            return dollars(value) if is_dollars else f"{value:,.2f}" if name == "shares" else f"{value:.3f}"
-        return f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else value
-
-    rows = rows.drop("transaction_hash", strict=False)  # too wide to read; the CSV has it
+    """Print the rows as a table for people. Transaction hashes are too wide to read, and only the CSV has them."""
+    rows = rows.drop("transaction_hash", strict=False)
     numeric = [name for name, kind in rows.schema.items() if kind.is_numeric()]
-    show_table(rows.columns, (list(starmap(cell, row.items())) for row in rows.to_dicts()), numeric)
+    cells = ([_cell(name, value) for name, value in row.items()] for row in rows.to_dicts())
+    show_table(rows.columns, cells, numeric)
 
 
 def write_csv(rows: pl.DataFrame) -> None:
-    if sys.stdout.isatty():  # a file keeps the exact text, but a terminal would obey its escape codes
+    """Print the rows as CSV."""
+    if sys.stdout.isatty():  # A file keeps the exact text, but a terminal would obey its escape codes.
         rows = rows.with_columns(pl.col(pl.String).str.replace_all(r"\p{Cc}", " "))
-    sys.stdout.buffer.write(as_csv(rows))
+    sys.stdout.buffer.write(spreadsheets.as_csv(rows))
 
 
-def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool, worth: bool = False) -> None:
+def save_plot(lake: Lake, question: Question, path: Path, *, stderr: bool, of_worth: bool = False) -> None:
+    """Draw the plot that suits the question into a file. With `of_worth` that is a wallet's worth, not its P&L."""
     from poly_pipeline.answers import plots
 
-    read(lake, lambda reading: plots.draw(reading, question, worth=worth))[0].save(path)
+    ask(lake, question, plots.worth_plot if of_worth else plots.plot_for(question)).value.save(path)
     console(stderr=stderr).print(printable(f"Wrote {path}."), soft_wrap=True)
+
+
+def _cell(column: str, value: object) -> object:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    if not isinstance(value, float):
+        return value
+    if column.endswith(("_usd", "usd_amount")):
+        return dollars(value)
+    return f"{value:,.2f}" if column == "shares" else f"{value:.3f}"

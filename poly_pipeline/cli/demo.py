@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.sql.public_views import open_for_checks
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli.sync import run_sync
@@ -113,9 +113,9 @@ def _files_of_the_last_demo(lake: Lake) -> list[Path]:
 
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
-    with views.connect_to_lake(lake) as tables:
-        busiest = tables.sql(_BUSIEST).fetchall()
-        (wallet,) = tables.sql(_BEST_WALLET).fetchall()[0]
+    with open_for_checks(lake) as database:
+        busiest = database.relation(_BUSIEST).fetchall()
+        (wallet,) = database.relation(_BEST_WALLET).fetchall()[0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])

@@ -1,14 +1,21 @@
-"""`event`."""
+"""The command `event`."""
 
 from pathlib import Path
 
-from poly_pipeline.answers import summaries
-from poly_pipeline.answers.planning.subjects import Question
-from poly_pipeline.cli.answering import lake_at, save_plot, show_answer
+from poly_pipeline.answers.asking import ask
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.reports.event import event_report
+from poly_pipeline.cli import answering
+from poly_pipeline.cli.json_output import write_json
 
 
-def show_event(name: str, plot: Path | None, start: str | None, end: str | None, data_dir: Path | None) -> None:
-    question = Question(event=name, start=start, end=end)
-    show_answer(data_dir, question, summaries.outcomes)
+def show_event(question: Question, *, plot: Path | None, as_json: bool, data_dir: Path | None) -> None:
+    """Print an event's outcomes with their prices and volume."""
+    lake = answering.lake_at(data_dir)
+    answered = ask(lake, question, event_report)
+    if as_json:
+        write_json(answered, answered.value)
+    else:
+        answering.show_rows(answered, answered.value.outcomes.drop("state"))
     if plot:
-        save_plot(lake_at(data_dir), question, plot, stderr=True)
+        answering.save_plot(lake, question, plot, stderr=True)

@@ -1,4 +1,4 @@
-"""`explore`."""
+"""The command `explore`."""
 
 import socket
 from contextlib import suppress
@@ -12,6 +12,7 @@ from poly_pipeline.store.lake import Lake
 
 
 def run_explore(data_dir: Path | None, port: int) -> None:
+    """Serve the explorer on this machine's own address, until the command is interrupted."""
     if find_spec("plotly") is None:
         raise PipelineError(
             'The explorer needs plotly. In the project\'s folder, `pip install -e ".[explore]"` adds it, and so does '

@@ -1,10 +1,12 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 import click
+
+from poly_pipeline.base.spans import parse_time
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -12,22 +14,33 @@ TIME = "a UTC date, an ISO time, Unix seconds, or 30d or 6h ago"
 
 
 def example(*commands: str) -> str:
-    """For a command's epilog. Click does not rewrap a paragraph that begins with \\b."""
+    """Return the examples at the end of a command's help. Click does not rewrap a paragraph that begins with \\b."""
     return "\n".join(["\b", "Example:", *(f"  poly-pipeline {command}" for command in commands)])
 
 
 def _together(*options: Decorator) -> Decorator:
-    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+    """Return one decorator that adds all these options, in this order."""
+
+    def add_options(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_options
 
 
-def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+def _as_second(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+    return None if text is None else max(1, parse_time(text))
+
+
+def _require_its_folder(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
     if path and not path.parent.is_dir():
         raise click.BadParameter(f"There is no folder {path.parent}.")
     return path
 
 
 def repeatable(flag: str, name: str, help_text: str) -> Decorator:
-    """None where it is not given, so that a setting can stand."""
+    """Return an option that can be given several times. Its value is None if it is not given, so a setting applies."""
     return click.option(
         flag, name, multiple=True, metavar="TEXT", help=help_text, callback=lambda _, __, names: names or None
     )
@@ -36,9 +49,15 @@ def repeatable(flag: str, name: str, help_text: str) -> Decorator:
 data_dir_option: Decorator = click.option(
     "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), help="The data folder.  [POLY_DATA_DIR]"
 )
-output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_in_a_folder)
+output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_require_its_folder)
 csv_option: Decorator = click.option("--csv", "as_csv", is_flag=True, help="Print only the listing, as CSV.")
 window_options = _together(click.option("--start", help=f"Included: {TIME}."), click.option("--end", help="Excluded."))
+# Every command that answers a question ends with these.
+answer_options = _together(
+    click.option("--as-of", callback=_as_second, help=f"Know only what came before this moment: {TIME}."),
+    click.option("--json", "as_json", is_flag=True, help="Print the figures, the period and the notes as JSON."),
+    data_dir_option,
+)
 basis_option: Decorator = click.option(
     "--basis",
     type=click.Choice(["ledger", "trades", "new_trades"]),

@@ -1,15 +1,17 @@
 """The options of the commands that answer questions. Each imports what it needs when it runs."""
 
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 
+from poly_pipeline.answers.question import BEST_KNOWN, Question
 from poly_pipeline.cli import options
 from poly_pipeline.cli.options import data_dir_option, example, output_option
 
-_MOST_ROWS = 2**31 - 1  # polars counts in 32 bits, and asking for more gives every row anyway
+_MOST_ROWS = 2**31 - 1  # Polars counts in 32 bits, and asking for more gives every row anyway.
 _rows_option = partial(
     click.option,
     type=click.IntRange(1),
@@ -18,6 +20,16 @@ _rows_option = partial(
     callback=lambda _, __, count: min(count, _MOST_ROWS),
 )
 _count_option = _rows_option("--count", "-n", help="How many.")
+
+
+def _take_question(given: dict[str, Any], **subject: str | None) -> Question:
+    """Return the question that a command's options ask, and remove those options from `given`."""
+    if given.get("as_csv") and given.get("as_json"):
+        raise click.UsageError("Give --csv or --json, not both.")
+    asked = {field.name: given.pop(field.name) for field in fields(Question) if field.name in given}
+    asked["basis"] = asked.get("basis") or BEST_KNOWN
+    asked.update(subject)
+    return Question(**asked)
 
 
 @click.command(epilog=example("wallet 0x56687bf447db6ffa42ffe2204a05edaa20f55839 --start 30d --by event"))
@@ -29,12 +41,12 @@ _count_option = _rows_option("--count", "-n", help="How many.")
 @output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
 @_rows_option("--top", help="Rows to list, largest first.")
 @options.csv_option
-@data_dir_option
-def wallet(**given: Any) -> None:
+@options.answer_options
+def wallet(address: str, **given: Any) -> None:
     """Show a wallet's positions and P&L, by address or profile URL."""
     from poly_pipeline.cli.wallet import show_wallet
 
-    show_wallet(**given)
+    show_wallet(_take_question(given, wallet=address), **given)
 
 
 @click.command(
@@ -46,26 +58,26 @@ def wallet(**given: Any) -> None:
 @click.option("--lots", is_flag=True, help="List each disposal instead, first in first out, as CSV.")
 @output_option("--plot", help="Draw its worth and its net deposits into this .png, .svg or .pdf file.")
 @options.csv_option
-@data_dir_option
-def statement(**given: Any) -> None:
+@options.answer_options
+def statement(address: str | None, **given: Any) -> None:
     """Show a wallet's whole account: deposits, withdrawals, rewards, P&L and worth. By default, of the folder's own."""
     if given["lots"] and given["by"]:
         raise click.UsageError("--lots lists every disposal: leave out --by.")
     from poly_pipeline.cli.statement import show_statement
 
-    show_statement(**given)
+    show_statement(_take_question(given, wallet=address), **given)
 
 
 @click.command(epilog=example("event presidential-election-winner-2024 --plot election.png"))
 @click.argument("name")
 @output_option("--plot", help="Draw the outcomes' prices into this .png, .svg or .pdf file.")
 @options.window_options
-@data_dir_option
-def event(**given: Any) -> None:
+@options.answer_options
+def event(name: str, **given: Any) -> None:
     """List an event's outcomes with their prices and volume, by id, slug or URL. CSV in a pipe."""
     from poly_pipeline.cli.event import show_event
 
-    show_event(**given)
+    show_event(_take_question(given, event=name), **given)
 
 
 @click.command(epilog=example("market fed cut december", "market 253591 --plot market.png"))
@@ -73,7 +85,7 @@ def event(**given: Any) -> None:
 @output_option("--plot", help="Draw price, volume and open interest into this .png, .svg or .pdf file.")
 @options.window_options
 @options.csv_option
-@data_dir_option
+@options.answer_options
 def market(text: tuple[str, ...], **given: Any) -> None:
     """Show a market, by id, slug, condition id, token id, Polymarket URL or words of its question.
 
@@ -81,7 +93,7 @@ def market(text: tuple[str, ...], **given: Any) -> None:
     """
     from poly_pipeline.cli.market import show_market
 
-    show_market(" ".join(text), **given)
+    show_market(" ".join(text), _take_question(given), **given)
 
 
 @click.group(epilog=example("top wallets --start 30d --tag politics"))
@@ -101,15 +113,15 @@ def top() -> None:
 @options.window_options
 @options.market_options
 @_count_option
-@data_dir_option
-def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **asked: Any) -> None:
+@options.answer_options
+def wallets(by: Any, count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
-    from poly_pipeline.answers.figures import rankings
-    from poly_pipeline.answers.figures.pnl import BEST_KNOWN
-    from poly_pipeline.answers.planning.subjects import Question
-    from poly_pipeline.cli.answering import show_answer
+    from poly_pipeline.answers.asking import ask
+    from poly_pipeline.answers.figures.rankings import top_wallets
+    from poly_pipeline.cli.answering import lake_at, show_rows
 
-    show_answer(data_dir, Question(basis=basis or BEST_KNOWN, **asked), partial(rankings.wallets, by=by, count=count))
+    answered = ask(lake_at(data_dir), _take_question(given), top_wallets, by, count)
+    show_rows(answered, answered.value, as_json=as_json)
 
 
 @top.command(epilog=example("top markets --start 7d --by move"))
@@ -117,28 +129,30 @@ def wallets(by: Any, basis: str | None, count: int, data_dir: Path | None, **ask
 @options.window_options
 @options.market_options
 @_count_option
-@data_dir_option
-def markets(by: Literal["volume", "move"], count: int, data_dir: Path | None, **asked: Any) -> None:
+@options.answer_options
+def markets(by: Any, count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
     """The busiest markets, or those whose price moved most."""
-    from poly_pipeline.answers.figures import rankings
-    from poly_pipeline.answers.planning.subjects import Question
-    from poly_pipeline.cli.answering import show_answer
+    from poly_pipeline.answers.asking import ask
+    from poly_pipeline.answers.figures.rankings import top_markets
+    from poly_pipeline.cli.answering import lake_at, show_rows
 
-    show_answer(data_dir, Question(**asked), partial(rankings.markets, by=by, count=count))
+    answered = ask(lake_at(data_dir), _take_question(given), top_markets, by, count)
+    show_rows(answered, answered.value, as_json=as_json)
 
 
 @top.command(epilog=example("top trades --start 6h"))
 @options.window_options
 @options.market_options
 @_count_option
-@data_dir_option
-def trades(count: int, data_dir: Path | None, **asked: Any) -> None:
+@options.answer_options
+def trades(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
     """The largest trades, each from its taker's side."""
-    from poly_pipeline.answers.figures import rankings
-    from poly_pipeline.answers.planning.subjects import Question
-    from poly_pipeline.cli.answering import show_answer
+    from poly_pipeline.answers.asking import ask
+    from poly_pipeline.answers.figures.rankings import top_trades
+    from poly_pipeline.cli.answering import lake_at, show_rows
 
-    show_answer(data_dir, Question(**asked), partial(rankings.trades, count=count))
+    answered = ask(lake_at(data_dir), _take_question(given), top_trades, count)
+    show_rows(answered, answered.value, as_json=as_json)
 
 
 @click.command(epilog=example("watch --tag politics --min-usd 10000"))
@@ -154,7 +168,6 @@ def watch(
     min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None, **asked: Any
 ) -> None:
     """Print each new trade once, as `sync --follow` or the sensor stores it."""
-    from poly_pipeline.answers.planning.subjects import Question
     from poly_pipeline.cli.watch import run_watch
 
     run_watch(Question(**asked), min_usd, position, as_json, notify, data_dir)
@@ -180,17 +193,19 @@ def explore(data_dir: Path | None, port: int) -> None:
     type=click.Path(exists=True, path_type=Path),
     help="Let the query read this file or folder too. Repeatable.",
 )
-@data_dir_option
-def sql(query: str, output: Path | None, files: tuple[Path, ...], data_dir: Path | None) -> None:
+@options.answer_options
+def sql(query: str, **given: Any) -> None:
     """Query the tables with DuckDB, in UTC.
 
     Every table is a view, and so are tokens, positions, balances, open_interest and payments; `SHOW TABLES` lists
     them. duckdb_views() and duckdb_columns() describe each in their column `comment`. A query reads only the lake,
     and writes only to --output. Prints a table on a terminal, and CSV in a pipe.
     """
+    if given["output"] and given["as_json"]:
+        raise click.UsageError("Give --output or --json, not both.")
     from poly_pipeline.cli.sql import run_sql
 
-    run_sql(query, output, files, data_dir)
+    run_sql(query, **given)
 
 
 COMMANDS = (wallet, statement, event, market, top, watch, explore, sql)

@@ -1,4 +1,4 @@
-"""`statement`."""
+"""The command `statement`."""
 
 import sys
 from pathlib import Path
@@ -6,43 +6,50 @@ from typing import Any
 
 import polars as pl
 
+from poly_pipeline.answers.asking import ask
 from poly_pipeline.answers.figures.lots import disposals
-from poly_pipeline.answers.figures.statement import LINES, Step, lines_of, statement
-from poly_pipeline.answers.planning.subjects import Question
-from poly_pipeline.answers.scanning.scan import read
-from poly_pipeline.base.text import dollars, percent
+from poly_pipeline.answers.figures.pnl_notes import margin_of
+from poly_pipeline.answers.figures.statement import LINES, Period, lines_of, statement
+from poly_pipeline.answers.question import Question
+from poly_pipeline.base.text import percent
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
 
 
 def show_statement(
-    address: str | None,
+    question: Question,
     *,
-    start: str | None,
-    end: str | None,
-    by: Step | None,
+    by: Period | None,
     lots: bool,
     plot: Path | None,
     as_csv: bool,
+    as_json: bool,
     data_dir: Path | None,
 ) -> None:
-    lake, question = answering.lake_at(data_dir), Question(wallet=address, start=start, end=end)
-    as_csv = as_csv or lots or (by is not None and not sys.stdout.isatty())
-    rows, reading = read(lake, lambda each: disposals(each, question) if lots else statement(each, question, by))
-    answering.say_heading(reading, question, stderr=as_csv)
-    if as_csv:
-        answering.write_csv(rows)
-    for own in () if as_csv else rows.partition_by("wallet"):
-        say()
-        say(f"{own['wallet'][0]}{' (made-up data)' * lake.manifest().made_up}", "bold")
-        _show_steps(own) if by else _show_account(own.row(0, named=True))
-    answering.say_notes(reading, stderr=as_csv)
+    """Print each wallet's account, as a whole or by day or month, or else its disposals."""
+    lake = answering.lake_at(data_dir)
+    answered = ask(lake, question, disposals) if lots else ask(lake, question, statement, by)
+    is_for_a_program = as_json or as_csv or lots or (by is not None and not sys.stdout.isatty())
+    if is_for_a_program:
+        answering.show_rows(answered, answered.value, as_json=as_json, as_csv=True)
+    else:
+        answering.say_heading(answered.plan, stderr=False)
+        for rows in answered.value.partition_by("wallet"):
+            say()
+            answering.say_title(answered.plan, rows["wallet"][0])
+            if by:
+                _show_periods(rows)
+            else:
+                _show_account(rows.row(0, named=True), is_estimate=margin_of(answered.notes) is not None)
+        answering.say_notes(answered.notes, stderr=False)
     if plot:
-        answering.save_plot(lake, question, plot, stderr=as_csv, worth=True)
+        answering.save_plot(lake, question, plot, stderr=is_for_a_program, of_worth=True)
 
 
-def _show_account(account: dict[str, Any]) -> None:
-    lines = [("  " * line.is_part + line.title, dollars(line.usd)) for line in lines_of(account)]
+def _show_account(account: dict[str, Any], *, is_estimate: bool) -> None:
+    lines = []
+    for line in lines_of(account, is_estimate=is_estimate):
+        lines.append((f"  {line.title}" if line.is_part else line.title, line.amount))
     width = max(len(amount) for _, amount in lines)
     terminal.show_facts({title: amount.rjust(width) for title, amount in lines})
     say()
@@ -55,7 +62,7 @@ def _show_account(account: dict[str, Any]) -> None:
     )
 
 
-def _show_steps(rows: pl.DataFrame) -> None:
+def _show_periods(rows: pl.DataFrame) -> None:
     lines = [name for name in LINES if (rows[name] != 0).any()]
     returns = pl.Series("return", list(map(percent, rows["time_weighted_return"])))
     answering.show_frame(rows.select(pl.col("start").dt.date(), "opening_usd", *lines, "closing_usd", returns))

@@ -14,9 +14,10 @@ _COLUMN_GAP = 3
 
 
 def console(*, stderr: bool = False) -> Console:
+    """Return a console for standard output or standard error that prints all text as it is."""
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(errors="replace")  # a Windows pipe cannot carry every question
+        stream.reconfigure(errors="replace")  # A pipe on Windows cannot carry every character of a question.
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 200)
 
 
@@ -30,13 +31,18 @@ def warn(notes: Iterable[str], *, stderr: bool = False) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[str] = ()) -> None:
-    """Text wraps between words, and a number never does. Where that cannot fit, each row gets a block of lines."""
-    names, cells, numeric = list(map(printable, header)), [list(map(printable, row)) for row in rows], set(right)
-    least = [
+    """Print a table, with the columns in `right` aligned as numbers.
+
+    Text wraps between words, and a number never wraps. Where that cannot fit, each row gets a block of lines.
+    """
+    names = list(map(printable, header))
+    cells = [list(map(printable, row)) for row in rows]
+    numeric = set(right)
+    least_widths = [
         max(len(piece) for cell in column for piece in ([cell] if column[0] in numeric else cell.split(" ")))
         for column in zip(names, *cells, strict=True)
     ]
-    if cells and sum(least) + _COLUMN_GAP * (len(names) - 1) > console().width:
+    if cells and sum(least_widths) + _COLUMN_GAP * (len(names) - 1) > console().width:
         for row in cells:
             _show_pairs(list(zip(names, row, strict=True)))
             say()
@@ -54,6 +60,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: I
 
 
 def show_facts(facts: dict[str, object]) -> None:
+    """Print each name with its value beside it."""
     _show_pairs(list(facts.items()))
 
 

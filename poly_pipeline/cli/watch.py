@@ -1,4 +1,4 @@
-"""`watch`."""
+"""The command `watch`."""
 
 import json
 import signal
@@ -10,10 +10,10 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers.following import follow_in_batches
-from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.question import Question
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import parse_time, show_time
-from poly_pipeline.base.text import dollars, printable
+from poly_pipeline.base.text import dollars, plural, printable
 from poly_pipeline.cli.terminal import console, warn
 from poly_pipeline.pipeline.follow.notify import Channel
 from poly_pipeline.settings import load_settings
@@ -25,6 +25,7 @@ LINES_IN_A_MESSAGE = 8
 def run_watch(
     question: Question, min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None
 ) -> None:
+    """Print each new trade that matches the question, until the command is interrupted."""
     settings = load_settings(data_dir=data_dir)
     if notify and settings.notify_url is None:
         raise PipelineError("--notify needs POLY_NOTIFY_URL, such as ntfys://ntfy.sh/TOPIC.")
@@ -64,14 +65,15 @@ def _line(trade: dict[str, Any]) -> str:
 
 
 def _send(channel: Channel, batch: pl.DataFrame) -> None:
-    """One message for what landed together, since services limit how many they take."""
+    """Send the trades that landed together as one message, since services limit how many messages they take."""
     largest = batch.sort("usd_amount", descending=True, maintain_order=True).head(LINES_IN_A_MESSAGE)
-    title = f"poly-pipeline: {batch.height:,} new trade{'s' * (batch.height > 1)}"
+    title = f"poly-pipeline: {plural(batch.height, 'new trade')}"
     lines = [_line(trade) for trade in largest.iter_rows(named=True)]
 
     def body(listed: int) -> str:
         more = batch.height - listed
-        return "\n".join([*lines[:listed], *[f"and {more:,} more, none of them larger"] * (more > 0)])
+        text = "\n".join(lines[:listed])
+        return f"{text}\nand {more:,} more, none of them larger" if more else text
 
     listed = next((n for n in range(len(lines), 1, -1) if len(body(n)) <= channel.room_under(title)), 1)
     if not channel.send(title, body(listed)):

@@ -17,13 +17,16 @@ _GOLDEN_ANGLE = 137.508
 
 @dataclass(frozen=True)
 class Chart:
-    """`rows` has a column of times, and then one for each series. A curve of `gains` is green above 0 and red below."""
+    """A chart over time. Its `rows` have a column of times, and then one column for each series.
+
+    A curve of the kind "gains" is green above 0 and red below.
+    """
 
     kind: Literal["prices", "bars", "lines", "gains"]
     rows: pl.DataFrame
     colours: Sequence[str] = (BLUE,)
-    legend: Sequence[str] = field(default_factory=tuple)  # for each series, what stands beside its name
-    pale: Sequence[bool] = field(default_factory=tuple)  # for each bar
+    legend: Sequence[str] = field(default_factory=tuple)  # The text beside the name of each series.
+    pale: Sequence[bool] = field(default_factory=tuple)  # For each bar, whether it is hatched.
 
     @property
     def names(self) -> list[str]:
@@ -43,7 +46,7 @@ class Chart:
 
 
 def colours_of(market_ids: pl.Series) -> dict[str, str]:
-    """For the markets of one event. They go by id, so that each keeps its colour on every page and in every period."""
+    """Return a colour for each market of an event. They go by id, so each has the same colour on every page."""
     in_order = sorted(market_ids, key=lambda each: (len(each), each))
     return {
         market_id: _COLOURS[place] if place < len(_COLOURS) else f"hsl({place * _GOLDEN_ANGLE % 360:.0f}, 60%, 50%)"

@@ -5,19 +5,38 @@ from collections import Counter
 
 import polars as pl
 
-from poly_pipeline.answers.scanning.scan import Reading
-from poly_pipeline.base.spans import HOUR, parse_duration, show_time
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.base.spans import HOUR, parse_duration, parse_time, show_day, show_time
+from poly_pipeline.explorer.page import Elsewhere
 from poly_pipeline.explorer.visit import ALL, Visit
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.store.lookups.market_table import MarketTable
 
 _PERIODS = {"Day": "1d", "Week": "1w", "Month": "30d"}
 _MOST_TAGS, _BUCKETS_READ = 200, 20
+_MOST_FILLS_BY_DEFAULT = 20_000_000
 
 
-def periods(visit: Visit, reading: Reading) -> dict[str, Visit]:
-    """Each goes back from the folder's end, which for one that is up to date is now."""
-    end = reading.coverage.folder_time[-1].end if reading.coverage.folder_time else time.time()
+def redirect_to_recent_days(folder: Folder, visit: Visit) -> None:
+    """Raise Elsewhere, with a start in the last days, if a page about all markets has no start in a large folder.
+
+    Such a page reads every trade of its period.
+    """
+    if visit.get("start") is not None:
+        return
+    end = visit.question().end
+    fills = 0
+    for part in reversed(folder.coverage.parts(ORDER_FILLED)):
+        if end is None or part.start < parse_time(end):
+            fills += part.rows
+        if fills > _MOST_FILLS_BY_DEFAULT:
+            raise Elsewhere(visit.changed({"start": show_day(part.day)}).url)
+
+
+def periods(visit: Visit, folder: Folder) -> dict[str, Visit]:
+    """Return the visit for each button of a period, by its title. A period goes back from the folder's end."""
+    end = folder.coverage.folder_time[-1].end if folder.coverage.folder_time else time.time()
     is_current = end > time.time() - HOUR
     starts = {
         title: ago if is_current else show_time(int(end) - (parse_duration(ago) or 0))
@@ -26,11 +45,11 @@ def periods(visit: Visit, reading: Reading) -> dict[str, Visit]:
     return {title: visit.changed({"start": start, "end": None}) for title, start in (starts | {"All": ALL}).items()}
 
 
-def common_tags(reading: Reading) -> list[str]:
-    """Those of the newest markets. The search box finds any other."""
+def common_tags(folder: Folder) -> list[str]:
+    """Return the commonest tags of the newest markets. The search box finds any other."""
     tags = pl.concat_list(pl.col("tags").fill_null([]), pl.col("category").str.to_lowercase()).explode().drop_nulls()
-    newest = reading.coverage.parts(MARKETS)[-_BUCKETS_READ:]
+    newest = folder.coverage.parts(MARKETS)[-_BUCKETS_READ:]
     counts = Counter[str]()
-    for found in MarketTable(reading.lake).gather(newest, lambda rows: rows.select(tags).group_by("tags").len()):
+    for found in MarketTable(folder.lake).gather(newest, lambda rows: rows.select(tags).group_by("tags").len()):
         counts.update(dict(found.rows()))
     return sorted(tag for tag, _ in counts.most_common(_MOST_TAGS))

@@ -1,25 +1,29 @@
 """Columns that name markets, events and wallets, and link to their pages."""
 
+from urllib.parse import quote
+
+from poly_pipeline.explorer.page import Link
 from poly_pipeline.explorer.table import Cell, Column, Row
 from poly_pipeline.explorer.visit import Visit
 from poly_pipeline.model.focus import Focus
 
-EVENT_COLUMNS = ("event_id", "event_slug", "event_title")
-
 
 def wallet_name(address: str, focus: Focus) -> str:
-    """The name that the folder was synced by, or else the address in short."""
+    """Return the name by which the folder synced the wallet, or else its address in short."""
     names = (name for name, known in focus.names if known == address and name.startswith("@"))
     return next(names, f"{address[:6]}…{address[-4:]}")
 
 
 def wallet(visit: Visit, focus: Focus) -> Column:
+    """Return a column that links each row's `wallet` to its page."""
     return Column(
         "Wallet", "wallet", lambda row: Cell(wallet_name(row["wallet"], focus), visit.link("wallet", id=row["wallet"]))
     )
 
 
 def market(visit: Visit, title: str = "Market", name: str = "question") -> Column:
+    """Return a column that shows each row's value of `name`, and links to the page of its market."""
+
     def cell(row: Row) -> Cell:
         if row["market_id"] is None:
             return Cell("unknown market")
@@ -29,10 +33,21 @@ def market(visit: Visit, title: str = "Market", name: str = "question") -> Colum
 
 
 def event(visit: Visit) -> Column:
+    """Return a column that links each row's event to its page."""
     return Column("Event", "event_title", lambda row: event_of(visit, row), "name").minor
 
 
 def event_of(visit: Visit, market: Row) -> Cell:
+    """Return a link to the market's event. It is empty where the event's title only repeats the market's question."""
     title = market["event_title"] or market["event_slug"]
-    is_telling = market["event_id"] and title not in (None, market["question"])  # a lone market's event only repeats it
-    return Cell(title, visit.link("event", id=market["event_id"])) if is_telling else Cell("")
+    if not market["event_id"] or title in (None, market["question"]):
+        return Cell("")
+    return Cell(title, visit.link("event", id=market["event_id"]))
+
+
+def tags_and_source(visit: Visit, tags: list[str] | None, kind: str, slug: str | None) -> list[Link]:
+    """Return a link for each tag, and one to the market or the event on Polymarket's own site."""
+    links = [Link(f"#{tag}", visit.link("", tag=tag)) for tag in tags or ()]
+    if slug:
+        links.append(Link("On Polymarket", f"https://polymarket.com/{kind}/{quote(slug, safe='')}"))
+    return links

@@ -1,14 +1,16 @@
 """What a page is made of. It holds data alone, and templates/ turns that into HTML, where all text stays text."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.answers.asking import Answered
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.base.notes import Note
 from poly_pipeline.explorer.charts import Chart
 from poly_pipeline.explorer.table import Table
+
+T = TypeVar("T")
 
 
 class Link(NamedTuple):
@@ -19,17 +21,19 @@ class Link(NamedTuple):
 class Figure(NamedTuple):
     title: str
     text: str
-    tone: str = ""  # a class in style.css
+    tone: str = ""  # A class in style.css.
 
 
 @dataclass
 class Section:
+    """A part of a page under a heading. It shows a chart, a table, lines, a calendar, text or a refusal."""
+
     title: str
-    is_half: bool = False  # it shares a row with the next
+    is_half: bool = False  # It shares a row with the next section.
     chart: Chart | None = None
     table: Table | None = None
     lines: list[Figure] = field(default_factory=list)
-    calendar: dict[str, dict[str, str]] = field(default_factory=dict)  # by month, each day's state
+    calendar: dict[str, dict[str, str]] = field(default_factory=dict)  # Each day's state, by month.
     text: str = ""
     caption: str = ""
     refusal: str = ""
@@ -41,31 +45,35 @@ class Section:
 
 @dataclass
 class Page:
+    """A title, a row of figures and some sections."""
+
     title: str
     details: list[Link] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
-    choices: dict[str, dict[str, str]] = field(
-        default_factory=dict
-    )  # by parameter, each value's title; the default first
+    # The values that each parameter can take, with their titles. The default comes first.
+    choices: dict[str, dict[str, str]] = field(default_factory=dict)
     refusal: str = ""
+    plan: Plan | None = None  # The plan of the answer that the page shows, once there is one.
+    notes: list[Note] = field(default_factory=list)
 
-    @contextmanager
-    def section(self, title: str, *, is_half: bool = False) -> Iterator[Section]:
-        """One that cannot be answered says why, and the page goes on."""
-        self.sections.append(section := Section(title, is_half))
-        try:
-            yield section
-        except PipelineError as error:
-            section.refusal = str(error)
+    def add(self, section: Section) -> None:
+        """Add a section at the end of the page."""
+        self.sections.append(section)
+
+    def present(self, answered: Answered[T]) -> T:
+        """Take the page's moment and notes from this answer, and return the answer's value for laying out."""
+        self.plan, self.notes = answered.plan, answered.notes
+        return answered.value
 
 
 class Elsewhere(Exception):
-    """Another URL has what was asked for."""
+    """Raised to redirect the browser, when another URL has what was asked for."""
 
     def __init__(self, url: str) -> None:
         self.url = url
 
 
 def slug(text: str) -> str:
+    """Return the text in lower case, with a hyphen for each run of other characters than letters and digits."""
     return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")

@@ -60,7 +60,7 @@ def application(lake: Lake) -> Starlette:
 
 
 async def _only_for_this_machine(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Refuses other sites' pages, also where their name has been pointed at this machine."""
+    """Refuse requests from other sites' pages, also where a site's name has been pointed at this machine."""
     host = request.headers.get("host", "")
     if host.partition(":")[0] not in ("127.0.0.1", "localhost") or request.headers.get("origin") not in (
         None,

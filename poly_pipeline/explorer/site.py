@@ -12,13 +12,13 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup, escape
 
-from poly_pipeline.answers.scanning.scan import Reading, read
+from poly_pipeline.answers.folder import Folder, read_folder
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.spreadsheets import as_csv
 from poly_pipeline.explorer import filters
-from poly_pipeline.explorer.footing import Footing, footing_of
 from poly_pipeline.explorer.page import Page, Section, slug
 from poly_pipeline.explorer.pages import event, leaderboard, market, overview, search, wallet
+from poly_pipeline.explorer.status_line import StatusLine, status_line
 from poly_pipeline.explorer.table import Cell
 from poly_pipeline.explorer.visit import OF_TABLES, Visit
 from poly_pipeline.store.lake import Lake
@@ -33,28 +33,33 @@ _PAGES = {
     "market": market,
     "wallet": wallet,
 }
-_KEPT_FOR = 60  # seconds, since a start such as 6h moves with the clock
+_KEPT_FOR = 60  # A page is built anew after this many seconds, since a start such as 6h moves with the clock.
 
 
 @dataclass
 class Built:
+    """A page, with what stands around it: the status line and the choices of period and tag."""
+
     page: Page
-    footing: Footing | None = None
+    status: StatusLine | None = None
     periods: dict[str, Visit] = field(default_factory=dict)
     tags: list[str] = field(default_factory=list)
 
 
 class Shown(NamedTuple):
-    """A table as the URL wants it."""
+    """A table's cells in the order, and in the number, that the URL asks for."""
 
     order: str | None
     rows: list[list[Cell]]
 
 
 class Site:
+    """Renders the pages of one folder, and keeps the last few."""
+
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
-        self._kept = lru_cache(4)(self._build)  # so that sorting a table, or downloading it, asks nothing anew
+        # With the cache, sorting a table or downloading it asks no question again.
+        self._kept = lru_cache(4)(self._build)
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
             autoescape=True,
@@ -65,17 +70,19 @@ class Site:
         self._templates.globals.update(shown=_shown, with_table_option=_with_option, MOST_ROWS_SHOWN=MOST_ROWS_SHOWN)
 
     def version(self) -> str:
-        """Changes whenever the folder does."""
+        """Return a digest that changes whenever the folder does."""
         paths = [self._lake.manifest_file, *sorted(self._lake.state.glob(State.STAMP.name_for("*")))]
         paths += self._lake.state.glob(State.VERIFIED.name_for("*"))
         return hashlib.sha256(b"".join(map(_content, paths))).hexdigest()
 
     def html(self, visit: Visit) -> str:
-        built = self._built(visit, version := self.version())
+        """Return the page that the visit asks for."""
+        version = self.version()
+        built = self._built(visit, version)
         return self._templates.get_template("page.html").render(vars(built), visit=visit, version=version)
 
     def csv(self, visit: Visit) -> tuple[str, bytes]:
-        """The name and the content of the file with all rows of the section that `download` names."""
+        """Return the name and the content of a CSV file with all rows of the section that `download` names."""
         page, key = self._built(visit, self.version()).page, visit.get("download")
         section = next((each for each in page.sections if each.key == key), Section(""))
         if section.table:
@@ -91,19 +98,20 @@ class Site:
         return self._kept(visit.changed(dict.fromkeys(OF_TABLES)), version, time.time() // _KEPT_FOR)
 
     def _build(self, visit: Visit, *_: object) -> Built:
-        """All of a page comes from one reading, and so has one moment."""
+        """Build a page from one listing of the folder. The other arguments only tell the cache when to build anew."""
         title = visit.path.title() or "Overview"
 
-        def ask(reading: Reading) -> Built:
+        def build_from(folder: Folder) -> Built:
+            page = Page(title)
             try:
-                _PAGES[visit.path].build(page := Page(title), reading, visit)
+                _PAGES[visit.path].build(page, folder, visit)
             except PipelineError as error:
                 page.refusal = str(error)
-            tags = filters.common_tags(reading) if visit.takes("tag") else []
-            return Built(page, footing_of(reading), filters.periods(visit, reading), tags)
+            tags = filters.common_tags(folder) if visit.takes("tag") else []
+            return Built(page, status_line(folder, page), filters.periods(visit, folder), tags)
 
         try:
-            return read(self._lake, ask)[0]
+            return read_folder(self._lake, build_from)
         except (PipelineError, OSError) as error:
             return Built(Page(title, refusal=explain(error)))
 
@@ -115,7 +123,7 @@ def _content(path: Path) -> bytes:
 
 
 def _option(visit: Visit, name: str, section: Section) -> str | None:
-    """`sort` and `rows` name their table, as in sort=movers.-move."""
+    """Return this section's value of `sort` or `rows`. In the URL each names its table, as in sort=movers.-move."""
     return {key: value for key, _, value in (each.partition(".") for each in visit.each(name))}.get(section.key)
 
 
@@ -133,5 +141,5 @@ def _shown(visit: Visit, section: Section) -> Shown:
 
 
 def _with_code(text: str) -> Markup:
-    """Messages put commands between backticks."""
+    """Return a message as HTML, with each command between backticks set as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -20,13 +20,13 @@ class Cell(NamedTuple):
 
 class Column(NamedTuple):
     title: str
-    name: str  # in the rows. It is what the table is sorted by, and what a download has.
+    name: str  # The column of the rows by which the table is sorted, and which a download has.
     cell: Callable[[Row], Cell]
-    style: str = ""  # classes in style.css
+    style: str = ""  # Classes in style.css.
 
     @property
     def minor(self) -> "Column":
-        """A narrow screen leaves it out."""
+        """The same column, marked so that a narrow screen leaves it out."""
         return self._replace(style=f"{self.style} minor")
 
 
@@ -34,24 +34,29 @@ class Column(NamedTuple):
 class Table:
     rows: pl.DataFrame
     columns: Sequence[Column]
-    at_first: int = 10  # rows shown
+    at_first: int = 10  # So many rows are shown until the reader asks for more.
 
     def in_order(self, order: str | None) -> pl.DataFrame:
-        """By the column of that name, and from the top down with a minus before it."""
+        """Return the rows sorted by the column that `order` names. A minus before the name puts the largest first."""
         if not order or (name := order.removeprefix("-")) not in (column.name for column in self.columns):
             return self.rows
         return self.rows.sort(name, descending=name != order, nulls_last=True, maintain_order=True)
 
     def whole(self, order: str | None) -> pl.DataFrame:
+        """Return all rows in that order, with just the columns that are shown, for a download."""
         return self.in_order(order).select(column.name for column in self.columns)
 
 
 def cents(price: float | None) -> str:
+    """Return a price as Polymarket shows it, such as "12.5¢"."""
     return "" if price is None else f"{100 * price:.1f}".removesuffix(".0") + "¢"
 
 
 def tone_of(amount: float | None) -> str:
-    return "" if not amount or abs(amount) < 1e-6 else "up" if amount > 0 else "down"
+    """Return the class in style.css that colours a gain or a loss."""
+    if not amount or abs(amount) < 1e-6:
+        return ""
+    return "up" if amount > 0 else "down"
 
 
 def text(title: str, name: str, style: str = "") -> Column:
@@ -60,7 +65,9 @@ def text(title: str, name: str, style: str = "") -> Column:
 
 def number(title: str, name: str, show: Callable[[float], str] = "{:,.2f}".format, *, is_gain: bool = False) -> Column:
     def cell(row: Row) -> Cell:
-        return Cell("") if row[name] is None else Cell(show(row[name]), tone=tone_of(row[name]) * is_gain)
+        if row[name] is None:
+            return Cell("")
+        return Cell(show(row[name]), tone=tone_of(row[name]) if is_gain else "")
 
     return Column(title, name, cell, "number")
 
@@ -89,4 +96,4 @@ def _transaction(row: Row) -> Cell:
 TIME = Column("Time", "timestamp", lambda row: Cell(f"{row['timestamp']:%Y-%m-%d %H:%M}"), "time")
 TRANSACTION = Column("Transaction", "transaction_hash", _transaction).minor
 OUTCOME = text("Outcome", "outcome", "name")
-MOVE = number("Move", "move", lambda move: "+" * (move > 0) + cents(move), is_gain=True)
+MOVE = number("Move", "move", lambda move: f"+{cents(move)}" if move > 0 else cents(move), is_gain=True)

@@ -1,120 +1,98 @@
-"""Sections about the trading in some markets, which several pages share."""
-
-from dataclasses import replace
-from datetime import date
+"""Laying out the parts that the reports on a market, an event and the whole folder share."""
 
 import polars as pl
 
-from poly_pipeline.answers.figures import holdings, market_data, rankings
-from poly_pipeline.answers.figures.prices import prices
-from poly_pipeline.answers.planning.subjects import Question, choose
-from poly_pipeline.answers.scanning.scan import Reading
-from poly_pipeline.base.spans import DAY, HOUR, Span, parse_time, show_time, subtract, to_datetime
+from poly_pipeline.answers.asking import Refusal
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.reports.trading import OpenInterest, PriceLines, Volume
+from poly_pipeline.base.spans import show_time
 from poly_pipeline.base.text import dollars
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import Chart
-from poly_pipeline.explorer.page import Figure, Page
+from poly_pipeline.explorer.page import Figure, Page, Section
 from poly_pipeline.explorer.table import Column, Table, cents
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.model.schema import exact_sum
-from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
-
-_LARGEST_TRADES = 100
-_MOST_POINTS = 800
-_INTERVALS = {"1m": 60, "5m": 300, "15m": 900, "1h": HOUR, "4h": 4 * HOUR, "1d": DAY}
 
 
-def volume_figures(volume: pl.DataFrame, column: str = "volume_usd") -> list[Figure]:
-    title = "Volume" if column == "volume_usd" else "Volume held"
-    return [
-        Figure(title, dollars(volume.select(exact_sum("taker_usd")).item())),
-        Figure("Matches", f"{volume['matches'].sum():,}"),
-    ]
+def volume_figures(volume: Volume, *, is_whole: bool = True) -> list[Figure]:
+    """Return the volume and the number of matches, as figures for the top of a page."""
+    title = "Volume" if is_whole else "Volume held"
+    return [Figure(title, dollars(volume.volume_usd)), Figure("Matches", f"{volume.matches:,}")]
 
 
-def add_volume(
-    page: Page, reading: Reading, question: Question, volume: pl.DataFrame, *, is_half: bool = False
-) -> None:
-    with page.section("Volume by day", is_half=is_half) as section:
-        days, window = (
-            volume.group_by("date").agg(Volume=exact_sum("taker_usd")).sort("date"),
-            choose(reading, question, DAILY_VOLUME).window,
-        )
-
-        def is_partial(day: date) -> bool:
-            whole = Span(parse_time(day), parse_time(day) + DAY)
-            return bool(subtract(whole, [window]) or reading.coverage.lacking(DAILY_VOLUME, whole))
-
-        section.chart = Chart("bars", days, pale=list(map(is_partial, days["date"])))
-        section.caption = "A hatched bar is only part of its day." * any(section.chart.pale)
+def add_volume(page: Page, volume: Volume, *, is_half: bool = False) -> None:
+    """Add a chart of the volume by day, in which a day that is only partly counted is hatched."""
+    is_partial = (~volume.days["complete"]).to_list()
+    chart = Chart("bars", volume.days.select("date", Volume="volume_usd"), pale=is_partial)
+    caption = "A hatched bar is only part of its day." if any(is_partial) else ""
+    page.add(Section("Volume by day", is_half, chart=chart, caption=caption))
 
 
-def add_prices(page: Page, reading: Reading, question: Question, volume: pl.DataFrame, markets: pl.DataFrame) -> None:
-    """`markets` are those to draw, each with its `colour`."""
-    with page.section("Price") as section:
-        window = choose(reading, question, DAILY_VOLUME).window
-        first = parse_time(volume["date"][0]) if volume.height and question.start is None else window.start
-        seconds = window.end - max(first, window.start)
-        interval = next((name for name, length in _INTERVALS.items() if seconds / length <= _MOST_POINTS), "1d")
-        drawn = replace(question, market=markets["market_id"].to_list())
-        lines = prices(reading, drawn, interval, fill=True, side=0)
-        legend = [cents(last) for last in lines.drop("timestamp").select(pl.all().drop_nulls().last()).row(0)]
-        section.chart = Chart("prices", lines, markets["colour"].to_list(), legend)
-        section.caption = f"The last price of each {interval}, carried on while nothing trades."
+def add_prices(page: Page, prices: PriceLines | Refusal, colours: list[str], remark: str = "") -> None:
+    """Add a chart of prices, with a line in each of the colours. `remark` ends its caption."""
+    if isinstance(prices, Refusal):
+        page.add(Section("Price", refusal=prices.refused))
+        return
+    last_prices = prices.rows.drop("timestamp").select(pl.all().drop_nulls().last()).row(0)
+    chart = Chart("prices", prices.rows, colours, [cents(price) for price in last_prices])
+    caption = f"The last price of each {prices.interval}, carried on while nothing trades. {remark}"
+    page.add(Section("Price", chart=chart, caption=caption.strip()))
 
 
-def add_open_interest(page: Page, reading: Reading, question: Question) -> None:
-    with page.section("Open interest", is_half=True) as section:
-        window = choose(reading, question, DAILY_VOLUME).window
-        pots = holdings.open_interest(reading, replace(question, start=None), or_of_events=True)
-        days = pots.group_by("date").agg(exact_sum("usd").alias("Open interest")).sort("date")
-        is_shared = question.event is None and bool(pots["neg_risk_id"].count())
-        section.chart = Chart("lines", days.filter(pl.col("date") >= to_datetime(window.start).date()))
-        section.caption = (
-            "At each day's end." + " It is the whole event's, whose markets share their collateral." * is_shared
-        )
-        page.figures.append(
-            Figure("Open interest" + " of its event" * is_shared, dollars(days[-1, 1] if days.height else 0))
-        )
+def add_open_interest(page: Page, locked: OpenInterest | Refusal | None) -> None:
+    """Add the open interest as a figure and as a chart, if the folder keeps the ledger."""
+    if isinstance(locked, Refusal):
+        page.add(Section("Open interest", is_half=True, refusal=locked.refused))
+    elif locked is not None:
+        title, caption = "Open interest", "At each day's end."
+        if locked.is_of_event:
+            title += " of its event"
+            caption += " It is the whole event's, whose markets share their collateral."
+        chart = Chart("lines", locked.days.rename({"usd": "Open interest"}))
+        page.add(Section("Open interest", is_half=True, chart=chart, caption=caption))
+        page.figures.append(Figure(title, dollars(locked.usd)))
 
 
-def add_holders(page: Page, reading: Reading, visit: Visit, question: Question, *naming_a_market: Column) -> None:
-    """One market's have a table for each outcome."""
-    columns = (naming.wallet(visit, reading.coverage.manifest.focus), table.number("Shares", "shares"))
-    with page.section("Holders") as section:
-        end = choose(reading, question, DAILY_VOLUME).window.end
-        rows = holdings.holders(reading, replace(question, start=None, end=None), to_datetime(end))
-        caption = f"As of {show_time(end)} UTC." * (end < reading.moment)
-        section.table = Table(named(reading, rows), (*naming_a_market, table.OUTCOME, *columns))
-        section.caption = caption
-    if section.table and not naming_a_market and rows.height:
-        page.sections.pop()
-        answers = market_data.markets(reading, question).select(pl.concat_list("answer1", "answer2")).item().to_list()
-        for outcome in dict.fromkeys([*answers, *rows["outcome"].drop_nulls()]):
-            with page.section(f"Holders of {outcome}", is_half=True) as section:
-                section.table, section.caption = Table(rows.filter(outcome=outcome), columns), caption
+def add_holders(page: Page, visit: Visit, plan: Plan, holders: pl.DataFrame | Refusal | None, *market: Column) -> None:
+    """Add one table of all holders, if the folder keeps the ledger. `market` is a column that names the market."""
+    if isinstance(holders, Refusal):
+        page.add(Section("Holders", refusal=holders.refused))
+    elif holders is not None:
+        columns = (*market, table.OUTCOME, *_holder_columns(visit, plan))
+        page.add(Section("Holders", table=Table(holders, columns), caption=_time_of_holders(plan)))
 
 
-def add_largest_trades(
-    page: Page, reading: Reading, visit: Visit, question: Question, *naming_a_market: Column
-) -> None:
-    with page.section("Largest trades") as section:
-        rows = named(reading, rankings.trades(reading, question, _LARGEST_TRADES))
-        wallet, side = naming.wallet(visit, reading.coverage.manifest.focus), table.text("Side", "side")
-        columns = (
-            *(*naming_a_market, wallet.minor if naming_a_market else wallet, side.minor, table.OUTCOME),
-            *(
-                table.price("Price", "price").minor,
-                table.money("Amount", "usd_amount"),
-                table.TIME.minor,
-                table.TRANSACTION,
-            ),
-        )
-        section.table = Table(rows.with_columns(pl.col("side").str.to_titlecase()), columns)
-        section.caption = f"The {_LARGEST_TRADES} largest, each from its taker's side."
+def add_holders_by_outcome(page: Page, visit: Visit, plan: Plan, holders: pl.DataFrame, outcomes: list[str]) -> None:
+    """Add a table of one market's holders for each of these outcomes, and for any other that is held."""
+    for outcome in dict.fromkeys([*outcomes, *holders["outcome"].drop_nulls()]):
+        rows = Table(holders.filter(outcome=outcome), _holder_columns(visit, plan))
+        page.add(Section(f"Holders of {outcome}", is_half=True, table=rows, caption=_time_of_holders(plan)))
 
 
-def named(reading: Reading, rows: pl.DataFrame) -> pl.DataFrame:
-    """With `market`: what each row's market is called within its event."""
-    found = market_data.with_market(reading, rows.drop("question", strict=False), ["question", "group_item_title"])
-    return found.with_columns(market=pl.coalesce("group_item_title", "question"))
+def add_largest_trades(page: Page, visit: Visit, plan: Plan, trades: pl.DataFrame | Refusal, *market: Column) -> None:
+    """Add a table of the largest trades. `market` is a column that names each row's market, where there are several."""
+    if isinstance(trades, Refusal):
+        page.add(Section("Largest trades", refusal=trades.refused))
+        return
+    wallet = naming.wallet(visit, plan.folder.focus)
+    columns = (
+        *market,
+        wallet.minor if market else wallet,
+        table.text("Side", "side").minor,
+        table.OUTCOME,
+        table.price("Price", "price").minor,
+        table.money("Amount", "usd_amount"),
+        table.TIME.minor,
+        table.TRANSACTION,
+    )
+    rows = Table(trades.with_columns(pl.col("side").str.to_titlecase()), columns)
+    page.add(Section("Largest trades", table=rows, caption=f"The {trades.height} largest, each from its taker's side."))
+
+
+def _holder_columns(visit: Visit, plan: Plan) -> tuple[Column, Column]:
+    return naming.wallet(visit, plan.folder.focus), table.number("Shares", "shares")
+
+
+def _time_of_holders(plan: Plan) -> str:
+    """Return the caption that says when the shares were held, unless that is the page's own moment."""
+    return f"As of {show_time(plan.window.end)} UTC." if plan.window.end < plan.moment else ""

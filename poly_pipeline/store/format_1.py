@@ -3,7 +3,7 @@
 No fill is rewritten. The footers and the manifest are translated as they are read.
 """
 
-from typing import Any, Protocol
+from typing import Any
 
 from poly_pipeline.base.spans import DAY
 
@@ -53,13 +53,3 @@ def translate_footer(stored: dict[str, Any]) -> dict[str, Any]:
         unlabelled = stored["unlabelled"]
         fields |= {"recipe": 1, "inputs": made_from, "notes": {"unlabelled": unlabelled, "awaited": unlabelled}}
     return fields
-
-
-class _Part(Protocol):
-    @property
-    def ignores_refunds(self) -> bool: ...
-
-
-def ignores_refunds(part: _Part) -> bool:
-    """Return `part.ignores_refunds`, which callers should read instead."""
-    return part.ignores_refunds

@@ -8,6 +8,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,9 @@ from numpy.typing import NDArray
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.store.keys import HASH_ID, keys_of
+from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part
+from poly_pipeline.store.soundness import find_damage
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, Transaction
 
@@ -76,7 +79,7 @@ def _matching_parts(table: StoredTable, parts: Sequence[Part], keys: Words) -> l
 
 
 def update_index(table: Transaction) -> None:
-    """Write the filters that are missing, and delete those that are out of date.
+    """Write the filters that are missing or damaged, and delete those that are out of date.
 
     The newest part gets none, since it still grows.
     """
@@ -93,6 +96,10 @@ def update_index(table: Transaction) -> None:
     for name in present - wanted.keys():
         with suppress(OSError):
             os.unlink(f"{folder}/{name}")  # noqa: PTH108
+    if table.name not in table.lake.tables_with_checked_filters:
+        table.lake.tables_with_checked_filters.add(table.name)
+        damage = find_damage(Path(folder), sorted(present & wanted.keys()), _check_filter)
+        present -= {error.path.name for error in damage}
     lacking = [part for name, part in wanted.items() if name not in present]
     with Progress(f"Indexing {table.name}", "files", len(lacking)) as progress:
         for part, rows in read_ahead(table.each_with_rows(lacking, table.table.indexed)):
@@ -101,6 +108,16 @@ def update_index(table: Transaction) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_build_filter(keys).tobytes())
             progress.advance(1)
+
+
+def _check_filter(path: Path) -> None:
+    """Raise DamagedFile unless every block of the filter matches its checksum."""
+    content = path.read_bytes()
+    if not content or len(content) % _BLOCK_BYTES:
+        raise DamagedFile(path, "it is cut short")
+    blocks = np.frombuffer(content, np.uint64).reshape(-1, 8)
+    if (blocks[:, 7] != _checksum(blocks, np.arange(len(blocks), dtype=np.uint64), np.uint64(len(blocks)))).any():
+        raise DamagedFile(path, "it does not match its checksum")
 
 
 def _folder(table: StoredTable) -> str:

@@ -31,6 +31,7 @@ class Lake:
         self.state = self.tables / "_state"
         self.backups = root / "backup"
         self.manifest_file = self.tables / "manifest.json"
+        self.tables_with_checked_filters: set[str] = set()  # A run checks each table's key filters once.
         self._locks: dict[str, FileLock] = {}
         self._is_migrated = False
 

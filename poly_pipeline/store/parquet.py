@@ -14,7 +14,7 @@ from zlib import crc32
 import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.store import formats
+from poly_pipeline.store import formats, sound_files
 
 Footer = dict[str, Any]
 
@@ -22,12 +22,7 @@ _FOOTER_KEY = "poly_pipeline"
 # A listing reads footers alone, so they have a checksum of their own.
 _FOOTER_CHECKSUM_KEY = "poly_pipeline_crc32"
 _CHECKSUM = re.compile(rb"(poly-crc32-all|%s):([0-9a-f]{8})" % formats.CHECKSUM_WITHOUT_FOOTER)
-_MOST_REMEMBERED = 100_000
 _FEW_ROWS = 200
-
-# The version of each file that last passed its check. The key is the path, since a growing part has a new version every
-# second.
-_found_sound: dict[str, tuple[int, ...]] = {}
 
 
 class DamagedFile(PipelineError):
@@ -127,7 +122,7 @@ def read_rows(path: Path, columns: Sequence[str] | None = None) -> pl.DataFrame:
 def check(path: Path, *, again: bool = False) -> None:
     """Raise DamagedFile unless the file matches its checksum.
 
-    A file that has passed in this process and has not changed since is read again only with `again`.
+    A file that has passed lately and has not changed since is read again only with `again`.
     """
     with path.open("rb") as file:
         _check(path, file, again=again)
@@ -135,8 +130,7 @@ def check(path: Path, *, again: bool = False) -> None:
 
 def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
     status = os.fstat(file.fileno())
-    version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if _found_sound.get(str(path)) == version and not again:
+    if sound_files.has_passed(str(path), status) and not again:
         return
     if not status.st_size:
         raise DamagedFile(path, "it is empty")
@@ -145,9 +139,7 @@ def _check(path: Path, file: BinaryIO, *, again: bool = False) -> None:
         is_sound = found is not None and content[found[0]] == found[1]
     if not is_sound:
         raise DamagedFile(path, "it does not match its checksum" if found else "its footer cannot be read")
-    if len(_found_sound) > _MOST_REMEMBERED:
-        _found_sound.clear()
-    _found_sound[str(path)] = version
+    sound_files.note_passed(str(path), status)
 
 
 def _locate_checksum(content: memoryview) -> tuple[slice, bytes] | None:

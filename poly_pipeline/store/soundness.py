@@ -1,47 +1,62 @@
-"""Checking a table's files before DuckDB or a lazy scan reads them, since neither knows our checksums.
+"""Checking many files at once: a table's before DuckDB or a lazy scan reads them, and the caches before a run ends.
 
-Which files were found sound is remembered in the user's cache folder: a reader writes nothing to the data folder.
+Which files were found sound is saved in the user's cache folder, since a reader writes nothing to the data folder.
 """
 
 import hashlib
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import platformdirs
 
 from poly_pipeline.base.progress import Progress
-from poly_pipeline.base.spans import DAY
-from poly_pipeline.store import parquet
+from poly_pipeline.store import parquet, sound_files
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import StateFile
 from poly_pipeline.store.table import StoredTable
 
-WORTH_REMEMBERING = 50_000_000  # bytes
-TRUSTED_FOR = 30 * DAY  # a disk can lose a bit without touching the file's times
+WORTH_REMEMBERING = 50_000_000  # Fewer bytes than this are checked so quickly that the result is not saved.
 
 
 def require_undamaged(table: StoredTable, parts: Sequence[Part]) -> None:
     """Raise DamagedFile if one of these parts does not match its checksum. Files that passed lately are skipped."""
-    folder_id = hashlib.sha256(os.fsencode(table.folder.resolve())).hexdigest()[:32]
-    memory = StateFile(platformdirs.user_cache_path("poly-pipeline") / "checked" / f"{folder_id}.json")
-    now = time.time()
-    # Each entry is the version of the file that passed, and the time at which it did.
-    checked = {name: entry for name, entry in memory.load().items() if 0 <= now - entry[1] < TRUSTED_FOR}
-    new_bytes = 0
-    try:
-        with Progress(f"Checking {table.name}", "files", len(parts)) as progress:
-            for part in parts:
-                with suppress(FileNotFoundError):  # a run has replaced it
-                    status = table.path(part.name).stat()
-                    version = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-                    if checked.get(part.name, [None])[0] != version:
-                        parquet.check(table.path(part.name))
-                        checked[part.name] = [version, now]
-                        new_bytes += status.st_size
-                        progress.advance(1)
-    finally:
-        if new_bytes >= WORTH_REMEMBERING:
-            with suppress(OSError):  # without a cache folder, each process checks for itself
-                memory.save(checked)
+    if damage := find_damage(table.folder, [part.name for part in parts]):
+        raise damage[0]
+
+
+def find_damage(
+    folder: Path, names: Sequence[str], check: Callable[[Path], None] | None = None
+) -> list[parquet.DamagedFile]:
+    """Return an error for each of the folder's named files that is damaged. One that is gone counts as sound.
+
+    `check` raises DamagedFile, and by default checks a Parquet file. Files that passed it lately are skipped.
+    """
+    folder_id = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
+    saved = StateFile(platformdirs.user_cache_path("poly-pipeline") / "checked" / f"{folder_id}.json")
+    sound_files.restore(str(folder), saved.load().get("passed", {}))
+    unchecked = list(_not_passed_lately(folder, names))
+    damage = []
+    with Progress(f"Checking {folder.name}", "files", len(unchecked)) as progress:
+        for path, status in unchecked:
+            try:
+                with suppress(FileNotFoundError):  # A run has replaced it.
+                    (check or parquet.check)(path)
+                    sound_files.note_passed(str(path), status)
+            except parquet.DamagedFile as error:
+                damage.append(error)
+            progress.advance(1)
+    if sum(status.st_size for _, status in unchecked) >= WORTH_REMEMBERING:
+        with suppress(OSError):  # Without a cache folder, each process checks for itself.
+            saved.save({"passed": sound_files.entries_under(str(folder))})
+    return damage
+
+
+def _not_passed_lately(folder: Path, names: Sequence[str]) -> Iterator[tuple[Path, os.stat_result]]:
+    for name in names:
+        path = folder / name
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            if not sound_files.has_passed(str(path), status):
+                yield path, status

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poly_pipeline import Reader
+from poly_pipeline.answers.asking import ask
 from poly_pipeline.answers.figures import pnl
-from poly_pipeline.answers.planning.subjects import Question
-from poly_pipeline.answers.scanning.scan import Reading
-from poly_pipeline.answers.sql import database as views
-from poly_pipeline.answers.sql.macros import Scene
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.planner import make_plan
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.session import open_session
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.model.events.contracts import EXCHANGES, addresses
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
@@ -217,7 +218,9 @@ def test_a_new_minute_reads_only_the_part_that_grew(serve, monkeypatch):
 def test_pnl_over_time_follows_the_marks_and_ends_at_the_positions_total(read):
     orders = [*swap(0), order(DAY, OTHER, usd=90), order(2 * DAY, OTHER, usd=20), order(3 * DAY, OTHER, token=5)]
     reader = read(orders, [market(1, **resolved(at=V1_ERA + 3 * DAY))])
-    assert pnl.by_day(Reading(reader._lake), Question(wallet=T))["pnl_usd"].to_list() == pytest.approx([0, 30, -40, 40])
+    assert ask(reader._lake, Question(wallet=T), pnl.by_day).value["pnl_usd"].to_list() == pytest.approx(
+        [0, 30, -40, 40]
+    )
     assert reader.positions(wallet=T)["pnl_usd"].sum() == 40
 
 
@@ -225,8 +228,8 @@ def test_pnl_over_time_follows_the_marks_and_ends_at_the_positions_total(read):
 def test_a_market_first_traded_during_an_answer_about_all_wallets_is_not_shown_as_unknown(serve, later):
     world = world_of([order(0), order(later, token=333)], [market(1), market(2, [333, 444])])
     rig, query = serve(world).run(end=V1_ERA + HOUR), "SELECT DISTINCT token_id, market_id FROM positions ORDER BY ALL"
-    with views.connect_frugally(Scene.of(Reading(rig.lake))) as tables:
-        tables.narrow_to_wallets()
+    with open_session(make_plan(Folder.open(rig.lake), Question(), pnl.PNL_NEEDS)) as session:
+        session.database.define("_gamma_markets")
         rig.run()
-        assert tables.sql(query).fetchall() == [(str(YES), "1")]
+        assert session.database.relation(query).fetchall() == [(str(YES), "1")]
     assert set(Reader(rig.folder).connect().sql(query).fetchall()) == {(str(YES), "1"), ("333", "2")}

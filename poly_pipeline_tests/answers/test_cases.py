@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.answers.summaries import TERMS
+from poly_pipeline.answers.reports.wallet import TERMS
 from poly_pipeline.base.spans import DAY, HOUR, midnight, to_datetime
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.sql.database import Database
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.store import parquet, soundness
+from poly_pipeline.store import parquet, sound_files, soundness
 from poly_pipeline_tests.builders import busy_world, swap, world_of
 from poly_pipeline_tests.pipeline.ingest.test_disturbed import flip
 
@@ -35,6 +35,7 @@ def test_a_file_is_checked_again_only_once_it_has_changed_or_a_month_has_passed(
     monkeypatch.setattr(parquet, "check", lambda path: checked.append(path) or check(path))
     first, second = sorted(rig.folder.glob("lake/order_filled/*/*.parquet"))
     for _ in range(2):
+        sound_files.forget_all()
         Reader(rig.folder).table("order_filled")
     assert checked == [first, second]
     flip(second, 40)
@@ -48,15 +49,15 @@ def test_a_file_is_checked_again_only_once_it_has_changed_or_a_month_has_passed(
 
 @pytest.mark.parametrize("command", [["top", "wallets"], ["sql", "SELECT count(*) FROM positions"]])
 def test_a_day_that_is_dropped_during_a_query(serve, monkeypatch, command):
-    rig, define = serve(world_of([*swap(0), *swap(DAY), *swap(3 * DAY)])).run(), views.Views.define
+    rig, define = serve(world_of([*swap(0), *swap(DAY), *swap(3 * DAY)])).run(), Database.define
     dropping = [rig.new_run(keep="1d")]
 
     def define_and_drop(tables, query):
         define(tables, query)
-        if dropping and ("_pnl(" in query or "positions" in query):
+        if dropping and ("FROM _pnl WHERE NOT" in query or query == "positions"):
             rig.steps_of(dropping.pop())
 
-    monkeypatch.setattr(views.Views, "define", define_and_drop)
+    monkeypatch.setattr(Database, "define", define_and_drop)
     assert rig.cli(*command).stdout == rig.cli(*command).stdout
     assert not dropping
 

@@ -46,7 +46,7 @@ ONLY_FROM_THE_CHAIN = ["block_number", "log_index", "exchange", "subgraph_id"]
 
 def demo():
     end = int(time.time()) - 600
-    return made_up_world(7, end - 7 * DAY, end, 500, markets=8, ledger=True)
+    return made_up_world(7, end - 7 * DAY, end, 500, markets=8, cash=True)
 
 
 @pytest.fixture(scope="module", params=[recorded_world, demo])

@@ -3,6 +3,7 @@ import sys
 from datetime import date, datetime
 
 import pandas as pd
+import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
@@ -78,7 +79,8 @@ def test_every_view_has_its_documented_columns(serve, filled):
     rig = serve(world_of(swap(0)))
     connection = Reader((rig.run() if filled else rig.fetch()).folder).connect()
     for table in (*STORED, *VIEWS):
-        assert connection.sql(f"FROM {table.name}").pl().schema == table.schema
+        added = {"complete": pl.Boolean} if table in STORED and "date" in table.schema else {}
+        assert connection.sql(f"FROM {table.name} LIMIT 0").pl().schema == {**table.schema, **added}
 
 
 def test_pandas_alone_reads_each_table_as_a_folder(rig):

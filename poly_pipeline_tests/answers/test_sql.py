@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from poly_pipeline import Reader
-from poly_pipeline.answers.sql.database import PUBLIC
+from poly_pipeline.answers.sql.public_views import PUBLIC
 from poly_pipeline_tests.builders import swap, world_of, write
 from poly_pipeline_tests.harness import fingerprint
 

@@ -33,7 +33,9 @@ def test_help_loads_nothing_heavy():
     assert not {"dagster", "polars", "pandas", "duckdb"} & set(words)
 
 
-@pytest.mark.parametrize(("module", "spared"), [("catalog", {"numpy", "pyarrow"}), ("definitions", {"gql", "duckdb"})])
+@pytest.mark.parametrize(
+    ("module", "spared"), [("model.catalog", {"numpy", "pyarrow"}), ("definitions", {"gql", "duckdb"})]
+)
 def test_a_library_is_loaded_only_by_what_needs_it(module, spared):
     script = f"import sys, poly_pipeline.{module}; print(*sys.modules)"
     words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
@@ -163,7 +165,7 @@ def test_wallet_shows_pnl_with_its_limits(rig):
     assert "basis trades" in buyer
     assert "100%: 1 of 1" in buyer
     assert "0%: 0 of 1" in seller
-    assert "no trades" in rig.cli("wallet", "0x" + "00" * 20, expect=1).output
+    assert "no trades" in rig.cli("wallet", "0x" + "99" * 20, expect=1).output
 
 
 def test_a_start_in_the_future_is_refused_and_not_stored(serve):

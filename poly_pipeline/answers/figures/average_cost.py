@@ -6,38 +6,44 @@ from dataclasses import dataclass
 import polars as pl
 
 from poly_pipeline.answers.figures.moves import Step, share_moves, steps_in
-from poly_pipeline.answers.planning.subjects import Choice
-from poly_pipeline.answers.sql import database as views
-from poly_pipeline.answers.sql.macros import Scene
+from poly_pipeline.answers.session import Session
 from poly_pipeline.model.schema import NUMBER, SECOND, TEXT
+
+_LOT_COLUMNS = {"wallet": TEXT, "token_id": TEXT, "lot": NUMBER, "cost": NUMBER, "entry_price": NUMBER}
 
 
 @dataclass
 class _Lot:
     shares: float = 0
     cost: float = 0
-    entry_price: float | None = None  # the average after the last purchase; a sale leaves it as it is
+    entry_price: float | None = None  # The average price after the last purchase. A sale leaves it as it is.
 
 
-Lots = dict[tuple[str, str | None], _Lot]  # by wallet and token
+Lots = dict[tuple[str, str | None], _Lot]  # The keys are a wallet and a token.
 
 
-def open_lots(scene: Scene, choice: Choice, tables: views.Views) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """At the window's start and at its end."""
-    moves, found = share_moves(scene, choice, tables).drop_nulls("token_id"), []
+def open_lots(session: Session) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return each wallet's shares of each token, `lot`, with their cost: at the window's start, and at its end."""
+    moves = share_moves(session).drop_nulls("token_id")
+    is_earlier = session.plan.window.start > SECOND
     lots: Lots = defaultdict(_Lot)
-    for some in (moves.filter(choice.window.start > SECOND), moves.filter(choice.window.start <= SECOND)):
-        for step in steps_in(some):
-            _book(lots, step)
-        schema = {"wallet": TEXT, "token_id": TEXT, "lot": NUMBER, "cost": NUMBER, "entry_price": NUMBER}
-        described = [(*key, lot.shares, lot.cost, lot.entry_price) for key, lot in lots.items()]
-        found.append(pl.DataFrame(described, schema, orient="row"))
-    return found[0], found[1]
+    at_start = _book_all(lots, moves.filter(is_earlier))
+    at_end = _book_all(lots, moves.filter(~is_earlier))
+    return at_start, at_end
+
+
+def _book_all(lots: Lots, moves: pl.DataFrame) -> pl.DataFrame:
+    """Book the moves into the lots, and return the lots as they then are."""
+    for step in steps_in(moves):
+        _book(lots, step)
+    rows = [(*key, lot.shares, lot.cost, lot.entry_price) for key, lot in lots.items()]
+    return pl.DataFrame(rows, _LOT_COLUMNS, orient="row")
 
 
 def _book(lots: Lots, step: Step) -> None:
-    """A sale takes its share of the cost away, and no more shares than were seen."""
-    carried, gained = 0.0, sum(move.shares for move in step.moves if move.shares > 0)
+    """Add a step's purchases to the lots. A sale takes its part of the cost away, and no more shares than were seen."""
+    carried = 0.0
+    gained = sum(move.shares for move in step.moves if move.shares > 0)
     for token, shares, cash, fee in step.moves:
         lot = lots[step.wallet, token]
         if shares > 0:

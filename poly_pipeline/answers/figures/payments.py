@@ -1,73 +1,61 @@
-"""Deposits, withdrawals, rewards and rebates. The rules are in sql/payments.sql."""
-
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
+"""Deposits, withdrawals, rewards and rebates. The rules are in sql/scripts/payments.sql."""
 
 import polars as pl
 
-from poly_pipeline.answers.planning.subjects import Choice, Question, choose
-from poly_pipeline.answers.scanning.scan import USUAL_LAG, Reading, Where
-from poly_pipeline.answers.sql import database as views
-from poly_pipeline.answers.sql.cash_macros import payment_tables, reward_tables
-from poly_pipeline.answers.sql.macros import Scene
+from poly_pipeline.answers.asking import answer
+from poly_pipeline.answers.planning.cash_tables import REWARDS_ONLY, payment_tables, reward_tables
+from poly_pipeline.answers.planning.needs import Needs
+from poly_pipeline.answers.session import Session
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, show_spans, without
-from poly_pipeline.model.schema import Table
-from poly_pipeline.model.tables.activity import ACTIVITY
+from poly_pipeline.base.spans import END_OF_TIME, intersect, show_spans, without
+from poly_pipeline.model.schema import SECOND
 
 DEPOSIT, WITHDRAWAL, SWAP, UNCLEAR = "deposit", "withdrawal", "swap", "unclear"
-_READ = {ACTIVITY: ("timestamp", "block_number", "transaction_hash", "wallet", "kind", "cash_usd")}
+_REWARDS = """
+SELECT wallet, sum(amount)::DOUBLE / 1e6 AS rewards_usd FROM _rewards
+WHERE _second(timestamp) >= _start() GROUP BY wallet
+"""
 
 
-def payments(reading: Reading, question: Question) -> pl.DataFrame:
-    tables = payment_tables(reading.coverage)
-    choice = [choose(reading, question, table) for table in tables][-1]
-    with _connect(reading, choice, tables) as connected:
-        found: pl.DataFrame = connected.sql("FROM payments ORDER BY timestamp, transaction_hash, wallet, kind").pl()
-    if not reading.coverage.manifest.focus.wallets:
-        cure = "`poly-pipeline sync --wallet ADDRESS -d ANOTHER_FOLDER` fetches a wallet's deposits and withdrawals."
-        reading.note(Note("rewards only", "A folder of everyone has only rewards and rebates.", cure, is_warning=False))
-    return found if choice.wallets is None else found.filter(pl.col("wallet").is_in(choice.wallets))
+@answer(Needs(more_tables=payment_tables, is_summary=True))
+def payments(session: Session) -> pl.DataFrame:
+    """Return the payments of the window, in time order."""
+    if not session.folder.focus.wallets:
+        session.note(REWARDS_ONLY)
+    return all_payments(session).filter(session.plan.window.start <= SECOND)
 
 
-def rewards(reading: Reading, choice: Choice) -> pl.DataFrame:
-    """`wallet` and `rewards_usd` of the choice's window."""
-    if choice.markets is not None:
+def all_payments(session: Session) -> pl.DataFrame:
+    """Return the payments of the window and, where a folder of wallets counts opening positions, all earlier ones."""
+    found = session.database.frame("FROM payments ORDER BY timestamp, transaction_hash, wallet, kind")
+    return _of_planned_wallets(session, found)
+
+
+@answer(Needs(more_tables=reward_tables, is_summary=True))
+def rewards(session: Session) -> pl.DataFrame:
+    """Return `wallet` and `rewards_usd` for each wallet that was paid rewards or rebates in the window."""
+    coverage = session.folder.coverage
+    if session.plan.markets is not None:
         raise CannotKnow("A reward names no market, so rewards are given only for all markets together.")
-    for table in (tables := reward_tables(reading.coverage)):
-        if why := reading.coverage.why_absent(table):
-            raise CannotKnow(why)
-        not_held = without(reading.coverage.behind(table), reading.coverage.held(table))
-        if gaps := intersect(not_held, [choice.window & Span(0, reading.moment - USUAL_LAG)]):
-            raise CannotKnow(f"Rewards are not held for {show_spans(gaps)}. {reading.coverage.sync_for(END_OF_TIME)}")
-    for table in tables:
-        reading.depend_on(table, choice.window)
-    with _connect(reading, choice, tables) as connected:
-        found: pl.DataFrame = connected.sql(
-            "SELECT wallet, sum(amount)::DOUBLE / 1e6 AS rewards_usd FROM _rewards GROUP BY wallet"
-        ).pl()
-    return found if choice.wallets is None else found.filter(pl.col("wallet").is_in(choice.wallets))
+    for table in reward_tables(coverage):
+        if gaps := intersect(without(coverage.behind(table), coverage.held(table)), [session.plan.window]):
+            raise CannotKnow(f"Rewards are not held for {show_spans(gaps)}. {coverage.sync_for(END_OF_TIME)}")
+    return _of_planned_wallets(session, session.database.frame(_REWARDS))
 
 
-def rewards_if_known(reading: Reading, choice: Choice) -> pl.DataFrame | None:
-    """A folder that is meant to have them, and lacks some, says so."""
+def rewards_if_known(session: Session) -> pl.DataFrame | None:
+    """Return what `rewards` does, or else None. A folder that is meant to have them, but lacks some, gets a note."""
+    coverage = session.folder.coverage
+    if session.plan.markets is not None or any(map(coverage.why_absent, reward_tables(coverage))):
+        return None
     try:
-        return rewards(reading, choice)
+        return rewards(session)
     except CannotKnow as refusal:
-        if choice.markets is None and not any(map(reading.coverage.why_absent, reward_tables(reading.coverage))):
-            reading.note(Note("no rewards", str(refusal), is_warning=False))
+        session.note(Note("no rewards", f"Rewards are left out. {refusal}", is_warning=False))
         return None
 
 
-def _connect(reading: Reading, choice: Choice, tables: Sequence[Table]) -> AbstractContextManager[views.Views]:
-    scene = replace(Scene.of(reading), period=choice.window)
-    if (wallets := choice.wallets) is None:
-        return views.connect_frugally(scene)
-
-    def of_the_wallets(table: Table) -> Where:
-        sides = ("sender", "receiver") if reading.coverage.manifest.focus.wallets else "receiver"
-        return {"wallet" if "wallet" in table.schema else sides: wallets}
-
-    rows = {table: reading.rows(table, choice.window, of_the_wallets(table), _READ.get(table)) for table in tables}
-    return views.connect_to(scene, rows)
+def _of_planned_wallets(session: Session, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of the plan's wallets. A transfer between two wallets also gives a row for the other one."""
+    wallets = session.plan.wallets
+    return rows if wallets is None else rows.filter(pl.col("wallet").is_in(wallets))

@@ -1,26 +1,31 @@
 """A wallet's whole account for a period: what it was worth, and each thing that changed that."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.figures import pnl
-from poly_pipeline.answers.figures.payments import DEPOSIT, SWAP, UNCLEAR, WITHDRAWAL, payments
-from poly_pipeline.answers.planning.subjects import Question, subjects
-from poly_pipeline.answers.scanning.scan import Reading
-from poly_pipeline.answers.sql.cash_macros import payment_tables
+from poly_pipeline.answers.asking import answer
+from poly_pipeline.answers.figures.payments import DEPOSIT, SWAP, UNCLEAR, WITHDRAWAL, all_payments
+from poly_pipeline.answers.figures.pnl_notes import note_doubts
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.basis import LEDGER
+from poly_pipeline.answers.planning.cash_tables import payment_tables
+from poly_pipeline.answers.planning.caveats import caveats
+from poly_pipeline.answers.planning.needs import Needs
+from poly_pipeline.answers.planning.subjects import find_subjects
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.session import Session
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import Span, show_spans, to_datetime
+from poly_pipeline.base.spans import END_OF_TIME, Span, show_spans, to_datetime
 from poly_pipeline.base.text import dollars
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.model.payers import REWARD_KINDS
 from poly_pipeline.model.schema import DATE, DAY_OF_ROW, SECOND, TEXT, TIME, exact_sum, from_raw, to_raw
 
-Step = Literal["day", "month"]
+Period = Literal["day", "month"]
 
 REWARDS = {f"{kind.replace(' ', '_')}s_usd": kind for kind in REWARD_KINDS}
 # With the opening worth, these add up to the closing one, each with its sign.
@@ -45,37 +50,71 @@ _RARE_LINES = {
     "unclear_usd": "Unclear payments",
     "swaps_usd": "Swaps of cash tokens",
 }
-_GAIN = pl.col("pnl_usd") + pl.col("rewards_usd") + pl.col("swaps_usd")  # all that nobody put in or took out
-_STEPS = {"day": "1d", "month": "1mo"}
+_GAIN = pl.col("pnl_usd") + pl.col("rewards_usd") + pl.col("swaps_usd")  # It is all that nobody put in or took out.
+_PERIODS = {"day": "1d", "month": "1mo"}
 
 
 class Line(NamedTuple):
+    """One line of a statement as it is printed."""
+
     title: str
     usd: float
-    is_part: bool = False  # of the line above
+    is_part: bool = False  # It is a part of the line above, and is not added to the total again.
+    is_estimate: bool = False
+
+    @property
+    def amount(self) -> str:
+        """The dollars as they are printed."""
+        return f"about {dollars(self.usd)}" if self.is_estimate else dollars(self.usd)
 
 
-def statement(reading: Reading, question: Question, by: Step | None = None) -> pl.DataFrame:
-    """One row for each wallet, or for each wallet and UTC day or month since its first."""
-    if by not in (*_STEPS, None):
-        raise PipelineError(f"`by` is 'day' or 'month', not {by!r}.")
-    if not reading.coverage.manifest.focus.wallets:
-        wallet = next(iter(subjects(reading, question).wallets or ()), "ADDRESS")
+def _require_all_cash(folder: Folder, question: Question) -> None:
+    """Raise CannotKnow unless the folder has all of its wallets' payments, from their first."""
+    coverage = folder.coverage
+    wallets = find_subjects(folder, question).wallets
+    if not folder.focus.wallets:
         raise CannotKnow(
             "Only a folder of wallets has their deposits and withdrawals. "
-            f"`poly-pipeline sync --wallet {wallet} -d ANOTHER_FOLDER` fetches them."
+            f"`poly-pipeline sync --wallet {wallets[0] if wallets else 'ADDRESS'} -d ANOTHER_FOLDER` fetches them."
         )
-    if not (wallets := subjects(reading, question).wallets):
+    if not wallets:
         raise PipelineError("A statement is of a wallet: name one.")
-    days = pl.concat(_of_wallet(reading, replace(question, wallet=each)) for each in dict.fromkeys(wallets))
-    return summed_up(days, by)
+    for table in payment_tables(coverage):
+        end = min(coverage.end_of(table) or 0, folder.end, question.as_of or END_OF_TIME)
+        if gaps := coverage.lacking(table, Span(0, end)):
+            began_late = gaps[0].end <= coverage.folder_time[0].start
+            cure = coverage.sync_for(None if began_late else gaps[0].end)
+            raise CannotKnow(f"This folder cannot know the wallet's cash: it lacks {show_spans(gaps)}. {cure}")
 
 
-def summed_up(days: pl.DataFrame, by: Step | None = None) -> pl.DataFrame:
-    """From a statement by day."""
+@answer(Needs(more_tables=payment_tables, valuation="pnl", basis=LEDGER, precondition=_require_all_cash))
+def statement(session: Session, by: Period | None = None) -> pl.DataFrame:
+    """Return one row for each wallet, or for each wallet and UTC day or month since its first."""
+    if by not in (*_PERIODS, None):
+        raise PipelineError(f"`by` is 'day' or 'month', not {by!r}.")
+    plan, database = session.plan, session.database
+    for table in payment_tables(session.folder.coverage):
+        session.note(*caveats(session.folder.coverage, table, plan.history))
+    paid = all_payments(session)
+    held = database.frame("SELECT wallet, date, COLUMNS('_usd$')::DOUBLE FROM _days")
+    first_steps = dict(database.relation("SELECT wallet, min(date) FROM _flows GROUP BY wallet").fetchall())
+    accounts = [
+        _account_by_day(
+            wallet, held.filter(wallet=wallet), paid.filter(wallet=wallet), first_steps.get(wallet), plan.window
+        )
+        for wallet in dict.fromkeys(plan.wallets or ())
+    ]
+    days = pl.concat(accounts)
+    note_doubts(session, database.frame("FROM _pnl"))
+    _note_doubtful_cash(session, days, paid.filter(plan.window.start <= SECOND, kind=UNCLEAR))
+    return sum_days(days, by)
+
+
+def sum_days(days: pl.DataFrame, by: Period | None = None) -> pl.DataFrame:
+    """Return a statement by day summed up by day, by month, or by default over its whole period."""
     returns = pl.col("time_weighted_return")
-    step = pl.col("start").dt.truncate(_STEPS[by]) if by else pl.lit(0)
-    rows = days.group_by("wallet", step=step, maintain_order=True).agg(
+    period = pl.col("start").dt.truncate(_PERIODS[by]) if by else pl.lit(0)
+    rows = days.group_by("wallet", period=period, maintain_order=True).agg(
         pl.col("start", "opening_usd", "first_day", "first_funder").first(),
         pl.col("end", "closing_usd", "cash_usd", "positions_usd").last(),
         *map(exact_sum, [*LINES, "fee_usd", *REWARDS]),
@@ -84,15 +123,18 @@ def summed_up(days: pl.DataFrame, by: Step | None = None) -> pl.DataFrame:
     return rows.select(days.columns)
 
 
-def lines_of(account: Mapping[str, Any]) -> list[Line]:
-    """One row of a statement, to be read from the top. Each amount has its sign, and rare ones are left out at 0."""
+def lines_of(account: Mapping[str, Any], *, is_estimate: bool) -> list[Line]:
+    """Return one row of a statement as lines to print. Each amount has its sign, and rare lines are left out at 0.
+
+    `is_estimate` says that the P&L rests on sampled prices.
+    """
     return [
         Line("Opening worth", account["opening_usd"]),
         Line("Deposits", account["deposits_usd"]),
         Line("Withdrawals", -account["withdrawals_usd"]),
         Line("Rewards and rebates", account["rewards_usd"]),
         *(Line(f"{kind}s", account[column], True) for column, kind in REWARDS.items() if account[column]),
-        Line("P&L", account["pnl_usd"]),
+        Line("P&L", account["pnl_usd"], is_estimate=is_estimate),
         Line("of which fees", -account["fee_usd"], True),
         *(Line(title, account[column]) for column, title in _RARE_LINES.items() if account[column]),
         Line("Closing worth", account["closing_usd"]),
@@ -102,7 +144,10 @@ def lines_of(account: Mapping[str, Any]) -> list[Line]:
 
 
 def worth_by_day(days: pl.DataFrame) -> pl.DataFrame:
-    """`worth_usd` and `net_deposits_usd` at each day's end, from the opening on. Those count the opening worth."""
+    """Return `worth_usd` and `net_deposits_usd` at the opening and at each day's end, from a statement by day.
+
+    Net deposits include the opening worth.
+    """
     if days["wallet"].n_unique() > 1:
         raise PipelineError("A plot is of one wallet: name it.")
     gains = _GAIN.cum_sum()
@@ -113,26 +158,16 @@ def worth_by_day(days: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([opening, closes])
 
 
-def _of_wallet(reading: Reading, question: Question) -> pl.DataFrame:
-    for table in payment_tables(reading.coverage):
-        reading.depend_on(table, Span(0, 0))
-        if gaps := reading.coverage.lacking(table, Span(0, reading.moment)):
-            cure = reading.coverage.sync_for(
-                None if gaps[0].end <= reading.coverage.folder_time[0].start else gaps[0].end
-            )
-            raise CannotKnow(f"This folder cannot know the wallet's cash: it lacks {show_spans(gaps)}. {cure}")
-    period = pnl.period_of(reading, replace(question, basis=pnl.LEDGER))
-    window, paid = period.choice.window, payments(reading, replace(question, start=None))
-    with pnl.connected(period) as (tables, _):
-        held = tables.sql("SELECT date, COLUMNS('_usd$')::DOUBLE FROM _days").pl()
-        first_step = tables.sql("SELECT min(date) FROM _flows").pl().item()
-        pnl.note_doubts(reading, tables.sql("FROM _pnl").pl())
-    first_day = min(filter(None, [first_step, paid.select(DAY_OF_ROW.min()).item()]), default=None)
-    days = _days(held, paid, window, first_day)
-    _note_doubts(reading, days, paid.filter(window.start <= SECOND, kind=UNCLEAR))
+def _account_by_day(
+    wallet: str, held: pl.DataFrame, paid: pl.DataFrame, first_step: date | None, window: Span
+) -> pl.DataFrame:
+    """Return one wallet's statement by day, from its rows of the view `_days` and from all its payments."""
+    first_payment = paid.select(DAY_OF_ROW.min()).item()
+    first_day = min((day for day in (first_step, first_payment) if day is not None), default=None)
+    days = _days(held.drop("wallet"), paid, window, first_day)
     funders = paid.filter(kind=DEPOSIT)["counterparty"]
     return _with_returns(days, window).select(
-        pl.lit(question.wallet, TEXT).alias("wallet"),
+        pl.lit(wallet, TEXT).alias("wallet"),
         pl.all(),
         first_day=pl.lit(first_day, DATE),
         first_funder=pl.lit(funders[0] if len(funders) else None, TEXT),
@@ -140,12 +175,15 @@ def _of_wallet(reading: Reading, question: Question) -> pl.DataFrame:
 
 
 def _days(held: pl.DataFrame, paid: pl.DataFrame, window: Span, first_day: date | None) -> pl.DataFrame:
-    """Each day's lines, and the worth at its start and its end. A row with no date sums up all before the window."""
+    """Return each day's lines, and the worth at its start and its end.
+
+    Until the last step, a row with no date sums up all that came before the window.
+    """
     kinds = {**_PAID, **{column: [kind] for column, kind in REWARDS.items()}}
     lines = paid.select(
         pl.when(window.start <= SECOND).then(DAY_OF_ROW),
         *(
-            (pl.col("usd") * pl.col("kind").is_in(some) * LINES.get(name, 1)).alias(name)
+            pl.when(pl.col("kind").is_in(some)).then(pl.col("usd") * LINES.get(name, 1)).otherwise(0.0).alias(name)
             for name, some in kinds.items()
         ),
         cash_usd="usd",
@@ -168,7 +206,10 @@ def _days(held: pl.DataFrame, paid: pl.DataFrame, window: Span, first_day: date 
 
 
 def _with_returns(days: pl.DataFrame, window: Span) -> pl.DataFrame:
-    """What comes in is at work from its day's start, and what goes out until its end."""
+    """Return the days with their start, their end and their return.
+
+    Money that comes in is taken to be at work from its day's start, and money that goes out until its day's end.
+    """
     at_work = pl.sum_horizontal("opening_usd", "deposits_usd", pl.col("transferred_usd", "unclear_usd").clip(0))
     day = pl.col("date").cast(TIME)
     return days.select(
@@ -179,14 +220,15 @@ def _with_returns(days: pl.DataFrame, window: Span) -> pl.DataFrame:
     )
 
 
-def _note_doubts(reading: Reading, days: pl.DataFrame, unclear: pl.DataFrame) -> None:
+def _note_doubtful_cash(session: Session, days: pl.DataFrame, unclear: pl.DataFrame) -> None:
+    """Add a note on all unclear payments together, and one if a wallet's cash ever falls below 0."""
     if unclear.height:
         usd = round(float(unclear["usd"].abs().sum()), 2)
-        text = f"The logs do not tell what {unclear.height:,} of its payments were, of {dollars(usd)} in all."
-        cure = reading.lake.command("sql \"FROM payments WHERE kind = 'unclear'\"") + " lists them."
-        reading.note(Note("unclear payments", text, cure, unclear.height, usd, is_warning=False))
+        text = f"The logs do not tell what {unclear.height:,} of the payments were, of {dollars(usd)} in all."
+        cure = session.folder.lake.command("sql \"FROM payments WHERE kind = 'unclear'\"") + " lists them."
+        session.note(Note("unclear payments", text, cure, unclear.height, usd, is_warning=False))
     if (lowest := days.select(pl.min("cash_usd")).item()) < 0:
-        text = f"Its cash falls to {dollars(lowest)}, so a row of {CASH_TRANSFERS.name} is missing."
-        reading.note(
-            Note("negative cash", text, f"{reading.lake.command('sync --scan')} reads every block.", usd=lowest)
+        text = f"A wallet's cash falls to {dollars(lowest)}, so a row of {CASH_TRANSFERS.name} is missing."
+        session.note(
+            Note("negative cash", text, f"{session.folder.lake.command('sync --scan')} reads every block.", usd=lowest)
         )

@@ -13,16 +13,23 @@ from poly_pipeline.store.coverage.folder import Coverage, faults_in
 from poly_pipeline.store.scope import partial_seconds, skipped_time
 from poly_pipeline.store.table import StoredTable
 
+USUAL_LAG = 300  # While a folder is being updated, a table can be this many seconds behind the fills.
+
 
 def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
-    """Time before the folder's start is no caveat: a question that needs it is refused."""
+    """Yield a note for each reason to doubt the table's rows in the window.
+
+    Time before the folder's start gets no note, since a question that needs it is refused.
+    """
     lake, sync = coverage.lake, f"Run {coverage.lake.command('sync')}."
     if table not in BY_TIME:
         if StoredTable(lake, table).lost(coverage.parts(table)) or is_being_refetched(lake):
             yield Note("lost file", f"A file of {table.name} was lost, so some markets are missing.", sync)
         return
-    is_to_the_end = window.end >= (coverage.end_of(ORDER_FILLED) or 0)  # a lost file may have been the newest
-    if lacking := intersect(_gaps(coverage), [Span(window.start, END_OF_TIME) if is_to_the_end else window]):
+    # A lost file may have been the newest, so a window that runs to the folder's end is checked beyond that end too.
+    runs_to_the_end = window.end >= (coverage.end_of(ORDER_FILLED) or 0)
+    checked = Span(window.start, END_OF_TIME) if runs_to_the_end else window
+    if lacking := intersect(_gaps(coverage), [checked]):
         text = f"Part of that time is not held, or not for every exchange: {show_spans(lacking)}."
         yield Note("hole", text, coverage.sync_for(lacking[0].start))
     if behind := coverage.behind(table, window):
@@ -44,7 +51,7 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
 
 
 def _gaps(coverage: Coverage) -> list[Span]:
-    """Between the folder's start and its end."""
+    """Return the time after the folder's start for which fills are missing, partly held or lost."""
     holding, fills, manifest = coverage.folder_time, coverage.parts(ORDER_FILLED), coverage.manifest
     lost = [part.span for part in StoredTable(coverage.lake, ORDER_FILLED).lost(fills)]
     if not holding:

@@ -1,76 +1,153 @@
-"""Whether a folder holds all that a figure depends on. If it does not, the figure is refused."""
+"""Checking that a folder holds all that a figure depends on. If it does not, the figure is refused."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.scanning.scan import Reading
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.caveats import caveats
+from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import Span, show_day, show_spans
+from poly_pipeline.base.spans import (
+    ALL_TIME,
+    END_OF_TIME,
+    Span,
+    intersect,
+    show_day,
+    show_spans,
+    show_time,
+    subtract,
+    union,
+)
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.store.lookups.market_table import MarketTable
 
-LIFE = ("created_at", "closed_at", "resolved")
-_FIRST_TRADE_AFTER = 120  # seconds from a market's creation, at the soonest
+_FIRST_TRADE_AFTER = 120  # A market trades this many seconds after its creation at the soonest.
 _CREATED, _CLOSED = pl.col("created_at").dt.epoch("s").fill_null(0), pl.col("closed_at").dt.epoch("s")
 
 
-def require_window(reading: Reading, table: Table, window: Span, markets: pl.DataFrame | None) -> None:
-    """All its rows of that time. None of these markets can have any from before it was created."""
-    if (gaps := reading.coverage.lacking(table, window)) and _oldest(reading, gaps[-1], markets, 0) is not None:
-        cure = reading.coverage.sync_for(gaps[0].start)
+class Lack(NamedTuple):
+    """Some time that a folder does not hold: why that matters, and the command that would fetch it."""
+
+    cause: str
+    cure: str
+
+    def refusal(self, figure: str, instead: str = "") -> CannotKnow:
+        """Return the error that refuses this figure. `instead` can name another that the folder does know."""
+        cure = f"{instead} {self.cure}".strip()
+        return CannotKnow(f"This folder cannot know {figure}: {self.cause}. {cure}")
+
+
+class _OldMarket(NamedTuple):
+    market_id: str  # It is empty where the folder cannot tell which market it is.
+    created: int
+
+
+def require_table(folder: Folder, table: Table) -> None:
+    """Raise CannotKnow unless the folder keeps this table, and holds some time of it."""
+    coverage = folder.coverage
+    if why := coverage.why_absent(table):
+        raise CannotKnow(why)
+    if coverage.end_of(table) is None:
+        coverage.require_sound(table)
+        raise CannotKnow(f"The folder holds no {table.name} yet. {coverage.sync_for(END_OF_TIME)}")
+
+
+def require_planned(plan: Plan, tables: Sequence[Table]) -> None:
+    """Raise CannotKnow, with the reason, if the plan had to leave out one of these tables."""
+    coverage = plan.folder.coverage
+    if plan.tables.issuperset(tables):
+        return
+    for table in tables:
+        require_table(plan.folder, table)
+    end, name = min((coverage.end_of(table) or 0, table.name) for table in tables)
+    assert end < plan.moment, "The answer reads a table that it did not declare."
+    raise CannotKnow(f"{name} is not held for {Span(end, plan.moment)}. {coverage.sync_for(END_OF_TIME)}")
+
+
+def check_window(plan: Plan, table: Table) -> list[Note]:
+    """Return the notes on the table's rows in the plan's window. Raise CannotKnow if part of the window is not held.
+
+    A question with no start is about whatever the folder holds, so it gets a note in place of the refusal.
+    """
+    folder, window = plan.folder, plan.window
+    folder.coverage.require_sound(table, window)
+    require_overlap_with_folder(plan)
+    notes = list(caveats(folder.coverage, table, window))
+    if plan.question.start is not None:
+        require_window(folder, table, window, plan.markets)
+    elif lack := missing_history(folder, table, Span(0, folder.coverage.folder_time[0].start), plan.markets):
+        # Warn only when the question names markets, since the user then expects all their rows.
+        text = f"This is partial, of what the folder holds: {lack.cause}."
+        notes.append(Note("earlier life", text, lack.cure, is_warning=plan.markets is not None))
+    return notes
+
+
+def require_overlap_with_folder(plan: Plan) -> None:
+    """Raise CannotKnow if the plan's window is wholly before or after the time that the folder holds."""
+    coverage = plan.folder.coverage
+    if coverage.folder_time and plan.window.seconds and plan.window.end > coverage.folder_time[0].start:
+        return
+    if plan.moment == plan.question.as_of:
+        cure = f"It is read as of {show_time(plan.moment)} UTC."
+    else:
+        cure = coverage.sync_for(None if plan.question.start is None else plan.window.start)
+    raise CannotKnow(f"That window is outside the ranges held: {show_spans(coverage.folder_time)}. {cure}")
+
+
+def require_window(folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None) -> None:
+    """Raise CannotKnow if the table lacks part of the window in which one of the markets may have traded."""
+    gaps = folder.coverage.lacking(table, window)
+    if gaps and _oldest_market(folder, gaps[-1], markets, 0) is not None:
+        cure = folder.coverage.sync_for(gaps[0].start)
         raise CannotKnow(f"Part of that time is not held, or not for every exchange: {show_spans(gaps)}. {cure}")
 
 
-def require_whole_life(
-    reading: Reading, table: Table, window: Span, markets: pl.DataFrame | None, figure: str, instead: str = ""
-) -> None:
-    """All its rows up to the window's end, of each of these markets that had not paid out before the window."""
-    if cause := missing_life(reading, table, window, markets):
-        raise CannotKnow(" ".join(filter(None, [f"This folder cannot know {figure}: {cause[0]}.", instead, cause[1]])))
+def incomplete_time(folder: Folder, table: Table, window: Span) -> list[Span]:
+    """Return the time that is outside the window or that the table lacks. A day that overlaps it is not whole."""
+    gaps = union([*folder.coverage.lacking(table, ALL_TIME), *subtract(ALL_TIME, [window])])
+    if folder.focus.markets:
+        return intersect(gaps, [market.life for market in folder.focus.markets])
+    return gaps
 
 
-def note_earlier_life(reading: Reading, table: Table, markets: pl.DataFrame | None) -> None:
-    """For a listing with no start, each of whose rows is right. Only of named markets would one expect them all."""
-    holding = reading.coverage.folder_time
-    if cause := missing_life(reading, table, Span(0, holding[0].start), markets):
-        reading.note(
-            Note(
-                "earlier life",
-                f"This is partial, of what the folder holds: {cause[0]}.",
-                cause[1],
-                is_warning=markets is not None,
-            )
-        )
+def missing_history(folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None) -> Lack | None:
+    """Return what the table lacks of the markets' rows, from their creation to the window's end, or None.
 
-
-def missing_life(reading: Reading, table: Table, window: Span, markets: pl.DataFrame | None) -> tuple[str, str] | None:
-    """The cause and the cure, if some of that is not held."""
-    gaps = reading.coverage.lacking(table, Span(0, window.end))
-    if not gaps or (oldest := _oldest(reading, gaps[-1], markets, min(window.start, gaps[-1].end))) is None:
+    Markets that had paid out before the window do not count, since nothing in them can gain or lose any more.
+    """
+    coverage = folder.coverage
+    gaps = coverage.lacking(table, Span(0, window.end))
+    oldest = _oldest_market(folder, gaps[-1], markets, min(window.start, gaps[-1].end)) if gaps else None
+    if oldest is None:
         return None
-    market_id, created = oldest
-    gap = next(gap for gap in gaps if created < gap.end)
-    lacks = (
-        f"it begins on {show_day(gap.end)}" if gap.end <= reading.coverage.folder_time[0].start else f"it lacks {gap}"
-    )
-    older = f", and market {market_id} was created on {show_day(created)}" if market_id and created else ""
-    is_sure = markets is not None and created > 0
-    return f"{lacks}{older}", reading.coverage.sync_for(max(created, gap.start) if is_sure else None)
+    gap = next(gap for gap in gaps if oldest.created < gap.end)
+    cause = f"it begins on {show_day(gap.end)}" if gap.end <= coverage.folder_time[0].start else f"it lacks {gap}"
+    if oldest.market_id and oldest.created:
+        cause += f", and market {oldest.market_id} was created on {show_day(oldest.created)}"
+    is_start_known = markets is not None and oldest.created > 0
+    return Lack(cause, coverage.sync_for(max(oldest.created, gap.start) if is_start_known else None))
 
 
-def _oldest(reading: Reading, gap: Span, markets: pl.DataFrame | None, alive_at: int) -> tuple[str, int] | None:
-    """The id and creation of a market that may have traded before the gap's end. The id is empty if unknown."""
-    has_paid_out = (pl.col("resolved") & (alive_at > _CLOSED) & (gap.end <= alive_at)).fill_null(False)
+def _oldest_market(folder: Folder, gap: Span, markets: pl.DataFrame | None, open_at: int) -> _OldMarket | None:
+    """Return a market that may have traded before the gap's end, and that had not paid out by the second `open_at`."""
+    has_paid_out = (pl.col("resolved") & (open_at > _CLOSED) & (gap.end <= open_at)).fill_null(False)
 
-    def older(rows: pl.LazyFrame) -> pl.LazyFrame:
+    def oldest_of(rows: pl.LazyFrame) -> pl.LazyFrame:
         found = rows.filter(gap.end > _CREATED + _FIRST_TRADE_AFTER, ~has_paid_out)
         return found.select("market_id", _CREATED).bottom_k(1, by="created_at")
 
     if markets is not None:
-        return next(iter(older(markets.lazy()).collect().rows()), None)
-    buckets = reading.coverage.parts(MARKETS)
-    if not buckets or reading.coverage.manifest.focus.wallets:  # it knows only the markets that it has rows of
-        return "", 0
+        found = oldest_of(markets.lazy()).collect()
+        return _OldMarket(*found.row(0)) if found.height else None
+    buckets = folder.coverage.parts(MARKETS)
+    if not buckets or folder.focus.wallets:
+        return _OldMarket("", 0)  # Such a folder knows only the markets of which it has rows.
     # A folder lists every open market, so the first bucket usually settles it.
-    found = (MarketTable(reading.lake).gather(some, older) for some in (buckets[:1], buckets[1:]))
-    return next((row for each in found for rows in each for row in rows.rows()), None)
+    for some in (buckets[:1], buckets[1:]):
+        for found in MarketTable(folder.lake).gather(some, oldest_of):
+            if found.height:
+                return _OldMarket(*found.row(0))
+    return None

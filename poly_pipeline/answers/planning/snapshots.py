@@ -23,24 +23,35 @@ from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State, StateFile
 
-VERSION = 1  # raise it with any change to what a snapshot holds
-FEWEST_ROWS = 200_000  # of flows since the snapshot before, for another to be worth its while
-_WEEKLY_FOR = 42 * DAY  # most questions are about the last month
+VERSION = 2  # Raise it with any change to what a snapshot holds.
+FEWEST_ROWS = 200_000  # Another snapshot is worth making only after this many more rows of flows.
+_WEEKLY_FOR = 42 * DAY  # Most questions are about the last month, so it gets a snapshot each week.
 
 
-class Snapshot(NamedTuple):
+class PositionSnapshot(NamedTuple):
+    """A file with the open positions and their last prices as of one second."""
+
     second: int
     path: Path
 
 
 def goes_by_gamma(coverage: Coverage) -> bool:
-    """Whether Gamma says what has paid out. Where the chain's resolutions are kept, a late one could overrule it."""
+    """Return whether a snapshot takes Gamma's word for what has paid out.
+
+    It does not where the chain's resolutions are kept, since a later one could overrule Gamma.
+    """
     return not coverage.parts(RESOLUTIONS)
 
 
-def wanted_snapshots(coverage: Coverage, flows: Table) -> list[Snapshot]:
-    """In time order. A folder with a focus is small, and one that drops old days knows no opening holdings."""
-    if coverage.manifest.focus or coverage.manifest.kept_from or not (cuts := _cuts(coverage, flows)):
+def wanted_snapshots(coverage: Coverage, flows: Table) -> list[PositionSnapshot]:
+    """Return the snapshots that the folder should have, in time order.
+
+    A folder with a focus is too small to need any, and one that drops old days cannot know its opening positions.
+    """
+    if coverage.manifest.focus or coverage.manifest.kept_from:
+        return []
+    cuts = _snapshot_seconds(coverage, flows)
+    if not cuts:
         return []
     inputs = [
         (part.start, f"{table.name} {part.rows_id} {part.rows} {part.recipe_version}")
@@ -48,24 +59,26 @@ def wanted_snapshots(coverage: Coverage, flows: Table) -> list[Snapshot]:
         for part in coverage.parts(table)
         if part.rows
     ]
-    waiting = sorted([*inputs, *(_gammas_endings(coverage) if goes_by_gamma(coverage) else ())], reverse=True)
+    if goes_by_gamma(coverage):
+        inputs += _digests_of_resolved_markets(coverage)
+    waiting = sorted(inputs, reverse=True)
     digest, found = hashlib.sha256(f"{VERSION} {goes_by_gamma(coverage)}".encode()), []
     for cut in cuts:
         while waiting and waiting[-1][0] < cut:
             digest.update(waiting.pop()[1].encode())
         name = f"{flows.name}-{show_day(cut)}-{digest.hexdigest()[:16]}.parquet"
-        found.append(Snapshot(cut, coverage.lake.state_path(State.SNAPSHOT, name)))
+        found.append(PositionSnapshot(cut, coverage.lake.state_path(State.SNAPSHOT, name)))
     return found
 
 
-def newest_snapshot(coverage: Coverage, flows: Table, second: int) -> Snapshot | None:
-    """Of those that are current and sound, and of no later than that."""
+def newest_snapshot(coverage: Coverage, flows: Table, second: int) -> PositionSnapshot | None:
+    """Return the newest snapshot that is up to date, undamaged and from no later than this second, or None."""
     earlier = (each for each in reversed(wanted_snapshots(coverage, flows)) if each.second <= second)
     return next((each for each in earlier if StateFile(each.path).load_notes()), None)
 
 
-def _cuts(coverage: Coverage, flows: Table) -> list[int]:
-    """The first day of each month, and of each recent week."""
+def _snapshot_seconds(coverage: Coverage, flows: Table) -> list[int]:
+    """Return the first second of each month and of each recent week, where enough rows have come since the last."""
     days = [part for part in coverage.parts(flows) if part.rows]
     end = min(coverage.end_of(table) or 0 for table in (flows, DAILY_CLOSE))
     cuts = set[int]()
@@ -85,11 +98,11 @@ def _month(part: Part) -> str:
 
 
 def _week(part: Part) -> int:
-    return (part.day + 3 * DAY) // (7 * DAY)  # 1970 began on a Thursday
+    return (part.day + 3 * DAY) // (7 * DAY)  # Weeks begin on Monday, and 1970 began on a Thursday.
 
 
-def _gammas_endings(coverage: Coverage) -> list[tuple[int, str]]:
-    """For each day, a digest of the markets that Gamma has ending on it."""
+def _digests_of_resolved_markets(coverage: Coverage) -> list[tuple[int, str]]:
+    """Return each day's first second, with a digest of the markets that Gamma says were resolved on that day."""
     day = pl.coalesce("closed_at", "updated_at").dt.epoch("s") // DAY * DAY
 
     def by_day(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -1,171 +1,153 @@
-"""What an answer is about: its markets, its wallets and its time."""
+"""Finding the markets and the wallets that a question is about, and refusing those outside the folder's focus."""
 
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.planning.completeness import LIFE, note_earlier_life, require_window
+from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.lookup import event_markets, exact_markets, unknown_market, wallet_address
-from poly_pipeline.answers.scanning.scan import Reading, Where
+from poly_pipeline.answers.question import Names, Question, as_list
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import ALL_TIME, HOUR, Moment, Span, parse_time, show_spans, show_time
-from poly_pipeline.model.market_parsing import LABEL_INPUTS, token_labels
+from poly_pipeline.base.spans import Span
+from poly_pipeline.model.focus import Focus
+from poly_pipeline.model.market_parsing import LABEL_INPUTS
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.model.schema import Table
 from poly_pipeline.store.lookups.market_table import MarketTable
 
-Names = str | int | Iterable[str | int] | None
-
-_KEPT = [*LABEL_INPUTS, *LIFE, "event_id", "event_slug", "parent_event_id", "neg_risk", "neg_risk_id"]
-
-
-@dataclass(frozen=True)
-class Question:
-    """As it was asked. None means all."""
-
-    market: Names = None
-    wallet: Names = None
-    start: Moment | None = None
-    end: Moment | None = None
-    event: Names = None
-    tag: Names = None
-    series: Names = None
-    basis: str | None = None  # of P&L; None for the folder's default
+# The columns of a market that a plan keeps.
+PLANNED_COLUMNS = [
+    *LABEL_INPUTS,
+    *("created_at", "closed_at", "resolved"),
+    *("event_id", "event_slug", "parent_event_id", "neg_risk", "neg_risk_id"),
+]
 
 
-@dataclass(frozen=True)
-class Choice:
-    markets: pl.DataFrame | None = None
-    wallets: list[str] | None = None
-    window: Span = ALL_TIME
+class Subjects(NamedTuple):
+    """The markets and the wallets of a question. None means all."""
 
-    def where(self, table: Table) -> Where:
-        columns, where = table.schema, Where()
-        if self.wallets is not None and (owner := next((n for n in ("maker", "wallet") if n in columns), None)):
-            where[owner] = self.wallets
-        if self.markets is None:
-            return where
-        if "market_id" in columns:
-            return where | {"market_id": self.markets["market_id"]}
-        naming = tuple(
-            name for name in ("token_id", "condition_id", "maker_asset_id", "taker_asset_id") if name in columns
-        )
-        return where | {
-            naming: pl.concat([token_labels(self.markets)["token_id"], self.markets["condition_id"].drop_nulls()])
-        }
+    markets: pl.DataFrame | None
+    wallets: list[str] | None
+    notes: tuple[Note, ...] = ()
 
 
-def choose(reading: Reading, question: Question, table: Table) -> Choice:
-    """For an answer from this table, up to its moment. With no start it is of what the folder holds."""
-    start, end = (parse_time(moment) if moment is not None else None for moment in (question.start, question.end))
-    window = Span(start or 0, ALL_TIME.end if end is None else end)
-    if not window.seconds:
-        raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
-    reading.depend_on(table, window)
-    asked = subjects(reading, question)
-    choice = Choice(asked.markets, asked.wallets, reading.until_moment(window))
-    holding = reading.coverage.folder_time
-    if not choice.window.seconds or window.end <= holding[0].start:
-        known = f"It is read as of {show_time(reading.moment)} UTC." if reading.moment == reading.as_of else ""
-        cure = known or reading.coverage.sync_for(start)
-        raise CannotKnow(f"That window is outside the ranges held: {show_spans(holding)}. {cure}")
-    if start is not None:
-        require_window(reading, table, choice.window, choice.markets)
-    else:
-        note_earlier_life(reading, table, choice.markets)
-    if end is not None and reading.moment + HOUR < end and reading.moment != reading.as_of and not _has_ended(reading):
-        text = f"The folder ends at {show_time(reading.moment)} UTC, and so does this answer."
-        reading.note(Note("ends early", text, reading.coverage.sync_for(end)))
-    return choice
+def find_subjects(folder: Folder, question: Question) -> Subjects:
+    """Return what the question names. A folder of some wallets answers for those where no wallet is named."""
+    focus = folder.focus
+    named_wallets = (
+        [] if question.wallet is None else [wallet_address(each, focus) for each in as_list(question.wallet)]
+    )
+    markets = find_markets(folder, question)
+    _require_in_focus(folder, named_wallets, markets)
+    wallets = named_wallets if question.wallet is not None else list(focus.wallets) or None
+    if not focus.markets or markets is not None:
+        return Subjects(markets, wallets)
+    # Warn when a wallet is named, since its figures here would be taken for all of its own.
+    text = f"This is only of {focus}, which is all that the folder keeps."
+    return Subjects(None, wallets, (Note("focus", text, is_warning=bool(named_wallets)),))
 
 
-def subjects(reading: Reading, question: Question) -> Choice:
-    """Its markets and wallets, for all time. A folder of some wallets answers for those, unless others are named."""
-    focus = reading.coverage.manifest.focus
-    wallets = None if question.wallet is None else [wallet_address(name, focus) for name in listed(question.wallet)]
-    choice = Choice(chosen_markets(reading, question), (list(focus.wallets) or None) if wallets is None else wallets)
-    keeps, add = f"This folder keeps only {focus}.", reading.lake.command
-    if focus.wallets and (others := [each for each in wallets or () if each not in focus.wallets]):
-        raise CannotKnow(f"{keeps} {add(f'sync --wallet {others[0]}')} adds that one.")
-    named = () if choice.markets is None or not focus.markets else choice.markets["market_id"]
-    if others := sorted(set(named) - {each.market_id for each in focus.markets}):
-        raise CannotKnow(f"{keeps} {add(f'sync --market {others[0]}')} adds that one.")
-    if focus.markets and choice.markets is None:  # a wallet's figures would be taken for all of its own
-        reading.note(
-            Note("focus", f"This is only of {focus}, which is all that the folder keeps.", is_warning=bool(wallets))
-        )
-    return choice
-
-
-def chosen_markets(reading: Reading, question: Question) -> pl.DataFrame | None:
-    """Those that `market`, `event`, `tag` and `series` all name."""
-    found = []
-    for names, find in ((question.market, exact_markets), (question.event, event_markets)):
-        if names is not None:
-            each = {name: find(reading, name) for name in listed(names)}
-            if unknown := [name for name, markets in each.items() if markets.is_empty()]:
-                raise unknown_market(reading, unknown[0], "market" if find is exact_markets else "event")
-            markets = pl.concat([MARKETS.empty(), *each.values()]).select(_KEPT)
-            found.append(markets.unique("market_id", maintain_order=True))
-    if question.event is not None and question.market is None:
-        require_whole_events(reading, found[-1])
+def find_markets(folder: Folder, question: Question) -> pl.DataFrame | None:
+    """Return the markets that match each of the question's `market`, `event`, `tag` and `series`, or None for all."""
+    matches = []
+    if question.market is not None:
+        matches.append(_markets_named(folder, as_list(question.market)))
+    if question.event is not None:
+        matches.append(_look_up_each(folder, as_list(question.event), event_markets, "event"))
+        if question.market is None:
+            require_whole_events(folder, matches[-1])
     if question.tag is not None:
-        tags = _slugs(listed(question.tag))
-        is_tagged = pl.col("tags").list.eval(_slug(pl.element()).is_in(tags)).list.any()
-        found.append(_having(reading, is_tagged | _slug(pl.col("category")).is_in(tags), "tag", question.tag))
+        tags = _slugs(question.tag)
+        has_tag = pl.col("tags").list.eval(_slug(pl.element()).is_in(tags)).list.any()
+        matches.append(_markets_having(folder, has_tag | _slug(pl.col("category")).is_in(tags), "tag", question.tag))
     if question.series is not None:
-        found.append(
-            _having(reading, _slug(pl.col("series")).is_in(_slugs(listed(question.series))), "series", question.series)
-        )
-    for others in found[1:]:
-        found[0] = found[0].join(others, on="market_id", how="semi", maintain_order="left")
-    return found[0] if found else None
+        is_in_series = _slug(pl.col("series")).is_in(_slugs(question.series))
+        matches.append(_markets_having(folder, is_in_series, "series", question.series))
+    if not matches:
+        return None
+    markets = matches[0]
+    for others in matches[1:]:
+        markets = markets.join(others, on="market_id", how="semi", maintain_order="left")
+    return markets
 
 
-def require_whole_events(reading: Reading, markets: pl.DataFrame) -> None:
-    """A folder of single markets cannot tell which others their events have."""
-    focus = reading.coverage.manifest.focus
-    if focus.markets:
-        kept = reading.rows(MARKETS, where={"event_slug": focus.events}, columns=["event_id"])["event_id"].implode()
-        is_kept = pl.any_horizontal(pl.col("event_id", "parent_event_id").is_in(kept)).fill_null(False)
-        if (partial := markets.filter(~is_kept)).height:
-            name = partial["event_slug"][0] or partial["event_id"][0]
-            cure = f" {reading.lake.command(f'sync --event {shlex.quote(name)}')} fetches them all." if name else ""
-            raise CannotKnow(f"This folder keeps only {focus}, so it may lack markets of that event.{cure}")
+def require_whole_events(folder: Folder, markets: pl.DataFrame) -> None:
+    """Raise CannotKnow if the folder may lack other markets of these markets' events.
+
+    A folder that was synced by single markets cannot tell which others their events have.
+    """
+    focus = folder.focus
+    if not focus.markets:
+        return
+    kept_events = folder.markets_where({"event_slug": focus.events}, ["event_id"])["event_id"].implode()
+    is_kept = pl.any_horizontal(pl.col("event_id", "parent_event_id").is_in(kept_events)).fill_null(False)
+    partial = markets.filter(~is_kept)
+    if partial.is_empty():
+        return
+    message = f"This folder keeps only {focus}, so it may lack markets of that event."
+    if event := partial["event_slug"][0] or partial["event_id"][0]:
+        message += f" {folder.lake.command(f'sync --event {shlex.quote(event)}')} fetches them all."
+    raise CannotKnow(message)
 
 
-def listed(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str) or not isinstance(names, Iterable) else [str(name) for name in names]
+def lives_in_focus(focus: Focus, markets: pl.DataFrame | None) -> list[Span]:
+    """Return the time that a folder of markets keeps for each of these markets. Other folders give an empty list."""
+    ids = None if markets is None else set(markets["market_id"])
+    return [each.life for each in focus.markets if each.life.seconds and (ids is None or each.market_id in ids)]
 
 
-def _has_ended(reading: Reading) -> bool:
-    """Whether the folder ends because all its markets have."""
-    markets = reading.coverage.manifest.focus.markets
-    return bool(markets) and all(market.life.end <= reading.moment for market in markets)
+def _require_in_focus(folder: Folder, wallets: list[str], markets: pl.DataFrame | None) -> None:
+    focus, missing = folder.focus, []
+    if focus.wallets:
+        missing = [f"--wallet {wallet}" for wallet in wallets if wallet not in focus.wallets]
+    elif focus.markets and markets is not None:
+        kept = {market.market_id for market in focus.markets}
+        missing = [f"--market {market_id}" for market_id in sorted(set(markets["market_id"]) - kept)]
+    if missing:
+        raise CannotKnow(f"This folder keeps only {focus}. {folder.lake.command(f'sync {missing[0]}')} adds that one.")
+
+
+def _markets_named(folder: Folder, names: list[str]) -> pl.DataFrame:
+    """Return the markets with these names, in their order. A list of plain ids is looked up all at once."""
+    if len(names) > 1 and all(name.isdigit() for name in names):
+        ids = pl.DataFrame({"market_id": list(dict.fromkeys(names))})
+        found = ids.join(folder.markets_by_id(names, PLANNED_COLUMNS), on="market_id", maintain_order="left")
+        if found.height == ids.height:
+            return found.select(PLANNED_COLUMNS)
+    return _look_up_each(folder, names, exact_markets, "market")
+
+
+def _look_up_each(
+    folder: Folder, names: list[str], look_up: Callable[[Folder, str], pl.DataFrame], kind: str
+) -> pl.DataFrame:
+    found = [MARKETS.empty()]
+    for name in names:
+        found.append(look_up(folder, name))
+        if found[-1].is_empty():
+            raise unknown_market(folder, name, kind)
+    return pl.concat(found).select(PLANNED_COLUMNS).unique("market_id", maintain_order=True)
+
+
+def _markets_having(folder: Folder, condition: pl.Expr, kind: str, names: Names) -> pl.DataFrame:
+    """Return the markets with a tag or a series. Raise PipelineError, with a query that lists those, if none has."""
+    folder.coverage.require_sound(MARKETS)
+    found = MarketTable(folder.lake).gather(
+        folder.coverage.parts(MARKETS), lambda rows: rows.filter(condition).select(PLANNED_COLUMNS)
+    )
+    markets = pl.concat([MARKETS.empty().select(PLANNED_COLUMNS), *found])
+    if markets.height:
+        return markets
+    column, title = ("unnest(tags)", "tag or category") if kind == "tag" else (kind, kind)
+    listing = folder.lake.command(f'sql "SELECT {column} AS {kind}, count(*) FROM markets GROUP BY 1 ORDER BY 2 DESC"')
+    asked = ", ".join(map(repr, as_list(names)))
+    raise PipelineError(f"No market here has the {title} {asked}. This lists them: {listing}.")
 
 
 def _slug(text: pl.Expr) -> pl.Expr:
     return text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", "-")
 
 
-def _slugs(names: list[str]) -> list[str]:
-    return pl.select(_slug(pl.lit(pl.Series(names, dtype=pl.String)))).to_series().to_list()
-
-
-def _having(reading: Reading, condition: pl.Expr, kind: str, names: Names) -> pl.DataFrame:
-    reading.depend_on(MARKETS)
-    found = MarketTable(reading.lake).gather(
-        reading.coverage.parts(MARKETS), lambda rows: rows.filter(condition).select(_KEPT)
-    )
-    if (markets := pl.concat([MARKETS.empty().select(_KEPT), *found])).is_empty():
-        column, called = ("unnest(tags)", "tag or category") if kind == "tag" else (kind, kind)
-        listing = reading.lake.command(
-            f'sql "SELECT {column} AS {kind}, count(*) FROM markets GROUP BY 1 ORDER BY 2 DESC"'
-        )
-        raise PipelineError(
-            f"No market here has the {called} {', '.join(map(repr, listed(names)))}. This lists them: {listing}."
-        )
-    return markets
+def _slugs(names: Names) -> list[str]:
+    return pl.select(_slug(pl.lit(pl.Series(as_list(names), dtype=pl.String)))).to_series().to_list()

@@ -1,4 +1,4 @@
-"""The SQL that reads a stored table's files for a scene."""
+"""The SQL with which DuckDB reads a slice straight from a table's files."""
 
 import glob
 import shutil
@@ -7,125 +7,101 @@ from pathlib import Path
 
 import polars as pl
 
-from poly_pipeline.answers.scanning.daily_rows import Pieces
-from poly_pipeline.answers.scanning.scan import Where
-from poly_pipeline.answers.sql.definitions import quoted
-from poly_pipeline.answers.sql.macros import Scene
-from poly_pipeline.base.spans import ALL_TIME, Span, midnight
-from poly_pipeline.model.catalog import RECIPE_OF
-from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
-from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
-from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
+from poly_pipeline.answers.scanning.day_edges import DayEdges
+from poly_pipeline.answers.scanning.slices import Slice, column_names, is_summed
+from poly_pipeline.answers.scanning.stored_rows import StoredRows
+from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME
 from poly_pipeline.model.schema import Table
-from poly_pipeline.model.tables.activity import ACTIVITY
-from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.model.tables.candles import CANDLES
-from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
-from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable
 
-# Of the first two, P&L reads only the period's transfers and their prices.
-_ONLY_OF_THE_PERIOD = (ACTIVITY, CANDLES, CASH_TRANSFERS, REWARD_TRANSFERS, SPONSORED_REWARDS)
+
+def quoted(text: str) -> str:
+    """Return the text as an SQL string literal."""
+    return "'" + text.replace("'", "''") + "'"
 
 
-def is_daily(table: Table) -> bool:
-    return table in RECIPE_OF and RECIPE_OF[table].by_day is not None
-
-
-def no_rows(table: Table) -> str:
+def empty_query(table: Table) -> str:
+    """Return a query with the table's columns and no rows."""
     columns = ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in table.columns)
     return f"SELECT {columns} WHERE false"
 
 
-class TableFiles:
-    def __init__(self, scene: Scene, register: Callable[[str, pl.DataFrame], None]) -> None:
-        self._scene, self._reading, self._coverage, self._register = (
-            scene,
-            scene.reading,
-            scene.reading.coverage,
-            register,
-        )
-        self.checks = True  # the files' checksums
-        self.scratch: str | None = None  # with a folder here, a query sees just the files that were listed
-        self._read: set[Table] = set()
+class FileQueries:
+    """Writes queries that give the same rows as `Scan.rows`.
 
-    def query(self, table: Table) -> str:
-        window = self._needed(table)
-        rows = self._stored(table, window)
-        if not is_daily(table):
-            is_timed = self._scene.is_cut and "timestamp" in table.schema
-            return f"FROM ({rows}) WHERE timestamp < to_timestamp({self._scene.end})" if is_timed else rows
-        pieces = Pieces(self._reading, table, window, [self._scene.period.start])
-        day = f"epoch({'date' if 'date' in table.schema else 'timestamp'})::BIGINT"
-        rows = f"SELECT *, greatest({day}, {pieces.held.start}) AS since FROM ({rows})"
-        if not self._scene.is_cut:
+    `register` hands DuckDB a frame under a name. With a `scratch` folder, a query on a summed table sees just the
+    files that were listed. Without one, a query on all of a table also sees the files that later runs add.
+    """
+
+    def __init__(self, files: StoredRows, register: Callable[[str, pl.DataFrame], None], scratch: Path | None) -> None:
+        self._files, self._register, self._scratch = files, register, scratch
+        self._coverage = files.coverage
+        self._tables_read: set[Table] = set()
+        self.compares_checksums = True
+
+    def query(self, wanted: Slice) -> str:
+        """Return the query for the rows of the slice."""
+        if not is_summed(wanted.table):
+            return self._stored_rows(wanted)
+        edges = DayEdges(self._files, wanted)
+        day = f"epoch({edges.day_column})::BIGINT"
+        rows = f"SELECT *, greatest({day}, {edges.held.start}) AS since FROM ({self._stored_rows(edges.stored_slice)})"
+        if wanted.window == ALL_TIME:
             return rows
-        pieces.allow_for_growth()
-        self._register(edges := f"_edges_of_{table.name}", pieces.edges(self._of_the_focus(table)))
-        is_whole = f"{day} < {window.end} AND {day} NOT IN ({', '.join(map(str, [-1, *pieces.cut_days]))})"
-        return " UNION ALL BY NAME ".join([f"{rows} WHERE {is_whole}", f"FROM {edges}", *self._carried(table)])
+        edges.allow_for_growth()
+        edge_rows = f"_edges_of_{wanted.table.name}"
+        self._register(edge_rows, edges.edge_rows())
+        is_whole_day = f"since < {wanted.window.end} AND NOT list_contains({edges.cut_days}::BIGINT[], {day})"
+        return f"FROM ({rows}) WHERE {is_whole_day} UNION ALL BY NAME FROM {edge_rows}"
 
-    def _carried(self, table: Table) -> list[str]:
-        """The snapshot's rows, as rows of this table from before it."""
-        if not (snapshot := self._scene.snapshot) or table not in (self._scene.flows, DAILY_CLOSE):
-            return []
-        rows = f"FROM read_parquet({quoted(glob.escape(snapshot.path.as_posix()))}, hive_partitioning = false)"
-        if table is DAILY_CLOSE:
-            return [
-                f"SELECT market_id, token_id, date, close, epoch(date)::BIGINT AS since {rows} WHERE wallet IS NULL"
-            ]
-        amounts = {name: "0" for name, dtype in table.schema.items() if dtype.is_numeric()}
-        own = (
-            {"shares": "shares", "condition_id": "condition_id"}
-            if table is BALANCE_CHANGES
-            else {"bought_shares": "shares"}
-        )
-        columns = ", ".join(f"{value} AS {name}" for name, value in (amounts | own).items())
-        return [f"SELECT wallet, token_id, {columns}, {snapshot.second - 1} AS since {rows} WHERE wallet IS NOT NULL"]
+    def have_files_changed(self) -> bool:
+        """Return whether a run has changed any table that was read, since the folder was listed."""
+        now = Coverage(self._coverage.lake)
+        return any(now.parts(table) != self._coverage.parts(table) for table in self._tables_read)
 
-    def have_changed(self) -> bool:
-        now, snapshot = Coverage(self._coverage.lake), self._scene.snapshot
-        return bool(snapshot and not snapshot.path.exists()) or any(
-            now.parts(table) != self._coverage.parts(table) for table in self._read
-        )
+    def _stored_rows(self, wanted: Slice) -> str:
+        table, stored = wanted.table, StoredTable(self._coverage.lake, wanted.table)
+        parts = self._files.parts(wanted)
+        if wanted.window == ALL_TIME:
+            parts = list(self._coverage.parts(table))  # A glob also matches the parts that have no rows.
+        self._tables_read.add(table)
+        if self.compares_checksums:
+            require_undamaged(stored, parts)
+        patterns = self._file_patterns(stored, parts, wanted)
+        if not patterns:
+            return empty_query(table)
+        has_old_files = any(map(stored.lacks_columns, parts))
+        options = f"hive_partitioning = false, union_by_name = {has_old_files}"
+        rows = f"FROM read_parquet([{', '.join(map(quoted, patterns))}], {options})"
+        if conditions := _conditions(wanted):
+            rows += f" WHERE {' AND '.join(conditions)}"
+        return f"{empty_query(table)} UNION ALL BY NAME {rows}" if has_old_files else rows
 
-    def _needed(self, table: Table) -> Span:
-        scene = self._scene
-        if table in (WALLET_FLOWS, BALANCE_CHANGES) and not scene.has_opening:
-            return Span(scene.period.start, scene.end)
-        if scene.snapshot and table in (scene.flows, DAILY_CLOSE):
-            return Span(scene.snapshot.second, scene.end)
-        return Span(midnight(scene.period.start) if table in _ONLY_OF_THE_PERIOD else 0, scene.end)
-
-    def _of_the_focus(self, table: Table) -> Where | None:
-        wallets = self._coverage.manifest.focus.wallets
-        return {"wallet": wallets} if wallets and table in (WALLET_FLOWS, BALANCE_CHANGES) else None
-
-    def _stored(self, table: Table, window: Span) -> str:
-        stored = StoredTable(self._coverage.lake, table)
-        parts = self._coverage.parts(table) if window == ALL_TIME else self._reading.parts(table, window)
-        self._read.add(table)
-        self._coverage.require_sound(table)
-        if self.checks:
-            require_undamaged(stored, list(parts))
-        if not (globs := self._globs(stored, parts, is_all=window == ALL_TIME)):
-            return no_rows(table)
-        is_mixed = any(map(stored.lacks_columns, parts))
-        options = f"hive_partitioning = false, union_by_name = {is_mixed}"
-        rows = f"FROM read_parquet([{', '.join(map(quoted, globs))}], {options})"
-        if where := self._of_the_focus(table):  # of the others it has only a few rows
-            rows += f" WHERE wallet IN ({', '.join(map(quoted, where['wallet']))})"
-        return f"{no_rows(table)} UNION ALL BY NAME {rows}" if is_mixed else rows
-
-    def _globs(self, stored: StoredTable, parts: list[Part], *, is_all: bool) -> list[str]:
-        """Each matches a file."""
-        if is_all and not (self.scratch and is_daily(stored.table)):
-            globs = (f"{glob.escape(stored.folder.as_posix())}/{pattern}" for pattern in stored.table.files)
-            return [each for each in globs if next(glob.iglob(each), None)]  # noqa: PTH207
+    def _file_patterns(self, stored: StoredTable, parts: list[Part], wanted: Slice) -> list[str]:
+        """Return the globs that DuckDB is to read. Each matches at least one file, since DuckDB fails otherwise."""
+        scratch = self._scratch if is_summed(stored.table) else None
+        if wanted.window == ALL_TIME and scratch is None:
+            patterns = (f"{glob.escape(stored.folder.as_posix())}/{pattern}" for pattern in stored.table.files)
+            return [pattern for pattern in patterns if next(glob.iglob(pattern), None)]  # noqa: PTH207
         paths = [stored.path(part.name) for part in parts]
-        if paths and self.scratch and is_daily(stored.table):  # a run may write the last day again meanwhile
-            paths[-1] = Path(shutil.copyfile(paths[-1], Path(self.scratch, f"{stored.name}.parquet")))
+        if paths and scratch:
+            # A run may replace the last day's file between two steps of a query, so the query reads a copy.
+            paths[-1] = Path(shutil.copyfile(paths[-1], scratch / f"{stored.name}.parquet"))
         return [glob.escape(path.as_posix()) for path in paths]
+
+
+def _conditions(wanted: Slice) -> list[str]:
+    """Return the window and the conditions of a slice as SQL, as `Slice.filters` does for polars."""
+    found = []
+    if "timestamp" in wanted.table.schema:
+        if wanted.window.start > 0:
+            found.append(f"timestamp >= to_timestamp({wanted.window.start})")
+        if wanted.window.end < END_OF_TIME:
+            found.append(f"timestamp < to_timestamp({wanted.window.end})")
+    for columns, values in wanted.where.items():
+        listed = ", ".join(map(quoted, values))
+        found.append(f"({' OR '.join(f'{name} IN ({listed})' for name in column_names(columns))})")
+    return found

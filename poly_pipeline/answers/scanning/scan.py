@@ -1,187 +1,71 @@
-"""One answer's reading of a folder: checked rows, the moment that they end at, and notes about them."""
+"""Turning a slice of a table into rows: in memory, in batches, as a lazy frame, or as a query that DuckDB runs."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from operator import attrgetter
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
-import psutil
 
-from poly_pipeline.answers.planning.caveats import caveats
-from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.progress import show_bytes
-from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, show_time
-from poly_pipeline.model.catalog import BY_TIME
-from poly_pipeline.model.events.order_filled import ORDER_FILLED
-from poly_pipeline.model.schema import TEXT, Table, during
+from poly_pipeline.answers.scanning.day_edges import DayEdges
+from poly_pipeline.answers.scanning.slices import Slice, is_summed
+from poly_pipeline.answers.scanning.stored_rows import StoredRows
+from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.store.coverage.folder import Coverage
-from poly_pipeline.store.key_index import may_hold
-from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.parts import Part, in_groups
 from poly_pipeline.store.soundness import require_undamaged
-from poly_pipeline.store.table import StoredTable, again_if_replaced
-
-# A result exists twice while it becomes a DataFrame, and the user needs room to work with it.
-_SHARE_OF_FREE_MEMORY = 0.4
-USUAL_LAG = 300  # of a table behind the fills, while a folder is being updated
-_MOST_INDEXED_VALUES = 2_000  # for more, nearly every file may hold one
-
-T = TypeVar("T")
-Values = Sequence[str] | pl.Series
-Where = dict[str | tuple[str, ...], Values]  # a column, or any of several, has one of these values
+from poly_pipeline.store.table import StoredTable
 
 
-class _Earlier(Exception):
-    """A table of the answer ends before its moment, so the answer begins again with that end."""
+class Scan:
+    """Gives exactly the rows of a slice, cut at both ends of its window.
 
+    The rows of a summed table are in time order and have the extra column `since`; see `day_edges.py`.
+    `file_queries.py` gives the same rows to DuckDB, for answers that are too large for memory.
+    """
 
-class Reading:
-    """All that it gives is from before `moment`: the newest time that each of the answer's tables holds."""
+    def __init__(self, coverage: Coverage, max_bytes: int | None = None) -> None:
+        self.files = StoredRows(coverage, max_bytes)
 
-    def __init__(self, lake: Lake, max_bytes: int | None = None, as_of: int | None = None) -> None:
-        lake.require_data()
-        self.lake, self.coverage, self._max_bytes, self.as_of = lake, Coverage(lake), max_bytes, as_of
-        self.moment = min(as_of or END_OF_TIME, self.coverage.end_of(ORDER_FILLED) or END_OF_TIME)
-        self.basis: str | None = None  # of P&L, where the answer has any
-        self._notes: dict[str, Note] = {}
-        self._probed: dict[Hashable, list[Part]] = {}
+    def rows(self, wanted: Slice, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Return all rows of the slice. Raise TooLarge if they would not fit in memory."""
+        if not is_summed(wanted.table):
+            return self.files.read(wanted, columns)
+        edges = DayEdges(self.files, wanted)
+        stored = self.files.read(edges.stored_slice)
+        edges.allow_for_growth()
+        rows = pl.concat([edges.whole_days(stored.lazy()).collect(), edges.edge_rows()])
+        return rows.sort("since", maintain_order=True).select(columns or pl.all())
 
-    @property
-    def notes(self) -> list[Note]:
-        return list(self._notes.values())
+    def batches(self, wanted: Slice, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        """Yield the rows of the slice in time order, a few files at a time, so that they need not all fit in memory."""
+        if not is_summed(wanted.table):
+            yield from self.files.read_in_batches(wanted, columns)
+            return
+        # The last day is read by itself, since its file may be growing and its edge must come last.
+        start, end = wanted.window
+        parts = self.files.parts(replace(wanted, where={}))
+        last_day = max(start, parts[-1].day) if parts else start
+        if start < last_day:
+            earlier = DayEdges(self.files, replace(wanted, window=Span(start, last_day)))
+            yield earlier.edge_rows().select(columns or pl.all())
+            for stored in self.files.read_in_batches(earlier.stored_slice):
+                yield earlier.whole_days(stored.lazy()).select(columns or pl.all()).collect()
+        yield self.rows(replace(wanted, window=Span(last_day, end)), columns)
 
-    def note(self, *notes: Note) -> None:
-        for note in notes:
-            self._notes.setdefault(note.kind, note)
+    def lazy(self, wanted: Slice) -> pl.LazyFrame:
+        """Return the slice as a lazy frame with just the table's own columns. The checksums are compared now."""
+        if wanted.window == ALL_TIME or not is_summed(wanted.table):
+            return self._scan_files(wanted)
+        edges = DayEdges(self.files, wanted)
+        stored = self._scan_files(edges.stored_slice)
+        return pl.concat([edges.whole_days(stored), edges.edge_rows().lazy()]).drop("since")
 
-    def answer(self, ask: Callable[["Reading"], T]) -> T:
-        while True:
-            try:
-                return ask(self)
-            except _Earlier:
-                self._notes.clear()
-
-    def depend_on(self, table: Table, window: Span = ALL_TIME) -> None:
-        """The answer is made from this table: it can be no newer, and shares the table's caveats."""
-        if why := self.coverage.why_absent(table):
-            raise CannotKnow(why)
-        self.coverage.require_sound(table, window)
-        if table in BY_TIME:
-            if (end := self.coverage.end_of(table)) is None:
-                raise CannotKnow(f"The folder holds no {table.name} yet. {self.coverage.sync_for(END_OF_TIME)}")
-            self.end_by(end)
-            if end == self.moment < (self.coverage.end_of(ORDER_FILLED) or 0) - USUAL_LAG:
-                text = f"{table.name} is behind the fills, so this is as of {show_time(end)} UTC."
-                self.note(Note("lag", text, self.coverage.sync_for(END_OF_TIME), is_warning=False))
-        self.note(*caveats(self.coverage, table, self.until_moment(window)))
-
-    def end_by(self, second: int) -> None:
-        if second < self.moment:
-            self.moment = second
-            raise _Earlier
-
-    def until_moment(self, window: Span) -> Span:
-        return window & Span(0, self.moment)
-
-    def rows(
-        self,
-        table: Table,
-        window: Span = ALL_TIME,
-        where: Where | None = None,
-        columns: Sequence[str] | None = None,
-        *,
-        is_optional: bool = False,
-        among: list[Part] | None = None,
-    ) -> pl.DataFrame:
-        """The answer depends on the table, unless it can do without or has said so itself."""
-        self.coverage.require_sound(table, window) if is_optional else self.depend_on(table, window)
-        window = self.until_moment(window)
-        stored, parts = StoredTable(self.lake, table), self.parts(table, window, where) if among is None else among
-        chosen, filters = list(columns or table.schema), conditions(table, window, where)
-        row_bytes = sum(80 if table.schema[name] == TEXT else 8 for name in chosen)
-        limit = self._max_bytes or _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
-        count = sum(part.rows for part in parts)
-        if count * row_bytes > limit and filters:
-            count = sum(
-                found.item() for found in stored.gather(parts, lambda rows: rows.filter(filters).select(pl.len()))
-            )
-        if count * row_bytes > limit:
-            raise PipelineError(
-                f"That is {count:,} rows of {table.name}, about {show_bytes(count * row_bytes)} in memory, and the "
-                f"limit is {show_bytes(limit)}. Ask for one market or wallet, a shorter window or fewer columns, or "
-                "let DuckDB aggregate it from disk: Reader.connect() or `poly-pipeline sql`."
-            )
-        found = stored.gather(parts, lambda rows: rows.filter(pl.lit(True), *filters).select(chosen))
-        return pl.concat([table.empty().select(chosen), *found])
-
-    def each_part(
-        self, table: Table, window: Span, where: Where | None = None, columns: Sequence[str] | None = None
-    ) -> Iterator[pl.DataFrame]:
-        """For answers that need not hold all rows at once. Small parts come together."""
-        window = self.until_moment(window)
-        stored, filters = StoredTable(self.lake, table), conditions(table, window, where)
-        for group in in_groups(self.parts(table, window, where), attrgetter("rows")):
-            yield from stored.gather(
-                group, lambda rows: rows.filter(pl.lit(True), *filters).select(columns or pl.all())
-            )
-
-    def scan(self, table: Table) -> pl.LazyFrame:
-        """The stored files, whatever the moment."""
-        stored, parts = StoredTable(self.lake, table), self.parts(table)
+    def _scan_files(self, wanted: Slice) -> pl.LazyFrame:
+        stored, parts = StoredTable(self.files.coverage.lake, wanted.table), self.files.parts(wanted)
         require_undamaged(stored, parts)
+        if not parts:
+            return wanted.table.empty().lazy()
         paths = [stored.path(part.name) for part in parts]
-        if not paths:
-            return table.empty().lazy()
-        return pl.scan_parquet(
-            paths, glob=False, hive_partitioning=False, schema=table.schema, missing_columns="insert"
+        rows = pl.scan_parquet(
+            paths, glob=False, hive_partitioning=False, schema=wanted.table.schema, missing_columns="insert"
         )
-
-    def parts(self, table: Table, window: Span = ALL_TIME, where: Where | None = None) -> list[Part]:
-        """Those that may hold such rows."""
-        parts = [part for part in self.coverage.parts(table) if part.rows]
-        if window != ALL_TIME:
-            parts = [part for part in parts if not part.has_time or window.overlaps(_reach(part))]
-        for columns, values in (where or {}).items():
-            if not len(values):
-                return []
-            if set(_each(columns)) <= set(table.indexed) and len(values) <= _MOST_INDEXED_VALUES:
-                asked = (table, frozenset(values), tuple(part.name for part in parts))
-                if asked not in self._probed:  # a page asks for the same wallet several times
-                    self._probed[asked] = may_hold(StoredTable(self.lake, table), parts, values)
-                parts = self._probed[asked]
-        return parts
-
-
-def read(
-    lake: Lake, ask: Callable[[Reading], T], max_bytes: int | None = None, as_of: int | None = None
-) -> tuple[T, Reading]:
-    """An answer, and the reading that tells its moment and its notes."""
-
-    @again_if_replaced
-    def attempt() -> tuple[T, Reading]:
-        reading = Reading(lake, max_bytes, as_of)
-        return reading.answer(ask), reading
-
-    try:
-        return attempt()
-    except FileNotFoundError as error:
-        raise PipelineError(f"The folder's files kept changing while they were read ({error}). Ask again.") from None
-
-
-def conditions(table: Table, window: Span, where: Where | None) -> list[pl.Expr]:
-    found = [during(window)] if window != ALL_TIME and "timestamp" in table.schema else []
-    for columns, values in (where or {}).items():
-        wanted = pl.Series(values, dtype=TEXT).implode()
-        found.append(pl.any_horizontal(pl.col(name).is_in(wanted) for name in _each(columns)))
-    return found
-
-
-def _reach(part: Part) -> Span:
-    """A day's file answers for any part of its day."""
-    day = Span(part.day, part.day + DAY)
-    return day & part.extent if part.is_in_row_order else day
-
-
-def _each(columns: str | tuple[str, ...]) -> tuple[str, ...]:
-    return (columns,) if isinstance(columns, str) else columns
+        filters = wanted.filters()
+        return rows.filter(filters) if filters else rows

@@ -1,189 +1,158 @@
-"""A DuckDB view for every table, and those that are worked out from them."""
+"""The DuckDB database of one answer."""
 
+import glob
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from poly_pipeline.answers.planning.caveats import caveats
-from poly_pipeline.answers.scanning.file_queries import TableFiles, is_daily
-from poly_pipeline.answers.scanning.scan import USUAL_LAG, Reading
-from poly_pipeline.answers.sql.cash_macros import payment_tables
-from poly_pipeline.answers.sql.definitions import definitions, quoted, words_in
-from poly_pipeline.answers.sql.macros import Scene, flows_table
-from poly_pipeline.answers.sql.view_schemas import VIEWS
+from poly_pipeline.answers.planning.plan import Reads
+from poly_pipeline.answers.scanning.file_queries import FileQueries, empty_query, quoted
+from poly_pipeline.answers.scanning.slices import is_summed
+from poly_pipeline.answers.scanning.stored_rows import TooLarge, bytes_of_a_row
+from poly_pipeline.answers.sql.definitions import definitions, words_in
+from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, Inputs
+from poly_pipeline.answers.sql.macros import macros_for
+from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.notes import CannotKnow
-from poly_pipeline.base.spans import ALL_TIME, Span
-from poly_pipeline.model import catalog
-from poly_pipeline.model.events.resolutions import RESOLUTIONS
-from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.model.schema import INTEGER, Table
+from poly_pipeline.base.text import plural
+from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.model.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.settings import load_query_settings
-from poly_pipeline.store.lake import Lake
 
 if TYPE_CHECKING:
     import duckdb
 
-PUBLIC = {table.name: table for table in (*catalog.STORED, *VIEWS)}
-_REUSED = ("_chain_payouts", "_single_tokens", "_tokens", "_closes", "_marks", "_valued_transfers")
-_TRADED = "SELECT token_id FROM _flows UNION SELECT condition_id FROM _flows UNION SELECT leg FROM combos"
-_NAMING_A_MARKET = ("condition_id", "token1", "token2", "alt_token1", "alt_token2")
+_MARKET_KEYS = ("condition_id", "token1", "token2", "alt_token1", "alt_token2")
 
 
-def note_caveats(reading: Reading, names: Collection[str] | None = None) -> None:
-    """Those of the tables behind these views; by default, of all that have rows. One may trail the fills a little."""
-    coverage = reading.coverage
-    made_from = {
-        "positions": (flows_table(coverage), DAILY_CLOSE, MARKETS, RESOLUTIONS),
-        "tokens": (MARKETS, RESOLUTIONS),
-        "balances": (BALANCE_CHANGES,),
-        "open_interest": (COLLATERAL_CHANGES,),
-        "payments": payment_tables(coverage),
-    }
-    if names is None:
-        names = [each.name for each in catalog.STORED if coverage.snapshot(each).size and not coverage.why_absent(each)]
-    read = {table for name in names for table in made_from.get(name, [PUBLIC[name]])}
-    for table in filter(read.__contains__, catalog.STORED):
-        if why := coverage.why_absent(table):
-            raise CannotKnow(why)
-        coverage.require_sound(table)
-        end = coverage.end_of(table) or 0
-        reading.note(
-            *caveats(coverage, table, Span(0, end if 0 < reading.moment - end < USUAL_LAG else reading.moment))
-        )
+class Database:
+    """A connection in which each input, view and macro is defined when a query first names it.
 
-
-class Views:
-    """A DuckDB connection that defines each table, view and macro when a query first names it.
-
-    They lie in a hidden database, and `publish` shows those that are meant for users. DuckDB works a view out anew
-    wherever it is named, so a connection for a single answer keeps the rows of the views in `_REUSED`. A daily table
-    has the column `since` here, as in `pieces.py`.
+    The definitions are in scripts/, and lie in a hidden database. `scratch` is a folder for temporary files.
     """
 
-    def __init__(self, scene: Scene, rows: Mapping[Table, pl.DataFrame] | None, keeps_rows: bool) -> None:
-        import duckdb  # it is slow to load, and plain rows need none of it
+    def __init__(self, inputs: Inputs, scratch: Path | None = None) -> None:
+        import duckdb  # It is slow to load, and plain rows need none of it.
 
-        self.connection, self._scene, self._rows = duckdb.connect(), scene, rows
-        self._coverage, self._keeps_rows = scene.reading.coverage, keeps_rows
+        self.plan = plan = inputs.plan
+        self._inputs = inputs
+        self.connection = duckdb.connect()
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.connection.execute("ATTACH ':memory:' AS internal (HIDDEN true); USE internal")
-        flows = "flows_of_ledger" if scene.flows is BALANCE_CHANGES else "flows_of_fills"
-        self.files = TableFiles(scene, self.register)
-        self._undefined_tables = {_view_name(table): table for table in catalog.STORED}
-        self._undefined = scene.macros(all_transfers=rows is not None)
-        self._undefined |= definitions("basics", "payouts", "marks", flows, "pnl", "ledger", "payments")
+        self.files = FileQueries(plan.folder.scan.files, self.register, scratch if plan.only_traded_markets else None)
+        flows = "flows_of_ledger" if plan.flows is BALANCE_CHANGES else "flows_of_fills"
+        scripts = definitions("basics", "payouts", "marks", flows, "pnl", "margins", "ledger", "payments")
+        self._undefined_statements = scripts | macros_for(plan, self.connection)
+        self._undefined_inputs = set(INPUTS)
+        if plan.only_traded_markets:
+            # The views join with the flows on the left. DuckDB would hash those, and run out of memory.
+            self.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
 
-    def publish(self, names: Collection[str], *, checks_files: bool = True) -> None:
-        """Show these views of PUBLIC, each with its descriptions. Nothing can be defined afterwards."""
-        self.files.checks = checks_files
-        self.define(" ".join(names))
-        statements = ["USE memory"]
-        for table in (PUBLIC[name] for name in names):
-            columns = ", ".join(f'"{name}"' for name in table.schema)
-            statements += [
-                f"CREATE VIEW {table.name} AS SELECT {columns} FROM internal.{table.name}",
-                f"COMMENT ON VIEW {table.name} IS {quoted(table.description)}",
-                *(f'COMMENT ON COLUMN {table.name}."{each.name}" IS {quoted(each.meaning)}' for each in table.columns),
-            ]
-        self.connection.execute(";".join(statements))
+    def frame(self, query: str, **parameters: object) -> pl.DataFrame:
+        """Return the query's rows. Raise TooLarge if they would take more memory than the question allows."""
+        relation = self.relation(query, **parameters)
+        limit = self.plan.folder.scan.files.memory_limit()
+        most_rows = int(limit // bytes_of_a_row(kind.id == "varchar" for kind in relation.types))
+        rows: pl.DataFrame = relation.limit(most_rows + 1).pl()
+        if rows.height > most_rows:
+            raise TooLarge(f"over {plural(most_rows, 'row')}", limit)
+        return rows
 
-    def sql(self, query: str, **params: object) -> "duckdb.DuckDBPyRelation":
+    def relation(self, query: str, **parameters: object) -> "duckdb.DuckDBPyRelation":
+        """Return the query as a DuckDB relation, having defined all that it names."""
         self.define(query)
-        return self.connection.sql(query, params=params or None)
-
-    def narrow_to_wallets(self) -> None:
-        """For an answer that needs only the markets in which wallets have moved. It must come before any query."""
-        ((self.files.scratch,),) = self.connection.sql("SELECT current_setting('temp_directory')").fetchall()
-        self.define(_TRADED)
-        del self._undefined_tables[name := _view_name(MARKETS)]
-        named = " OR ".join(f"{column} IN (FROM _traded)" for column in _NAMING_A_MARKET)
-        rows = f"FROM ({self.files.query(MARKETS)}) WHERE {named} OR more_tokens IS NOT NULL"
-        self.connection.execute(f"CREATE TABLE _traded AS {_TRADED}")
-        self.connection.execute(f"CREATE TABLE {name} AS SELECT * EXCLUDE (description, question, tags) {rows}")
-        # The views join with the flows on the left. DuckDB takes those for the smaller side, and runs out of memory.
-        self.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-        self._keeps_rows = True
+        return self.connection.sql(query, params=parameters or None)
 
     def register(self, name: str, rows: pl.DataFrame) -> None:
+        """Let queries read these rows under this name."""
         self.connection.register(name, rows.to_arrow())
 
     def define(self, query: str) -> None:
+        """Define each input, view and macro that the query names, and all that those name in turn."""
         for name in words_in(query):
-            if statement := self._undefined.pop(name, None):
-                self.define(statement)
-                is_kept = self._keeps_rows and name in _REUSED
-                self.connection.execute(statement.replace("CREATE VIEW", "CREATE TABLE") if is_kept else statement)
-            elif table := self._undefined_tables.pop(name, None):
-                if self._rows is None:
-                    self.connection.execute(f"CREATE VIEW {name} AS {self.files.query(table)}")
-                else:
-                    rows = self._rows.get(table, table.empty())
-                    since = rows["since"] if "since" in rows.columns else pl.repeat(0, pl.len(), dtype=INTEGER)
-                    self.register(name, table.conform(rows).with_columns(**{"since": since} if is_daily(table) else {}))
+            if name in self._undefined_statements:
+                self._run_definition(self._undefined_statements.pop(name))
+            elif name in self._undefined_inputs:
+                self._undefined_inputs.remove(name)
+                self._define_input(name)
+
+    def _run_definition(self, statement: str) -> None:
+        self.define(statement)
+        # The scripts store a result as a table where several queries use it. In a user's own connection that would
+        # be slow and go out of date, so there it is a view.
+        if self.plan.reads is not Reads.CHOSEN_ROWS and not self.plan.only_traded_markets:
+            statement = statement.replace("CREATE TABLE", "CREATE VIEW")
+        self.connection.execute(statement)
+
+    def _define_input(self, name: str) -> None:
+        table, wanted = INPUTS[name], self._inputs.slice_of(name)
+        if wanted is None:
+            since = ", 0::BIGINT AS since" if is_summed(table) else ""
+            self.connection.execute(f"CREATE VIEW {name} AS SELECT *{since} FROM ({empty_query(table)})")
+        elif self.plan.reads is Reads.CHOSEN_ROWS:
+            rows = self._inputs.rows(name)
+            self.register(name, table.conform(rows) if name == GAMMA_MARKETS else rows)
+        elif name == GAMMA_MARKETS and self.plan.only_traded_markets:
+            self.define("_traded_keys")
+            is_traded = " OR ".join(f"{column} IN (FROM _traded_keys)" for column in _MARKET_KEYS)
+            self.connection.execute(
+                f"CREATE TABLE {name} AS SELECT * EXCLUDE ({', '.join(TEXT_COLUMNS)}) "
+                f"FROM ({self.files.query(wanted)}) WHERE {is_traded} OR more_tokens IS NOT NULL"
+            )
+        else:
+            queries = [self.files.query(wanted), *self._snapshot_queries(table)]
+            self.connection.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(queries)}")
+
+    def _snapshot_queries(self, table: Table) -> list[str]:
+        """Return a query for the rows that the plan's snapshot has in place of the table's earlier ones, if any."""
+        snapshot = self.plan.snapshot
+        if not snapshot or table not in (self.plan.flows, DAILY_CLOSE):
+            return []
+        rows = f"FROM read_parquet({quoted(glob.escape(snapshot.path.as_posix()))}, hive_partitioning = false)"
+        if table is DAILY_CLOSE:
+            return [f"SELECT {', '.join(table.schema)}, epoch(date)::BIGINT AS since {rows} WHERE wallet IS NULL"]
+        values = {name: "0" for name, dtype in table.schema.items() if dtype.is_numeric()}
+        if table is BALANCE_CHANGES:
+            values |= {"shares": "shares", "condition_id": "condition_id"}
+        else:
+            values |= {"bought_shares": "shares"}
+        columns = ", ".join(f"{value} AS {name}" for name, value in values.items())
+        return [f"SELECT wallet, token_id, {columns}, {snapshot.second - 1} AS since {rows} WHERE wallet IS NOT NULL"]
 
 
-def connect(reading: Reading) -> "duckdb.DuckDBPyConnection":
-    """With every view. They glob their folders, so a connection that stays open sees new data.
+@contextmanager
+def open_database(inputs: Inputs, memory: int | None = None) -> Iterator[Database]:
+    """Yield a database, and close it afterwards. When it reads files, what does not fit in `memory` spills to disk.
 
-    A table that is empty at that moment stays empty until one connects again.
+    DuckDB's errors become PipelineError. If a run has replaced a file meanwhile, they become FileNotFoundError, upon
+    which `read_folder` starts over.
     """
-    views = Views(Scene.for_own_queries(reading), None, keeps_rows=False)
-    views.publish(PUBLIC)
-    return views.connection
-
-
-@contextmanager
-def connect_frugally(scene: Scene, *, keeps_rows: bool = True, memory: int | None = None) -> Iterator[Views]:
-    """The views over the files. What does not fit in POLY_MEMORY spills to disk."""
-    views = Views(scene, None, keeps_rows)
-    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as spill, _explaining_failures(views):
-        limit = memory or load_query_settings().memory or _quarter_of_memory(views.connection)
-        views.connection.execute(f"SET memory_limit = '{int(limit)}B'; SET temp_directory = {quoted(spill)}")
-        yield views
-
-
-def connect_to_lake(lake: Lake, *, since: int = 0, memory: int | None = None) -> AbstractContextManager[Views]:
-    """For checks: the tables as they are, and the daily ones from `since` on."""
-    reading = Reading(lake)
-    scene = Scene(reading, flows_table(reading.coverage), Span(since, ALL_TIME.end), has_opening=False, is_cut=False)
-    return connect_frugally(scene, memory=memory)
-
-
-@contextmanager
-def connect_to(scene: Scene, rows: Mapping[Table, pl.DataFrame]) -> Iterator[Views]:
-    """The same views over rows that have been chosen and checked. Other tables are empty."""
-    views = Views(scene, rows, keeps_rows=True)
-    with _explaining_failures(views):
-        yield views
-
-
-@contextmanager
-def _explaining_failures(views: Views) -> Iterator[None]:
-    """Closes the connection. A file that a run replaced or dropped meanwhile makes `read` start over."""
     import duckdb
 
-    try:
-        with views.connection:
-            yield
-    except duckdb.Error as error:
-        is_about_a_file = isinstance(error, duckdb.IOException) or ".parquet" in str(error).partition("\n")[0]
-        if is_about_a_file and views.files.have_changed():
-            raise FileNotFoundError(str(error)) from None
-        raise PipelineError(str(error)) from None
+    with tempfile.TemporaryDirectory(prefix="poly-pipeline-") as scratch:
+        database = Database(inputs, Path(scratch))
+        try:
+            with database.connection as connection:
+                connection.execute(f"SET temp_directory = {quoted(scratch)}")
+                if inputs.plan.reads is not Reads.CHOSEN_ROWS:
+                    limit = memory or load_query_settings().memory or _quarter_of_memory(connection)
+                    connection.execute(f"SET memory_limit = '{int(limit)}B'")
+                yield database
+        except duckdb.Error as error:
+            is_about_a_file = isinstance(error, duckdb.IOException) or ".parquet" in str(error).partition("\n")[0]
+            snapshot = inputs.plan.snapshot
+            is_snapshot_gone = snapshot is not None and not snapshot.path.exists()
+            if is_about_a_file and (is_snapshot_gone or database.files.have_files_changed()):
+                raise FileNotFoundError(str(error)) from None
+            raise PipelineError(str(error)) from None
 
 
 def _quarter_of_memory(connection: "duckdb.DuckDBPyConnection") -> int:
-    """Of the machine, or of its container. DuckDB knows which, and begins with a limit of 80%."""
+    """Return a quarter of the machine's memory, or of its container's. DuckDB knows which, and starts at 80% of it."""
     ((limit,),) = connection.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
     return int(limit / 0.8 / 4)
-
-
-def _view_name(table: Table) -> str:
-    return "_gamma_markets" if table is MARKETS else table.name

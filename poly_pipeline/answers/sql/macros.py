@@ -1,78 +1,107 @@
-"""What the SQL views are told: the moment, the period of P&L, and what the folder is."""
+"""The macros that tell the SQL in scripts/ about a plan, its folder and Polymarket's addresses."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from poly_pipeline.answers.planning.snapshots import Snapshot
-from poly_pipeline.answers.scanning.scan import Reading
-from poly_pipeline.answers.sql.cash_macros import cash_macros
-from poly_pipeline.answers.sql.definitions import quoted
-from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, HOUR, Span, intersect, show_day
+from poly_pipeline.answers.planning.cash_tables import reward_tables
+from poly_pipeline.answers.planning.plan import Plan, Reads
+from poly_pipeline.answers.scanning.file_queries import quoted
+from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span, intersect, show_day
+from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, NO_WALLETS, RAMPS, SPONSORS, addresses
 from poly_pipeline.model.events.fee_refunds import REFUNDS
-from poly_pipeline.model.schema import Table
-from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
+from poly_pipeline.model.payers import NO_REWARD
+from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.store import format_1
 from poly_pipeline.store.coverage.folder import Coverage
 
-
-def flows_table(coverage: Coverage) -> Table:
-    """That from which P&L comes by default: the ledger's, where it is kept."""
-    return BALANCE_CHANGES if coverage.manifest.ledger and coverage.parts(BALANCE_CHANGES) else WALLET_FLOWS
+if TYPE_CHECKING:
+    import duckdb
 
 
-@dataclass(frozen=True)
-class Scene:
-    reading: Reading
-    flows: Table
-    period: Span = ALL_TIME
-    has_opening: bool = True  # what was held before the period counts
-    is_cut: bool = True  # the tables end at the period's end. Else they are read as they are, and may grow.
-    snapshot: Snapshot | None = None  # it stands in for the flows and the closes before its second
-    trusts_gamma: bool = True  # for payouts that the chain has not told
-
-    @staticmethod
-    def of(reading: Reading) -> "Scene":
-        return Scene(reading, flows_table(reading.coverage))
-
-    @staticmethod
-    def for_own_queries(reading: Reading) -> "Scene":
-        return Scene(reading, flows_table(reading.coverage), is_cut=reading.as_of is not None)
-
-    @property
-    def moment(self) -> int:
-        """A connection to a folder that is up to date stays open while it grows, and so has no moment."""
-        is_live = not self.is_cut and self.reading.moment > time.time() - HOUR
-        return END_OF_TIME if is_live else self.reading.moment
-
-    @property
-    def end(self) -> int:
-        return min(self.period.end, self.moment) if self.is_cut else END_OF_TIME
-
-    def macros(self, *, all_transfers: bool) -> dict[str, str]:
-        coverage, as_of = self.reading.coverage, self.reading.as_of
-        focus, gaps = coverage.manifest.focus, coverage.lacking(self.flows, Span(0, self.reading.moment))
-        flows_from, last_day = 0 if self.has_opening else self.period.start, show_day(self.moment - 1)
-        constants = {
-            "_moment": self.moment,
-            "_start": self.period.start,
-            "_end": self.end,
-            "_flows_from": flows_from,
-            "_transfers_from": flows_from if all_transfers else self.period.start,
-            "_last_day": "current_date" if self.moment == END_OF_TIME else f"DATE '{last_day}'",
-            "_hides_markets_from": as_of or END_OF_TIME,
-            "_gamma_may_lead": 0 if as_of else HOUR,  # a run asks Gamma after it has read the chain
-            "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
-            "_flows_whole_since": f"to_timestamp({max(flows_from, gaps[-1].end if gaps else 0)})",
-            "_trusts_gamma": self.trusts_gamma,
-            "_keeps_only_wallets": bool(focus.wallets),
-            "_days_without_refunds": f"{_days_without_refunds(coverage)}::DATE[]",
-        }
-        whole = f"coalesce(slug IN ({', '.join(map(quoted, ['', *focus.events]))}), false)" if focus.markets else "true"
-        bodies = {name: f"() AS {value}" for name, value in constants.items()} | {"_keeps_all_of": f"(slug) AS {whole}"}
-        return {name: f"CREATE MACRO {name}{body}" for name, body in (bodies | cash_macros(coverage)).items()}
+def macros_for(plan: Plan, connection: "duckdb.DuckDBPyConnection") -> dict[str, str]:
+    """Return the statement that creates each macro, by the macro's name."""
+    constants = _constants_of_time(plan) | _constants_of_the_folder(plan) | _constants_of_addresses(plan)
+    constants["_booked_spans"] = _booked_spans_expression(plan, connection)
+    statements = {name: f"CREATE MACRO {name}() AS {value}" for name, value in constants.items()}
+    focus = plan.folder.focus
+    is_kept = f"list_contains({_list_of(focus.wallets)}, wallet)" if focus.wallets else "true"
+    keeps_all = f"coalesce(list_contains({_list_of(focus.events)}, slug), false)" if focus.markets else "true"
+    statements["_is_kept"] = f"CREATE MACRO _is_kept(wallet) AS {is_kept}"
+    statements["_keeps_all_of"] = f"CREATE MACRO _keeps_all_of(slug) AS {keeps_all}"
+    return statements
 
 
-def _days_without_refunds(coverage: Coverage) -> list[str]:
-    days = filter(format_1.ignores_refunds, coverage.parts(WALLET_FLOWS))
-    return [show_day(part.day) for part in days if intersect([part.span], REFUNDS.live)]
+def _constants_of_time(plan: Plan) -> dict[str, object]:
+    as_of = plan.question.as_of
+    # A connection to a folder that is up to date stays open while the folder grows, and so has no moment.
+    is_live = plan.reads is Reads.GROWING_FILES and plan.moment > time.time() - HOUR
+    moment = END_OF_TIME if is_live else plan.moment
+    return {
+        "_moment": moment,
+        "_start": plan.window.start,
+        "_end": plan.window.end,
+        "_flows_from": plan.history.start,
+        "_last_day": "current_date" if moment == END_OF_TIME else f"DATE '{show_day(moment - 1)}'",
+        "_hides_markets_from": as_of or END_OF_TIME,
+        "_gamma_may_lead": 0 if as_of else HOUR,  # A run asks Gamma after it has read the chain.
+    }
+
+
+def _constants_of_the_folder(plan: Plan) -> dict[str, object]:
+    coverage = plan.folder.coverage
+    gaps = coverage.lacking(plan.flows, Span(0, plan.moment))
+    flows_whole_since = max(plan.history.start, gaps[-1].end if gaps else 0)
+    days_without_refunds = [
+        show_day(part.day)
+        for part in coverage.parts(WALLET_FLOWS)
+        if part.ignores_refunds and intersect([part.span], REFUNDS.live)
+    ]
+    return {
+        "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
+        "_flows_whole_since": f"to_timestamp({flows_whole_since})",
+        "_trusts_gamma": plan.trusts_gamma,
+        "_keeps_only_wallets": bool(plan.folder.focus.wallets),
+        "_days_without_refunds": f"{_list_of(days_without_refunds)}::DATE[]",
+    }
+
+
+def _constants_of_addresses(plan: Plan) -> dict[str, object]:
+    sponsors, payers = addresses(SPONSORS), plan.folder.coverage.payers
+    kinds = {payer: kind for payer, kind in payers.items() if kind != NO_REWARD and payer not in sponsors}
+    return {
+        "_reward_kinds": f"MAP({_list_of(kinds)}, {_list_of(kinds.values())})",
+        "_never_rewarded": _list_of([*NO_WALLETS, *RAMPS, FEE_WALLET, DISPERSE, *sponsors, *kinds]),
+        "_ramps": _list_of(RAMPS),
+        "_own_contracts": _list_of(NO_WALLETS),
+        "_paying_for_anyone": _list_of([DISPERSE, *sponsors]),
+    }
+
+
+def _booked_spans_expression(plan: Plan, connection: "duckdb.DuckDBPyConnection") -> str:
+    """Return SQL for the booked time. A connection that sees later runs asks the folder for it at each query."""
+    folder = plan.folder
+    if plan.reads is not Reads.GROWING_FILES or not folder.focus.wallets:
+        return f"{_booked_spans(folder.coverage)}::BIGINT[][]"
+    connection.create_function(
+        "_booked_spans_now",
+        lambda: _booked_spans(Coverage(folder.lake)),
+        [],
+        connection.sqltype("BIGINT[][]"),
+        side_effects=True,
+    )
+    return "(SELECT _booked_spans_now())"
+
+
+def _booked_spans(coverage: Coverage) -> list[list[int]]:
+    """Return the time in which a folder of wallets has both their activity and their rewards, as pairs of seconds."""
+    if not coverage.manifest.focus.wallets:
+        return []
+    booked = coverage.made_from_all_rows(ACTIVITY)
+    for table in reward_tables(coverage):
+        booked = intersect(booked, coverage.held(table))
+    return [list(span) for span in booked]
+
+
+def _list_of(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(quoted, texts))}]::VARCHAR[]"

@@ -19,6 +19,7 @@ _READING_OPERATORS = {
     *("delim_get", "delim_join", "dependent_join", "distinct", "dummy_scan", "empty_result", "except", "execute"),
     *("expression_get", "filter", "intersect", "limit", "order_by", "pivot", "positional_join", "prepare"),
     *("projection", "rec_cte", "sample", "top_n", "union", "window"),
+    "python_arrow_scan",  # Our own views read the edges of a day so, with --as-of.
 }
 # The connection's database is in memory, and its settings are locked.
 _OPERATORS_IN_MEMORY = {

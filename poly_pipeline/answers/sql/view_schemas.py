@@ -1,8 +1,8 @@
-"""The columns of the views that are no stored table."""
+"""The columns of the views that are worked out from the stored tables."""
 
 from poly_pipeline.model import schema
 from poly_pipeline.model.payers import REWARD_KINDS
-from poly_pipeline.model.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, table
+from poly_pipeline.model.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, Column, table
 
 PNL_CAVEAT = (
     "This is trading P&L within the ranges held. Without the ledger, splits, merges, transfers and pool trades are not "
@@ -92,6 +92,11 @@ PAYMENTS = table(
     ("usd", NUMBER, "The change in its cash: USDC.e, USDC, pUSD and WCOL together."),
     ("counterparty", TEXT, "Who paid, or was paid. Null for a mint or a burn of pUSD, as the bridge makes them."),
     ("block_number", INTEGER, "Polygon block."),
+)
+
+# In SQL, every stored table that has a `date` gets this column too.
+COMPLETE_DAY = Column(
+    "complete", FLAG, "False where the folder holds only part of that day, such as its first or its last."
 )
 
 VIEWS = (TOKENS, POSITIONS, BALANCES, OPEN_INTEREST, PAYMENTS)

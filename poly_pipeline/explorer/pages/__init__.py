@@ -1,1 +1,1 @@
-"""One file a page. Each has `build(page, reading, visit)`, which fills the page in."""
+"""One file for each page. Its `build(page, folder, visit)` asks one question, and lays the answer out on the page."""

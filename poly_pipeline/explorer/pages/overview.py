@@ -1,57 +1,62 @@
-"""The folder at a glance. One with a single subject opens on that."""
+"""The page of the folder at a glance."""
 
-import polars as pl
-
-from poly_pipeline.answers.figures import market_data, rankings
+from poly_pipeline.answers.asking import ask_folder
+from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.lookup import event_markets
-from poly_pipeline.answers.scanning.scan import Reading
+from poly_pipeline.answers.reports.days_held import calendar
+from poly_pipeline.answers.reports.overview import overview
 from poly_pipeline.explorer import naming, table, trading
-from poly_pipeline.explorer.coverage_calendar import calendar
-from poly_pipeline.explorer.page import Elsewhere, Figure, Page
+from poly_pipeline.explorer.filters import redirect_to_recent_days
+from poly_pipeline.explorer.page import Elsewhere, Figure, Page, Section
 from poly_pipeline.explorer.pages import leaderboard
-from poly_pipeline.explorer.table import Table
+from poly_pipeline.explorer.table import Cell, Column, Row, Table, cents
 from poly_pipeline.explorer.visit import Visit
 
 
-def build(page: Page, reading: Reading, visit: Visit) -> None:
-    _go_to_the_only_subject(reading, visit)
+def build(page: Page, folder: Folder, visit: Visit) -> None:
+    """Fill in the overview. The calendar of days held is shown even if the rest is refused."""
+    _redirect_to_the_only_subject(folder, visit)
     try:
-        if reading.coverage.manifest.focus.wallets:
+        if folder.focus.wallets:
             page.title = "Wallets"
-            leaderboard.add_ranking(page, reading, visit, "pnl")
+            leaderboard.add_ranking(page, folder, visit, "pnl")
         else:
-            _add_trading(page, reading, visit)
+            _add_trading(page, folder, visit)
     finally:
-        with page.section("Days held") as section:
-            section.calendar = calendar(reading)
+        page.add(Section("Days held", calendar=calendar(folder.coverage)))
 
 
-def _go_to_the_only_subject(reading: Reading, visit: Visit) -> None:
-    focus = reading.coverage.manifest.focus
+def _redirect_to_the_only_subject(folder: Folder, visit: Visit) -> None:
+    """Raise Elsewhere if the folder keeps just one wallet, market or event."""
+    focus = folder.focus
     if len(focus.wallets) == 1:
         raise Elsewhere(visit.link("wallet", id=focus.wallets[0]))
-    if any(visit.get(name) for name in ("tag", "series", "event", "market")):
+    if visit.question().names_markets:
         return
     if len(focus.markets) == 1:
         raise Elsewhere(visit.link("market", id=focus.markets[0].market_id))
-    if len(focus.events) == 1 and event_markets(reading, focus.events[0]).height >= len(focus.markets):
+    if len(focus.events) == 1 and event_markets(folder, focus.events[0]).height >= len(focus.markets):
         raise Elsewhere(visit.link("event", id=focus.events[0]))
 
 
-def _add_trading(page: Page, reading: Reading, visit: Visit) -> None:
-    if (recent := visit.opening_on_recent_days(reading)) != visit:
-        raise Elsewhere(recent.url)
-    volume = market_data.volume(reading, question := visit.question())
-    traded = volume["market_id"].drop_nulls().n_unique()
-    page.figures += [*trading.volume_figures(volume), Figure("Markets traded", f"{traded:,}")]
-    trading.add_volume(page, reading, question, volume)
-    top = market_data.with_market(reading, rankings.markets(reading, question, "volume", traded), naming.EVENT_COLUMNS)
-    market, event, last = naming.market(visit), naming.event(visit), table.price("Last", "last_price")
-    whose, volume_usd = table.text("Price of", "price_of", "name").minor, table.money("Volume", "volume_usd")
-    with page.section("Top markets") as section:
-        section.table = Table(top, (market, event, volume_usd, whose, last.minor, table.MOVE.minor))
-    with page.section("Movers") as section:
-        movers = top.sort(pl.col("move").abs(), "market_id", descending=True, nulls_last=True)
-        first = table.price("First", "first_price").minor
-        section.table = Table(movers, (market, event, volume_usd.minor, whose, first, last, table.MOVE))
-    trading.add_largest_trades(page, reading, visit, question, market)
+def _add_trading(page: Page, folder: Folder, visit: Visit) -> None:
+    redirect_to_recent_days(folder, visit)
+    answered = ask_folder(folder, visit.question(), overview)
+    report = page.present(answered)
+    page.figures += [*trading.volume_figures(report.volume), Figure("Markets traded", f"{report.volume.markets:,}")]
+    trading.add_volume(page, report.volume)
+    market, event = naming.market(visit), naming.event(visit)
+    volume = table.money("Volume", "volume_usd")
+    price_of = table.text("Price of", "price_of", "name").minor
+    first = table.price("First", "first_price").minor
+    last = Column("Last", "last_price", _last_price, "number")
+    top_columns = (market, event, volume, price_of, last.minor, table.MOVE.minor)
+    page.add(Section("Top markets", table=Table(report.by_volume, top_columns)))
+    mover_columns = (market, event, volume.minor, price_of, first, last, table.MOVE)
+    page.add(Section("Movers", table=Table(report.by_move, mover_columns)))
+    trading.add_largest_trades(page, visit, answered.plan, report.largest_trades, market)
+
+
+def _last_price(market: Row) -> Cell:
+    price = cents(market["last_price"])
+    return Cell(f"{price}, resolved" if market["resolved"] else price)

@@ -54,15 +54,17 @@ CANDLE_COLUMNS = (
 
 
 def priced_trades(inputs: Inputs, also: pl.Expr | bool = False) -> pl.LazyFrame:
-    """Return the trades that set a price, on an exchange or with a pool, in time order.
+    """Return the trades that set a price, in time order. `is_on_book` is false for those with a pool.
 
     On an exchange those are the fills of resting orders, and any others for which `also` is true.
     """
     # A folder of some wallets knows no other prices than their own.
     sets_a_price = pl.col("maker").is_in(inputs.focus.wallets) if inputs.focus.wallets else ~pl.col("is_taker_order")
-    trades = inputs[TRADES].lazy().filter(sets_a_price | also).select(inputs[POOL_TRADES].columns)
+    trades = inputs[TRADES].lazy().filter(sets_a_price | also)
+    trades = trades.select(*inputs[POOL_TRADES].columns, is_on_book=pl.lit(True))
     if inputs[POOL_TRADES].height:
-        trades = pl.concat([trades, inputs[POOL_TRADES].lazy()]).sort("timestamp", maintain_order=True)
+        in_pools = inputs[POOL_TRADES].lazy().with_columns(is_on_book=pl.lit(False))
+        trades = pl.concat([trades, in_pools]).sort("timestamp", maintain_order=True)
     return trades.filter(pl.col("price").is_between(0, 1))
 
 

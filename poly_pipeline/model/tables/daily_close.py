@@ -19,9 +19,11 @@ DAILY_CLOSE = table(
     schema.UTC_DAY,
     ("close", NUMBER, "The last price: of token_id where that is set, else of the market's first outcome."),
     ("traded_at", TIME, "When that trade was."),
+    ("book_close", NUMBER, "The same without trades against pools. Once a market has one of these, it sets the mark."),
+    ("book_traded_at", TIME, "When that trade on the order book was."),
     files=DAY_FILES,
     indexed=("market_id", "token_id"),
-    version=4,
+    version=5,
 )
 
 _V3 = next(each.address for each in EXCHANGES if each.name == "v3")
@@ -33,15 +35,24 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     prices = priced_trades(inputs, also=is_minted & ~IS_BINARY)
     token = pl.when(~IS_BINARY).then("token_id")
     return prices.select(
-        "market_id", DAY_OF_ROW, token_id=token, close=FIRST_OUTCOME_PRICE, traded_at="timestamp"
+        "market_id",
+        DAY_OF_ROW,
+        token_id=token,
+        close=FIRST_OUTCOME_PRICE,
+        traded_at="timestamp",
+        book_close=pl.when("is_on_book").then(FIRST_OUTCOME_PRICE),
+        book_traded_at=pl.when("is_on_book").then("timestamp"),
     ).collect()
 
 
 DAILY_CLOSE_RECIPE = Derived(
     DAILY_CLOSE,
-    4,
+    5,
     {TRADES: (*PRICE_INPUTS, "token_id", "maker", "taker", "is_taker_order")},
     _build,
     optional={POOL_TRADES: (*PRICE_INPUTS, "token_id")},
-    by_day=ByDay(("market_id", "token_id", "date"), (pl.col("close", "traded_at").last(),)),
+    by_day=ByDay(
+        ("market_id", "token_id", "date"),
+        (pl.col("close", "traded_at").last(), pl.col("book_close", "book_traded_at").last(ignore_nulls=True)),
+    ),
 )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from poly_pipeline.answers.sql.macros import flows_table
+from poly_pipeline.answers.planning.basis import default_flows
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.read_ahead import work_ahead
@@ -69,7 +69,7 @@ def update_prices(run: Run) -> None:
 def tokens_to_price(run: Run) -> list[Due]:
     """Return the tokens that the focus's wallets moved, or held in an open market, after their stored prices end."""
     coverage = run.coverage()
-    flows = StoredTable(run.lake, flows_table(coverage))
+    flows = StoredTable(run.lake, default_flows(coverage))
     end = max((span.end for span in coverage.folder_time), default=0)
     shares = pl.col("shares") if "shares" in flows.table.schema else pl.col("bought_shares") - pl.col("sold_shares")
     own = flows.gather(

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+from poly_pipeline.answers.asking import answer, ask
 from poly_pipeline.answers.figures import payments, pnl
-from poly_pipeline.answers.planning.subjects import Question
-from poly_pipeline.answers.scanning.scan import Reading, read
+from poly_pipeline.answers.planning.basis import LEDGER
+from poly_pipeline.answers.planning.needs import Needs
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.session import Session
 from poly_pipeline.base.spans import HOUR, Span, show_time
 from poly_pipeline.base.text import dollars
 from poly_pipeline.markets.lookups import LOOKUP_SIZE
@@ -17,15 +20,15 @@ from poly_pipeline.sources.data_api import DataApi, Position, Totals
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake
 
-_DUST = 0.01  # of shares, or of dollars
-_ROUNDING = 1e-4  # of a share's price: Polymarket cuts its average at each fill
+_DUST = 0.01  # A difference of this many shares, or dollars, counts as none.
+_ROUNDING = 1e-4  # Polymarket cuts a share's average price by up to this much at each fill.
 
 
 class Figure(NamedTuple):
     name: str
     ours: float
     theirs: float | None
-    agrees: bool  # also where the difference is of a known kind, and no larger than that explains
+    agrees: bool  # It is also true where a known cause explains the whole difference.
     remark: str = ""
 
 
@@ -40,38 +43,40 @@ class Comparison(NamedTuple):
 
 
 def compare(lake: Lake, index: DataApi, gamma: Gamma, wallet: str) -> Comparison:
+    """Return the wallet's positions, P&L and rewards, each beside Polymarket's own figure."""
     totals, listed = index.totals(wallet), index.positions(wallet)
-    (tokens, _), now = read(lake, lambda reading: _ours(reading, wallet))
+    now = ask(lake, Question(wallet=wallet), _our_figures)
+    tokens, _ = now.value
     unlisted = tokens.filter(pl.col("net_shares") != 0, ~pl.col("token_id").is_in(list(listed)))
     inactive = _inactive_markets(gamma, unlisted["market_id"].drop_nulls().unique().to_list())
     is_inactive = pl.col("market_id").is_in(inactive).fill_null(False).alias("is_inactive")
     tokens = tokens.with_columns(is_inactive)
-    remarks = [f"Our positions are as of {show_time(now.moment)} UTC.", *map(str, now.notes)]
-    positions = list(_positions(tokens, listed, index.touched(wallet, Span(now.moment, int(time.time()) + HOUR))))
+    remarks = [f"Our positions are as of {show_time(now.plan.moment)} UTC.", *map(str, now.notes)]
+    positions = list(_positions(tokens, listed, index.touched(wallet, Span(now.plan.moment, int(time.time()) + HOUR))))
     if totals is None:
         unknown = Figure(
             "P&L", float(tokens["pnl_usd"].sum()), None, tokens.is_empty(), "Polymarket has no figures for it"
         )
         return Comparison([unknown], positions, remarks)
-    (then, rewards), _ = read(lake, lambda reading: _ours(reading, wallet), as_of=totals.second + 1)
+    then, rewards = ask(lake, Question(wallet=wallet, as_of=totals.second + 1), _our_figures).value
     remarks.append(f"Polymarket's totals are as of {show_time(totals.second)} UTC, and ours of no later.")
     return Comparison(
         [_pnl(then.with_columns(is_inactive), listed, totals), _income(rewards, totals)], positions, remarks
     )
 
 
-def _ours(reading: Reading, wallet: str) -> tuple[pl.DataFrame, float]:
-    question = Question(wallet=wallet, basis=pnl.LEDGER)
-    rewards = payments.rewards(reading, pnl.period_of(reading, question).choice)
-    steps = reading.rows(ACTIVITY, where={"wallet": [wallet]}, columns=["token_id", "kind", "shares"])
+@answer(Needs(valuation="pnl", basis=LEDGER, parts=(payments.rewards.needs,)))
+def _our_figures(session: Session) -> tuple[pl.DataFrame, float]:
+    """Return the wallet's P&L by token, with the shares that it converted, split or merged, and its total rewards."""
+    rewards = payments.rewards(session)
+    steps = session.rows(ACTIVITY, ["token_id", "kind", "shares"])
     moved = steps.group_by("token_id").agg(
         converted_shares=pl.col("shares").filter(pl.col("kind") == "conversion").abs().sum(),
         split_shares=pl.col("shares").filter(pl.col("kind").is_in(["split", "merge"])).abs().sum(),
     )
-    tokens = pnl.by_token(reading, question).join(moved, on="token_id", how="left", maintain_order="left")
-    return tokens.with_columns(pl.col("converted_shares", "split_shares").fill_null(0)), float(
-        rewards["rewards_usd"].sum()
-    )
+    tokens = pnl.by_token(session).join(moved, on="token_id", how="left", maintain_order="left")
+    tokens = tokens.with_columns(pl.col("converted_shares", "split_shares").fill_null(0))
+    return tokens, float(rewards["rewards_usd"].sum())
 
 
 def _inactive_markets(gamma: Gamma, ids: list[str]) -> list[str]:
@@ -115,8 +120,8 @@ def _pnl(tokens: pl.DataFrame, listed: dict[str, Position], totals: Totals) -> F
         marks=(pl.col("net_shares") * (their_mark - pl.col("mark"))).abs().filter(~pl.col("resolved")).sum(),
         transfers=pl.col("transferred_usd").abs().sum(),
         pools=pl.col("pnl_usd").filter(pl.col("flag").str.contains("liquidity")).abs().sum(),
-        conversions=pl.col("converted_shares").sum(),  # a share is worth a dollar at most
-        splits=pl.col("split_shares").sum() / 2,  # a whole set is worth one
+        conversions=pl.col("converted_shares").sum(),  # A share is worth a dollar at most.
+        splits=pl.col("split_shares").sum() / 2,  # A whole set of two shares is worth a dollar.
         inactive=pl.max_horizontal(pl.col("pnl_usd", "value_usd").abs()).filter("is_inactive").sum(),
         rounding=_DUST + _ROUNDING * (pl.col("bought_usd") + pl.col("sold_usd")).sum(),
     ).row(0)
@@ -140,4 +145,5 @@ def _income(ours: float, totals: Totals) -> Figure:
         return Figure("rewards", ours, None, True, "Polymarket gives none")
     is_same = abs(ours - totals.rewards_usd) <= _DUST
     why = "A payer that we do not know shows as deposits in `payments`, and POLY_REWARD_PAYERS adds it"
-    return Figure("rewards", ours, totals.rewards_usd, is_same, why * (not is_same and ours < totals.rewards_usd))
+    is_short = not is_same and ours < totals.rewards_usd
+    return Figure("rewards", ours, totals.rewards_usd, is_same, why if is_short else "")

@@ -1,6 +1,6 @@
 """The ledger checks itself: by laws within each transaction, by its balances, and against a node."""
 
-from poly_pipeline.answers.sql import database as views
+from poly_pipeline.answers.sql.public_views import open_for_checks
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, show_day, show_time
 from poly_pipeline.model.events.token_ids import contract_of
@@ -43,6 +43,7 @@ FROM (
 
 
 def describe_fault(lake: Lake, law: str, faulty: Faulty) -> str:
+    """Return a message about the transactions that break one of the ledger's laws, with the cure if there is one."""
     count, example, (start, end) = faulty
     if law == UNBOOKED:
         return (
@@ -56,33 +57,34 @@ def describe_fault(lake: Lake, law: str, faulty: Faulty) -> str:
 
 
 def law_holds(law: str, run: Run) -> Finding:
+    """Check that no stored transaction breaks this law of the ledger."""
     if found := faults_in(run.coverage().parts(ACTIVITY)).get(law):
         return Finding(False, describe_fault(run.lake, law, found), {"transactions": found.transactions})
     return Finding(True, "No transaction breaks it.", {"transactions": 0})
 
 
 def no_negative_balance(run: Run) -> Finding:
-    """Only for tokens whose whole history lies in the new days, so that the cost follows the new data.
+    """Check the balances of the tokens that were created in the new days, so that the cost follows the new data.
 
-    A folder with a focus is small, and has few days on which a token is both created and moved, so there it is for all.
+    In a folder with a focus all tokens are checked. It is small, and few of its tokens are created and moved in a day.
     """
-    with checklist(run.lake, "negative_balances", days := run.coverage().parts(BALANCE_CHANGES)) as done:
+    days = run.coverage().parts(BALANCE_CHANGES)
+    with checklist(run.lake, "negative_balances", days) as done:
         pending = done.pending()
-        since = pending[0].day if pending and not run.focus else 0
-        finding = (
-            negative_balances(run.lake, since, run.settings.memory)
-            if pending
-            else Finding(True, "There are no new days.")
-        )
-        for day in days if finding.passed else ():
-            done.tick(day)
+        if pending:
+            finding = negative_balances(run.lake, 0 if run.focus else pending[0].day, run.settings.memory)
+        else:
+            finding = Finding(True, "There are no new days.")
+        if finding.passed:
+            for day in days:
+                done.tick(day)
     return finding
 
 
 def negative_balances(lake: Lake, since: int = 0, memory: int | None = None) -> Finding:
-    with views.connect_to_lake(lake, since=since, memory=memory) as tables:
-        tables.narrow_to_wallets()
-        ((count, wallet, born, last_day),) = tables.sql(_NEGATIVE, day=show_day(since)).fetchall()
+    """Check that no wallet's balance falls below 0, in the tokens that were created from the midnight `since` on."""
+    with open_for_checks(lake, since, memory) as database:
+        ((count, wallet, born, last_day),) = database.relation(_NEGATIVE, day=show_day(since)).fetchall()
     if count:
         holding = Coverage(lake).folder_time
         start, end = max(born - DAY, holding[0].start), min(last_day + DAY, holding[-1].end)
@@ -94,20 +96,22 @@ def negative_balances(lake: Lake, since: int = 0, memory: int | None = None) -> 
             {"balances": count},
         )
     first = max(since, Coverage(lake).ledger_whole_since())
-    older = f" Tokens from before {show_time(first)} UTC need their earlier history, and were not checked." * (
-        first > 0
-    )
-    return Finding(True, f"No balance is negative.{older}", {"balances": 0})
+    text = "No balance is negative."
+    if first > 0:
+        text += f" Tokens from before {show_time(first)} UTC need their earlier history, and were not checked."
+    return Finding(True, text, {"balances": 0})
 
 
 def compare_with_node(run: Run) -> tuple[int, list[tuple[str, str, int, int]]]:
-    """How many complete balances were sampled, and those that differ: wallet, token, ours and the chain's."""
+    """Compare a sample of balances with a node's, and return its size and the differences.
+
+    Each difference is a wallet, a token, our shares and the chain's.
+    """
     coverage = run.coverage()
     if not (holding := coverage.held(BALANCE_CHANGES)):
         raise PipelineError(f"The folder has no balances. {run.lake.command('sync --ledger')} makes them.")
-    with views.connect_to_lake(run.lake) as tables:
-        tables.narrow_to_wallets()
-        sample = tables.sql(_SAMPLE).fetchall()
+    with open_for_checks(run.lake) as database:
+        sample = database.relation(_SAMPLE).fetchall()
     node = RpcSource(run.settings)
     node.head()
     ours = {Holding(contract_of(token), wallet, token): shares for wallet, token, shares in sample}

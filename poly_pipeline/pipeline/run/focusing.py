@@ -7,8 +7,8 @@ from itertools import starmap
 
 import polars as pl
 
+from poly_pipeline.answers.folder import Folder, read_folder
 from poly_pipeline.answers.planning.lookup import event_markets, exact_markets
-from poly_pipeline.answers.scanning.scan import Reading, read
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.markets import name_search, naming
@@ -149,11 +149,11 @@ def _refuse_invalid_focus(run: Run) -> None:
 
 def _markets_of(run: Run, kind: str, text: str, elsewhere: Lake | None) -> pl.DataFrame:
     """Return the markets of the event or market that `text` names, from `elsewhere` or else from Gamma."""
-    in_a_folder: Callable[[Reading, str], pl.DataFrame] = event_markets if kind == "event" else exact_markets
+    in_a_folder: Callable[[Folder, str], pl.DataFrame] = event_markets if kind == "event" else exact_markets
     at_gamma: Callable[[Gamma, str], pl.DataFrame] = (
         name_search.find_event if kind == "event" else name_search.find_market
     )
-    found = read(elsewhere, lambda reading: in_a_folder(reading, text))[0] if elsewhere else MARKETS.empty()
+    found = read_folder(elsewhere, lambda folder: in_a_folder(folder, text)) if elsewhere else MARKETS.empty()
     if found.is_empty():
         found = at_gamma(run.gamma, text)
     if found.is_empty():

@@ -7,7 +7,7 @@ import time_machine
 from apprise.plugins.custom_json import NotifyJSON
 
 from poly_pipeline.answers import following
-from poly_pipeline.answers.planning.subjects import Question
+from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, HOUR

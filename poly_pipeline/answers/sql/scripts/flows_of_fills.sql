@@ -1,5 +1,5 @@
 -- Only trades move a wallet's shares and cash.
-CREATE VIEW _all_flows AS
+CREATE VIEW _flows AS
 SELECT wallet, token_id, NULL::VARCHAR AS condition_id, date, since, bought_shares - sold_shares - fee_shares AS shares,
     sold_usd - bought_usd - cash_fee_usd AS cash_usd, bought_shares, bought_usd, sold_shares, sold_usd, fee_usd,
     0 AS settled_usd, 0 AS transfers, 0 AS pool_steps,

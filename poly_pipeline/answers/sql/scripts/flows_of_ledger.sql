@@ -1,24 +1,23 @@
-CREATE VIEW _all_flows AS SELECT * REPLACE (coalesce(settled_usd, 0) AS settled_usd) FROM balance_changes;
+CREATE VIEW _flows AS SELECT * REPLACE (coalesce(settled_usd, 0) AS settled_usd) FROM balance_changes;
 
 -- Shares from a split can be held before there is any price. A whole set is worth a dollar.
 CREATE MACRO _even_price(outcomes) AS 1 / coalesce(outcomes, 2);
 
 -- Shares that come or go by transfer, or in an unclear step, are no gain or loss. So they count as bought or sold at the
 -- newest price of an earlier minute. Where there is none, the first price stands in if it came at once, or is a sample.
-CREATE VIEW _valued_transfers AS
+CREATE TABLE _valued_transfers AS
 WITH moved AS MATERIALIZED (
-    SELECT wallet, token_id, _second(timestamp) AS since, shares FROM activity
-    WHERE kind IN ('transfer', 'unclear') AND timestamp >= to_timestamp(_transfers_from()) AND timestamp < to_timestamp(_end())
+    SELECT wallet, token_id, _second(timestamp) AS since, shares FROM _transfers
 ), sides AS MATERIALIZED (
     FROM _tokens SEMI JOIN moved USING (token_id)
 ), minutes AS (
-    SELECT market_id, timestamp, close FROM candles
+    SELECT market_id, timestamp, close FROM _transfer_candles
     UNION ALL
     -- A folder of wallets has no candles, but it has their own trades.
     SELECT market_id, date_trunc('minute', timestamp),
         arg_max(round(abs(outcome_index + (cash_usd + fee_usd) / shares), 9), (block_number, log_index))
-    FROM activity JOIN _tokens USING (token_id)
-    WHERE _keeps_only_wallets() AND kind = 'trade' AND outcomes = 2 AND -(cash_usd + fee_usd) / shares BETWEEN 0 AND 1
+    FROM _own_trades JOIN _tokens USING (token_id)
+    WHERE outcomes = 2 AND -(cash_usd + fee_usd) / shares BETWEEN 0 AND 1
     GROUP BY ALL
 ), seen AS (
     -- A day's close is known only once the day has ended, and a sample of that day may be newer.

@@ -1,13 +1,19 @@
--- What a token was worth. A mark holds for any cut after `since`, and of several the one with the highest `rank` does.
--- It is the newest price, and from the resolution on the payout. A folder of some wallets knows only their own trades,
--- and so also has sampled prices, or else Gamma's. A close that an older recipe made has no `traded_at`.
-CREATE VIEW _closes AS
+-- What a token was worth. A mark holds at any time after its `since`, and of several the one with the highest `rank` does.
+-- That is the newest price, and from the resolution on the payout. A folder of some wallets knows only their own trades,
+-- and so also has sampled prices, or else Gamma's.
+
+-- A pool's price ranks below every other, so that the marks of a market with an order book are the same with the ledger
+-- and without it. A close that an older recipe made has no `traded_at`, and does not say where it was traded.
+CREATE TABLE _closes AS
 WITH closes AS (
-    SELECT *, coalesce(_second(traded_at), since) AS traded FROM daily_close
+    SELECT market_id, token_id, date, since, coalesce(book_close, close) AS close,
+        coalesce(_second(book_traded_at), _second(traded_at), since) AS traded,
+        traded_at IS NOT NULL AND book_close IS NULL AS is_of_a_pool
+    FROM daily_close
 )
-SELECT token_id, date, since, traded, close AS mark FROM closes WHERE token_id IS NOT NULL
+SELECT token_id, date, since, traded, is_of_a_pool, close AS mark FROM closes WHERE token_id IS NOT NULL
 UNION ALL
-SELECT _tokens.token_id, date, since, traded, CASE outcome_index WHEN 0 THEN close ELSE round(1 - close, 15) END
+SELECT _tokens.token_id, date, since, traded, is_of_a_pool, CASE outcome_index WHEN 0 THEN close ELSE round(1 - close, 15) END
 FROM closes JOIN _tokens USING (market_id)
 WHERE closes.token_id IS NULL AND (outcome_index = 0 OR outcomes = 2);
 
@@ -24,8 +30,8 @@ SELECT token_id, least(gamma_price_at, to_timestamp(_moment())), gamma_price, 'g
 WHERE _keeps_only_wallets() AND gamma_price IS NOT NULL AND payout IS NULL AND gamma_price_at IS NOT NULL
     AND token_id NOT IN (SELECT token_id FROM sampled);
 
-CREATE VIEW _marks AS
-SELECT token_id, since, traded::DOUBLE AS rank, mark, 'trade' AS mark_source,
+CREATE TABLE _marks AS
+SELECT token_id, since, CASE WHEN is_of_a_pool THEN traded - 1e10 ELSE traded END::DOUBLE AS rank, mark, 'trade' AS mark_source,
     NULL::TIMESTAMPTZ AS marked_at
 FROM _closes
 UNION ALL

@@ -1,3 +1,6 @@
+-- Where activity is behind, the cash of a trade would pass for a payment. So only the time that it has booked counts.
+CREATE MACRO _is_booked(second) AS len(list_filter(_booked_spans(), lambda span: span[1] <= second AND second < span[2])) > 0;
+
 -- Amounts are in millionths until the end. Only one of the two tables of transfers has rows.
 CREATE VIEW _paid AS
 SELECT timestamp, block_number, transaction_hash, receiver AS wallet, _reward_kinds()[sender] AS kind, amount,

@@ -5,9 +5,9 @@ CREATE MACRO _position_hex(token) AS CASE WHEN length(token) IN (75, 76) THEN
     nullif(regexp_extract(lpad(right(lower(hex(try_cast(token AS BIGNUM))), 64), 64, '0'), '^.{38}0{16}.{10}$'), '') END;
 CREATE MACRO _position_condition(token) AS '0x' || _position_hex(token)[:62] || '00';
 
-CREATE VIEW _chain_payouts AS
+CREATE MACRO _payouts_by_condition(resolution_rows) AS TABLE
 WITH known AS (
-    FROM resolutions WHERE timestamp < to_timestamp(_moment())
+    FROM query_table(resolution_rows) WHERE timestamp < to_timestamp(_moment())
 ), native AS (
     SELECT condition_id[:60] AS event, ('0x' || condition_id[37:40])::INTEGER AS arity,
         ('0x' || condition_id[61:64])::INTEGER AS place, payouts[1] AS yes, timestamp
@@ -25,8 +25,10 @@ SELECT condition_id, arg_min(payouts, timestamp) AS payouts, min(timestamp) AS r
     UNION ALL SELECT event || printf('%04x00', place), payouts, timestamp FROM implied
 ) GROUP BY condition_id;
 
+CREATE TABLE _chain_payouts AS FROM _payouts_by_condition(resolutions);
+
 -- Gamma describes a market as it is when it is fetched. What changed after the moment is taken back, or left null.
-CREATE VIEW _markets_then AS
+CREATE MACRO _as_gamma_knew_them(market_rows) AS TABLE
 SELECT * EXCLUDE (had_ended, is_current) REPLACE (
     closed AND had_ended AS closed, resolved AND had_ended AS resolved,
     CASE WHEN had_ended THEN closed_at END AS closed_at, CASE WHEN had_ended THEN winner END AS winner,
@@ -38,25 +40,30 @@ SELECT * EXCLUDE (had_ended, is_current) REPLACE (
 ), coalesce(closed_at, updated_at) AS ended_at FROM (
     SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AND _trusts_gamma() AS had_ended,
         coalesce(_second(updated_at) < _moment() + _gamma_may_lead(), true) OR (resolved AND had_ended) AS is_current
-    FROM _gamma_markets
+    FROM query_table(market_rows)
 );
 
-CREATE VIEW _market_payouts AS
+CREATE MACRO _with_chain_payouts(market_rows, payout_rows) AS TABLE
 SELECT gamma.* EXCLUDE (ended_at), coalesce(ctf.payouts, module.payouts) AS chain_payouts,
     coalesce(ctf.resolved_at, module.resolved_at, CASE WHEN resolved THEN ended_at END) AS resolved_at
-FROM _markets_then AS gamma
-LEFT JOIN _chain_payouts AS ctf ON ctf.condition_id = gamma.condition_id
-LEFT JOIN _chain_payouts AS module
+FROM _as_gamma_knew_them(market_rows) AS gamma
+LEFT JOIN query_table(payout_rows) AS ctf ON ctf.condition_id = gamma.condition_id
+LEFT JOIN query_table(payout_rows) AS module
     ON module.condition_id = coalesce(_position_condition(token1), _position_condition(alt_token1));
 
-CREATE VIEW markets AS
-SELECT * EXCLUDE (chain_payouts, resolved_at) REPLACE (
+-- The markets as they stood at the moment, with the time of each one's resolution.
+CREATE MACRO _as_they_stood(market_rows, payout_rows) AS TABLE
+SELECT * EXCLUDE (chain_payouts) REPLACE (
     closed OR chain_payouts IS NOT NULL AS closed, resolved OR chain_payouts IS NOT NULL AS resolved,
     coalesce(chain_payouts[1], payout1) AS payout1, coalesce(chain_payouts[2], payout2) AS payout2,
     coalesce(nullif(chain_payouts[3:], []), more_payouts) AS more_payouts,
     CASE WHEN chain_payouts IS NULL THEN winner
         ELSE ([answer1, answer2] || coalesce(more_answers, []))[list_position(chain_payouts, 1)] END AS winner
-) FROM _market_payouts WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
+) FROM _with_chain_payouts(market_rows, payout_rows);
+
+CREATE VIEW markets AS
+SELECT * EXCLUDE (resolved_at) FROM _as_they_stood(_gamma_markets, _chain_payouts)
+WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
 
 CREATE VIEW _listed_tokens AS
 SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
@@ -69,7 +76,7 @@ FROM (
             THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END)) AS payouts,
         unnest([alt_token1, alt_token2, token1, token2] || coalesce(more_tokens, [])) AS token_id,
         unnest([0, 1] || range(2 + coalesce(len(more_tokens), 0))) AS outcome_index
-    FROM _market_payouts
+    FROM _with_chain_payouts(_gamma_markets, _chain_payouts)
 ) WHERE token_id IS NOT NULL;
 
 -- Tokens that the chain describes, whether Gamma lists them or not. A Protocol V2 id names its own condition.
@@ -85,7 +92,8 @@ SELECT * EXCLUDE (payouts), payouts[outcome_index + 1] AS payout FROM (
     UNION ALL SELECT token_id, condition_id, outcome_index, outcomes FROM condition_tokens
 ) LEFT JOIN _chain_payouts USING (condition_id);
 
-CREATE VIEW _single_tokens AS
+-- Where two markets list one token, the one with the lower id has it.
+CREATE TABLE _single_tokens AS
 SELECT token_id, unnest(arg_min({
     'market_id': market_id, 'condition_id': condition_id, 'outcome_index': outcome_index, 'outcome': outcome,
     'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END, 'outcomes': outcomes,
@@ -94,7 +102,7 @@ SELECT token_id, unnest(arg_min({
 FROM (FROM _listed_tokens UNION ALL BY NAME FROM _chain_tokens) GROUP BY token_id;
 
 -- A combo logs no result. Its Yes pays the product of its legs, which one lost leg decides.
-CREATE VIEW _tokens AS
+CREATE TABLE _tokens AS
 WITH combined AS (
     SELECT combos.condition_id, min(timestamp) AS combined_at,
         CASE WHEN min(payout) = 0 THEN 0 WHEN count(payout) = count(*) THEN product(payout) END AS yes,
@@ -109,3 +117,6 @@ SELECT _single_tokens.* REPLACE (
 
 CREATE VIEW tokens AS SELECT token_id, market_id, condition_id, outcome_index, outcome, payout, resolved_at FROM _tokens
 WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
+
+-- The tokens and conditions that an answer about everyone's flows needs markets for.
+CREATE TABLE _traded_keys AS SELECT token_id FROM _flows UNION SELECT condition_id FROM _flows UNION SELECT leg FROM combos;

@@ -1,7 +1,5 @@
 -- P&L is the change in a wallet's worth from _start() to _end(): the cash that moved, plus its holdings at the end, less
 -- those at the start. Each is marked as things stood before that moment.
-CREATE VIEW _flows AS FROM _all_flows WHERE since >= _flows_from() AND since < _end();
-
 CREATE VIEW _pnl AS
 WITH ended AS (
     -- Most of history: tokens that had paid out before the period, and did not move in it.
@@ -57,39 +55,44 @@ SELECT wallet, market_id, token_id, outcome, net_shares, bought_usd, sold_usd, f
     ), '') AS flag,
     cash_usd, round(sold_usd - bought_usd + settled_usd - cash_usd, 6) + 0 AS cash_fee_usd,
     settled_usd, transferred_usd, _worth(net_shares, mark) AS value_usd, mark_source, marked_at,
-    condition_id, _worth(first_shares, first_mark) AS opening_usd, first_mark, was_resolved, born
+    condition_id, _worth(first_shares, first_mark) AS opening_usd, first_shares, first_mark, was_resolved, born
 FROM marked WHERE has_moved OR (first_shares <> 0 AND first_mark IS DISTINCT FROM mark) OR (net_shares <> 0 AND NOT resolved);
 
 CREATE VIEW positions AS
-SELECT * EXCLUDE (condition_id, opening_usd, first_mark, was_resolved, born),
+SELECT * EXCLUDE (condition_id, opening_usd, first_shares, first_mark, was_resolved, born),
     coalesce(born, _earliest_birth(condition_id)) >= _flows_whole_since() AS complete
 FROM _pnl;
 
 -- Worth moves when a wallet acts and when a mark moves, so each token's value is taken on those days alone. All that came
 -- before the period is one day, with no date. Every amount is the day's change.
-CREATE VIEW _days AS
+CREATE TABLE _days AS
 WITH steps AS (
-    SELECT token_id, since, shares, cash_usd, fee_usd FROM _flows
-    UNION ALL BY NAME SELECT token_id, since, shares * price AS transferred_usd FROM _valued_transfers WHERE since >= _start()
-    UNION ALL BY NAME SELECT token_id, since, mark, rank FROM _marks SEMI JOIN _flows USING (token_id) WHERE since < _end()
+    SELECT wallet, token_id, since, shares, cash_usd, fee_usd FROM _flows
+    UNION ALL BY NAME
+    SELECT wallet, token_id, since, shares * price AS transferred_usd FROM _valued_transfers WHERE since >= _start()
+    UNION ALL BY NAME
+    SELECT wallet, token_id, since, mark, rank FROM _marks JOIN (SELECT DISTINCT wallet, token_id FROM _flows) USING (token_id)
+    WHERE since < _end()
 ), changes AS (
-    SELECT token_id, CASE WHEN since >= _start() THEN to_timestamp(since)::DATE END AS date,
+    SELECT wallet, token_id, CASE WHEN since >= _start() THEN to_timestamp(since)::DATE END AS date,
         coalesce(_exact_sum(COLUMNS('^shares$|_usd$')), 0), arg_max(mark, rank) AS mark, max(rank) AS rank
-    FROM steps GROUP BY token_id, date
+    FROM steps GROUP BY wallet, token_id, date
 ), running AS (
-    SELECT token_id, date, COLUMNS('_usd$'), coalesce(
+    SELECT wallet, token_id, date, COLUMNS('_usd$'), coalesce(
         _worth(sum(shares) OVER days, coalesce(arg_max(mark, rank) OVER days, _even_price(outcomes))), 0
     )::DECIMAL(38, 6) AS worth
-    FROM changes LEFT JOIN _tokens USING (token_id) WINDOW days AS (PARTITION BY token_id ORDER BY date NULLS FIRST)
+    FROM changes LEFT JOIN _tokens USING (token_id) WINDOW days AS (PARTITION BY wallet, token_id ORDER BY date NULLS FIRST)
 ), moves AS (
-    SELECT date, COLUMNS('_usd$'), worth - lag(worth, 1, 0) OVER (PARTITION BY token_id ORDER BY date NULLS FIRST) AS value_usd
+    SELECT wallet, date, COLUMNS('_usd$'),
+        worth - lag(worth, 1, 0) OVER (PARTITION BY wallet, token_id ORDER BY date NULLS FIRST) AS value_usd
     FROM running
 )
-SELECT date, sum(COLUMNS('_usd$')), sum(cash_usd - transferred_usd + value_usd) AS pnl_usd FROM moves GROUP BY date;
+SELECT wallet, date, sum(COLUMNS('_usd$')), sum(cash_usd - transferred_usd + value_usd) AS pnl_usd
+FROM moves GROUP BY wallet, date;
 
 CREATE VIEW _pnl_by_day AS
-SELECT date, (sum(pnl_usd) OVER (ORDER BY date))::DOUBLE AS pnl_usd FROM _days
-WHERE date >= (SELECT min(date) FROM _flows) ORDER BY date;
+SELECT date, (sum(sum(pnl_usd)) OVER (ORDER BY date))::DOUBLE AS pnl_usd FROM _days
+WHERE date >= (SELECT min(date) FROM _flows) GROUP BY date ORDER BY date;
 
 -- All that a later period needs of the time before _end(). What a token does after it has paid out gains the same
 -- whatever was held before.
@@ -103,6 +106,6 @@ FROM (
     SELECT wallet, token_id, condition_id, _exact_sum(shares)::DOUBLE AS shares FROM _flows ANTI JOIN ended USING (token_id)
     WHERE token_id IS NOT NULL GROUP BY ALL HAVING _exact_sum(shares) <> 0
     UNION ALL BY NAME
-    SELECT market_id, token_id, max(date) AS date, arg_max(close, date) AS close
+    SELECT market_id, token_id, max(date) AS date, arg_max(COLUMNS('^(book_)?(close|traded_at)$'), date)
     FROM daily_close ANTI JOIN ended USING (token_id) ANTI JOIN ended_markets USING (market_id) GROUP BY ALL
 ) ORDER BY wallet IS NULL, token_id;

@@ -1,0 +1,72 @@
+"""The notes that say how far a P&L can be trusted, each with the dollars at stake."""
+
+import polars as pl
+
+from poly_pipeline.answers.session import Session
+from poly_pipeline.base.notes import Note
+from poly_pipeline.base.spans import Span, show_spans
+from poly_pipeline.base.text import dollars, estimate, plural
+from poly_pipeline.model.events.resolutions import RESOLUTIONS
+
+# A position whose flag begins with one of these may have a wrong P&L. Other flags only say how it was valued.
+DOUBTFUL_FLAGS = ("stale price", "negative balance", "unclear steps")
+# The kind of the note that makes a P&L an estimate. Its `usd` is how far the P&L can be off.
+ESTIMATE = "sampled prices"
+_TRADED, _WORTH = pl.col("bought_usd") + pl.col("sold_usd"), pl.col("value_usd").abs()
+
+
+def note_doubts(session: Session, positions: pl.DataFrame) -> None:
+    """Add a note for each reason to doubt the P&L of these positions, which are rows of the view `_pnl`."""
+    count, usd = _at_stake(positions.filter(~pl.col("fees_known")), _TRADED)
+    if count:
+        text = (
+            f"The fees of {plural(count, 'position')}, with {dollars(usd)} of trades, are not known: they were "
+            "imported without, or may have refunds."
+        )
+        session.note(Note("unknown fees", text, "A run from a chain source fetches the refunds.", count, usd))
+    for flag in sorted(set(positions["flag"].drop_nulls().str.split("; ").explode().drop_nulls())):
+        count, usd = _at_stake(positions.filter(pl.col("flag").str.contains(flag, literal=True)), _WORTH)
+        text = f"Flagged in {plural(count, 'position')}, worth {dollars(usd)}: {flag}."
+        session.note(Note(flag, text, "", count, usd, is_warning=flag.startswith(DOUBTFUL_FLAGS)))
+    count, usd = _at_stake(positions.filter(pl.col("pnl_usd").is_null()), _TRADED)
+    if count:
+        text = (
+            f"No price is known for {plural(count, 'position')}, with {dollars(usd)} of trades, so any total leaves "
+            "them out."
+        )
+        session.note(Note("no price", text, "", count, usd))
+    note_estimate(session, positions)
+    count, usd = _at_stake(positions.filter(~pl.col("resolved"), pl.col("net_shares") != 0), _WORTH)
+    if count and (lacking := session.folder.coverage.behind(RESOLUTIONS, Span(0, session.plan.moment))):
+        text = (
+            f"The chain's resolutions are not held for {show_spans(lacking)}, and Gamma's can lag: "
+            f"{plural(count, 'position')}, worth {dollars(usd)}, may have ended."
+        )
+        session.note(Note("no resolutions", text, "", count, usd))
+
+
+def note_estimate(session: Session, rows: pl.DataFrame) -> None:
+    """Add a note that says how far the total `pnl_usd` of these wallets' rows can be off, if it rests on samples.
+
+    A folder of wallets uses sampled prices, since it lacks other people's trades. The rule is in margins.sql.
+    """
+    if not session.folder.focus.wallets:
+        return
+    margins = session.database.frame("FROM _margins").join(rows.select("wallet"), on="wallet", how="semi")
+    count, margin = _at_stake(margins, pl.col("margin_usd"))
+    if count:
+        text = (
+            f"The P&L is {estimate(float(rows['pnl_usd'].sum()), margin)}: Polymarket's sampled prices value "
+            f"{plural(count, 'position')}, at the period's start, at its end or in a transfer."
+        )
+        session.note(Note(ESTIMATE, text, "", count, margin, is_warning=False))
+
+
+def margin_of(notes: list[Note]) -> float | None:
+    """Return how far the P&L of an answer with these notes can be off, or None if it is no estimate."""
+    return next((note.usd for note in notes if note.kind == ESTIMATE), None)
+
+
+def _at_stake(rows: pl.DataFrame, usd: pl.Expr) -> tuple[int, float]:
+    """Return the number of rows, and the sum of their dollars to the cent."""
+    return rows.height, round(rows.select(usd.sum()).item(), 2)

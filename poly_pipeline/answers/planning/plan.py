@@ -1,0 +1,73 @@
+"""The plan of an answer: all that is decided before a row is read."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import polars as pl
+
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.snapshots import PositionSnapshot
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.scanning.slices import Slice, Where
+from poly_pipeline.base.notes import Note
+from poly_pipeline.base.spans import Span
+from poly_pipeline.model.market_parsing import token_labels
+from poly_pipeline.model.schema import Table
+
+_WALLET_COLUMNS = ("maker", "wallet")
+_COLUMNS_THAT_NAME_A_MARKET = ("token_id", "condition_id", "maker_asset_id", "taker_asset_id")
+
+
+class Reads(Enum):
+    """How the rows reach DuckDB."""
+
+    CHOSEN_ROWS = auto()  # Polars reads the rows of the plan's wallets or markets, and hands them over.
+    LISTED_FILES = auto()  # DuckDB reads the files, up to the plan's moment.
+    GROWING_FILES = auto()  # DuckDB reads the files as they are at each query, so it sees what later runs add.
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What an answer is about, and up to when it knows. `planner.py` makes it, and nothing changes it afterwards."""
+
+    folder: Folder
+    question: Question
+    moment: int  # The answer knows only what came before this second.
+    window: Span  # The time that was asked about. It ends at the moment at the latest, unless the files are growing.
+    tables: frozenset[Table]  # The answer may list or sum these. None of them ends before the moment.
+    flows: Table  # The table from which positions are summed.
+    reads: Reads
+    checked_tables: tuple[Table, ...] = ()  # These were found to hold the whole window.
+    markets: pl.DataFrame | None = None  # None means all markets.
+    wallets: list[str] | None = None  # None means all wallets.
+    basis: str | None = None  # It is set only where the answer has a P&L.
+    has_opening: bool = True  # What was held before the window counts.
+    snapshot: PositionSnapshot | None = None  # It stands in for the flows and the prices from before its second.
+    only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are read.
+    trusts_gamma: bool = True  # Gamma's payouts count where the chain's are not held.
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def history(self) -> Span:
+        """The time whose flows are read: the window, and all before it if opening positions count."""
+        return Span(0, self.window.end) if self.has_opening else self.window
+
+    def slice(self, table: Table, window: Span | None = None) -> Slice:
+        """Return the table's rows of the plan's wallets and markets, by default within the plan's window."""
+        return Slice(table, self.window if window is None else window, rows_about(table, self.markets, self.wallets))
+
+
+def rows_about(table: Table, markets: pl.DataFrame | None, wallets: list[str] | None) -> Where:
+    """Return the conditions that pick the table's rows of these markets and wallets. None means all."""
+    where: Where = {}
+    wallet_columns = [name for name in _WALLET_COLUMNS if name in table.schema]
+    if wallets is not None and wallet_columns:
+        where[wallet_columns[0]] = wallets
+    if markets is None:
+        return where
+    if "market_id" in table.schema:
+        where["market_id"] = markets["market_id"]
+    else:
+        columns = tuple(name for name in _COLUMNS_THAT_NAME_A_MARKET if name in table.schema)
+        where[columns] = pl.concat([token_labels(markets)["token_id"], markets["condition_id"].drop_nulls()])
+    return where

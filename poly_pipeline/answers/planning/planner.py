@@ -1,0 +1,144 @@
+"""Making the plan for a question, or refusing a question that the folder cannot answer."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import polars as pl
+
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning import completeness
+from poly_pipeline.answers.planning.basis import BASES, NEW_TRADES, default_flows, first_choice_of_basis, flows_of
+from poly_pipeline.answers.planning.caveats import USUAL_LAG, caveats
+from poly_pipeline.answers.planning.needs import Needs
+from poly_pipeline.answers.planning.plan import Plan, Reads
+from poly_pipeline.answers.planning.snapshots import newest_snapshot
+from poly_pipeline.answers.planning.subjects import Subjects, find_markets, find_subjects, lives_in_focus
+from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.notes import Note
+from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, HOUR, Span, parse_time, show_time
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+
+_MOST_MARKETS_IN_MEMORY = 2_000
+
+
+def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
+    """Return the plan for an answer with these needs. Raise CannotKnow, with the cure, if the folder lacks them."""
+    if needs.precondition:
+        needs.precondition(folder, question)
+    asked = _asked_window(question)
+    if needs.valuation != "pnl":
+        return _plan_on_basis(folder, question, needs, asked, None)
+    basis = first_choice_of_basis(folder.coverage, needs.basis or question.basis)
+    plan = _plan_on_basis(folder, question, needs, asked, basis)
+    if basis == NEW_TRADES:
+        return plan
+    lack = completeness.missing_history(folder, plan.flows, plan.window, plan.markets)
+    if lack is None:
+        return _with_opening_positions(plan)
+    if question.basis != BEST_KNOWN or needs.basis:
+        instead = f'`basis="{NEW_TRADES}"` gives {BASES[NEW_TRADES]}. For the whole P&L:'
+        raise lack.refusal("what was held before", instead)
+    fallback = _plan_on_basis(folder, question, needs, asked, NEW_TRADES)
+    why = Note("basis", f"The folder cannot know earlier holdings: {lack.cause}.", lack.cure, is_warning=False)
+    return replace(fallback, notes=(*fallback.notes, why))
+
+
+def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span, basis: str | None) -> Plan:
+    """Return the plan for a given basis of P&L, or for none, having checked that the window is held."""
+    flows = flows_of(basis) if basis else default_flows(folder.coverage)
+    listed, required = needs.listed_tables(folder), needs.all_tables(folder)
+    if needs.valuation:
+        listed, required = (flows, *listed), (DAILY_CLOSE, flows, *required)
+    for table in required:
+        completeness.require_table(folder, table)
+    if needs.is_limited_to_focus:
+        subjects = find_subjects(folder, question)
+    else:
+        subjects = Subjects(find_markets(folder, question), None)
+
+    latest = END_OF_TIME if question.as_of is None else question.as_of
+    sums_whole_lives = folder.coverage.manifest.ledger and any(each.sums_whole_lives for each in (needs, *needs.parts))
+    if sums_whole_lives and (lives := lives_in_focus(folder.focus, subjects.markets)):
+        # Shares go on moving after a market has closed, and a folder of markets keeps only three days of that.
+        latest = min(latest, max(life.end for life in lives))
+    wanted_until = min(asked.end, _newest_moment(folder, required, latest))
+    parts = [part for part in needs.parts if _can_give_part(folder, part, wanted_until)]
+    tables = list(dict.fromkeys([*required, *(table for part in parts for table in part.all_tables(folder))]))
+    moment = _newest_moment(folder, tables, latest)
+
+    reads_files = needs.is_summary and _is_too_wide_for_memory(subjects.markets, subjects.wallets)
+    plan = Plan(
+        folder,
+        question,
+        moment,
+        asked & Span(0, moment),
+        frozenset(tables),
+        flows,
+        Reads.LISTED_FILES if reads_files else Reads.CHOSEN_ROWS,
+        listed,
+        subjects.markets,
+        subjects.wallets,
+        basis,
+        has_opening=sums_whole_lives,
+        only_traded_markets=reads_files,
+    )
+    notes = [*subjects.notes, *_notes_on_the_end(plan, asked, tables), *caveats(folder.coverage, MARKETS, ALL_TIME)]
+    for table in listed:
+        notes += completeness.check_window(plan, table)
+    return replace(plan, notes=tuple(notes))
+
+
+def _with_opening_positions(plan: Plan) -> Plan:
+    """Return the plan of a P&L that also counts what was held before the window."""
+    coverage = plan.folder.coverage
+    snapshot = newest_snapshot(coverage, plan.flows, plan.window.start) if plan.reads is Reads.LISTED_FILES else None
+    notes = (*plan.notes, *caveats(coverage, plan.flows, Span(0, plan.window.end)))
+    return replace(plan, has_opening=True, snapshot=snapshot, notes=notes)
+
+
+def _asked_window(question: Question) -> Span:
+    start = 0 if question.start is None else parse_time(question.start)
+    end = END_OF_TIME if question.end is None else parse_time(question.end)
+    if start >= end:
+        raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
+    return Span(start, end)
+
+
+def _newest_moment(folder: Folder, tables: Iterable[Table], latest: int) -> int:
+    """Return the newest second that the fills and all these tables reach, but no later than `latest`."""
+    return min(folder.end, latest, *(folder.coverage.end_of(table) or 0 for table in tables))
+
+
+def _can_give_part(folder: Folder, part: Needs, wanted_until: int) -> bool:
+    """Return whether the folder has the tables of a report's optional part, up to about the report's end.
+
+    A part that is further behind is refused, so that it does not hold the rest of the report back.
+    """
+    coverage = folder.coverage
+    return all(
+        not coverage.why_absent(table) and (coverage.end_of(table) or 0) >= wanted_until - USUAL_LAG
+        for table in part.all_tables(folder)
+    )
+
+
+def _is_too_wide_for_memory(markets: pl.DataFrame | None, wallets: list[str] | None) -> bool:
+    return wallets is None and (markets is None or markets.height > _MOST_MARKETS_IN_MEMORY)
+
+
+def _notes_on_the_end(plan: Plan, asked: Span, tables: Iterable[Table]) -> list[Note]:
+    """Return the notes that say why the answer ends earlier than one would expect."""
+    coverage, moment, notes = plan.folder.coverage, plan.moment, []
+    for table in tables:
+        if coverage.end_of(table) == moment < plan.folder.end - USUAL_LAG:
+            text = f"{table.name} is behind the fills, so this is as of {show_time(moment)} UTC."
+            notes.append(Note("lag", text, coverage.sync_for(END_OF_TIME), is_warning=False))
+    markets = plan.folder.focus.markets
+    have_all_markets_ended = bool(markets) and all(market.life.end <= moment for market in markets)
+    was_asked_for_more = plan.question.end is not None and moment + HOUR < asked.end
+    if was_asked_for_more and moment != plan.question.as_of and not have_all_markets_ended:
+        text = f"The folder ends at {show_time(moment)} UTC, and so does this answer."
+        notes.append(Note("ends early", text, coverage.sync_for(asked.end)))
+    return notes

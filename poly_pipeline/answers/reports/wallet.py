@@ -1,0 +1,151 @@
+"""The report on one wallet: its positions and its totals."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import polars as pl
+
+from poly_pipeline.answers.asking import answer
+from poly_pipeline.answers.figures import payments, pnl
+from poly_pipeline.answers.figures.pnl_notes import margin_of
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.basis import NEW_TRADES
+from poly_pipeline.answers.planning.lookup import wallet_address
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.question import Question
+from poly_pipeline.answers.session import Session
+from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import show_spans
+from poly_pipeline.model.events.contracts import EXCHANGES, NO_WALLETS, addresses
+
+Grouping = Literal["market", "event", "tag"]
+
+# These amounts of a position add up to its P&L, each with its sign.
+TERMS = {
+    "opening_usd": -1,
+    "bought_usd": -1,
+    "sold_usd": 1,
+    "cash_fee_usd": -1,
+    "settled_usd": 1,
+    "transferred_usd": -1,
+    "value_usd": 1,
+}
+_AMOUNTS = ("pnl_usd", "realised_usd", "unrealised_usd", "volume_usd", "fee_usd")
+
+
+@dataclass(frozen=True)
+class WalletTotals:
+    """A wallet's figures for a period, over all its positions."""
+
+    pnl_usd: float
+    margin_usd: float | None  # How far the P&L can be off, where it rests on sampled prices.
+    in_resolved_markets_usd: float  # The part of the P&L that comes from those.
+    realised_usd: float
+    unrealised_usd: float
+    rewards_usd: float | None  # They come on top of the P&L. It is None where they are not known.
+    volume_usd: float
+    fee_usd: float
+    open_positions_usd: float | None  # It is None on the basis new_trades, which knows only how holdings changed.
+    markets_won: int
+    markets_ended: int  # Markets that are resolved or sold out, with a gain or a loss.
+    positions: int
+
+
+@dataclass(frozen=True)
+class WalletReport:
+    """A wallet's totals, and its P&L by outcome, market, event or tag, the largest gain or loss first."""
+
+    wallet: str
+    totals: WalletTotals
+    rows: pl.DataFrame
+
+
+def _require_a_users_wallet(folder: Folder, question: Question) -> None:
+    wallet = wallet_address(str(question.wallet), folder.focus)
+    if wallet in addresses(EXCHANGES):
+        raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
+    if wallet in NO_WALLETS:
+        raise PipelineError(f"{wallet} is one of Polymarket's own contracts, not a wallet.")
+
+
+@answer(replace(pnl.PNL_NEEDS, precondition=_require_a_users_wallet, parts=(payments.rewards.needs,)))
+def wallet_report(session: Session, by: Grouping | None = None, *, only_open: bool = False) -> WalletReport:
+    """Return the report on the plan's one wallet. `only_open` limits the rows, but not the totals, to open markets."""
+    assert session.plan.wallets
+    tokens = pnl.by_token(session)
+    listed = tokens.filter(pnl.IS_OPEN.any().over(pnl.MARKET_KEY)) if only_open else tokens
+    rows = _by_outcome(session.folder, listed) if by is None else _grouped(session.folder, listed, by)
+    largest_first = rows.sort(-pl.col("pnl_usd").abs(), nulls_last=True, maintain_order=True)
+    return WalletReport(session.plan.wallets[0], _totals(session, tokens), largest_first)
+
+
+def with_signed_terms(positions: pl.DataFrame) -> pl.DataFrame:
+    """Return a report's rows by outcome with each term's sign applied, so that a row adds up to its P&L.
+
+    The added column `return` is the P&L over all that was put in.
+    """
+    # Adding 0.0 turns a negative zero into a plain one.
+    signed = positions.with_columns(pl.col(name) * sign + 0.0 for name, sign in TERMS.items())
+    put_in = -pl.sum_horizontal(pl.col(name).clip(None, 0) for name in TERMS)
+    return signed.with_columns(pl.when(put_in > 0).then(pl.col("pnl_usd") / put_in).alias("return"))
+
+
+def terms_in_use(positions: pl.DataFrame) -> list[str]:
+    """Return the names of the terms that are at least a cent in any of these rows."""
+    return [name for name in TERMS if (positions[name].round(2) != 0).any()]
+
+
+def no_trades_error(plan: Plan, wallet: str) -> PipelineError:
+    """Return the error for a wallet that has no position in the answer, with the usual causes."""
+    is_limited = plan.question.start is not None or plan.question.end is not None or plan.question.names_markets
+    scope = "that choice of what the folder holds" if is_limited else "what the folder holds"
+    return PipelineError(
+        f"{wallet} has no trades in {scope}: {show_spans(plan.folder.coverage.folder_time)}. "
+        f"`poly-pipeline sync --wallet {wallet} -d ANOTHER_FOLDER` fetches its whole history. Polymarket trades "
+        "through a proxy wallet, whose address is the one on the user's profile."
+    )
+
+
+def _totals(session: Session, tokens: pl.DataFrame) -> WalletTotals:
+    def total(column: str, rows: pl.DataFrame = tokens) -> float:
+        return round(float(rows[column].sum()), 6)
+
+    rewards = payments.rewards_if_known(session)
+    ended = pnl.sum_by_market(tokens).filter(~pl.col("is_open"), pl.col("pnl_usd").round(6) != 0)
+    knows_holdings = session.plan.basis != NEW_TRADES
+    return WalletTotals(
+        pnl_usd=total("pnl_usd"),
+        margin_usd=margin_of(session.notes),
+        in_resolved_markets_usd=total("pnl_usd", tokens.filter("resolved")),
+        realised_usd=total("realised_usd"),
+        unrealised_usd=total("unrealised_usd"),
+        rewards_usd=None if rewards is None else total("rewards_usd", rewards),
+        volume_usd=round(total("bought_usd") + total("sold_usd"), 6),
+        fee_usd=total("fee_usd"),
+        open_positions_usd=total("value_usd", tokens.filter(~pl.col("resolved"))) if knows_holdings else None,
+        markets_won=ended.filter(pl.col("pnl_usd") > 0).height,
+        markets_ended=ended.height,
+        positions=tokens.height,
+    )
+
+
+def _by_outcome(folder: Folder, tokens: pl.DataFrame) -> pl.DataFrame:
+    return folder.join_markets(tokens).select(
+        *("market_id", "question", "outcome", "net_shares", "entry_price", "bought_usd", "sold_usd", "fee_usd"),
+        *("mark", "resolved", "pnl_usd", "realised_usd", "unrealised_usd", "token_id", "flag"),
+        *(name for name in TERMS if name not in ("bought_usd", "sold_usd")),
+        *("mark_source", "marked_at"),
+    )
+
+
+def _grouped(folder: Folder, tokens: pl.DataFrame, by: Grouping) -> pl.DataFrame:
+    """Return the P&L by market, event or tag. A market counts under each of its tags, or else under its category."""
+    markets = pnl.sum_by_market(tokens)
+    if by == "market":
+        return folder.join_markets(markets).select("market_id", "question", *_AMOUNTS, "flag")
+    markets = folder.join_markets(markets, ("event_slug", "tags", "category")).with_columns(event="event_slug")
+    if by == "tag":
+        tags = pl.when(pl.col("tags").list.len() > 0).then("tags").otherwise(pl.concat_list("category"))
+        markets = markets.with_columns(tag=tags).explode("tag")
+    groups = markets.group_by(pl.col(by).fill_null("none"), maintain_order=True)
+    return groups.agg(pl.len().alias("markets"), *(pl.col(name).sum() for name in _AMOUNTS))

@@ -1,0 +1,87 @@
+"""A wallet's report together with how it got there: its P&L over time, its statement, its steps and its payments."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from poly_pipeline.answers.asking import Refusal, answer, or_refusal
+from poly_pipeline.answers.figures import holdings, market_data, payments, pnl, statement
+from poly_pipeline.answers.figures.moves import moves_of_trades, with_refunds
+from poly_pipeline.answers.figures.pnl_notes import margin_of
+from poly_pipeline.answers.figures.statement import Line
+from poly_pipeline.answers.planning.basis import LEDGER
+from poly_pipeline.answers.reports.wallet import WalletReport, wallet_report, with_signed_terms
+from poly_pipeline.answers.session import Session
+from poly_pipeline.base.spans import to_datetime
+from poly_pipeline.model.schema import TIME
+
+
+@dataclass(frozen=True)
+class Account:
+    """A wallet's statement for the whole period, and its worth over time."""
+
+    closing_usd: float
+    time_weighted_return: float | None
+    lines: list[Line]
+    worth: pl.DataFrame  # As `statement.worth_by_day` gives it.
+
+
+@dataclass(frozen=True)
+class WalletHistory:
+    """All that a wallet's page shows. The account and the payments are None where a folder or a filter has none."""
+
+    report: WalletReport
+    open_positions: pl.DataFrame  # The report's rows, with signed terms. The most valuable comes first.
+    closed_positions: pl.DataFrame
+    pnl_over_time: pl.DataFrame  # `timestamp` and `pnl_usd`, at the start and at each day's end.
+    account: Account | Refusal | None
+    steps: pl.DataFrame | Refusal  # The newest comes first, as among the payments.
+    payments: pl.DataFrame | Refusal | None
+
+
+_PARTS = (market_data.trades.needs, holdings.activity.needs, payments.payments.needs)
+
+
+@answer(replace(wallet_report.needs, parts=(*wallet_report.needs.parts, *_PARTS)))
+def wallet_history(session: Session) -> WalletHistory:
+    """Return the report on the plan's one wallet, with its history."""
+    plan, report = session.plan, wallet_report(session)
+    positions = with_signed_terms(report.rows)
+    has_all_cash = bool(session.folder.focus.wallets) and plan.markets is None
+    return WalletHistory(
+        report,
+        open_positions=positions.filter(pnl.IS_OPEN).sort("value_usd", descending=True, nulls_last=True),
+        closed_positions=positions.filter(~pnl.IS_OPEN),
+        pnl_over_time=_pnl_over_time(session),
+        account=or_refusal(lambda: _account(session)) if has_all_cash and plan.basis == LEDGER else None,
+        steps=or_refusal(lambda: session.folder.join_markets(_steps(session)).reverse()),
+        payments=or_refusal(lambda: payments.payments(session).reverse()) if has_all_cash else None,
+    )
+
+
+def _pnl_over_time(session: Session) -> pl.DataFrame:
+    days, day = pnl.by_day(session), pl.col("date").cast(TIME)
+    start, end = map(to_datetime, session.plan.window)
+    opening = days.head(1).select(day.clip(start).alias("timestamp"), pnl_usd=pl.lit(0.0))
+    closes = days.select(day.dt.offset_by("1d").clip(None, end).alias("timestamp"), "pnl_usd")
+    return pl.concat([opening, closes])
+
+
+def _account(session: Session) -> Account:
+    days = statement.statement(session, "day")
+    whole = statement.sum_days(days).row(0, named=True)
+    lines = statement.lines_of(whole, is_estimate=margin_of(session.notes) is not None)
+    return Account(whole["closing_usd"], whole["time_weighted_return"], lines, statement.worth_by_day(days))
+
+
+def _steps(session: Session) -> pl.DataFrame:
+    """Return the wallet's trades and, with the ledger, every other step, each with a `side` and a `price`."""
+    trades = market_data.trades(session).with_columns(side=pl.col("maker_direction").str.to_titlecase())
+    if not session.folder.coverage.manifest.ledger:
+        return trades.with_columns(moves_of_trades(trades).select("shares", "cash_usd"))
+    steps, key = with_refunds(holdings.activity(session)), ["transaction_hash", "log_index", "kind"]
+    fills = trades.with_columns(kind=pl.lit("trade")).select(*key, "side", "price")
+    price_in_a_pool = pl.when(kind="pool trade").then(pl.col("volume_usd") / pl.col("shares").abs())
+    return steps.join(fills, on=key, how="left", maintain_order="left").with_columns(
+        pl.coalesce("side", pl.col("kind").str.to_titlecase()), pl.coalesce("price", price_in_a_pool)
+    )

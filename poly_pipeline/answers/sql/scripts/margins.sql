@@ -1,0 +1,28 @@
+-- How far the P&L of a folder of wallets can be off, since it values shares at sampled prices and not at the last trade.
+
+-- From each mark on, the larger of its moves from the price before and to the price after. A payout is exact. Of a token
+-- with no samples, or with one price alone, the true price may be anywhere.
+CREATE VIEW _mark_errors AS
+WITH newest AS (
+    SELECT DISTINCT token_id, since, arg_max(mark, rank) OVER so_far AS mark,
+        bool_or(mark_source = 'payout') OVER so_far AS is_payout,
+        bool_or(mark_source IN ('price history', 'gamma')) OVER (PARTITION BY token_id) AS has_samples
+    FROM _marks WINDOW so_far AS (PARTITION BY token_id ORDER BY since)
+)
+SELECT token_id, since, is_payout, coalesce(
+    CASE WHEN has_samples THEN greatest(abs(mark - lag(mark) OVER prices), abs(lead(mark) OVER prices - mark)) END,
+    greatest(mark, 1 - mark)
+) AS error
+FROM newest WINDOW prices AS (PARTITION BY token_id ORDER BY since);
+
+-- The shares that were valued at each end of the period and at each transfer, times the error of that time.
+CREATE VIEW _margins AS
+WITH valued AS (
+    SELECT wallet, token_id, unnest([_start(), _end()]) AS second, unnest([first_shares, net_shares]) AS shares FROM _pnl
+    UNION ALL SELECT wallet, token_id, since, shares FROM _valued_transfers WHERE since >= _start()
+), errors AS (
+    SELECT wallet, valued.token_id, abs(shares) * coalesce(error, 0.5) AS usd, is_payout
+    FROM valued ASOF LEFT JOIN _mark_errors ON _mark_errors.token_id = valued.token_id AND since < second
+    WHERE shares <> 0 AND valued.token_id IS NOT NULL
+)
+SELECT wallet, token_id, sum(usd) AS margin_usd FROM errors WHERE is_payout IS NOT true GROUP BY ALL;
