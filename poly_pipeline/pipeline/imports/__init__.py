@@ -1,1 +1,1 @@
-"""Taking in fills from CSV files, the public archives, other data folders and a poly_data folder."""
+"""Imports of fills from CSV files, the public archives, other data folders and poly_data folders."""

@@ -1,4 +1,7 @@
-"""Making a folder ours, and taking in what poly_data left there or in an archive of it."""
+"""Adoption: the first use of a data folder, which imports any files that poly_data left in it.
+
+The module also reads a tar archive of a poly_data folder.
+"""
 
 import logging
 from dataclasses import replace
@@ -36,21 +39,28 @@ log = logging.getLogger(__name__)
 
 
 def is_ours(lake: Lake) -> bool:
-    """A folder that has no start yet may still be given poly_data's files."""
+    """Return whether the folder has been adopted and has a start.
+
+    Until it has a start, the user may still copy poly_data's files into it, so adoption has to look again.
+    """
     manifest = lake.manifest()
     return manifest.adopted and manifest.start is not None
 
 
 def awaits_adoption(lake: Lake) -> bool:
+    """Return whether the folder has CSV files from poly_data that have not been imported yet."""
     return not is_ours(lake) and any(_has_content(lake.root / name) for name in (FILLS_FILE, MARKETS_FILE))
 
 
 def adopt(
     lake: Lake, made_up: bool, tolerate: Tolerance = "torn_end", *, believe_cursor: bool = True
 ) -> Imported | None:
-    """Safe to repeat, and to kill. The user's files are only read here; whoever changes one later backs it up.
+    """Give the folder a manifest if it has none, and import the files that poly_data left in it.
 
-    Returns what the folder's orderFilled.csv brought, if it was read just now.
+    Return the result of importing the folder's orderFilled.csv, or None if this call did not read it. With
+    `believe_cursor`, a folder that has no rows starts at the position in its cursor file.
+
+    This is safe to repeat, and to kill. It only reads the user's files; code that changes one later backs it up first.
     """
     lake.migrate()
     if is_ours(lake):
@@ -58,12 +68,13 @@ def adopt(
     refuse_wrong_folder(lake)
     with lake.lock("adoption"):
         if not lake.exists():
-            lake.change_manifest(lambda _: _found_again(lake, made_up))
+            lake.change_manifest(lambda _: _recover_manifest(lake, made_up))
         if is_ours(lake):
             return None
         if (cursor_file := lake.root / CURSOR_FILE).exists() and lake.manifest().start is None:
-            files.replace(kept := lake.backup_path(cursor_file.name), cursor_file.read_bytes())
-            log.info("The cursor file that was here is kept in %s.", kept)
+            backup = lake.backup_path(cursor_file.name)
+            files.replace(backup, cursor_file.read_bytes())
+            log.info("The cursor file that was here is kept in %s.", backup)
         import_market_files(lake, lake.root, tolerate)
         fills = lake.root / FILLS_FILE
         take_on(lake, focus_beside(fills).focus, str(fills))
@@ -74,11 +85,12 @@ def adopt(
                 f"{found.rows:,}",
                 show_spans(found.spans),
             )
-        lake.change_manifest(partial(_adopted, read_cursor(lake) if believe_cursor else None))
+        lake.change_manifest(partial(_mark_adopted, read_cursor(lake) if believe_cursor else None))
     return found
 
 
 def import_market_files(lake: Lake, folder: Path, tolerate: Tolerance) -> None:
+    """Import markets.csv and missing_markets.csv from `folder`, skipping any that is absent or empty."""
     for name in (MARKETS_FILE, MISSING_MARKETS_FILE):
         if _has_content(folder / name):
             file = CsvFile(folder / name, MARKET_HEADER, multiline=True)
@@ -86,7 +98,7 @@ def import_market_files(lake: Lake, folder: Path, tolerate: Tolerance) -> None:
 
 
 class PolyDataArchive:
-    """A tar archive of a poly_data folder."""
+    """A tar archive of a poly_data folder, with its file of fills, its focus and its files of markets."""
 
     def __init__(self, path: Path, members: list[str]) -> None:
         def named(file: Path) -> list[str]:
@@ -97,10 +109,11 @@ class PolyDataArchive:
         if named(CURSOR_FILE) and PurePosixPath(fills[0]).parent.name != FILLS_FILE.parent.name:
             raise PipelineError(V2_REFUSAL.format(path))
         self.fills = CsvFile(path, FILL_HEADER, fills[0])
-        beside = PurePosixPath(fills[0]).with_name(FOCUS_FILE.name)
+        focus_path = PurePosixPath(fills[0]).with_name(FOCUS_FILE.name)
         self.focus = FileFocus()
-        for member in (member for member in members if PurePosixPath(member) == beside):
-            self.focus = parse_focus_file(read_member(path, member), f"{member} in {path}")
+        for member in members:
+            if PurePosixPath(member) == focus_path:
+                self.focus = parse_focus_file(read_member(path, member), f"{member} in {path}")
         self._markets = [
             CsvFile(path, MARKET_HEADER, member, multiline=True)
             for file in (MARKETS_FILE, MISSING_MARKETS_FILE)
@@ -112,38 +125,50 @@ class PolyDataArchive:
             import_markets(lake, file, tolerate, looked_up=file.name == MISSING_MARKETS_FILE.name)
 
 
-def _found_again(lake: Lake, made_up: bool) -> Manifest:
-    """Parts without a manifest mean that it was deleted, and that the files around them are our own.
+def _recover_manifest(lake: Lake, made_up: bool) -> Manifest:
+    """Return a manifest for a folder that has none, recovering its start and focus from any stored parts.
 
-    The start is that of the range which the cursor ends, or else of the newest: older ones were one-off windows.
+    If there are parts, the manifest was deleted, and the CSV files beside them are our own and need no adoption. The
+    folder then starts with the held range that contains the cursor, or else with the newest range. Older ranges were
+    one-off windows.
     """
-    parts, cursor = StoredTable(lake, ORDER_FILLED).parts(), read_cursor(lake)
-    holding, focus = held(parts), _focus_found_again(lake, parts)
-    if focus.markets:  # the time between their lives is no hole
-        holding = [Span(holding[0].start, holding[-1].end)] if holding else []
-    at_cursor = [span for span in holding if cursor and span.start <= cursor.last_timestamp + 1 <= span.end]
-    start = (at_cursor or holding)[-1].start if holding else None
+    parts = StoredTable(lake, ORDER_FILLED).parts()
+    cursor = read_cursor(lake)
+    held_spans = held(parts)
+    focus = _recover_focus(lake, parts)
+    if focus.markets and held_spans:
+        # The time between the markets' lives is not a hole, so all the ranges count as one.
+        held_spans = [Span(held_spans[0].start, held_spans[-1].end)]
+    at_cursor = [span for span in held_spans if cursor and span.start <= cursor.last_timestamp + 1 <= span.end]
+    start = (at_cursor or held_spans)[-1].start if held_spans else None
     return Manifest(made_up, start=start, csv_start=start, adopted=start is not None, focus=focus)
 
 
-def _focus_found_again(lake: Lake, parts: list[Part]) -> Focus:
-    """The footers name every member. The focus file knows more about those that it has."""
+def _recover_focus(lake: Lake, parts: list[Part]) -> Focus:
+    """Return the focus that the parts' footers name, with the details that the focus file has.
+
+    The footers list every member, but only by name. The focus file knows more, but may lack some members.
+    """
     labels = {part.focus.replace(OWN_ROWS, "") for part in parts}
     named = Focus.of_members(sorted({name for label in labels for name in label.split(",")}))
     if not named:
         return named
     try:
-        noted = focus_beside(lake.root / FILLS_FILE).focus
+        from_file = focus_beside(lake.root / FILLS_FILE).focus
     except PipelineError:
         return named
-    known = {market.market_id: market for market in noted.markets}
+    known = {market.market_id: market for market in from_file.markets}
     return replace(
-        noted, wallets=named.wallets, markets=tuple(known.get(each.market_id, each) for each in named.markets)
+        from_file, wallets=named.wallets, markets=tuple(known.get(each.market_id, each) for each in named.markets)
     )
 
 
-def _adopted(cursor: Cursor | None, manifest: Manifest) -> Manifest:
-    """With no rows to go by, the cursor file is believed, this once."""
+def _mark_adopted(cursor: Cursor | None, manifest: Manifest) -> Manifest:
+    """Return the manifest marked as adopted.
+
+    A folder that still has no start gets it from `cursor`. The cursor file is trusted this once, since there are no
+    rows to go by.
+    """
     if manifest.start is None and cursor is not None:
         start = cursor.last_timestamp + 1 if cursor.sticky_timestamp is None else cursor.sticky_timestamp
         log.info("The folder starts after the position in its cursor_state.json, at %s UTC.", show_time(start))

@@ -1,4 +1,7 @@
-"""The two layouts of the public Parquet archives to our rows, refusing what cannot be read for sure."""
+"""Validation of the rows of the public Parquet archives, and their conversion to fills.
+
+A row that cannot be read with certainty is refused.
+"""
 
 from typing import NamedTuple
 
@@ -8,16 +11,18 @@ from poly_pipeline.model.events.contracts import EXCHANGES, V1_EXCHANGES, V2_EXC
 from poly_pipeline.model.events.event import KEY
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.schema import CASH, INTEGER, TEXT, to_raw
-from poly_pipeline.pipeline.imports.intake import of_match
+from poly_pipeline.pipeline.imports.intake import aggressor_value
 
 NUMBERS = ("token_amount", "usdc_amount", "price", "fee_usdc")
-PRICE_TOLERANCE = 1e-4  # the file's price may be rounded
+PRICE_TOLERANCE = 1e-4  # The price in the file may be rounded.
 _TOKEN = "^[1-9][0-9]*$"
 
 
 class Layout(NamedTuple):
-    time: str
-    texts: tuple[str, ...]
+    """The columns of one of the two archives, and the exchanges that it covers."""
+
+    time: str  # The name of the column that holds Unix seconds.
+    texts: tuple[str, ...]  # The names of the text columns.
     exchanges: tuple[Contract, ...]
 
     @property
@@ -32,28 +37,37 @@ V2_LAYOUT = Layout(
 
 
 class BadRow(Exception):
-    """Its text is the cause."""
+    """An archive's rows are invalid. The message says why."""
 
 
 def fills_of(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    """`rows` hold whole seconds, and their time as `timestamp`."""
-    place = pl.col("id").str.strip_prefix("137_").str.splitn("_", 2).struct
-    rows = rows.with_columns(**{name: place[at].cast(INTEGER, strict=False) for at, name in enumerate(KEY)})
+    """Return an archive's rows as fills in the chain's order, or raise BadRow.
+
+    `rows` must include every row of each second that they touch, and have their time in the column `timestamp`.
+    """
+    id_fields = pl.col("id").str.strip_prefix("137_").str.splitn("_", 2).struct
+    rows = rows.with_columns(**{name: id_fields[index].cast(INTEGER, strict=False) for index, name in enumerate(KEY)})
     rules = _rules(layout)
-    # One expression a rule, so that polars checks them on all cores.
+    # Each rule is a separate expression, so that polars checks them on all cores.
     if not all(rows.select(ok.all().alias(cause) for cause, ok in rules.items()).row(0)):
         rows = rows.with_columns(pl.col(*layout.texts).str.to_lowercase())
         for cause, ok in rules.items():
             if (bad := rows.filter(~ok)).height:
                 shown = {name: bad[name][0] for name in layout.columns[2:] if name in cause.split()}
                 found = ", ".join(f"{name} is {str(value)[:90]}" for name, value in shown.items())
-                raise BadRow(f"in the row with id {str(bad['id'][0])[:40]}, {cause}" + f" ({found})" * bool(found))
+                message = f"in the row with id {str(bad['id'][0])[:40]}, {cause}"
+                if found:
+                    message += f" ({found})"
+                raise BadRow(message)
     if rows.height >= 20 and rows.select(pl.col("token_amount").median() >= 1e6).item():
         raise BadRow("most fills are for over a million shares, so its amounts are not in whole units")
-    return ORDER_FILLED.conform(_in_chain_order(rows).lazy().select(**_columns(layout)).collect(engine="in-memory"))
+    return ORDER_FILLED.conform(
+        _in_chain_order(rows).lazy().select(**_fill_columns(layout)).collect(engine="in-memory")
+    )
 
 
 def _rules(layout: Layout) -> dict[str, pl.Expr]:
+    """Return the conditions that a valid row meets, each keyed by the message for a row that fails it."""
     shares, cash, price, fee = map(pl.col, NUMBERS)
     others = addresses(each for each in EXCHANGES if each not in layout.exchanges)
     rules = {
@@ -83,7 +97,11 @@ def _rules(layout: Layout) -> dict[str, pl.Expr]:
 
 
 def _in_chain_order(rows: pl.DataFrame) -> pl.DataFrame:
-    """With one row for each log: two copies of a file hold the same logs."""
+    """Return the rows sorted in the chain's order, with one row for each log.
+
+    Exact duplicates are dropped, since two copies of a file hold the same logs. Different rows with one id raise
+    BadRow.
+    """
     block, index = (pl.col(name).diff() for name in KEY)
     if rows.select(((block > 0) | ((block == 0) & (index > 0))).all()).item():
         return rows
@@ -95,29 +113,32 @@ def _in_chain_order(rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def _columns(layout: Layout) -> dict[str, pl.Expr]:
+def _fill_columns(layout: Layout) -> dict[str, pl.Expr]:
+    """Return the expressions that compute the columns of a fill from an archive's columns."""
     shares, cash, _, fee = (to_raw(pl.col(name)).cast(INTEGER) for name in NUMBERS)
     columns = {name: pl.col(name) for name in ("timestamp", *KEY, "maker", "taker")}
-    exchange = of_match(pl.col("taker"))
+    exchange = aggressor_value(pl.col("taker"))
     if layout is V1_LAYOUT:
         buys = pl.col("maker_asset_id") == CASH
         columns |= {name: pl.col(name) for name in ("maker_asset_id", "taker_asset_id")}
-        may_be_shares = buys
+        fee_may_be_in_shares = buys
     else:
         buys = pl.col("maker_direction").is_in(["BUY", "buy"])
         columns["maker_asset_id"] = pl.when(buys).then(pl.lit(CASH)).otherwise("token_asset_id")
         columns["taker_asset_id"] = pl.when(buys).then("token_asset_id").otherwise(pl.lit(CASH))
         columns |= {name: _as_bytes32(pl.col(name)) for name in ("order_hash", "builder")}
-        may_be_shares = buys & exchange.is_null()  # a row with no exchange is read as V1's
+        fee_may_be_in_shares = buys & exchange.is_null()  # A row with no exchange is read as a V1 fill.
     return columns | {
         "exchange": exchange,
         "maker_amount": pl.when(buys).then(cash).otherwise(shares),
         "taker_amount": pl.when(buys).then(shares).otherwise(cash),
-        # V1 took a purchase's fee in shares, and nothing says whether the archive turned that into dollars.
-        "fee": pl.when(~may_be_shares | (fee == 0)).then(fee),
+        # V1 charged a purchase's fee in shares, and the archive may or may not have converted it to dollars.
+        # Such a fee is left null, unless it is zero.
+        "fee": pl.when(~fee_may_be_in_shares | (fee == 0)).then(fee),
     }
 
 
 def _as_bytes32(text: pl.Expr) -> pl.Expr:
+    """Return 64 hex digits in lower case with the prefix 0x, or null for text of any other length."""
     size, lower = text.str.len_bytes(), text.str.to_lowercase()
     return pl.when(size == 66).then(lower).when(size == 64).then(pl.lit("0x", TEXT) + lower)

@@ -1,4 +1,4 @@
-"""Taking poly_data's CSV files into the lake."""
+"""The import of poly_data's CSV files of fills and of markets."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -27,40 +27,50 @@ from poly_pipeline.store.table import StoredTable
 log = logging.getLogger(__name__)
 
 BLOCK_BYTES = 48 * 2**20
-FEW_TOKENS = 10
+FEW_TOKENS = 10  # A file with no more tokens than this has probably been filtered.
 
+# This says which bad lines an import may leave out: none, only a last line that was cut short, or any.
 Tolerance = Literal["none", "torn_end", "any"]
 
 
 @dataclass(frozen=True)
 class Imported:
-    spans: list[Span]  # the time that was taken; a file that lies within one second has an empty span
-    rows: int = 0  # read
-    added: int = 0
+    """The result of an import."""
+
+    spans: list[Span]  # The time that was imported. A file that lies within one second gives an empty span.
+    rows: int = 0  # The number of rows that were read.
+    added: int = 0  # The number of rows that the lake gained.
 
 
 def import_fills(
-    lake: Lake, file: CsvFile, tolerate: Tolerance = "none", window: Span = ALL_TIME, of: FileFocus | None = None
+    lake: Lake,
+    file: CsvFile,
+    tolerate: Tolerance = "none",
+    window: Span = ALL_TIME,
+    file_focus: FileFocus | None = None,
 ) -> Imported:
-    """Nothing reaches the lake until the whole file has been read: a later row may belong to any earlier second.
+    """Import the fills of a CSV file that lie within `window`.
 
-    `of` says whose rows the file holds. By default the focus file beside it does.
+    Nothing reaches the lake until the whole file has been read, since a later row may belong to any earlier second.
+    `file_focus` says whose rows the file holds. By default it is read from the focus file beside the CSV file.
     """
-    of = of or focus_beside(file.path)
-    take_on(lake, of.focus, file.title)
-    intake, spans, added = Intake(lake, window), [], 0
+    file_focus = file_focus or focus_beside(file.path)
+    take_on(lake, file_focus.focus, file.title)
+    intake = Intake(lake, window)
+    spans = []
+    added = 0
     with staging(intake, file.path) as stage:
         if not stage.notes.get("read"):
-            _read(lake, file, stage, tolerate)
+            _read_into_stage(lake, file, stage, tolerate)
         rows = sum(run.rows for run in stage.runs)
         if stage.runs:
             start, end = stage.span()
-            spans = [span & Span(start, end) for span in intake.wanted([Span(start, end + 1)], of.label)]
+            spans = [span & Span(start, end) for span in intake.wanted([Span(start, end + 1)], file_focus.label)]
         if spans:
             begin_at(lake, spans[0].start, V1, file.name)
-            doubted = [] if of.focus else _doubted_time(lake, file.name, stage)
+            doubted = [] if file_focus.focus else _doubted_time(lake, file.name, stage)
             with Progress("Placing rows", "rows", rows) as progress:
-                for done, new in stage.publish(of.label, doubted):
+                for done, new in stage.publish(file_focus.label, doubted):
                     added += new
                     progress.advance(done)
             with StoredTable(lake, ORDER_FILLED).transaction() as fills:
@@ -68,12 +78,15 @@ def import_fills(
         if count := stage.notes.get("no_hash"):
             cure = lake.command("verify --repair")
             log.warning("%s rows of %s have no transactionHash. %s fetches them.", count, file.name, cure)
-        _keep_bad_lines(lake, file, _bad_lines(stage))
+        _back_up_bad_lines(lake, file, _bad_lines(stage))
     return Imported(spans, rows, added)
 
 
 def begin_at(lake: Lake, second: int, exchanges: frozenset[str], origin: str) -> None:
-    """Give a folder that has no start that of its first import."""
+    """Make `second` the folder's start, unless it already has one.
+
+    `exchanges` are those that a range must cover for the cursor to pass it. `origin` names the import in the log.
+    """
     if lake.manifest().start is None:
         lake.change_manifest(
             lambda old: replace(old, start=second, csv_start=second, exchanges=tuple(sorted(exchanges)))
@@ -82,18 +95,26 @@ def begin_at(lake: Lake, second: int, exchanges: frozenset[str], origin: str) ->
 
 
 def import_markets(lake: Lake, file: CsvFile, tolerate: Tolerance, *, looked_up: bool) -> None:
-    table, added, last_good_line = MarketTable(lake), 0, 0
+    """Import a CSV file of markets, and warn about the lines, columns and cells that are left out.
+
+    `looked_up` is true for missing_markets.csv, whose markets were looked up by token instead of being listed.
+    """
+    table = MarketTable(lake)
+    added = 0
+    last_good_line = 0
     bad: list[BadLine] = []
     unread: list[str] = []
     with Progress(f"Reading {file.name}", "MB", file.path.stat().st_size / 1e6) as progress:
         for block in file.blocks(16 * 2**20):
             markets, bad_here, unread_here = markets_of(block, looked_up=looked_up)
-            bad, unread = bad + bad_here, unread + unread_here
-            last_good_line = block.rows["line"][-1] if block.rows.height else last_good_line
+            bad += bad_here
+            unread += unread_here
+            if block.rows.height:
+                last_good_line = block.rows["line"][-1]
             _refuse_bad_lines(lake, file, bad, last_good_line, tolerate)
             added += table.upsert(markets, "adopted")
             progress.advance(file.bytes_read / 1e6 - progress.done)
-    _keep_bad_lines(lake, file, bad)
+    _back_up_bad_lines(lake, file, bad)
     if file.header.others:
         log.warning(
             "These columns of %s are not poly_data's, and are not kept: %s.", file.name, ", ".join(file.header.others)
@@ -108,7 +129,8 @@ def import_markets(lake: Lake, file: CsvFile, tolerate: Tolerance, *, looked_up:
     log.info("Adopted %s markets from %s.", f"{added:,}", file.name)
 
 
-def _keep_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine]) -> None:
+def _back_up_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine]) -> None:
+    """Save the lines that were left out in the backup folder, and warn about them."""
     if bad:
         target = lake.backup_path(f"{file.name}.bad-lines.txt")
         files.replace(target, "".join(f"line {line.number}: {line.cause}\n{line.text}\n" for line in bad).encode())
@@ -118,6 +140,7 @@ def _keep_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine]) -> None:
 
 
 def _refuse_bad_lines(lake: Lake, file: CsvFile, bad: list[BadLine], last_good_line: int, tolerate: Tolerance) -> None:
+    """Raise PipelineError if the file has bad lines that `tolerate` does not allow, or too many to skip."""
     torn_end = len(bad) == 1 and bad[0].cut_short and bad[0].number > last_good_line
     if len(bad) > MOST_BAD_LINES:
         raise too_many_bad_lines(file.title, bad[0])
@@ -132,18 +155,20 @@ def _bad_lines(stage: ImportStage) -> list[BadLine]:
     return [BadLine(*line) for line in stage.notes.get("bad", [])]
 
 
-def _read(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
+def _read_into_stage(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: Tolerance) -> None:
+    """Read the file into the stage, saving after each block so that an interrupted import can resume."""
     notes = stage.notes
     if resume := notes.get("resume"):
         log.info("Resuming the import of %s after line %s.", file.name, f"{resume[0]:,}")
 
-    def take(block: Block) -> None:
+    def stage_block(block: Block) -> None:
         fills, bad = fills_of(block)
         notes["bad"] = [*_bad_lines(stage), *bad]
         if fills.height:
             notes["last_good_line"] = fills["line"][-1]
         _refuse_bad_lines(lake, file, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
-        if len(tokens := set(notes.get("tokens", []))) <= FEW_TOKENS:
+        tokens = set(notes.get("tokens", []))
+        if len(tokens) <= FEW_TOKENS:
             tokens |= set(pl.concat([fills["maker_asset_id"], fills["taker_asset_id"]]).unique().head(FEW_TOKENS + 2))
             notes["tokens"] = sorted(tokens - {CASH})
         notes["no_hash"] = notes.get("no_hash", 0) + fills["transaction_hash"].null_count()
@@ -153,7 +178,7 @@ def _read(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: Tolerance) ->
 
     with Progress(f"Reading {file.name}", "MB", file.path.stat().st_size / 1e6) as progress:
         for block in read_ahead(file.blocks(BLOCK_BYTES, tuple(resume) if resume else None)):
-            take(block)
+            stage_block(block)
             progress.advance(file.bytes_read / 1e6 - progress.done)
     _refuse_bad_lines(lake, file, _bad_lines(stage), notes.get("last_good_line", 0), tolerate)
     stage.add(ORDER_FILLED.empty(), last=True)
@@ -162,10 +187,14 @@ def _read(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: Tolerance) ->
 
 
 def _doubted_time(lake: Lake, name: str, stage: ImportStage) -> list[Span]:
-    if (tokens := len(stage.notes["tokens"])) <= FEW_TOKENS:
+    """Return the time of the file's long silences. Also warn if it has so few tokens that it looks filtered."""
+    tokens = len(stage.notes["tokens"])
+    if tokens <= FEW_TOKENS:
         log.warning(
             "%s looks filtered: it holds only %s tokens. Its range counts as held all the same, so rows that it lacks "
             "are not fetched. %s, with --start and --end, fetches them.",
-            *(name, tokens, lake.command("verify --repair")),
+            name,
+            tokens,
+            lake.command("verify --repair"),
         )
     return doubted_time(lake, name, sorted({hour for run in stage.runs for hour, _ in run.hours}), [stage.span()])

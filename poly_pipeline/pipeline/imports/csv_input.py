@@ -1,4 +1,4 @@
-"""Opening CSV files as people save them: compressed, with a BOM, other separators, or a title above the header."""
+"""A CSV reader that copes with compression, a BOM, other separators, or a title above the header."""
 
 import csv
 import io
@@ -16,24 +16,28 @@ import pyarrow.csv
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.pipeline.imports.unpacking import opened
 
-HEADER_WITHIN = 65_536
+HEADER_WITHIN = 65_536  # The header must lie within this many bytes of the file's start.
 LONGEST_LINE = 2**20
-LINES_IN_A_BLOCK = 400_000  # a short line takes as much memory as a long one
+LINES_IN_A_BLOCK = 400_000  # Lines are limited as well as bytes, since a short line takes as much memory.
 MOST_BAD_LINES = 10_000
-MOST_EMPTY_LINES = 2_000_000  # a spreadsheet has half as many rows
+MOST_EMPTY_LINES = 2_000_000  # This is about twice the rows that a spreadsheet can have.
 
 
 class Header(NamedTuple):
+    """The position and the format of a file's header line."""
+
     line: int
-    size: int  # bytes up to the end of the header's line
+    size: int  # The number of bytes up to the end of the header's line.
     delimiter: str
-    places: dict[str, int]
-    width: int
-    others: list[str]  # named columns that were not asked for
-    is_padded: bool  # a space follows each delimiter
+    places: dict[str, int]  # The index of each column that was asked for.
+    width: int  # The number of cells in a line.
+    others: list[str]  # The names of the columns that were not asked for.
+    is_padded: bool  # This is true if a space follows each delimiter.
 
 
 class BadLine(NamedTuple):
+    """A line that cannot be imported, and the reason. `cut_short` says that its end seems to be missing."""
+
     number: int
     cause: str
     text: str
@@ -41,16 +45,19 @@ class BadLine(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Rows as text, with their `line` numbers, and the lines that have too many or too few cells."""
+    """A consecutive piece of a CSV file, parsed into cells of text."""
 
-    rows: pl.DataFrame
-    misshapen: list[BadLine]
+    rows: pl.DataFrame  # The column `line` has each row's line number.
+    misshapen: list[BadLine]  # The lines that have too many or too few cells.
     last_line: int
-    end: int
+    end: int  # The offset at which the block ends, in the file's content as uncompressed UTF-8.
 
 
 class CsvFile:
-    """A file, or with `member` one inside a tar archive."""
+    """A CSV file that must have certain columns. With `member`, it is that file inside the tar archive `path`.
+
+    `multiline` allows line breaks inside quoted cells.
+    """
 
     def __init__(
         self, path: Path, columns: Collection[str], member: str | None = None, *, multiline: bool = False
@@ -60,28 +67,40 @@ class CsvFile:
         self.name = Path(member or path).name
         self.bytes_read = self._empty_lines = 0
         with self._unpacked() as stream:
-            self._encoding = json.detect_encoding(start := stream.read(HEADER_WITHIN)).removesuffix("-sig")
+            start = stream.read(HEADER_WITHIN)
+            self._encoding = json.detect_encoding(start).removesuffix("-sig")
         as_utf_8 = start if self._encoding == "utf-8" else start.decode(self._encoding, "replace").encode()
         self.header = _find_header(self.title, as_utf_8, columns)
 
     def blocks(self, size: int, resume: tuple[int, int] | None = None) -> Iterator[Block]:
-        """The file in blocks of whole rows, after the header or after an earlier block's `last_line` and `end`."""
+        """Yield the rows after the header in blocks of up to about `size` bytes.
+
+        To continue after an earlier block, pass its `last_line` and `end` as `resume`.
+        """
         line, offset = resume or (self.header.line, self.header.size)
         with self._unpacked() as stream:
             if self._encoding != "utf-8":
                 stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), self._encoding, "utf-8")
             to_skip = offset
-            while to_skip and (skipped := len(stream.read(min(to_skip, size)))):
+            while to_skip:
+                skipped = len(stream.read(min(to_skip, size)))
+                if not skipped:
+                    break
                 to_skip -= skipped
             # One buffer serves every block: fresh memory for each would cost a page fault every few rows.
-            longest_rest, rest = max(size, LONGEST_LINE), 0
+            longest_rest = max(size, LONGEST_LINE)
             buffer = bytearray(longest_rest + LONGEST_LINE)
-            while filled := rest + (fresh := stream.readinto(memoryview(buffer)[rest : rest + size])):
+            rest = 0  # The buffer begins with this many bytes of a row that the last read left unfinished.
+            while True:
+                fresh = stream.readinto(memoryview(buffer)[rest : rest + size])
+                filled = rest + fresh
+                if not filled:
+                    break
                 cut = self._end_of_rows(buffer, filled) if fresh else filled
                 rest = filled - cut
                 if rest > longest_rest:
                     raise PipelineError(f"{self.title} has a line after line {line:,} that does not end; is it CSV?")
-                self.bytes_read = self._packed.tell()
+                self.bytes_read = self._raw_file.tell()
                 for first, end in self._pieces(buffer, 0, cut):
                     offset += end - first
                     block = self._parse(memoryview(buffer)[first:end], line, offset)
@@ -90,7 +109,10 @@ class CsvFile:
                 buffer[:rest] = buffer[cut:filled]
 
     def _pieces(self, content: bytearray, start: int, end: int) -> Iterator[tuple[int, int]]:
-        """Whole rows, in ranges of at most LINES_IN_A_BLOCK lines."""
+        """Split a range of `content` between rows, and yield ranges of at most LINES_IN_A_BLOCK lines.
+
+        A range that cannot be split may have up to four times as many.
+        """
         lines = content.count(b"\n", start, end) or content.count(b"\r", start, end)
         middle = self._end_of_rows(content, (start + end) // 2) if lines > LINES_IN_A_BLOCK else start
         if middle > start:
@@ -102,15 +124,21 @@ class CsvFile:
             yield start, end
 
     def _end_of_rows(self, content: bytearray, filled: int) -> int:
+        """Return the offset after the last complete row in `content[:filled]`, or 0 if there is none."""
         cut = content.rfind(b"\n", 0, filled) + 1 or content.rfind(b"\r", 0, filled) + 1
+        # After an odd number of quotes, the line break lies inside a quoted cell.
         while self._multiline and cut and content.count(b'"', 0, cut) % 2:
             cut = content.rfind(b"\n", 0, content.rfind(b'"', 0, cut)) + 1
         return cut
 
     def _parse(self, content: memoryview, line: int, end: int) -> Block:
-        header, skipped, misshapen = self.header, [], []
+        """Parse complete rows into a block. They follow line number `line`, and end at the offset `end`."""
+        header = self.header
+        skipped: list[int] = []
+        misshapen: list[BadLine] = []
 
         def set_aside(row: Any) -> str:
+            """Note a row that has the wrong number of cells, and tell Arrow whether to skip it or to stop."""
             skipped.append(line + row.number)
             if row.text.strip(f' \t"{header.delimiter}'):
                 cause = f"it has {row.actual_columns} cells where the header has {header.width}"
@@ -152,11 +180,13 @@ class CsvFile:
 
     @contextmanager
     def _unpacked(self) -> Iterator[Any]:
-        with opened(self.path, self._member) as (self._packed, stream):
+        """Yield the decompressed stream, and keep the raw file so that its position can show the progress."""
+        with opened(self.path, self._member) as (self._raw_file, stream):
             yield stream
 
 
 def too_many_bad_lines(title: str, first: BadLine) -> PipelineError:
+    """Return the error for a file with more than MOST_BAD_LINES bad lines, which names the first."""
     return PipelineError(
         f"{title}, line {first.number}: {first.cause}. Nothing was taken from the file. Over {MOST_BAD_LINES:,} lines "
         "are bad, which is too many to skip."
@@ -164,23 +194,33 @@ def too_many_bad_lines(title: str, first: BadLine) -> PipelineError:
 
 
 def _without_padding(content: memoryview, delimiter: str) -> memoryview:
-    """Arrow would keep the space after a delimiter, and take a quote after it for text."""
+    """Return the CSV text without the spaces that follow delimiters.
+
+    Arrow would keep such a space, and would treat a quote after it as part of the text.
+    """
     text, plain = io.StringIO(str(content, "utf-8"), newline=""), io.StringIO()
     csv.writer(plain, delimiter=delimiter).writerows(csv.reader(text, delimiter=delimiter, skipinitialspace=True))
     return memoryview(plain.getvalue().encode())
 
 
 def plain_name(cell: str) -> str:
+    """Return a column's name for comparison: in lower case, without spaces, underscores, quotes or a BOM."""
     return re.sub(r"[\s_\"\ufeff]", "", cell).lower()
 
 
 def _find_header(path: str, start: bytes, columns: Collection[str]) -> Header:
-    size, lacking = 0, list(columns)
+    """Return the first line of `start` that names all of `columns`, trying each delimiter.
+
+    If there is none, raise PipelineError with the columns that the closest line lacks.
+    """
+    size = 0
+    lacking = list(columns)
     for number, line in enumerate(start.splitlines(keepends=True), start=1):
         size += len(line)
         text = line.decode(errors="replace").strip("\r\n")
         for delimiter in ",;\t|":
-            cells = list(map(plain_name, names := next(csv.reader([text], delimiter=delimiter), [])))
+            names = next(csv.reader([text], delimiter=delimiter), [])
+            cells = [plain_name(name) for name in names]
             absent = [name for name in columns if plain_name(name) not in cells]
             if not absent:
                 if twice := [name for name in columns if cells.count(plain_name(name)) > 1]:

@@ -1,4 +1,7 @@
-"""The text of poly_data's CSV files to our rows, refusing what cannot be read for sure."""
+"""Validation of the text in poly_data's CSV files, and its conversion to fills and markets.
+
+A line that cannot be read with certainty is reported as bad.
+"""
 
 import re
 import time
@@ -23,13 +26,14 @@ _ROUNDED_CURE = (
 
 
 def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
-    """The block's fills with their `line`, and its bad lines in order."""
+    """Return the block's fills, with their line numbers in `line`, and its bad lines in order."""
     rows, bad = block.rows, block.misshapen
-    # One expression a rule, so that polars checks them on all cores.
+    # Each rule is a separate expression, so that polars checks them on all cores.
     if not all(rows.select(**{name: ok.all() for name, ok in _fill_rules().items()}).row(0)):
         rows = _tidied(rows)
-        faults = rows.with_columns(fault=pl.coalesce(pl.when(~ok).then(pl.lit(n)) for n, ok in _fill_rules().items()))
-        faulty = faults.drop_nulls("fault").head(MOST_BAD_LINES + 1)  # one more refuses the file
+        first_bad_column = pl.coalesce(pl.when(~ok).then(pl.lit(name)) for name, ok in _fill_rules().items())
+        faults = rows.with_columns(fault=first_bad_column)
+        faulty = faults.drop_nulls("fault").head(MOST_BAD_LINES + 1)  # One over the limit is enough to refuse the file.
         bad = sorted([*bad, *map(_bad_fill, faulty.iter_rows(named=True))])
         rows = faults.filter(pl.col("fault").is_null())
     fills = rows.rename(FILL_HEADER).with_columns(as_time(pl.col("timestamp").cast(INTEGER)))
@@ -38,13 +42,19 @@ def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
 
 
 def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[BadLine], list[str]]:
-    """The block's markets, its bad lines, and the cells that could not be read and are left empty."""
-    objects, given, bad = [], [], list(block.misshapen)
+    """Return the block's markets, its bad lines, and a description of each unreadable cell.
+
+    An unreadable cell is left empty. Each row is turned into the object that Gamma would send, and parsed as such.
+    """
+    objects = []
+    given = []  # These are the cells from which each object was made.
+    bad = list(block.misshapen)
     exact = pl.col(
         "id", "token1", "token2", "condition_id", "createdAt", "closedTime", "neg_risk", "market_slug", "ticker"
     )
-    # Gamma's own text can begin with a space, so only a row that pads its other cells too loses one.
-    is_padded, texts = pl.any_horizontal(exact.str.starts_with(" ")), pl.col("question", "answer1", "answer2")
+    # Gamma's own text can begin with a space, so it is stripped only in a row whose other cells are padded too.
+    is_padded = pl.any_horizontal(exact.str.starts_with(" "))
+    texts = pl.col("question", "answer1", "answer2")
     rows = block.rows.with_columns(pl.when(is_padded).then(texts.str.strip_chars_start()).otherwise(texts))
     rows = rows.with_columns(exact.str.strip_chars()).with_columns(pl.col(*MARKET_HEADER).replace("", None))
     rows = rows.filter(pl.any_horizontal(pl.col(*MARKET_HEADER).str.strip_chars() != ""))
@@ -54,21 +64,21 @@ def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[Bad
             bad.append(BadLine(row["line"], cause, ",".join(row[name] or "" for name in MARKET_HEADER)))
             continue
         closed_at = parse_gamma_time(row["closedTime"])
-        is_planned = closed_at is not None and closed_at.timestamp() > time.time()
-        # With a comma, 1,234 could be a thousand times 1.234.
+        closes_in_future = closed_at is not None and closed_at.timestamp() > time.time()
+        # A comma is read as a decimal point unless three digits follow it, since 1,234 could mean 1234 or 1.234.
         volume = re.sub(r"^([0-9]+),([0-9]{1,2}|[0-9]{4,})$", r"\1.\2", (row["volume"] or "").strip())
-        given.append(row | {"closedTime": None if is_planned else row["closedTime"]})
+        given.append(row | {"closedTime": None if closes_in_future else row["closedTime"]})
         objects.append(
             {
                 **{name: row[name] for name in ("id", "question", "createdAt")},
-                "endDate" if is_planned else "closedTime": row["closedTime"],
+                "endDate" if closes_in_future else "closedTime": row["closedTime"],
                 "volume": volume,
                 "slug": row["market_slug"],
                 "conditionId": row["condition_id"],
                 "outcomes": [row["answer1"], row["answer2"]],
                 "clobTokenIds": [row["token1"], row["token2"]],
                 "negRisk": (row["neg_risk"] or "").lower() in ("true", "1"),
-                "closed": row["closedTime"] is not None and not is_planned,
+                "closed": row["closedTime"] is not None and not closes_in_future,
                 "events": [{"ticker": row["ticker"]}],
             }
         )
@@ -83,6 +93,7 @@ def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[Bad
 
 
 def _market_fault(row: dict[str, str | None]) -> str | None:
+    """Return why the row's market id or token ids are invalid, or None if they are valid."""
     for name in ("id", "token1", "token2"):
         value = row[name] or ""
         if re.search(_ROUNDED, value):
@@ -93,6 +104,7 @@ def _market_fault(row: dict[str, str | None]) -> str | None:
 
 
 def _fill_rules() -> dict[str, pl.Expr]:
+    """Return the condition that a valid cell meets, for each column of a file of fills."""
     number = {name: pl.col(name).cast(INTEGER, strict=False) for name in _NUMBERS}
     rules = {name: value >= 0 for name, value in number.items()}
     rules["timestamp"] = number["timestamp"].is_between(0, int(time.time()) + HOUR)
@@ -103,23 +115,28 @@ def _fill_rules() -> dict[str, pl.Expr]:
         )
     for name, digits in _HEX_DIGITS.items():
         rules[name] = pl.col(name).str.contains("^0x[0-9a-f]*$") & (pl.col(name).str.len_bytes() == 2 + digits)
-    rules["transactionHash"] |= pl.col("transactionHash") == ""  # a public archive has none
+    rules["transactionHash"] |= pl.col("transactionHash") == ""  # The public archives have no hashes.
     return {name: rules[name].fill_null(False) for name in (*_TOKENS, *_NUMBERS, *_HEX_DIGITS)}
 
 
 def _tidied(rows: pl.DataFrame) -> pl.DataFrame:
-    """Without empty rows, repeated headers, padding, capitals, and the marks that keep digits text in a spreadsheet."""
+    """Return the rows without the harmless changes that spreadsheets and editors make.
+
+    This removes empty rows, repeated headers, padding, capitals, zero decimals, thousands separators, and the marks
+    that make a spreadsheet treat digits as text.
+    """
     cells = pl.col(*FILL_HEADER)
     rows = rows.with_columns(cells.str.strip_chars(" \t\u00a0\ufeff'\"=").str.to_lowercase())
     rows = rows.filter(pl.any_horizontal(cells != ""), pl.col("timestamp") != "timestamp")
     numbers = pl.col(*_NUMBERS, *_TOKENS).str.replace(r"^([0-9]{1,15})[.,]00?$", "$1")
-    # With one separator, as in 60.000, a number could as well be dollars.
+    # Two separators are required, since a number such as 60.000 could also be an amount in dollars.
     is_grouped = pl.col(*_NUMBERS).str.contains(r"^[0-9]{1,3}([.,\s][0-9]{3}){2,}$")
     ungrouped = pl.when(is_grouped).then(pl.col(*_NUMBERS).str.replace_all("[^0-9]", "")).otherwise(pl.col(*_NUMBERS))
     return rows.with_columns(numbers).with_columns(ungrouped)
 
 
 def _bad_fill(row: dict[str, str]) -> BadLine:
+    """Return the BadLine for a row whose first invalid column is named in its `fault`."""
     name = row["fault"]
     value = row[name]
     if name in _HEX_DIGITS:
@@ -132,6 +149,7 @@ def _bad_fill(row: dict[str, str]) -> BadLine:
         cause = "it is not a whole number of plain digits"
     text = ",".join(row[column] for column in FILL_HEADER)
     cut_short = name == "transactionHash" and len(value) < 66
-    return BadLine(
-        int(row["line"]), f"{name} is {value[:90].upper() if 'e+' in value else value[:90]!r}: {cause}", text, cut_short
-    )
+    shown = value[:90]
+    if "e+" in value:
+        shown = shown.upper()  # A spreadsheet writes E+, which `_tidied` has put in lower case.
+    return BadLine(int(row["line"]), f"{name} is {shown!r}: {cause}", text, cut_short)

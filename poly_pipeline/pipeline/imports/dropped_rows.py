@@ -1,4 +1,7 @@
-"""No stored row goes without a copy, and no row from the chain on one source's word."""
+"""Safeguards for stored rows that are missing from the rows that replace them.
+
+Such rows are always backed up. Rows that were read from the chain are not dropped just because one source lacks them.
+"""
 
 import logging
 
@@ -19,13 +22,19 @@ log = logging.getLogger(__name__)
 
 
 class WouldDropRows(PipelineError):
-    pass
+    """A replacement was refused because it lacks rows that are stored."""
 
 
 def backing_up(table: StoredTable, *, force: bool = False) -> OnDrop:
-    def keep(part: Part, rows: pl.DataFrame) -> None:
+    """Return an `on_drop` callback for `commit` that saves the dropped rows in the backup folder.
+
+    The callback raises WouldDropRows for rows that were read from the chain, unless `force` is set.
+    """
+
+    def back_up(part: Part, rows: pl.DataFrame) -> None:
         first, last = rows.select(first=SECOND.min(), last=SECOND.max()).row(0)
-        span, is_from_chain = Span(first, last + 1), part.source not in (IMPORT, SUBGRAPH)
+        span = Span(first, last + 1)
+        is_from_chain = part.source not in (IMPORT, SUBGRAPH)
         if is_from_chain and not force:
             raise WouldDropRows(
                 f"The source lacks {rows.height:,} rows of {table.name} that were read from the chain ({span}), so "
@@ -40,4 +49,4 @@ def backing_up(table: StoredTable, *, force: bool = False) -> OnDrop:
             files.replace(path, parquet.encode(rows, {}))
         log.warning("%s rows of %s are not in their replacement; see %s.", f"{rows.height:,}", span, path)
 
-    return keep
+    return back_up

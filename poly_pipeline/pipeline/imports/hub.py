@@ -1,4 +1,7 @@
-"""Importing a public archive from Hugging Face's hub, a file at a time, and only the files that are wanted."""
+"""The import of a public archive from the Hugging Face hub.
+
+Only the wanted files are downloaded, one at a time.
+"""
 
 import logging
 import os
@@ -35,65 +38,74 @@ _FILE = re.compile(rf"{FILLS_FOLDER}/(\d{{4}})_(\d\d)(?:_(\d\d))?\.parquet")
 
 
 class HubFile(NamedTuple):
+    """One file of an archive on the hub, with the time that its name says it covers."""
+
     span: Span
     name: str
     size: int
-    exchanges: frozenset[str]  # those that it is sure to hold
-    version: str  # the hub's id of its content
+    exchanges: frozenset[str]  # The exchanges that the file is sure to cover.
+    version: str  # The hub's id for the file's content.
 
 
 class HubArchive:
+    """An archive of fills that is published as a data set on the hub."""
+
     def __init__(self, url: str) -> None:
-        """Lists its files, so that an archive that cannot be read is refused before the folder is touched."""
+        """List the archive's files, so that an unreadable archive is refused before the folder is touched."""
         if not (named := _URL.fullmatch(url.strip())):
             raise PipelineError("An archive on the hub is named as hf://datasets/OWNER/NAME.")
         endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
-        self._repo, self._api = named[1], hub.HfApi(endpoint)
+        self._repo = named[1]
+        self._api = hub.HfApi(endpoint)
         self._redactor = Redactor(self._api.endpoint, None)
-        hub.logging.set_verbosity(logging.ERROR)  # its warnings quote the URL
-        with self._explaining():
+        hub.logging.set_verbosity(logging.ERROR)  # The library's warnings quote the URL, which may hold a secret.
+        with self._explaining_errors():
             listed = list(self._api.list_repo_tree(self._repo, FILLS_FOLDER, repo_type="dataset"))
-        self.files = sorted(filter(None, (_described(each) for each in listed if isinstance(each, hub.RepoFile))))
+        parsed = (_parse_entry(each) for each in listed if isinstance(each, hub.RepoFile))
+        self.files = sorted(file for file in parsed if file is not None)
         if not self.files:
-            raise self._unknown()
+            raise self._not_found_error()
 
     def import_into(self, intake: Intake) -> Imported:
-        """Each file is deleted once its rows are stored, and a file that can add none is not downloaded."""
+        """Download and import each file that may add rows, and delete it once its rows are stored."""
         rows = added = 0
         record = _ImportedFiles(intake, self._repo)
-        due = [file for file in self.files if _may_add_rows(intake, file, record.time_imported_from(file))]
-        spans = [span for file in self.files if file not in due for span in intake.wanted([file.span])]
-        size = sum(file.size for file in due)
-        log.info("To download: %s of the archive's %s files, %s.", len(due), len(self.files), show_bytes(size))
+        to_download = [file for file in self.files if _may_add_rows(intake, file, record.time_imported_from(file))]
+        spans = [span for file in self.files if file not in to_download for span in intake.wanted([file.span])]
+        size = sum(file.size for file in to_download)
+        log.info("To download: %s of the archive's %s files, %s.", len(to_download), len(self.files), show_bytes(size))
         folder = intake.lake.state_path(State.DOWNLOADS)
         with intake.lake.lock("downloads"), Progress(f"Downloading {self._repo}", "MB", size / 1e6) as progress:
-            for file in due:
+            for file in to_download:
                 try:
                     path = self._download(file, folder, progress)
-                    imported = import_archive(intake, [ArchiveFile(path)], path, goes_on=file != self.files[-1])
+                    imported = import_archive(intake, [ArchiveFile(path)], path, has_later_files=file != self.files[-1])
                 except PipelineError as error:
                     raise PipelineError(str(error).replace(NO_CHANGE, "The files before it are stored.")) from None
                 finally:
                     shutil.rmtree(folder, ignore_errors=True)
                 record.add(file)
-                spans, rows, added = [*spans, *imported.spans], rows + imported.rows, added + imported.added
+                spans += imported.spans
+                rows += imported.rows
+                added += imported.added
         return Imported(union(spans), rows, added)
 
     def _download(self, file: HubFile, folder: Path, progress: Progress) -> Path:
         bar = bar_that_advances(progress)
-        with self._explaining():
+        with self._explaining_errors():
             path = self._api.hf_hub_download(
                 self._repo, file.name, repo_type="dataset", local_dir=folder, tqdm_class=bar
             )
         return Path(path)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
+        """Turn the hub's errors into a PipelineError that says what to do. System errors pass through."""
         try:
             yield
         except (RepositoryNotFoundError, RemoteEntryNotFoundError):
-            raise self._unknown() from None
-        except Exception as error:  # its transports raise errors of several libraries
+            raise self._not_found_error() from None
+        except Exception as error:  # The hub's transports raise the errors of several libraries.
             if getattr(error, "errno", None):
                 raise
             cause = self._redactor.clean(f"{type(error).__name__}: {error}")
@@ -102,7 +114,7 @@ class HubArchive:
                 "command goes on with the file that it was at."
             ) from None
 
-    def _unknown(self) -> PipelineError:
+    def _not_found_error(self) -> PipelineError:
         return PipelineError(
             f"The hub has no data set {self._repo} with files such as {FILLS_FOLDER}/2024_11.parquet. "
             "docs/archives.md names the archives that can be read."
@@ -129,10 +141,14 @@ def bar_that_advances(progress: Progress) -> type[tqdm]:
 
 
 class _ImportedFiles:
-    """The folder's record of the files that it has imported. The hub's files can grow, or be revised."""
+    """The folder's record of which version of each file it has imported, and for which time.
+
+    The version matters because a file on the hub can grow or be revised.
+    """
 
     def __init__(self, intake: Intake, repo: str) -> None:
-        self._intake, self._repo, self._state = intake, repo, intake.lake.state_file(State.HUB_FILES)
+        self._intake, self._repo = intake, repo
+        self._state = intake.lake.state_file(State.HUB_FILES)
         self._files = self._state.load()
 
     def time_imported_from(self, file: HubFile) -> list[Span]:
@@ -141,13 +157,17 @@ class _ImportedFiles:
         return [Span(*span) for span in spans] if version == file.version else []
 
     def add(self, file: HubFile) -> None:
+        """Record that the wanted time of this version of the file has been imported."""
         spans = union([*self.time_imported_from(file), *self._intake.wanted([file.span])])
         self._files = self._state.load() | {f"{self._repo}/{file.name}": (file.version, spans)}
         self._state.save(self._files)
 
 
-def _described(file: hub.RepoFile) -> HubFile | None:
-    """The first archive has a file a month, and the second one a day."""
+def _parse_entry(file: hub.RepoFile) -> HubFile | None:
+    """Return the HubFile for an entry of the hub's listing, or None if it is not named like a file of fills.
+
+    The V1 archive has a file for each month, and the V2 archive has one for each day.
+    """
     if not (named := _FILE.fullmatch(file.path)):
         return None
     year, month, day = named.groups()
@@ -160,10 +180,11 @@ def _described(file: hub.RepoFile) -> HubFile | None:
 
 def _may_add_rows(intake: Intake, file: HubFile, already_imported: list[Span]) -> bool:
     """Return whether the folder lacks some of the file's time, or has it from a file that may have been shorter."""
-    stored, label = StoredTable(intake.lake, ORDER_FILLED).parts(), intake.label_of_fills()
+    stored = StoredTable(intake.lake, ORDER_FILLED).parts()
+    label = intake.label_of_fills()
     wanted = intake.wanted([file.span])
-    coming = (Part("", 0, *span, contracts=sorted(file.exchanges), focus=label) for span in wanted)
-    if not all(is_held(FILLS, stored, part) for part in coming):
+    incoming = (Part("", 0, *span, contracts=sorted(file.exchanges), focus=label) for span in wanted)
+    if not all(is_held(FILLS, stored, part) for part in incoming):
         return True
     from_files = intersect(held(part for part in stored if part.source == IMPORT), wanted)
     return bool(without(from_files, already_imported))

@@ -1,4 +1,8 @@
-"""Which rows of an import a folder wants, and how they join those that it holds."""
+"""The selection of the imported rows that a folder wants, and their merging with the rows that it holds.
+
+A label, here, is the `focus` of a part or a batch. It lists the wallets or markets whose rows are included, with commas
+between, and is empty if everyone's are.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -27,8 +31,12 @@ from poly_pipeline.store.table import Transaction
 _IS_AGGRESSOR = pl.col("taker").is_in(addresses(EXCHANGES))
 
 
-def of_match(value: pl.Expr) -> pl.Expr:
-    """For fills in the chain's order, this value of their aggressor's row, which comes last. Null outside a match."""
+def aggressor_value(value: pl.Expr) -> pl.Expr:
+    """Return an expression that gives each fill the `value` from the aggressor's row of its match.
+
+    The fills must be in the chain's order, in which a match ends with the aggressor's row, whose taker is the exchange.
+    The result is null for a fill outside a match.
+    """
 
     def of_aggressor(column: pl.Expr) -> pl.Expr:
         return pl.when(_IS_AGGRESSOR).then(column).backward_fill()
@@ -39,15 +47,22 @@ def of_match(value: pl.Expr) -> pl.Expr:
 
 
 class Intake:
+    """The filter that limits an import to the requested window, the time that the folder keeps, and its focus."""
+
     def __init__(self, lake: Lake, window: Span = ALL_TIME) -> None:
         manifest = lake.manifest()
-        self.lake, self.focus, self.keeps_ledger = lake, manifest.focus, manifest.ledger
+        self.lake = lake
+        self.focus = manifest.focus
+        self.keeps_ledger = manifest.ledger
         self.window = window & Span(manifest.kept_from, END_OF_TIME)
-        self._shares: dict[tuple[str, ...], Focus] = {}
+        self._common_focuses: dict[tuple[str, ...], Focus] = {}
 
-    def share(self, *labels: str) -> Focus:
-        """Those members of the folder's focus that rows with each of these labels hold."""
-        if labels not in self._shares:
+    def common_focus(self, *labels: str) -> Focus:
+        """Return the folder's focus, narrowed to the members that every one of `labels` includes.
+
+        Raise PipelineError if the tokens of one of those markets are not known yet.
+        """
+        if labels not in self._common_focuses:
             names = set(self.focus.members).intersection(*(_members(label) for label in labels if label))
             found = Focus.of_members(sorted(names))
             ids = {market.market_id for market in found.markets}
@@ -55,41 +70,59 @@ class Intake:
             if unknown := [market.market_id for market in markets if not market.keys]:
                 cure = self.lake.command("sync")
                 raise PipelineError(f"The tokens of market {unknown[0]} are not known yet. Run {cure}.")
-            self._shares[labels] = replace(found, markets=markets)
-        return self._shares[labels]
+            self._common_focuses[labels] = replace(found, markets=markets)
+        return self._common_focuses[labels]
 
     def wanted(self, spans: Collection[Span], *labels: str) -> list[Span]:
-        lives = self.share(*labels).members.values() if self.focus else [ALL_TIME]
+        """Return the time within `spans` that the folder wants from rows with these labels.
+
+        That is the time inside the window and, with a focus, inside the life of a member that the labels include.
+        """
+        lives = self.common_focus(*labels).members.values() if self.focus else [ALL_TIME]
         return intersect(intersect(spans, [self.window]), lives)
 
     def cut(self, batch: Batch) -> Iterator[Batch]:
-        """The time that the folder wants of a batch."""
+        """Yield the pieces of the batch that lie in wanted time."""
         for span in self.wanted([batch.extent], batch.focus):
             yield batch.cut(span & batch.span, with_tail=span.end > batch.span.end)
 
     def fills(self, batch: Batch) -> Iterator[Batch]:
-        """What the folder wants of fills that came without the other logs of their transactions."""
+        """Return the pieces of a batch of fills that the folder wants, with only the rows in its focus.
+
+        Use this for fills that came without the other logs of their transactions.
+        """
         return map(self._in_focus, self.cut(batch)) if self.focus else self.cut(batch)
 
     def label_of_fills(self, label: str = "") -> str:
-        # Exact balances need each fill's hash and fee, so with the ledger a sync is to fetch a wallet's fills again.
-        share = self.share(label)
-        return FileFocus(share, bool(share.wallets) and (OWN_ROWS in label or self.keeps_ledger)).label
+        """Return the label with which to store fills that were imported from rows labelled `label`."""
+        focus = self.common_focus(label)
+        # Exact balances need each fill's hash and fee. So if the folder keeps the ledger, a wallet's fills are
+        # labelled as incomplete, which makes a sync fetch them again.
+        own_rows_only = bool(focus.wallets) and (OWN_ROWS in label or self.keeps_ledger)
+        return FileFocus(focus, own_rows_only).label
 
     def _in_focus(self, batch: Batch) -> Batch:
-        share, rows = self.share(batch.focus), batch.rows
-        if share.wallets and rows["transaction_hash"].has_nulls():
+        """Return the batch with only the fills in the folder's focus, and labelled accordingly."""
+        focus = self.common_focus(batch.focus)
+        rows = batch.rows
+        if focus.wallets and rows["transaction_hash"].has_nulls():
+            # A wallet's fills are selected by transaction. Where the hash is missing, the number of the match's last
+            # row stands in for it, and is removed again below.
             row = pl.int_range(pl.len())
-            stand_in = pl.coalesce("transaction_hash", of_match(row).fill_null(row).cast(TEXT))
+            stand_in = pl.coalesce("transaction_hash", aggressor_value(row).fill_null(row).cast(TEXT))
             rows = rows.with_columns(stand_in)
-        rows = Selection((FILLS,), share).kept({FILLS: Decoded(rows)})[FILLS].rows
+        rows = Selection((FILLS,), focus).kept({FILLS: Decoded(rows)})[FILLS].rows
         hashes = pl.col("transaction_hash")
         rows = rows.with_columns(pl.when(hashes.str.starts_with("0x")).then(hashes))
         return replace(batch, rows=rows, focus=self.label_of_fills(batch.focus))
 
 
 def place(table: Transaction, event: Event, batch: Batch) -> int:
-    """Fill the table's gaps, and widen what it holds for fewer contracts or members. Returns the rows added."""
+    """Merge an imported batch into the table, and return the number of rows added.
+
+    The batch widens parts that cover fewer contracts or members, fills the time that is not held, and adds the rows
+    that an earlier import of the same time lacked.
+    """
     extent = Span(batch.span.start, batch.span.end + 1)
     before = sum(part.rows for part in table.parts())
     whole = Span(batch.span.start + batch.partial_start, batch.span.end)
@@ -100,80 +133,113 @@ def place(table: Transaction, event: Event, batch: Batch) -> int:
     def store(piece: Batch) -> None:
         commit(table, piece, Scope(event), backing_up(table), repair=True)
 
-    ours = batch.as_part()
-    while widening := next(filter(None, (_widened(table, event, part, batch, ours) for part in near())), None):
+    incoming = batch.as_part()
+
+    def next_widening() -> Batch | None:
+        for part in near():
+            if widened := _widened(table, event, part, batch, incoming):
+                return widened
+        return None
+
+    # Storing changes the parts, so the search begins again each time.
+    while widening := next_widening():
         store(widening)
-    for part in (part for part in near() if part.tail_rows and part.end >= batch.span.start):
-        if stored := _comparable(table, part, batch):  # that tail may be of other exchanges, and is about to go
-            batch = _with_rows(event, batch, within(stored.rows, Span(part.end, part.end + 1) & batch.extent))
-    cut = partial_seconds(part for part in near() if _covers(event, ours, part, part.extent))
-    spans = union([*subtract(batch.span, held(near())), *(second & whole for second in cut)])
+
+    # A stored tail is about to be replaced, and may have rows of other exchanges, so the batch takes those over.
+    for part in near():
+        if not part.tail_rows or part.end < batch.span.start:
+            continue
+        if stored := _load_if_comparable(table, part, batch):
+            batch = _with_missing_rows(event, batch, within(stored.rows, Span(part.end, part.end + 1) & batch.extent))
+
+    # Store the time that is not held, and the partly held seconds that the batch has in full.
+    partly_held = partial_seconds(part for part in near() if _covers(event, incoming, part, part.extent))
+    spans = union([*subtract(batch.span, held(near())), *(second & whole for second in partly_held)])
     if batch.tail_rows and not (spans and spans[-1].end == batch.span.end):
         spans.append(Span(batch.span.end, batch.span.end))
     for span in spans:
         store(batch.cut(span, with_tail=True))
-    for part in near():  # an earlier file of that time may have been cut short, or has been revised since
-        if stored := _comparable(table, part, batch):
-            fuller = _with_rows(event, stored, within(batch.rows, part.extent))
+
+    # An earlier file of the same time may have been cut short or revised since, so add the rows that it lacked.
+    for part in near():
+        if stored := _load_if_comparable(table, part, batch):
+            fuller = _with_missing_rows(event, stored, within(batch.rows, part.extent))
             if fuller.rows.height > stored.rows.height:
                 table.forget_verified(part.extent)
                 rewrite(table, [part], fuller.in_parts())
     return sum(part.rows for part in table.parts()) - before
 
 
-def _comparable(table: Transaction, part: Part, batch: Batch) -> Batch | None:
-    """The part's rows, if they and the batch's were both imported with their keys."""
+def _load_if_comparable(table: Transaction, part: Part, batch: Batch) -> Batch | None:
+    """Load the part if it can be compared with the batch by key, and otherwise return None.
+
+    Both must come from imports, and all their rows must have keys.
+    """
     if not (part.source == batch.source == IMPORT) or batch.rows["block_number"].has_nulls():
         return None
     stored = Batch.load(table, part)
     return None if stored.rows["block_number"].has_nulls() else stored
 
 
-def _with_rows(event: Event, batch: Batch, rows: pl.DataFrame) -> Batch:
+def _with_missing_rows(event: Event, batch: Batch, rows: pl.DataFrame) -> Batch:
+    """Return the batch with those of `rows` added whose keys it does not have yet."""
     new = rows.join(batch.rows, on=event.key, how="anti")
     return replace(batch, rows=pl.concat([batch.rows, new]).sort("timestamp", *event.key), lineage=None)
 
 
-def is_held(event: Event, stored: list[Part], coming: Part) -> bool:
-    """Whether `place` would change nothing."""
-    span = coming.span
-    wide = [part for part in stored if part.span.overlaps(span) and _covers(event, part, coming, part.span & span)]
+def is_held(event: Event, stored: list[Part], incoming: Part) -> bool:
+    """Return whether `stored` already covers all the time, contracts and members of the part `incoming`."""
+    span = incoming.span
+    wide = [part for part in stored if part.span.overlaps(span) and _covers(event, part, incoming, part.span & span)]
     return not subtract(span, without(held(wide), partial_seconds(wide)))
 
 
 def _widened(table: Transaction, event: Event, part: Part, batch: Batch, new: Part) -> Batch | None:
+    """Return a replacement for the time that `part` shares with the batch, if the batch covers more there.
+
+    Covering more means having contracts or members that the part lacks. `new` is the batch described as a part. Rows
+    with keys are merged. Without keys they cannot be, so the batch must cover all that the part does, and rows without
+    keys never replace rows that were read from the chain. Return None if there is nothing to gain, or if the two cannot
+    be combined.
+    """
     span = Span(part.start + part.partial_start, part.end) & Span(new.start + new.partial_start, new.end)
     if not span.seconds or _covers(event, part, new, span):
         return None
-    stored, coming = Batch.load(table, part).cut(span), batch.cut(span)
-    contracts, is_wider = stored.contracts | coming.contracts, _covers(event, new, part, span)
-    has_keys = [not each.rows["block_number"].has_nulls() for each in (stored, coming)]
-    if not all(has_keys):
-        is_as_good = has_keys[1] or part.source in (IMPORT, SUBGRAPH)
-        return replace(coming, contracts=contracts) if is_wider and is_as_good else None
-    # A footer can say "these contracts for these members", and no other mix.
-    same_contracts = _live(event, part, span) == _live(event, new, span)
+    stored, incoming = Batch.load(table, part).cut(span), batch.cut(span)
+    contracts = stored.contracts | incoming.contracts
+    is_wider = _covers(event, new, part, span)
+    stored_has_keys = not stored.rows["block_number"].has_nulls()
+    incoming_has_keys = not incoming.rows["block_number"].has_nulls()
+    if not (stored_has_keys and incoming_has_keys):
+        is_as_good = incoming_has_keys or part.source in (IMPORT, SUBGRAPH)
+        return replace(incoming, contracts=contracts) if is_wider and is_as_good else None
+    # A footer has one set of contracts for all its members, so it cannot describe a union that differs in both.
+    same_contracts = _live_contracts(event, part, span) == _live_contracts(event, new, span)
     if not (is_wider or same_contracts or part.focus == new.focus):
         return None
-    both = pl.concat([stored.rows, coming.rows]).sort(pl.col("transaction_hash").is_null(), maintain_order=True)
+    # Where both have a row, keep the one with a transaction hash.
+    both = pl.concat([stored.rows, incoming.rows]).sort(pl.col("transaction_hash").is_null(), maintain_order=True)
     rows = both.unique(event.key, keep="first").sort("timestamp", *event.key)
     focus = ",".join(sorted({*part.focus.split(","), *new.focus.split(",")})) if part.focus and new.focus else ""
     source = IMPORT if IMPORT in (part.source, new.source) else part.source
-    odd_logs = (*stored.odd_logs, *(log for log in coming.odd_logs if log not in stored.odd_logs))
+    odd_logs = (*stored.odd_logs, *(log for log in incoming.odd_logs if log not in stored.odd_logs))
     version = min(part.event_version, new.event_version)
-    skipped = tuple(union([*stored.skipped, *coming.skipped]))
+    skipped = tuple(union([*stored.skipped, *incoming.skipped]))
     return Batch(span, rows, source, contracts, odd_logs=odd_logs, focus=focus, event_version=version, skipped=skipped)
 
 
 def _covers(event: Event, wide: Part, narrow: Part, span: Span) -> bool:
+    """Return whether `wide` has all the members of `narrow`, and all its contracts that are live during `span`."""
     names = set(wide.focus.split(","))
     lacking = [name for name in narrow.focus.split(",") if names.isdisjoint([name, name.removeprefix(OWN_ROWS)])]
-    return _live(event, wide, span) >= _live(event, narrow, span) and not (wide.focus and lacking)
+    return _live_contracts(event, wide, span) >= _live_contracts(event, narrow, span) and not (wide.focus and lacking)
 
 
-def _live(event: Event, part: Part, span: Span) -> set[str]:
+def _live_contracts(event: Event, part: Part, span: Span) -> set[str]:
+    """Return the names of the part's contracts that are live at some time in `span`."""
     return {each.name for each in event.contracts if each.name in part.contracts and each.life.overlaps(span)}
 
 
 def _members(label: str) -> set[str]:
+    """Return the members that a label names, without the OWN_ROWS prefix."""
     return set(label.replace(OWN_ROWS, "").split(","))

@@ -1,4 +1,4 @@
-"""Taking the events and markets of another of our data folders into this one. That folder is only read."""
+"""The import of events and markets from another poly-pipeline data folder, which is only read."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,11 +31,12 @@ from poly_pipeline.store.scope import Scope, held
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
-_NAMING = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id", "pool")
+# These are the columns by which an event's row can refer to a market or a pool.
+_REFERENCE_COLUMNS = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id", "pool")
 
 
-class _Theirs:
-    """An event's table in the other folder, at one moment."""
+class _SourceTable:
+    """An event's table in the other folder, with its parts as they were listed when the import began."""
 
     def __init__(self, lake: Lake, event: Event) -> None:
         self.table = StoredTable(lake, event.table)
@@ -45,11 +46,12 @@ class _Theirs:
         self._load = lru_cache(1)(lambda index: Batch.load(self.table, self.parts[index]))
 
     def part_at(self, second: int) -> Part | None:
+        """Return the part whose range contains `second`, or None."""
         index = bisect_right(self._starts, second) - 1
         return self.parts[index] if index >= 0 and second < self.parts[index].end else None
 
     def cut(self, span: Span) -> Batch:
-        """`span` lies within one part."""
+        """Return the batch for `span`, which must lie within one part."""
         return self._load(bisect_right(self._starts, span.start) - 1).cut(span)
 
 
@@ -57,32 +59,42 @@ class _Theirs:
 def import_folder(
     intake: Intake, source: Lake, events: Sequence[Event], scope_of: Callable[[Lake, Event], Scope]
 ) -> Imported:
-    """`events` are those that this folder keeps. Killed or repeated, it goes on with what is still missing."""
-    lake, theirs = intake.lake, {event: _Theirs(source, event) for event in events}
+    """Copy the wanted events and markets from the folder `source`, and return the result for the fills.
+
+    `events` are the events that this folder keeps. If the import is killed or repeated, it continues with what is still
+    missing.
+    """
+    lake = intake.lake
+    theirs = {event: _SourceTable(source, event) for event in events}
     spans = union(span for part in theirs[FILLS].parts for span in intake.wanted([part.span], part.focus))
     if not spans:
         return Imported([])
     for each in theirs.values():
-        for part in (part for part in each.parts if intake.wanted([part.extent])):
-            parquet.check(each.table.path(part.name))
-    # Ranges before its start were one-off windows, which a sync here is not to join either.
+        for part in each.parts:
+            if intake.wanted([part.extent]):
+                parquet.check(each.table.path(part.name))
+    # Ranges before the other folder's start were one-off windows. This folder starts after them too, so that a sync
+    # does not fetch the time in between.
     manifest = source.manifest()
     first = (without(spans, [Span(0, manifest.start or 0)]) or spans)[0].start
     begin_at(lake, first, frozenset(manifest.exchanges), str(source.root))
     lake.change_manifest(lambda ours: replace(ours, payers=manifest.payers).with_payers(ours.payers))
 
-    plain = {event: each for event, each in theirs.items() if not event.senders}
+    without_senders = {event: each for event, each in theirs.items() if not event.senders}
     rows = added = 0
-    for event, batch in _in_focus(intake, plain) if intake.focus else _whole(intake, plain):
+    batches = _batches_in_focus(intake, without_senders) if intake.focus else _all_batches(intake, without_senders)
+    for event, batch in batches:
         with StoredTable(lake, event.table).transaction() as table:
             new = place(table, event, batch)
         if event is FILLS:
-            rows, added = rows + batch.rows.height, added + new
+            rows += batch.rows.height
+            added += new
     _copy_markets(intake, source, events)
-    # A pool names its condition, so pools come first.
-    for event in sorted((event for event in events if event.fact), key=lambda event: "pool" not in event.table.schema):
+    # A pool's row names its condition, whose facts are then needed too, so pools are copied first.
+    fact_events = [event for event in events if event.fact]
+    for event in sorted(fact_events, key=lambda event: "pool" not in event.table.schema):
         _copy_facts(intake, event, theirs[event], events)
-    if intake.focus.wallets:  # the facts may name more
+    if intake.focus.wallets:  # The facts may refer to more markets.
         _copy_markets(intake, source, events)
     for event in events:
         if event.senders and event.senders in theirs:
@@ -92,8 +104,10 @@ def import_folder(
 
 
 def _sound_parts(table: StoredTable) -> list[Part]:
+    """Return the table's parts, or raise PipelineError if any is damaged or overlaps another."""
     snapshot = table.snapshot()
-    if names := [*snapshot.damaged, *(second.name for _, second in snapshot.overlaps)]:
+    names = [*snapshot.damaged, *(second.name for _, second in snapshot.overlaps)]
+    if names:
         raise PipelineError(
             f"{table.path(names[0])} is damaged or overlaps another file, so nothing was taken from that folder. "
             f"Run {table.lake.command('verify --offline')} first."
@@ -101,7 +115,8 @@ def _sound_parts(table: StoredTable) -> list[Part]:
     return snapshot.parts
 
 
-def _whole(intake: Intake, theirs: dict[Event, _Theirs]) -> Iterator[tuple[Event, Batch]]:
+def _all_batches(intake: Intake, theirs: dict[Event, _SourceTable]) -> Iterator[tuple[Event, Batch]]:
+    """Yield all the rows in wanted time, one table after another, for a folder without a focus."""
     for event, each in theirs.items():
         wanted = [part for part in each.parts if intake.wanted([part.extent])]
         with Progress(f"Copying {event.name}", "parts", len(wanted)) as progress:
@@ -111,29 +126,44 @@ def _whole(intake: Intake, theirs: dict[Event, _Theirs]) -> Iterator[tuple[Event
                 progress.advance(1)
 
 
-def _in_focus(intake: Intake, theirs: dict[Event, _Theirs]) -> Iterator[tuple[Event, Batch]]:
-    """Whether a row is in the focus depends on the other tables, so all are read side by side."""
-    ranged = {event: each for event, each in theirs.items() if not (event.fact and intake.focus.wallets)}
-    edges = sorted({edge for each in ranged.values() for part in each.parts for edge in part.span})
+def _batches_in_focus(intake: Intake, theirs: dict[Event, _SourceTable]) -> Iterator[tuple[Event, Batch]]:
+    """Yield the rows in wanted time that belong to the folder's focus.
+
+    Whether a row belongs to it depends on the other tables, so all are read side by side, in pieces of time that lie
+    within one part of each.
+    """
+    copied_by_time = {event: each for event, each in theirs.items() if not (event.fact and intake.focus.wallets)}
+    edges = sorted({edge for each in copied_by_time.values() for part in each.parts for edge in part.span})
     pieces = [Span(*pair) for pair in pairwise(edges) if intake.wanted([Span(*pair)])]
     with Progress("Copying the focus", "parts", len(pieces)) as progress:
         for piece in pieces:
-            found = {event: part for event, each in ranged.items() if (part := each.part_at(piece.start))}
+            found = {}
+            for event, each in copied_by_time.items():
+                if part := each.part_at(piece.start):
+                    found[event] = part
             if TRANSFERRED not in found:
                 found = {event: part for event, part in found.items() if event.fact or not event.is_ledger}
             labels = [part.focus for part in found.values()]
-            for span in intake.wanted([piece], *labels) if FILLS in found else ():
-                yield from _kept(intake, {event: ranged[event].cut(span) for event in found}, labels)
+            if FILLS in found:
+                for span in intake.wanted([piece], *labels):
+                    yield from _narrow_to_focus(
+                        intake, {event: copied_by_time[event].cut(span) for event in found}, labels
+                    )
             progress.advance(1)
 
 
-def _kept(intake: Intake, batches: dict[Event, Batch], labels: list[str]) -> Iterator[tuple[Event, Batch]]:
-    fills, share = batches[FILLS], intake.share(*labels)
-    selection = Selection(tuple(batches), share, with_ledger=TRANSFERRED in batches)
+def _narrow_to_focus(intake: Intake, batches: dict[Event, Batch], labels: list[str]) -> Iterator[tuple[Event, Batch]]:
+    """Narrow the batches of one span to the folder's focus, and yield them.
+
+    Events other than fills and facts are left out unless the fills show whole transactions, with their hashes.
+    """
+    fills = batches[FILLS]
+    focus = intake.common_focus(*labels)
+    selection = Selection(tuple(batches), focus, with_ledger=TRANSFERRED in batches)
     kept = selection.kept({event: Decoded(batch.rows) for event, batch in batches.items()})
     shows_transactions = not (fills.rows["transaction_hash"].has_nulls() or OWN_ROWS in fills.focus)
     for event, batch in batches.items():
-        narrowed = replace(batch, rows=kept[event].rows, focus=FileFocus(share).label)
+        narrowed = replace(batch, rows=kept[event].rows, focus=FileFocus(focus).label)
         if event is FILLS and fills.source in (IMPORT, SUBGRAPH):
             yield from ((FILLS, each) for each in intake.fills(fills))
         elif event is FILLS or event.fact:
@@ -142,20 +172,26 @@ def _kept(intake: Intake, batches: dict[Event, Batch], labels: list[str]) -> Ite
             yield event, replace(narrowed, partial_start=fills.partial_start)
 
 
-def _values(lake: Lake, events: Iterable[Event], columns: Sequence[str]) -> pl.Series:
+def _distinct_values(lake: Lake, events: Iterable[Event], columns: Sequence[str]) -> pl.Series:
+    """Return the distinct values that the folder's tables of `events` hold in any of these text columns."""
     values = pl.Series("value", [], TEXT)
     for event in events:
         table = StoredTable(lake, event.table)
-        if names := [name for name in columns if event.table.schema.get(name) == TEXT]:
-            for part in (part for part in table.parts() if part.rows):
+        names = [name for name in columns if event.table.schema.get(name) == TEXT]
+        if not names:
+            continue
+        for part in table.parts():
+            if part.rows:
                 values = pl.concat([values, *(column.unique() for column in table.rows_of(part, names))]).unique()
     return values.drop_nulls()
 
 
 def _copy_markets(intake: Intake, source: Lake, events: Sequence[Event]) -> None:
-    ours, theirs, is_needed = MarketTable(intake.lake), MarketTable(source), pl.lit(True)
+    """Copy the markets that the folder needs: all, those in its focus, or those that its wallets' rows name."""
+    ours, theirs = MarketTable(intake.lake), MarketTable(source)
+    is_needed = pl.lit(True)
     if intake.focus.wallets:
-        named = _values(intake.lake, events, _NAMING).implode()
+        named = _distinct_values(intake.lake, events, _REFERENCE_COLUMNS).implode()
         is_needed = pl.any_horizontal(pl.col(*_TOKEN_COLUMNS, "condition_id", "neg_risk_id").is_in(named))
     elif intake.focus:
         is_needed = pl.col("market_id").is_in([market.market_id for market in intake.focus.markets])
@@ -172,32 +208,46 @@ def _copy_markets(intake: Intake, source: Lake, events: Sequence[Event]) -> None
             progress.advance(1)
 
 
-def _copy_facts(intake: Intake, event: Event, theirs: _Theirs, events: Sequence[Event]) -> None:
-    """Those from before the folder's time, or from other people's transactions."""
+def _copy_facts(intake: Intake, event: Event, theirs: _SourceTable, events: Sequence[Event]) -> None:
+    """Copy the facts that the folder needs from before its time, or from transactions outside its focus."""
     is_needed = pl.lit(True)
     if intake.focus and event.fact:
         markets = MarketTable(intake.lake)
         of_markets = markets.gather(markets.parts(), lambda rows: rows.select("condition_id", "neg_risk_id"))
         # A pool's own logs name it only as their contract.
-        named = _values(intake.lake, events, [event.fact.column, "contract"])
+        named = _distinct_values(intake.lake, events, [event.fact.column, "contract"])
         keys = [named, *(each for found in of_markets for each in found)]
-        names = {event.fact.column, *(["condition_id"] if intake.focus.markets else [])} & set(event.table.schema)
+        names = {event.fact.column}
+        if intake.focus.markets:
+            names.add("condition_id")
+        names &= set(event.table.schema)
         is_needed = pl.any_horizontal(pl.col(*names).is_in(pl.concat(keys).drop_nulls().implode()))
-    for part in (part for part in theirs.all_parts if part.rows and part.start < intake.window.end):
-        if (rows := theirs.table.rows_of(part).filter(is_needed)).height:
+    for part in theirs.all_parts:
+        if not part.rows or part.start >= intake.window.end:
+            continue
+        rows = theirs.table.rows_of(part).filter(is_needed)
+        if rows.height:
             with StoredTable(intake.lake, event.table).transaction() as table:
                 add_looked_up(table, event, Span(0, intake.window.end), rows, part.source)
 
 
 def _copy_by_senders(
-    intake: Intake, event: Event, theirs: dict[Event, _Theirs], scope_of: Callable[[Lake, Event], Scope]
+    intake: Intake, event: Event, theirs: dict[Event, _SourceTable], scope_of: Callable[[Lake, Event], Scope]
 ) -> None:
-    """Such a table is whole only for the senders that a folder knows, and for its focus."""
+    """Copy an event that is fetched only for certain senders, which the facts of `event.senders` name.
+
+    Such a table is complete only for the senders that its folder knows, and for that folder's focus. So nothing is
+    copied unless the other folder has all of this folder's senders and members.
+    """
     if not (event.senders and event.senders.fact):
         return
-    lake, source, column = intake.lake, theirs[event].table.lake, event.senders.fact.column
-    senders, their_senders = (_values(each, [event.senders], [column]) for each in (lake, source))
-    their_focus, scope = source.manifest().focus, scope_of(lake, event)
+    lake = intake.lake
+    source = theirs[event].table.lake
+    column = event.senders.fact.column
+    senders = _distinct_values(lake, [event.senders], [column])
+    their_senders = _distinct_values(source, [event.senders], [column])
+    their_focus = source.manifest().focus
+    scope = scope_of(lake, event)
     lacks_members = their_focus and intake.focus.members.keys() - their_focus.members.keys()
     if lacks_members or not scope.focus or not senders.is_in(their_senders.implode()).all():
         return

@@ -1,4 +1,7 @@
-"""Long silences in an imported file. A failed fetch leaves such a thing, so they are not taken on the file's word."""
+"""Detection of silences: long stretches of an imported file that have no fills.
+
+A failed fetch leaves such a stretch in a file, so that time is marked as skipped and the next sync reads it.
+"""
 
 import logging
 
@@ -7,12 +10,16 @@ from poly_pipeline.store.lake import Lake
 
 log = logging.getLogger(__name__)
 
-# Before this, whole days passed with no fill.
+# Before this date, whole days really did pass without a fill.
 _BUSY_SINCE = parse_time("2024-01-01")
 
 
 def doubted_time(lake: Lake, name: str, hours: list[int], spans: list[Span]) -> list[Span]:
-    """Of `spans`, in which only `hours` have rows. A silence begins and ends inside the hours next to it."""
+    """Return the time within `spans` in which the file `name` has a long silence, and warn if there is any.
+
+    `hours` lists the first second of each hour that has rows. Each silence is widened by an hour on both sides, since
+    it begins and ends somewhere inside the neighbouring hours.
+    """
     gaps = without(spans, (Span(hour, hour + HOUR) for hour in hours))
     silences = [gap for gap in gaps if gap.seconds >= (3 * HOUR if gap.start >= _BUSY_SINCE else 3 * DAY)]
     if silences:

@@ -1,4 +1,4 @@
-"""Reading a file that may be compressed, or a member of a tar archive, as a stream."""
+"""Streams over files that may be compressed, and over the members of tar archives."""
 
 import csv
 import gzip
@@ -15,7 +15,9 @@ import pyarrow as pa
 from poly_pipeline.base.errors import PipelineError
 
 MOST_MEMBERS = 100_000
-MOST_HEADER_BYTES = 2**20  # beyond a few blocks a member; tarfile reads them into memory, whatever size they claim
+# This limits the bytes of tar headers, beyond an allowance of a few blocks for each member. Without a limit, tarfile
+# reads a header into memory whatever size it claims to have.
+MOST_HEADER_BYTES = 2**20
 
 _UNPACK: dict[str, Callable[[Any], Any]] = {
     ".xz": lzma.open,
@@ -28,10 +30,15 @@ _UNPACK: dict[str, Callable[[Any], Any]] = {
 
 @contextmanager
 def opened(path: Path, member: str | None = None) -> Iterator[tuple[Any, Any]]:
-    """The file as it is stored, and its content or that of one member."""
+    """Open a file, and yield the raw file and a stream of its decompressed content.
+
+    With `member`, the stream holds that member of a tar archive. An error that shows the file to be damaged becomes a
+    PipelineError, while errors of the operating system pass through.
+    """
     try:
         with path.open("rb") as file:
-            stream = _UNPACK.get(path.suffix.lower(), lambda same: same)(file)
+            unpack = _UNPACK.get(path.suffix.lower())
+            stream: Any = unpack(file) if unpack else file
             if member:
                 stream = next(archive.extractfile(each) for archive, each in _members(stream) if each.name == member)
             yield file, stream
@@ -44,23 +51,24 @@ def opened(path: Path, member: str | None = None) -> Iterator[tuple[Any, Any]]:
 
 
 def tar_members(path: Path) -> list[str] | None:
-    """The files in a tar archive; None for any other file."""
+    """Return the names of the files in a tar archive, or None if `path` is not named like one."""
     if ".tar" not in path.name.lower() and path.suffix.lower() not in (".tgz", ".txz"):
         return None
     with opened(path) as (_, stream):
         names = [each.name for _, each in _members(stream) if each.isfile()]
-        stream.read(2**20)  # a packed stream's checksum lies after the archive's end
+        stream.read(2**20)  # Read on, since a compressed stream's checksum comes after the end of the archive.
     return names
 
 
 def read_member(path: Path, member: str) -> bytes:
-    """A small file in a tar archive."""
+    """Return the content of a small file in a tar archive, up to 64 MiB."""
     with opened(path, member) as (_, file):
         return bytes(file.read(2**26)) if file else b""
 
 
 def _members(stream: Any) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-    limited: Any = _Limited(stream, MOST_HEADER_BYTES)
+    """Yield each member with its archive, refusing an archive with too many members or oversized headers."""
+    limited: Any = _LimitedStream(stream, MOST_HEADER_BYTES)
     archive = tarfile.TarFile.open(fileobj=limited, mode="r|")
     for count, member in enumerate(archive, start=1):
         if count > MOST_MEMBERS:
@@ -69,8 +77,8 @@ def _members(stream: Any) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
         yield archive, member
 
 
-class _Limited:
-    """A stream of which only so many bytes may be read."""
+class _LimitedStream:
+    """A stream that raises an error once more than `allowed` bytes have been read from it."""
 
     def __init__(self, stream: Any, allowed: int) -> None:
         self._stream, self.allowed = stream, allowed
