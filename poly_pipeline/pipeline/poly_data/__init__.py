@@ -1,1 +1,1 @@
-"""poly_data's formats, cursor and CSV files."""
+"""The files that are kept for compatibility with poly_data: its CSV files, their formats, and its cursor."""

@@ -1,4 +1,4 @@
-"""poly_data's cursor, derived from the lake."""
+"""poly_data's cursor file, and the range of time that it describes. Both are derived from the lake."""
 
 import json
 from typing import NamedTuple
@@ -16,6 +16,12 @@ from poly_pipeline.store.table import StoredTable
 
 
 class Cursor(NamedTuple):
+    """The content of cursor_state.json, which says where poly_data would continue fetching.
+
+    The fills are complete up to and including `last_timestamp`. If `sticky_timestamp` is set, that second has been read
+    only up to the subgraph id `last_id`.
+    """
+
     last_timestamp: int
     last_id: str | None = None
     sticky_timestamp: int | None = None
@@ -25,7 +31,10 @@ class Cursor(NamedTuple):
 
 
 class CsvRange(NamedTuple):
-    """What the cursor and the event CSV files describe: the unbroken range around the folder's first start."""
+    """The unbroken range around the folder's first start, which the cursor and the event CSV files describe.
+
+    If `last_id` is set, the range also includes the rows of the second `span.end` up to that subgraph id.
+    """
 
     span: Span
     last_id: str | None = None
@@ -36,7 +45,10 @@ class CsvRange(NamedTuple):
 
 
 def csv_range(manifest: Manifest, parts: list[Part]) -> CsvRange | None:
-    """None until the folder has a start."""
+    """Return the range that the cursor and the CSV files describe, or None if the folder has no start yet.
+
+    `parts` are the parts of the table of fills.
+    """
     if (first := manifest.csv_start) is None:
         return None
     scope = Scope(FILLS, manifest.exchanges, manifest.focus.members if manifest.focus else None)
@@ -44,28 +56,41 @@ def csv_range(manifest: Manifest, parts: list[Part]) -> CsvRange | None:
         parts = [part._replace(focus=part.focus.replace(OWN_ROWS, "")) for part in parts]
     holding = held(parts, scope)
     whole = next((span for span in union([*holding, *scope.idle]) if span.start <= first <= span.end), Span(0, 0))
-    # Idle time joins ranges, but the cursor does not run ahead into it.
+    # Idle time, in which nothing can have happened, joins held ranges, but the cursor does not run ahead into it.
     edges = [first, *(edge for span in intersect(holding, [whole]) for edge in span)]
     start, end = min(edges), max(edges)
     for second, _ in partial_seconds(parts):
-        start, end = (max(start, second), end) if second <= first else (start, min(end, second))
-    # The CSV files take a part whole, and a member's life can begin or end inside one.
-    for part in parts if manifest.focus else ():
-        start = part.end if part.start < start < part.end else start
-        end = part.start if part.start < end < part.end else end
+        if second <= first:
+            start = max(start, second)
+        else:
+            end = min(end, second)
+    if manifest.focus:
+        # The CSV files take only whole parts, but a member's life can begin or end inside one.
+        for part in parts:
+            if part.start < start < part.end:
+                start = part.end
+            if part.start < end < part.end:
+                end = part.start
     if start > end:
         start = end = first
     tails = (part for part in reversed(parts) if part.last_id and part.end == end)
     last_id = next((part.last_id for part in tails if end in _seconds_held(part, scope)), None)
-    return CsvRange(Span(start, end), last_id or (manifest.after_id if end == manifest.start else None))
+    if last_id is None and end == manifest.start:
+        last_id = manifest.after_id
+    return CsvRange(Span(start, end), last_id)
 
 
 def _seconds_held(part: Part, scope: Scope) -> range:
-    return range(*(held([part], scope, with_tails=True) or [Span(0, 0)])[-1])
+    """Return the last unbroken range of seconds that the part holds for `scope`, including its tail."""
+    spans = held([part], scope, with_tails=True)
+    return range(*spans[-1]) if spans else range(0)
 
 
 def write_cursor(lake: Lake) -> Cursor | None:
-    """Make the file say what the lake holds."""
+    """Write the cursor file from what the lake holds, and return the cursor, or None if there is no start yet.
+
+    This also writes the focus file if the folder needs one and lacks it.
+    """
     with StoredTable(lake, ORDER_FILLED).transaction() as fills:
         if (described := csv_range(lake.manifest(), fills.parts())) is None:
             return None
@@ -76,7 +101,7 @@ def write_cursor(lake: Lake) -> Cursor | None:
 
 
 def read_cursor(lake: Lake) -> Cursor | None:
-    """What the file says, or None where it is absent or is no v1 cursor."""
+    """Return the cursor in the cursor file, or None if the file is absent or is not a poly_data v1 cursor."""
     stored = files.load_json(lake.root / CURSOR_FILE)
     last, last_id, sticky = (stored.get(key) for key in Cursor._fields)
     if not isinstance(last, int) or not 0 <= last < END_OF_TIME:

@@ -1,4 +1,4 @@
-"""Which rows of the lake each of poly_data's files holds, and the hook by which they follow the lake."""
+"""The choice of the lake's rows for each of poly_data's CSV files, and the hook that keeps those files current."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -23,46 +23,63 @@ EXPORTED = (ORDER_FILLED, TRADES, MARKETS)
 
 
 class ExportHook:
-    """A run tells it of every change to any table, and need not know which tables have files."""
+    """The hook that keeps the cursor and the CSV files up to date during a run.
+
+    A run calls it after every change to any table, and so need not know which tables have such files.
+    """
 
     def __init__(self, lake: Lake, *, keeps_csv: bool) -> None:
         self._lake, self._keeps_csv = lake, keeps_csv
 
     def after_commit(self, table: Table) -> None:
-        """Called within the transaction, so it does only what is quick."""
+        """Update the cursor if the fills have changed.
+
+        This is called inside the transaction, so it does only what is quick.
+        """
         if table is ORDER_FILLED:
             write_cursor(self._lake)
 
     def during_fetch(self, table: Table, most_parts: int) -> None:
-        """Appends a few parts' rows, where that rewrites nothing."""
+        """Append up to `most_parts` new parts to the table's CSV file, if that rewrites nothing."""
         if self._keeps_csv:
             update_csv_files(self._lake, table, append_only=most_parts)
 
     def after_update(self, table: Table) -> None:
-        """Brings the table's files up to it."""
+        """Bring the cursor and the table's CSV files fully up to date."""
         self.after_commit(table)
         if self._keeps_csv and table in EXPORTED:
-            # The fills' parts are only ever appended to or replaced, and their files take long, so others may go on.
+            # The fills are exported without the table's lock, so that other writers need not wait for a long export.
+            # That is safe because their parts are only ever appended to or replaced.
             with nullcontext() if table is ORDER_FILLED else StoredTable(self._lake, table).transaction():
                 update_csv_files(self._lake, table)
 
 
 def mirrors_of(lake: Lake, table: Table) -> list[CsvMirror]:
+    """Return the CSV files that mirror the table. Most tables have none."""
     stored = StoredTable(lake, table)
     if table is MARKETS:
-        # Both, since a market that a listing brings moves from one to the other.
-        shares = ((folder.MARKETS_FILE, False), (folder.MISSING_MARKETS_FILE, True))
-        return [CsvMirror(lake, name, MARKETS_CSV, partial(_of_markets, stored, flag)) for name, flag in shares]
+        # Both files are updated together, since a looked-up market moves to markets.csv once a listing includes it.
+        return [
+            CsvMirror(lake, folder.MARKETS_FILE, MARKETS_CSV, partial(_market_sections, stored, looked_up=False)),
+            CsvMirror(
+                lake, folder.MISSING_MARKETS_FILE, MARKETS_CSV, partial(_market_sections, stored, looked_up=True)
+            ),
+        ]
     forms = {ORDER_FILLED: (folder.FILLS_FILE, FILLS_CSV), TRADES: (folder.TRADES_FILE, TRADES_CSV)}
     if table not in forms:
         return []
     name, form = forms[table]
-    return [CsvMirror(lake, name, form, partial(_up_to_cursor, stored, form))]
+    return [CsvMirror(lake, name, form, partial(_sections_up_to_cursor, stored, form))]
 
 
 @again_if_replaced
 def update_csv_files(lake: Lake, table: Table, append_only: int | None = None) -> None:
-    focus = lake.manifest().focus  # read first: the file may name only members whose rows are in the CSV file
+    """Update the table's CSV files, and after a full update of the fills, the focus file too.
+
+    `CsvMirror.update` explains `append_only`.
+    """
+    # Read the focus first, since the focus file may name only members whose rows are in the CSV file.
+    focus = lake.manifest().focus
     for mirror in mirrors_of(lake, table):
         mirror.update(append_only=append_only)
     if table is ORDER_FILLED and append_only is None:
@@ -70,34 +87,44 @@ def update_csv_files(lake: Lake, table: Table, append_only: int | None = None) -
 
 
 def keep_rows_of_lost_parts(lake: Lake) -> None:
-    """orderFilled.csv may be the last copy of imported rows. Once distrusted, what is cut from it is backed up."""
+    """Make the next update of orderFilled.csv back up what it removes, if an imported part is lost.
+
+    That file may then be the last copy of the imported rows.
+    """
     if any(part.source == IMPORT for part in StoredTable(lake, ORDER_FILLED).lost()):
         for mirror in mirrors_of(lake, ORDER_FILLED):
             mirror.distrust()
 
 
-def _up_to_cursor(table: StoredTable, form: CsvFormat) -> list[Section]:
+def _sections_up_to_cursor(table: StoredTable, form: CsvFormat) -> list[Section]:
+    """Return a section for each part of the table that has rows in the range that the cursor describes."""
     parts = table.parts()
-    if (described := csv_range(table.lake.manifest(), parts)) is None:
+    described = csv_range(table.lake.manifest(), parts)
+    if described is None:
         return []
-    (start, end), load = described.span, partial(table.rows_of, columns=form.columns)
+    start, end = described.span
+    load = partial(table.rows_of, columns=form.columns)
+    sections = []
+    for part in parts:
+        rows = 0
+        if start <= part.start < end:
+            rows += part.rows - part.tail_rows
+        if part.end == end and described.last_id:
+            rows += part.tail_rows
+        if rows:
+            sections.append(Section(part.lineage, part.build_id, rows, partial(load, part)))
+    return sections
 
-    def rows_up_to_cursor(part: Part) -> int:
-        whole = part.rows - part.tail_rows if start <= part.start < end else 0
-        return whole + (part.tail_rows if part.end == end and described.last_id else 0)
 
-    return [
-        Section(part.lineage, part.build_id, rows, partial(load, part))
-        for part in parts
-        if (rows := rows_up_to_cursor(part))
-    ]
+def _market_sections(table: StoredTable, looked_up: bool) -> list[Section]:
+    """Return a section for each bucket of markets, with either its looked-up or its listed markets."""
 
-
-def _of_markets(table: StoredTable, looked_up: bool) -> list[Section]:
     def load(bucket: Part) -> pl.DataFrame:
         return table.rows_of(bucket, [*MARKETS_CSV.columns, "looked_up"]).filter(pl.col("looked_up") == looked_up)
 
-    shares = ((bucket, bucket.notes["looked_up" if looked_up else "listed"]) for bucket in table.parts())
-    return [
-        Section(each.name, digest, rows, partial(load, each), appends=False) for each, (rows, digest) in shares if rows
-    ]
+    sections = []
+    for bucket in table.parts():
+        rows, digest = bucket.notes["looked_up" if looked_up else "listed"]
+        if rows:
+            sections.append(Section(bucket.name, digest, rows, partial(load, bucket), appends=False))
+    return sections

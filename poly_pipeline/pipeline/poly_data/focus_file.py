@@ -1,4 +1,4 @@
-"""The file beside orderFilled.csv which says that it holds only some wallets' or markets' rows."""
+"""The focus file, which lies beside orderFilled.csv if that holds only some wallets' or markets' rows."""
 
 import json
 from dataclasses import asdict, replace
@@ -13,21 +13,25 @@ from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.table import StoredTable
 
-OWN_ROWS = "own rows of "  # in a footer, before a wallet whose whole transactions are not there
+# In a footer, this prefix marks a wallet for which the part has its own fills, but not its whole transactions.
+OWN_ROWS = "own rows of "
 
 
 class FileFocus(NamedTuple):
+    """The wallets or markets whose rows a file holds. An empty focus stands for everyone's rows."""
+
     focus: Focus = Focus()
     own_rows_only: bool = False
 
     @property
     def label(self) -> str:
-        """As a footer holds it."""
-        return ",".join(sorted(OWN_ROWS * self.own_rows_only + name for name in self.focus.members))
+        """The focus in the form that a footer uses: its members in order, with commas between."""
+        prefix = OWN_ROWS if self.own_rows_only else ""
+        return ",".join(sorted(prefix + name for name in self.focus.members))
 
 
 def write_focus_file(lake: Lake, focus: Focus) -> None:
-    """orderFilled.csv must already hold the rows of all of `focus`."""
+    """Write the focus file, unless `focus` is empty. orderFilled.csv must already hold all its members' rows."""
     if focus:
         with StoredTable(lake, ORDER_FILLED).transaction() as fills:
             own_rows_only = any(OWN_ROWS in part.focus for part in fills.parts())
@@ -35,11 +39,13 @@ def write_focus_file(lake: Lake, focus: Focus) -> None:
 
 
 def focus_beside(fills_file: Path) -> FileFocus:
+    """Return the focus in the focus file next to `fills_file`, or an empty focus if there is no such file."""
     path = fills_file.with_name(FOCUS_FILE.name)
     return parse_focus_file(path.read_bytes(), str(path)) if path.is_file() else FileFocus()
 
 
 def parse_focus_file(content: bytes, title: str) -> FileFocus:
+    """Parse a focus file, or raise PipelineError if it is damaged. `title` names it in the message."""
     try:
         stored = json.loads(content)
         found = FileFocus(Focus.of_stored(stored), bool(stored.get("own_rows_only")))
@@ -54,7 +60,11 @@ def parse_focus_file(content: bytes, title: str) -> FileFocus:
 
 
 def take_on(lake: Lake, theirs: Focus, origin: str) -> None:
-    """A new folder takes the focus of its first rows. Any other must share a member with it."""
+    """Give a new folder the focus `theirs` of the rows that are about to be imported from `origin`.
+
+    If the folder already has a focus or fills, raise PipelineError unless it shares a member with `theirs`. Rows with
+    no focus suit any folder.
+    """
     ours = lake.manifest().focus
     if not theirs or ours.members.keys() & theirs.members.keys():
         return

@@ -1,4 +1,4 @@
-"""Where poly_data keeps its files."""
+"""The paths of poly_data's files in a data folder, and checks that refuse an unsuitable folder."""
 
 from pathlib import Path
 
@@ -22,16 +22,22 @@ V2_REFUSAL = (
 
 
 def refuse_wrong_folder(lake: Lake) -> None:
-    """Our own lake/, or a folder of poly_data v2."""
+    """Raise PipelineError if the folder is the lake/ inside a data folder, or belongs to poly_data v2."""
     if why := lake.one_level_too_deep():
         raise PipelineError(why)
-    has = {name: (lake.root / name).exists() for name in (Path(FILLS_FILE.name), MARKETS_FILE, FILLS_FILE)}
+    # poly_data v2 keeps its fills and its cursor at the top of the folder, where v1 has them under goldsky/.
+    has_v2_files = (
+        (lake.root / FILLS_FILE.name).exists()
+        and (lake.root / MARKETS_FILE).exists()
+        and not (lake.root / FILLS_FILE).exists()
+    )
     has_v2_cursor = "last_block" in files.load_json(lake.root / CURSOR_FILE.name)
-    if not lake.exists() and (has_v2_cursor or list(has.values()) == [True, True, False]):
+    if not lake.exists() and (has_v2_cursor or has_v2_files):
         raise PipelineError(V2_REFUSAL.format(lake.root))
 
 
 def refuse_mixing(lake: Lake, made_up: bool) -> None:
+    """Raise PipelineError if made-up data would be added to a folder of real data, or the reverse."""
     has_files = any((lake.root / name).exists() for name in (FILLS_FILE, MARKETS_FILE, CURSOR_FILE))
     if lake.manifest().made_up != made_up and (lake.exists() or has_files):
         raise PipelineError(

@@ -1,4 +1,4 @@
-"""Writing a CSV file over an older version of itself."""
+"""A writer that replaces a CSV file in place, and leaves alone the beginning that has not changed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -13,7 +13,10 @@ ROWS_IN_A_PIECE = 50_000
 
 
 class Overwriter:
-    """Passes over bytes that are already right, and cuts the file at the first line that is not."""
+    """A writer that skips bytes that are already right, and truncates the file at the first line that is not.
+
+    `before_cut` is called with the offset just before any existing content is removed.
+    """
 
     def __init__(self, file: BinaryIO, before_cut: Callable[[int], None] | None) -> None:
         self._file, self._before_cut = file, before_cut
@@ -38,6 +41,7 @@ class Overwriter:
         self._file.write(content)
 
     def cut(self) -> None:
+        """Truncate the file at the current position and stop comparing. Only the first call has an effect."""
         position = self._file.tell()
         if not self.has_cut and os.fstat(self._file.fileno()).st_size > position:
             if self._before_cut:
@@ -51,9 +55,11 @@ class Overwriter:
 
 
 def lines_in_pieces(cells: pl.DataFrame) -> Iterator[bytes]:
+    """Return the rows as CSV text in pieces. If there are several, they are formatted ahead in a thread."""
     texts = map(as_lines, cells.iter_slices(ROWS_IN_A_PIECE))
     return read_ahead(texts) if cells.height > ROWS_IN_A_PIECE else texts
 
 
 def common_length(first: bytes, second: bytes) -> int:
+    """Return the length of the longest prefix that the two have in common."""
     return len(os.path.commonprefix([first, second]))  # noqa: RUF071
