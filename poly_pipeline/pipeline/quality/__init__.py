@@ -1,1 +1,1 @@
-"""Whether a folder is sound: the asset checks, `verify`, `status` and `doctor`."""
+"""The checks of a folder's health: the asset checks, `verify`, `status` and `doctor`."""

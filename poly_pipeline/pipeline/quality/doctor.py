@@ -1,4 +1,4 @@
-"""Trying all that a run needs, quickly, and storing nothing."""
+"""The `doctor` command's quick test of every service and resource that a run needs. It stores nothing."""
 
 import threading
 import time
@@ -34,7 +34,8 @@ READ_SECONDS = 120
 FILLS_A_DAY = 4_000_000
 KNOWN_NAME, KNOWN_WALLET = "Theo4", "0x56687bf447db6ffa42ffe2204a05edaa20f55839"
 MOST_CLOCK_ERROR = 120
-_WITHOUT = {
+# A run can do without what these probes test. If one fails, it is reported as a warning with this advice.
+_ADVICE_IF_OPTIONAL = {
     "speed": "`poly-pipeline sync --dry-run` waits longer for an estimate.",
     "data_api": "Without the Data API a wallet or a market is scanned, which takes hours.",
     "balances": "Without an archive node in POLY_RPC_URL, a wallet's folder may stay unconfirmed.",
@@ -42,20 +43,32 @@ _WITHOUT = {
 
 
 class Result(NamedTuple):
+    """One line of the doctor's report."""
+
     subject: str
     verdict: Literal["ok", "warning", "FAILED"]
     detail: str
 
 
 class Doctor:
+    """A set of probes for the services and the folder that the settings name."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._lake = settings, Lake(settings.data_dir)
+        self._settings = settings
+        self._lake = Lake(settings.data_dir)
         self._services: list[Http] = []
 
     def examine(self) -> list[Result]:
-        """Side by side. What a run can do without only warns."""
-        needed = {self._settings.source: self._source, "gamma": self._gamma, "folder": self._folder}
-        probes = needed | {"speed": self._speed, "data_api": self._data_api, "balances": self._balances}
+        """Run all the probes in parallel, for at most DEADLINE seconds, and return their results.
+
+        The failure of something that a run can do without is only a warning.
+        """
+        needed = {self._settings.source: self._probe_source, "gamma": self._probe_gamma, "folder": self._probe_folder}
+        probes = needed | {
+            "speed": self._probe_speed,
+            "data_api": self._probe_data_api,
+            "balances": self._probe_balances,
+        }
         found: dict[str, list[Result]] = {name: [] for name in probes}
         threads = [
             threading.Thread(target=_collect, args=(name, probes[name], found[name]), daemon=True) for name in probes
@@ -65,38 +78,53 @@ class Doctor:
             thread.start()
         for name, thread in zip(probes, threads, strict=True):
             thread.join(deadline - time.monotonic())
-            late = [Result(name, "FAILED", f"No answer in {DEADLINE:.0f} s.{self._cure(name)}")] * thread.is_alive()
-            found[name] = [*found[name], *late]
-        source, gamma, folder, speed, *helping = found.values()
-        source = [each._replace(detail=each.detail + self._others(each.subject, each)) for each in source]
-        optional = [*(speed if source[-1].verdict != "FAILED" else []), *(each for some in helping for each in some)]
+            if thread.is_alive():
+                timeout = Result(name, "FAILED", f"No answer in {DEADLINE:.0f} s.{self._timeout_advice(name)}")
+                # Make a new list, since the thread may still append to the old one.
+                found[name] = [*found[name], timeout]
+        source, gamma, folder, speed, data_api, balances = found.values()
+        source = [
+            each._replace(detail=each.detail + self._suggest_other_sources(each.subject, each)) for each in source
+        ]
+        optional = [*data_api, *balances]
+        if source[-1].verdict != "FAILED":
+            optional = [*speed, *optional]
         optional = [_as_warning(each) if each.verdict == "FAILED" else each for each in optional]
-        return [*source, *gamma, *optional, self._proxy([*source, *gamma]), self._clock(), *folder]
+        return [*source, *gamma, *optional, self._check_proxy([*source, *gamma]), self._check_clock(), *folder]
 
-    def _cure(self, subject: str) -> str:
-        if subject in _WITHOUT:
+    def _timeout_advice(self, subject: str) -> str:
+        """Return the advice to append when the probe of `subject` gives no answer in time."""
+        if subject in _ADVICE_IF_OPTIONAL:
             return ""
-        return (
-            " Check POLY_DATA_DIR."
-            if subject == "folder"
-            else f" Check POLY_{subject.upper()}_URL.{self._others(subject)}"
-        )
+        if subject == "folder":
+            return " Check POLY_DATA_DIR."
+        return f" Check POLY_{subject.upper()}_URL.{self._suggest_other_sources(subject)}"
 
-    def _others(self, subject: str, result: Result | None = None) -> str:
-        if subject != self._settings.source or (
-            result and (result.verdict != "FAILED" or "POLY_SOURCE" in result.detail)
-        ):
+    def _suggest_other_sources(self, subject: str, result: Result | None = None) -> str:
+        """Return a sentence that suggests other sources, if `subject` is the configured source.
+
+        Return an empty string if `result` is not a failure, or already mentions POLY_SOURCE.
+        """
+        if subject != self._settings.source:
+            return ""
+        if result and (result.verdict != "FAILED" or "POLY_SOURCE" in result.detail):
             return ""
         return f" Or try another POLY_SOURCE: {', '.join(name for name in source_names() if name != subject)}."
 
-    def _source(self) -> Iterator[Result]:
+    def _probe_source(self) -> Iterator[Result]:
+        """Test that the source is reachable and current, and that its newest fills can be decoded."""
         name = self._settings.source
         source = source_named(name)(self._settings)
         self._services.append(source.http)
         with source.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
-            lag = time.time() - (head := source.head())
-            said = f"{source.http.title} is reachable. Its head is {show_duration(max(0, lag))} old."
-            yield Result(name, "ok", said) if lag < HOUR else Result(name, "warning", f"{said} It lags the chain.")
+            now = time.time()
+            head = source.head()
+            lag = now - head
+            message = f"{source.http.title} is reachable. Its head is {show_duration(max(0, lag))} old."
+            if lag < HOUR:
+                yield Result(name, "ok", message)
+            else:
+                yield Result(name, "warning", f"{message} It lags the chain.")
             pages = source.pages(Span(max(0, head - READ_SECONDS), head), Selection((FILLS,)))
             page = next(pages)
         fills = page.rows
@@ -105,7 +133,8 @@ class Doctor:
             return
         yield Result(name, "ok", f"Read and decoded {fills:,} fills.")
 
-    def _speed(self) -> Iterator[Result]:
+    def _probe_speed(self) -> Iterator[Result]:
+        """Estimate the time and the disk space that fetching all history would take."""
         source = source_named(self._settings.source)(self._settings)
         with source.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
             head = source.head()
@@ -116,21 +145,25 @@ class Doctor:
         takes = f"about {show_duration(size.seconds)} and {show_bytes(size.disk)}"
         yield Result("speed", "ok", f"With {self._settings.workers} workers, all history takes {takes}.")
 
-    def _data_api(self) -> Iterator[Result]:
+    def _probe_data_api(self) -> Iterator[Result]:
+        """Test that the Data API returns a known wallet's activity."""
         index = DataApi(self._settings)
         self._services.append(index.http)
         with index.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
             steps = next(index.activity(KNOWN_WALLET, ALL_TIME))
         yield Result("data_api", "ok", f"{index.http.title} is reachable. Read {len(steps):,} steps of a wallet.")
 
-    def _balances(self) -> Iterator[Result]:
+    def _probe_balances(self) -> Iterator[Result]:
+        """Test that the RPC node can tell a balance from 30 days ago, which takes an archive node."""
         node = RpcSource(self._settings)
         with node.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
-            old = node.clock_until(head := node.head()).estimate(head - 30 * DAY).before
-            node.balances([Holding(CTF.address, KNOWN_WALLET, "1")], old)
+            head = node.head()
+            old_block = node.clock_until(head).estimate(head - 30 * DAY).before
+            node.balances([Holding(CTF.address, KNOWN_WALLET, "1")], old_block)
         yield Result("balances", "ok", f"{node.http.title} tells balances, also in old blocks.")
 
-    def _gamma(self) -> Iterator[Result]:
+    def _probe_gamma(self) -> Iterator[Result]:
+        """Test Gamma's listing of markets, its profile search and its lookup of an event."""
         gamma = Gamma(self._settings)
         self._services.append(gamma.http)
         with gamma.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
@@ -138,45 +171,58 @@ class Doctor:
             profiles = next(gamma.profiles(KNOWN_NAME))
             slugs = markets["event_slug"].drop_nulls().head(1)
             members = sum(find_event(gamma, slug).height for slug in slugs)
-        if not (readable := markets["token1"].count()):
+        readable = markets["token1"].count()
+        if not readable:
             yield Result("gamma", "warning", f"{gamma.http.title} is reachable, and lists no open market with tokens.")
             return
-        newest, took = markets["created_at"].dt.epoch("s").drop_nulls().to_list(), gamma.http.slowest_reply
-        age = f" The newest is {show_duration(max(0, time.time() - max(newest)))} old." if newest else ""
+        created = markets["created_at"].dt.epoch("s").drop_nulls().to_list()
+        took = gamma.http.slowest_reply
+        age = f" The newest is {show_duration(max(0, time.time() - max(created)))} old." if created else ""
         yield Result(
             "gamma",
             "ok",
             f"{gamma.http.title} is reachable. Read {readable} markets in {took:.1f} s.{age} At that pace the open "
             f"markets take about {show_duration(2_500 * took)}, and all markets {show_duration(50_000 * took)}.",
         )
-        said = f"The profile search found {len(profiles)} profiles, and an event came with {members} markets."
-        yield Result("gamma", "ok" if members or slugs.is_empty() else "warning", said)
+        message = f"The profile search found {len(profiles)} profiles, and an event came with {members} markets."
+        yield Result("gamma", "ok" if members or slugs.is_empty() else "warning", message)
 
-    def _proxy(self, results: list[Result]) -> Result:
-        if not (proxy := next(filter(None, (http.proxy for http in self._services)), None)):
+    def _check_proxy(self, results: list[Result]) -> Result:
+        """Report whether the probes used a proxy, and whether any failure in `results` blames it."""
+        proxy = next((http.proxy for http in self._services if http.proxy), None)
+        if not proxy:
             return Result("proxy", "ok", "None is used for these services.")
         if any(each.verdict == "FAILED" and "proxy" in each.detail for each in results):
             return Result("proxy", "FAILED", f"Requests through {proxy} fail. Mend it, or unset that variable.")
         return Result("proxy", "ok", f"Requests go through {proxy.rstrip(',')}.")
 
-    def _clock(self) -> Result:
+    def _check_clock(self) -> Result:
+        """Compare this machine's clock with the services' clocks, going by the one that agrees best."""
         errors = [http.clock_error for http in self._services if http.clock_error is not None]
         if not errors:
             return Result("clock", "warning", "No service told its time, so the clock is not checked.")
-        if abs(error := min(errors, key=abs)) <= MOST_CLOCK_ERROR:
+        error = min(errors, key=abs)
+        if abs(error) <= MOST_CLOCK_ERROR:
             return Result("clock", "ok", f"It is within {max(1, abs(error)):.0f} s of the services'.")
         wrong = f"{show_duration(abs(error))} {'ahead of' if error > 0 else 'behind'}"
         return Result("clock", "FAILED", f"It is {wrong} the services'. Set this machine's clock.")
 
-    def _folder(self) -> Iterator[Result]:
+    def _probe_folder(self) -> Iterator[Result]:
+        """Test that the folder has free space, is of the right kind, can be written, and is not damaged."""
         lake = self._lake
         free = lake.free_bytes()
-        day = FILLS_A_DAY * (LAKE_BYTES + CSV_BYTES * self._settings.csv)
-        said = f"{show_bytes(free)} is free. A day of fills takes about {show_bytes(day)}."
+        bytes_per_fill = LAKE_BYTES
+        if self._settings.csv:
+            bytes_per_fill += CSV_BYTES
+        day = FILLS_A_DAY * bytes_per_fill
+        message = f"{show_bytes(free)} is free. A day of fills takes about {show_bytes(day)}."
         cure = " Free some space, move POLY_DATA_DIR, or set POLY_CSV=false."
-        yield Result(
-            "disk", "FAILED" if free < day / 24 else "warning" if free < day else "ok", said + cure * (free < day)
-        )
+        if free < day / 24:
+            yield Result("disk", "FAILED", message + cure)
+        elif free < day:
+            yield Result("disk", "warning", message + cure)
+        else:
+            yield Result("disk", "ok", message)
         refuse_wrong_folder(lake)
         refuse_mixing(lake, self._settings.made_up)
         lake.try_writing()
@@ -188,22 +234,24 @@ class Doctor:
 
 
 def sparse_reach(source: ChainSource) -> int:
-    """How many blocks a reply covers when it is asked for one wallet's fills."""
-    selection, head = Selection((FILLS,), Focus((KNOWN_WALLET,))), source.head()
+    """Return how many blocks one reply covers when the source is asked for a single wallet's fills."""
+    selection = Selection((FILLS,), Focus((KNOWN_WALLET,)))
+    head = source.head()
     first, last = (source.clock.estimate(second).before for second in (head - 2 * DAY, head))
     stride = source.stride(selection)
     reached = source.logs_from(first, last, selection, stride).reached.number
     if reached == last:
         return last + 1 - first
-    # The first reply began inside a chunk.
+    # The first reply began in the middle of one of the source's chunks of blocks, so measure the second.
     return source.logs_from(reached + 1, last, selection, stride).reached.number - reached
 
 
 def _as_warning(failure: Result) -> Result:
-    return Result(failure.subject, "warning", f"{failure.detail} {_WITHOUT[failure.subject]}")
+    return Result(failure.subject, "warning", f"{failure.detail} {_ADVICE_IF_OPTIONAL[failure.subject]}")
 
 
 def _collect(subject: str, probe: Callable[[], Iterator[Result]], found: list[Result]) -> None:
+    """Run a probe, appending each result to `found` as it comes. An expected error becomes a failed result."""
     try:
         for result in probe():
             found.append(result)

@@ -1,4 +1,4 @@
-"""What a folder holds, from footers alone."""
+"""The report of what a folder holds, which is made from the footers without reading any rows."""
 
 import os
 import time
@@ -38,6 +38,8 @@ from poly_pipeline.store.table import StoredTable
 
 @dataclass(frozen=True)
 class HeldRange:
+    """An unbroken range of fills that came from one source and covers one set of exchanges."""
+
     start: int
     end: int
     source: str
@@ -48,13 +50,17 @@ class HeldRange:
 
 @dataclass(frozen=True)
 class TableStatus:
+    """The time that one table holds, and how far it is behind."""
+
     ranges: list[Span]
-    behind: list[Span]  # time of which the fills are held, and this table is not up to date
+    behind: list[Span]  # The time for which the fills are held but this table is not up to date.
     lag_seconds: int | None
 
 
 @dataclass(frozen=True)
 class Status:
+    """The facts about a folder that the `status` command reports."""
+
     data_dir: str
     made_up: bool
     start: int | None
@@ -79,30 +85,39 @@ class Status:
 
 
 def read_status(lake: Lake, source: str = "") -> Status:
-    """Takes no lock and writes nothing. Holes are those that this source could fill."""
+    """Return the folder's status, without taking a lock or writing anything.
+
+    The holes that it lists are those that `source` could fill.
+    """
     coverage = Coverage(lake)
-    manifest, fills = coverage.manifest, coverage.parts(ORDER_FILLED)
+    manifest = coverage.manifest
+    fills = coverage.parts(ORDER_FILLED)
     tables = [table for table in catalog.STORED if not coverage.why_absent(table)]
     snapshots = {table.name: coverage.snapshot(table) for table in tables}
-    holding, described, verified = held(fills), csv_range(manifest, fills), StoredTable(lake, ORDER_FILLED).verified()
-    first = min([span.start for span in holding[:1]] + ([] if manifest.start is None else [manifest.start]), default=0)
+    holding = held(fills)
+    in_csv = csv_range(manifest, fills)
+    verified = StoredTable(lake, ORDER_FILLED).verified()
+    starts = [span.start for span in holding]
+    if manifest.start is not None:
+        starts.append(manifest.start)
+    first = min(starts, default=0)
     watched = union([Span(max(first, manifest.kept_from), holding[-1].end if holding else 0), *manifest.windows])
     return Status(
         data_dir=str(lake.root),
         made_up=manifest.made_up,
         start=manifest.start,
-        ranges=_ranges(fills, union(span for spans in verified.values() for span in spans)),
+        ranges=_held_ranges(fills, union(span for spans in verified.values() for span in spans)),
         holes=coverage.holes(FILLS, watched, source),
         verified=verified,
         rows={name: sum(part.rows for part in each.parts) for name, each in snapshots.items()},
-        cursor=described.cursor if described else None,
+        cursor=in_csv.cursor if in_csv else None,
         lag_seconds=_lag(holding),
         unlabelled_trades=sum(part.notes.get("unlabelled", 0) for part in coverage.parts(TRADES)),
         damaged_files=[f"{table}/{name}" for table, each in snapshots.items() for name in each.damaged],
         disk_bytes={
-            "lake": sum(each.size for each in snapshots.values()) + _size(lake.state),
+            "lake": sum(each.size for each in snapshots.values()) + _bytes_under(lake.state),
             "csv": sum((lake.root / name).stat().st_size for name in CSV_FILES if (lake.root / name).exists()),
-            "backup": _size(lake.backups),
+            "backup": _bytes_under(lake.backups),
         },
         ledger=manifest.ledger,
         tables={table.name: table_status(coverage, table) for table in tables if table in catalog.BY_TIME},
@@ -119,12 +134,16 @@ def read_status(lake: Lake, source: str = "") -> Status:
 
 
 def faults_of(lake: Lake, status: Status, tables: list[str], max_lag: int, end: int | None) -> list[str]:
-    """Why the folder is not healthy. A table may trail the fills by `max_lag`, since an update may be under way."""
+    """Return a message for each reason why the folder is not healthy.
+
+    The fills must reach `end`, or be at most `max_lag` seconds behind the clock. The named `tables` may trail the fills
+    within that time, since an update may be under way.
+    """
     if status.start is None:
         return [lake.no_data_message()]
     due = min(int(time.time()) - max_lag, end or END_OF_TIME)
     newest = max((held.end for held in status.ranges), default=None)
-    # What lies between a one-off window and the start was never asked for.
+    # The time between a one-off window and the folder's start was never asked for, so it is not a fault.
     holes = intersect(status.holes, [Span(status.start, END_OF_TIME), *status.unfinished_windows])
     faults = [f"Not held: {show_spans(holes)}. Run {lake.command('sync')}."] if holes else []
     if newest is None:
@@ -135,7 +154,8 @@ def faults_of(lake: Lake, status: Status, tables: list[str], max_lag: int, end: 
             f"{show_duration(max_lag)}. See whether `poly-pipeline sync --follow`, the sensor or cron still runs."
         )
     for name, table in status.tables.items():
-        if name in tables and (late := intersect(table.behind, [Span(0, due)])):
+        late = intersect(table.behind, [Span(0, due)])
+        if name in tables and late:
             faults.append(f"{name} is behind the fills for {show_spans(late, 2)}. Run {lake.command('sync')}.")
     if status.damaged_files:
         faults.append(f"Damaged: {', '.join(status.damaged_files)}. Run {lake.command('verify --offline')}.")
@@ -153,10 +173,12 @@ def _members(focus: Focus) -> dict[str, list[str]]:
 
 
 def _lag(holding: list[Span]) -> int | None:
+    """Return the seconds from the end of the held time until now, or None if nothing is held."""
     return max(0, int(time.time()) - holding[-1].end) if holding else None
 
 
-def _ranges(parts: list[Part], agreed: list[Span]) -> list[HeldRange]:
+def _held_ranges(parts: list[Part], verified: list[Span]) -> list[HeldRange]:
+    """Return the held ranges in time order, split by source and exchanges. `verified` is the verified time."""
     kinds: dict[tuple[str, tuple[str, ...]], list[Part]] = defaultdict(list)
     for (source, contracts), alike in groupby(parts, attrgetter("source", "contracts")):
         kinds[source, tuple(contracts)] += alike
@@ -166,7 +188,7 @@ def _ranges(parts: list[Part], agreed: list[Span]) -> list[HeldRange]:
             source,
             list(exchanges),
             rows=sum(part.rows for part in members if span.start <= part.start <= span.end),
-            verified_seconds=total_seconds(span & each for each in agreed),
+            verified_seconds=total_seconds(span & each for each in verified),
         )
         for (source, exchanges), members in kinds.items()
         for span in held(members)
@@ -174,10 +196,11 @@ def _ranges(parts: list[Part], agreed: list[Span]) -> list[HeldRange]:
     return sorted(ranges, key=lambda each: each.start)
 
 
-def _size(folder: Path) -> int:
+def _bytes_under(folder: Path) -> int:
+    """Return the total bytes of the files under `folder`, or 0 if it does not exist."""
     total = 0
     with suppress(FileNotFoundError, NotADirectoryError):
         for entry in list(os.scandir(folder)):
-            with suppress(FileNotFoundError):  # a run's scratch file
-                total += _size(Path(entry)) if entry.is_dir() else entry.stat().st_size
+            with suppress(FileNotFoundError):  # A run may remove a scratch file at any time.
+                total += _bytes_under(Path(entry)) if entry.is_dir() else entry.stat().st_size
     return total

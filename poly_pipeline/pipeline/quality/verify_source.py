@@ -1,4 +1,4 @@
-"""Fetching ranges again and comparing them with the lake, row by row."""
+"""Verification against a source: ranges are fetched again and compared with the lake, row by row."""
 
 import random
 import threading
@@ -30,31 +30,37 @@ from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 @dataclass(frozen=True, order=True)
 class Difference:
+    """A span in which a table differs from the source. It is at most an hour of held time, or a whole gap."""
+
     span: Span
     table: str
-    missing: int  # in the source, not in the lake
-    extra: int  # in the lake, not in the source
+    missing: int  # The number of rows that only the source has.
+    extra: int  # The number of rows that only the lake has.
     is_held: bool
-    example: str = field(compare=False)
+    example: str = field(compare=False)  # The transaction hash, or else the block, of one differing row.
 
 
 @dataclass
 class Comparison:
+    """The results of a verification, which the workers add to as they go."""
+
     checked: list[Span] = field(default_factory=list)
     rows: int = 0
     differences: list[Difference] = field(default_factory=list)
     unrepaired: list[Difference] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)  # The messages of repairs that would have dropped rows.
+    failures: list[str] = field(default_factory=list)  # The messages of errors that ended the check of a span.
 
 
 def choose_spans(run: Run, event: Event, start: int | None, end: int | None, hours: int) -> list[Span]:
-    """The window, if either end is given; else a sample of held hours, those never verified first.
+    """Return the spans to verify: the window if `start` or `end` is given, or else a sample of held hours.
 
-    A `start` of 0 stands for all that is held.
+    The sample has up to `hours` hours, and prefers those that were never verified. A `start` of 0 stands for all the
+    time that is held.
     """
     table = StoredTable(run.lake, event.table)
-    holding, head = held(table.parts()), run.head()
+    holding = held(table.parts())
+    head = run.head()
     if not holding:
         raise PipelineError(f"{run.lake.root} holds no {event.name} to verify. Run {run.lake.command('sync')} first.")
     # These seconds are known to lack rows, and do not count as held.
@@ -63,20 +69,31 @@ def choose_spans(run: Run, event: Event, start: int | None, end: int | None, hou
     if start is not None or end is not None:
         window = Span(start or 0, min(head, holding[-1].end if end is None else end))
         return subtract(window, cut) if start else intersect(known, [window])
-    fresh = _hours(without(known, (span for spans in table.verified().values() for span in spans)))
-    again = _hours(without(known, fresh))
-    return union([*random.sample(fresh, len(fresh)), *random.sample(again, len(again))][:hours])
+    unverified = _split_by_hour(without(known, (span for spans in table.verified().values() for span in spans)))
+    verified = _split_by_hour(without(known, unverified))
+    shuffled = [*random.sample(unverified, len(unverified)), *random.sample(verified, len(verified))]
+    return union(shuffled[:hours])
 
 
 class Verifier:
-    """Time that is not held is a difference for the first of `events`. The others are compared where they are held."""
+    """A comparison of some events' tables with the source, which can also repair them.
+
+    For the first of `events`, the source's rows in time that is not held count as a difference. The other events are
+    compared only where they are held.
+    """
 
     def __init__(self, run: Run, events: list[Event], result: Comparison, *, repair: bool, force: bool) -> None:
-        self._run, self._events, self._repairs, self._force = run, events, repair, force
-        self._result, self._counting = result, threading.Lock()
+        self._run = run
+        self._events = events
+        self._repairs = repair
+        self._force = force
+        self._result = result
+        self._result_lock = threading.Lock()
 
     def compare(self, spans: list[Span]) -> None:
-        workers, result = self._run.settings.workers, self._result
+        """Verify the spans in parallel, and add the findings to the result."""
+        workers = self._run.settings.workers
+        result = self._result
         length = max(HOUR, total_seconds(spans) // (4 * workers))
         with (
             ThreadPoolExecutor(workers) as pool,
@@ -98,6 +115,7 @@ class Verifier:
         result.differences.sort()
 
     def _check(self, span: Span) -> None:
+        """Fetch and compare one span, repair it if that was asked for, and record the outcome."""
         try:
             for event, batch in self._fetch(span):
                 found = left = self._differences(event, batch)
@@ -105,9 +123,9 @@ class Verifier:
                     self._repair(event, batch, found)
                     left = self._differences(event, batch)
                 if self._repairs and not left:
-                    self._bring_hashes(event, batch)
+                    self._fill_in_hashes(event, batch)
                 self._record(event, batch.span, [each.span for each in left])
-                with self._counting:
+                with self._result_lock:
                     self._result.checked = union([*self._result.checked, batch.span])
                     self._result.rows += batch.rows.height
                     self._result.differences += found
@@ -116,7 +134,10 @@ class Verifier:
             self._result.failures.append(str(error))
 
     def _fetch(self, span: Span) -> Iterator[tuple[Event, Batch]]:
-        start, rows, request = span.start, 0, self._run.request(tuple(self._events))
+        """Fetch the span, and yield each event's rows in batches of whole seconds."""
+        start = span.start
+        rows = 0
+        request = self._run.request(tuple(self._events))
         waiting: dict[Event, list[Decoded]] = {event: [] for event in self._events}
         for page in self._run.source.pages(span, request.selection):
             rows += page.rows
@@ -127,9 +148,11 @@ class Verifier:
                     batch = request.batch(event, Span(start, page.end), waiting[event])
                     waiting[event] = [Decoded(batch.rows[rows_before(batch.rows, page.end) :])]
                     yield event, batch.cut(batch.span)
-                start, rows = page.end, 0
+                start = page.end
+                rows = 0
 
     def _repair(self, event: Event, batch: Batch, found: list[Difference]) -> None:
+        """Replace the spans that differ with the source's rows, and note any replacement that is refused."""
         for wrong in union(difference.span for difference in found):
             replacement = batch.cut(wrong)
             try:
@@ -143,8 +166,11 @@ class Verifier:
                 self._result.refusals.append(str(refusal))
         join_small_parts(StoredTable(self._run.lake, event.table), [batch.span])
 
-    def _bring_hashes(self, event: Event, batch: Batch) -> None:
-        """An archive's rows can agree with the source's, and still lack their transactions' hashes."""
+    def _fill_in_hashes(self, event: Event, batch: Batch) -> None:
+        """Replace imported rows that have no transaction hashes with the source's rows.
+
+        An archive's rows can agree with the source's and still lack their hashes.
+        """
         table = StoredTable(self._run.lake, event.table)
         with table.transaction() as settled:
             imported = [part for part in settled.parts() if part.source == IMPORT and part.span.overlaps(batch.span)]
@@ -155,50 +181,49 @@ class Verifier:
 
     @again_if_replaced
     def _differences(self, event: Event, fetched: Batch) -> list[Difference]:
+        """Return the differences between a fetched batch and the stored rows of the same time."""
         table = StoredTable(self._run.lake, event.table)
         with table.transaction() as settled:
             near = [part for part in settled.parts() if part.extent.overlaps(fetched.span) and part.focus != LOOKED_UP]
         differences = []
         for part in near:
-            span, is_shared = part.extent & fetched.span, _from_shared_contracts(event, part, fetched)
+            span = part.extent & fetched.span
+            is_shared = _from_shared_contracts(event, part, fetched)
             ours, theirs = (within(rows, span).filter(is_shared) for rows in (table.rows_of(part), fetched.rows))
             are_logs = not {part.source, fetched.source} & {IMPORT, SUBGRAPH}
             columns = ours.columns if are_logs else shared_columns(ours, theirs)
-            # A second that is known to be partly held lacks rows by right.
+            # A tail is known to be incomplete, so rows that are missing from its second are not a difference.
             missing = within(surplus(theirs, ours, columns), part.span)
             differences += _by_hour(event, span, missing, surplus(ours, theirs, columns), is_held=True)
-        for gap in (
-            subtract(fetched.span, (part.extent for part in near))
-            if event is self._events[0] and not event.senders
-            else ()
-        ):
-            differences += _by_hour(event, gap, within(fetched.rows, gap), fetched.rows.clear(), is_held=False)
+        if event is self._events[0] and not event.senders:
+            for gap in subtract(fetched.span, (part.extent for part in near)):
+                differences += _by_hour(event, gap, within(fetched.rows, gap), fetched.rows.clear(), is_held=False)
         return differences
 
     def _record(self, event: Event, span: Span, wrong: list[Span]) -> None:
-        sees = self._run.scope(event).contracts
+        """Mark the held time in `span` as verified, except for the `wrong` spans, which lose any such mark."""
+        visible_contracts = self._run.scope(event).contracts
         with StoredTable(self._run.lake, event.table).transaction() as table:
             # Agreeing with a subgraph says nothing of the exchanges that it cannot see.
-            seen = (
-                piece
-                for part in table.parts()
-                if part.span.overlaps(span)
-                for piece in subtract(
-                    part.span & span, (c.life for c in event.contracts if c.name in set(part.contracts) - sees)
-                )
-            )
+            seen: list[Span] = []
+            for part in table.parts():
+                if part.span.overlaps(span):
+                    unseen = set(part.contracts) - visible_contracts
+                    seen += subtract(part.span & span, (each.life for each in event.contracts if each.name in unseen))
             table.mark_verified(self._run.source.name, without(seen, wrong))
             for each in wrong:
                 table.forget_verified(each)
 
 
-def _hours(spans: list[Span]) -> list[Span]:
+def _split_by_hour(spans: list[Span]) -> list[Span]:
+    """Return the spans cut at every full hour."""
     return [
         span & Span(hour, hour + HOUR) for span in spans for hour in range(span.start // HOUR * HOUR, span.end, HOUR)
     ]
 
 
 def _from_shared_contracts(event: Event, part: Part, fetched: Batch) -> pl.Expr:
+    """Return a filter that drops the rows of contracts that the part or the fetched batch does not cover."""
     unshared = [each for each in event.contracts if each.name not in fetched.contracts.intersection(part.contracts)]
     return (~pl.col(event.emitter).is_in(addresses(unshared))).fill_null(True)
 
@@ -206,6 +231,7 @@ def _from_shared_contracts(event: Event, part: Part, fetched: Batch) -> pl.Expr:
 def _by_hour(
     event: Event, span: Span, missing: pl.DataFrame, extra: pl.DataFrame, *, is_held: bool
 ) -> list[Difference]:
+    """Return a Difference for each hour that has missing or extra rows. Time that is not held gets just one."""
     wrong = pl.concat([missing.with_columns(lacks=True), extra.with_columns(lacks=False)])
     hours = wrong.group_by(SECOND // HOUR * HOUR).agg(
         pl.col("lacks").sum(),
