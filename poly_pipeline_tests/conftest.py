@@ -1,9 +1,12 @@
+import gc
 import os
+import shutil
 import threading
 from contextlib import ExitStack
 
 import hypothesis
 import pytest
+import tenacity
 
 from poly_pipeline.pipeline.follow import notify
 from poly_pipeline.sandbox.server import SERVICES, Sandbox
@@ -25,6 +28,20 @@ def pytest_addoption(parser):
     )
 
 
+def is_thorough(config):
+    return config.getoption("--slow") or config.getoption("--very-slow")
+
+
+def pytest_configure(config):
+    # xdist's workers inherit this. They fill the cores already, so polars' threads would only compete.
+    if config.getoption("numprocesses", None) and not is_thorough(config):
+        os.environ.setdefault("POLARS_MAX_THREADS", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that Dagster, pandas and polars have imported
+
+
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if (marker := item.get_closest_marker("system")) and not config.getoption("--system"):
@@ -35,6 +52,15 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip("very slow; `make test-slow` and `.ci/run --very-slow` run it"))
         elif item.get_closest_marker("slow") and not config.getoption("--slow"):
             item.add_marker(pytest.mark.skip("slow; `make test-slow` and `.ci/run` run it"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk(pytestconfig):
+    """A small sync calls fsync 80 times, which matters only when the power fails. With --slow the calls are real."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_thorough(pytestconfig):
+            patch.setattr(os, "fsync", lambda _: None)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -59,10 +85,42 @@ def serve(tmp_path):
     with ExitStack() as stack:
 
         def start(world, chunks=ONE_CHUNK, **settings):
-            sandbox = stack.enter_context(Sandbox(world, chunks=chunks))
+            sandbox = Sandbox(world, chunks=chunks).__enter__()
+            stack.callback(threading.Thread(target=sandbox.__exit__).start)  # it waits for the server's next poll
             return Rig(sandbox, tmp_path / "data", {"start": world.start, "workers": 2, **settings})
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def synced_folders():
+    return {}
+
+
+@pytest.fixture
+def serve_synced(serve, synced_folders, tmp_path_factory):
+    """Like `serve(world, **settings).run(**first_run)`, but the folder is a copy: equal worlds are synced only once.
+
+    The sandbox has had no request. Other tests get the same folder, so nothing may be patched before the call.
+    """
+
+    def start(world, first_run=None, **settings):
+        key = repr((world.fills, world.logs, world.markets, world.head, first_run, settings))
+        if key not in synced_folders:
+            folder = tmp_path_factory.mktemp("synced") / "data"
+            serve(world, **settings).run(data_dir=folder, **first_run or {})
+            synced_folders[key] = folder
+        rig = serve(world, **settings)
+        shutil.copytree(synced_folders[key], rig.folder)  # with the files' times, which the state files record
+        return rig
+
+    return start
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    """Each pause before a retry is the shortest that the backoff can draw."""
+    monkeypatch.setattr(tenacity, "wait_random_exponential", lambda **given: tenacity.wait_fixed(given["min"]))
 
 
 @pytest.fixture
