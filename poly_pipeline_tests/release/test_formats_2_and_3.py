@@ -29,12 +29,26 @@ FOLDERS = ["demo-data", "theo", "election"]
 only_the_newest = pytest.mark.parametrize("facts", [3], indirect=True)
 
 
+@pytest.fixture(scope="session")
+def unpacked(tmp_path_factory):
+    """By format. Tests get copies."""
+    places = {number: tmp_path_factory.mktemp("released") for number in (2, 3)}
+    for number, place in places.items():
+        with tarfile.open(HERE / f"format_{number}.tar.xz") as archive:
+            archive.extractall(place, filter="data")
+    return places
+
+
 @pytest.fixture(params=[2, 3], ids="format {}".format)
-def facts(request, tmp_path):
-    """Unpacks the folders, and gives what the release said of them."""
-    with tarfile.open(HERE / f"format_{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return json.loads((tmp_path / "facts.json").read_text()) | {"format": request.param}
+def facts(request, unpacked):
+    """What the release said of its folders."""
+    return json.loads((unpacked[request.param] / "facts.json").read_text()) | {"format": request.param}
+
+
+@pytest.fixture
+def copied(unpacked, facts, tmp_path):
+    """Copies a released folder to where a rig looks for one of that name, and gives the name."""
+    return lambda name: shutil.copytree(unpacked[facts["format"]] / name, tmp_path / name).name
 
 
 def world_in(facts, block_times=None):
@@ -50,8 +64,8 @@ def services(serve, facts):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_a_released_folder_is_read_untouched(services, facts, name):
-    rig, released = services.beside(name), facts["folders"][name]
+def test_a_released_folder_is_read_untouched(services, facts, copied, name):
+    rig, released = services.beside(copied(name)), facts["folders"][name]
     before = fingerprint(rig.folder)
     with time_machine.travel(facts["synced_to"] + 600):
         for call, text in released["answers"].items():
@@ -64,8 +78,8 @@ def test_a_released_folder_is_read_untouched(services, facts, name):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
-    rig = services.beside(name)
+def test_a_released_folder_is_synced_on_and_verified(services, facts, copied, name):
+    rig = services.beside(copied(name))
     rig.cli("verify", "--offline")
     in_csv, older = rig.fills_csv.read_bytes(), sorted(rig.folder.glob("lake/order_filled/*/*.parquet"))[:-1]
     content = [path.read_bytes() for path in older]
@@ -90,10 +104,10 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, name):
 
 @only_the_newest
 @pytest.mark.parametrize("name", ["short-wallet", "short-event"])
-def test_a_folder_that_the_release_confirmed_wrongly_is_in_doubt_and_the_next_sync_mends_it(serve, facts, name):
+def test_a_folder_that_the_release_confirmed_wrongly_is_in_doubt_and_the_next_sync_mends_it(serve, facts, copied, name):
     world = world_in(facts["wrongly_confirmed"], {0: 0})
     world.head = world.block_at(facts["wrongly_confirmed"]["synced_to"] + 30 * 86_400)
-    rig = serve(world, start=None).beside(name)
+    rig = serve(world, start=None).beside(copied(name))
     assert (rig.table("order_filled").height, rig.status()["rests_on"]["kind"]) == (2, "not confirmed")
     rig.run().assert_holds(world.fills)
     assert rig.status()["rests_on"]["kind"] == "confirmed"
@@ -101,8 +115,10 @@ def test_a_folder_that_the_release_confirmed_wrongly_is_in_doubt_and_the_next_sy
 
 @only_the_newest
 @pytest.mark.slow
-def test_the_released_docs_examples_run_on_its_folders(services, facts, monkeypatch):
+def test_the_released_docs_examples_run_on_its_folders(services, facts, copied, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
+    for name in FOLDERS:
+        copied(name)
     shutil.copytree("theo", "demo-data/market-maker")
     rig, real_event = services.beside("demo-data"), "presidential-election-winner-2024"
     stand_ins = {"$wallet": facts["profile"]["proxyWallet"], real_event: facts["event"]}
