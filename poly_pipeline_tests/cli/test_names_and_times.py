@@ -43,8 +43,8 @@ def test_a_time_that_is_not_sure_is_refused(text):
         parse_time(text)
 
 
-def test_an_answer_names_its_window(serve, time_machine):
-    rig = serve(world_of(swap(0))).run()
+def test_an_answer_names_its_window(serve_synced, time_machine):
+    rig = serve_synced(world_of(swap(0)))
     time_machine.move_to(V1_ERA + 100, tick=False)
     assert parse_time("1y") == time.time() - 365 * DAY
     for command in (["top", "trades"], ["market", "1"]):

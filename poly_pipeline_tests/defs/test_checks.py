@@ -104,8 +104,8 @@ def test_the_ledgers_checks_run_where_it_is_on(serve):
     assert "1 keys twice" in failed(result)["exactly_once"].description
 
 
-def test_a_lost_trade_fails_the_run(serve):
-    rig = serve(busy_world()).run()
+def test_a_lost_trade_fails_the_run(serve_synced):
+    rig = serve_synced(busy_world())
     rig.rewrite("trades", lambda rows: rows[1:])
     result = execute(rig, only("trades_equal_fills"))
     assert list(failed(result)) == ["trades_equal_fills"]

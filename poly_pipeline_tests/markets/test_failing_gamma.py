@@ -58,6 +58,7 @@ def test_markets_alone_still_gives_every_open_market(serve):
     assert rig.table("markets").height == 900
 
 
+@pytest.mark.usefixtures("short_pauses")
 def test_a_token_on_which_gamma_fails_costs_only_its_own_label(serve, caplog):
     old = [market(number, **resolved(at=V1_ERA - DAY)) for number in range(1, 31)]
     rig = serve(world_of([order(0, token=YES + 2 * n) for n in range(30)], old), retry_for=600)
@@ -97,16 +98,16 @@ def test_a_clock_that_was_a_year_ahead_does_not_stop_the_daily_refresh(serve, mo
     assert any("5" in request.query.get("clob_token_ids", []) for request in rig.asked("gamma"))
 
 
-def test_an_incremental_walk_pauses_at_its_page_limit_and_goes_on_in_later_runs(serve, monkeypatch):
-    rig = serve(world_of([order(0)])).run()
+def test_an_incremental_walk_pauses_at_its_page_limit_and_goes_on_in_later_runs(serve_synced, monkeypatch):
+    rig = serve_synced(world_of([order(0)]))
     monkeypatch.setattr(walks, "QUICK_PAGES", 1)
     monkeypatch.setattr(walks, "MOST_PAGES", 2)
     rig.world.markets += [market(n, createdAt=iso(V1_ERA + 1000 * n)) for n in range(2, 501)]
     assert [rig.run().table("markets").height for _ in range(2)] == [301, 500]
 
 
-def test_unresolved_markets_are_asked_about_daily_whatever_starts_the_run(serve, monkeypatch):
-    rig = serve(world_of([order(0)])).run()
+def test_unresolved_markets_are_asked_about_daily_whatever_starts_the_run(serve_synced, monkeypatch):
+    rig = serve_synced(world_of([order(0)]))
     rig.world.markets[0], rig.sandbox.gamma.unlisted = market(1, **resolved()), {"1"}
     assert rig.run().table("markets")["resolved"].to_list() == [False]
     later(monkeypatch, DAY)

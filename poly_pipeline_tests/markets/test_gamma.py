@@ -87,8 +87,8 @@ def test_a_market_served_twice_is_one_row_and_doubles_no_trade(serve):
     assert rig.table("trades")["market_id"].to_list() == ["1"]
 
 
-def test_payouts_appear_and_a_stale_page_does_not_take_them_back(serve, monkeypatch):
-    rig = serve(world_of([order(0)])).run()
+def test_payouts_appear_and_a_stale_page_does_not_take_them_back(serve_synced, monkeypatch):
+    rig = serve_synced(world_of([order(0)]))
     assert rig.table("markets")["payout1"].to_list() == [None]
     rig.world.markets[0] = market(1, **resolved(("0", "1")))
     assert rig.run().table("markets").select("resolved", "payout1", "payout2").rows() == [(True, 0, 1)]
@@ -126,8 +126,8 @@ def test_each_late_market_reaches_its_trade_among_many_unknown_tokens(serve):
         assert rig.run().table("trades")["market_id"].count() == number
 
 
-def test_a_renamed_outcome_reaches_old_trades(serve):
-    rig = serve(world_of([order(0)])).run()
+def test_a_renamed_outcome_reaches_old_trades(serve_synced):
+    rig = serve_synced(world_of([order(0)]))
     rig.world.markets[0] = market(1, outcomes='["Otters", "Herons"]')
     assert rig.run().table("trades")["outcome"].to_list() == ["Otters"]
     rig.assert_same_as(rig.beside("fresh").run())

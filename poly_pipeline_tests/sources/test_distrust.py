@@ -34,6 +34,7 @@ def test_a_boundary_block_is_proved_by_its_neighbours_times(serve, late_by):
     rig.assert_holds(rig.world.fills)
 
 
+@pytest.mark.usefixtures("short_pauses")
 def test_a_head_of_null_is_asked_for_again(serve, caplog):
     rig = serve(busy_world(), retry_for=60)
     rig.sandbox.sqd.null_heads = 5

@@ -69,6 +69,7 @@ def test_a_permanent_refusal_is_not_retried(serve, source, status, setting):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("body", [b"<html>Welcome to the hotel</html>", b'{"surprise": 1}'])
+@pytest.mark.usefixtures("short_pauses")
 def test_a_reply_of_the_wrong_shape_gives_one_clear_message(serve, source, body):
     rig = serve(busy_world(), source=source, retry_for=600)
     rig.sandbox.intercept = lambda *_: Response(200, body)

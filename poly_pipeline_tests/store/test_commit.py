@@ -110,8 +110,8 @@ def test_short_parts_are_joined_unless_both_are_half_full(tmp_path, monkeypatch,
     assert [part.rows for part in table.parts()] == joined
 
 
-def test_a_newer_format_is_refused_by_writers_and_readers(serve):
-    rig = serve(busy_world()).run()
+def test_a_newer_format_is_refused_by_writers_and_readers(serve_synced):
+    rig = serve_synced(busy_world())
     manifest = json.loads(rig.lake.manifest_file.read_text())
     rig.lake.manifest_file.write_text(json.dumps(manifest | {"format_version": 99, "novelty": True}))
     before = fingerprint(rig.folder)

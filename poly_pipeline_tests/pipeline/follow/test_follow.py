@@ -127,8 +127,8 @@ def test_the_helper_raises_a_failure_once_and_then_works_again():
     assert done == ["next"]
 
 
-def test_a_blocking_check_that_fails_is_a_trouble(serve):
-    rig = serve(world_of(swap(0))).run()
+def test_a_blocking_check_that_fails_is_a_trouble(serve_synced):
+    rig = serve_synced(world_of(swap(0)))
     rig.rewrite("trades", lambda rows: rows[1:])
     (follower := follower_of(rig)).update()
     assert "trades_equal_fills" in follower.trouble

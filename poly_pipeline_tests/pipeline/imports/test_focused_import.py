@@ -50,8 +50,8 @@ def test_with_the_ledger_a_wallet_s_imported_fills_are_fetched_again(serve, tmp_
 
 
 @pytest.mark.parametrize("how", ["file", "folder", "tar", "adoption"])
-def test_a_focused_csv_file_never_passes_for_a_whole_range(serve, tmp_path, how):
-    rig = serve(world_of(MATCHES), ledger=False).run(focus_wallets=M)
+def test_a_focused_csv_file_never_passes_for_a_whole_range(serve_synced, tmp_path, how):
+    rig = serve_synced(world_of(MATCHES), {"focus_wallets": M}, ledger=False)
     given = shutil.copytree(rig.folder, tmp_path / "given", ignore=shutil.ignore_patterns("lake"))
     with tarfile.open(tmp_path / "given.tar.gz", "w:gz") as archive:
         archive.add(given, "given")
@@ -67,8 +67,8 @@ def test_a_focused_csv_file_never_passes_for_a_whole_range(serve, tmp_path, how)
     assert f"holds only wallet {M}" in whole.cli("import", path, expect=1).output
 
 
-def test_the_focus_file_widens_only_with_the_csv_file(serve):
-    rig = serve(world_of(MATCHES), ledger=False).run(focus_wallets=M)
+def test_the_focus_file_widens_only_with_the_csv_file(serve_synced):
+    rig = serve_synced(world_of(MATCHES), {"focus_wallets": M}, ledger=False)
     for csv, wallets in ((False, [M]), (True, [M, THIRD])):
         rig.run(focus_wallets=THIRD, csv=csv)
         assert json.loads((rig.folder / FOCUS_FILE).read_text())["wallets"] == wallets

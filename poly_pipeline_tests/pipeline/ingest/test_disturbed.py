@@ -74,15 +74,15 @@ def flip(path, place, bits=1):
     ids=["a part's end", "a part's rows", "the last offset", "the start"],
 )
 @pytest.mark.parametrize("bit", [1, 4])
-def test_one_changed_bit_in_a_state_file_is_healed(serve, name, number, bit):
-    rig = serve(busy_world(matches=200), workers=1).run(end=V1_ERA + HOUR)
+def test_one_changed_bit_in_a_state_file_is_healed(serve_synced, name, number, bit):
+    rig = serve_synced(busy_world(matches=200), {"end": V1_ERA + HOUR}, workers=1)
     path = rig.lake.state / name
     flip(path, re.search(number, path.read_bytes()).start(1), bit)
     rig.run(start=None).assert_holds(rig.world.fills)
 
 
-def test_no_part_is_rewritten_on_the_word_of_an_index_even_with_a_good_checksum(serve):
-    rig = serve(busy_world(matches=200), workers=1).run(end=V1_ERA + HOUR)
+def test_no_part_is_rewritten_on_the_word_of_an_index_even_with_a_good_checksum(serve_synced):
+    rig = serve_synced(busy_world(matches=200), {"end": V1_ERA + HOUR}, workers=1)
     stored, index = rig.fills(), rig.lake.state_file(State.INDEX, "order_filled")
     ((name, entry),) = unpacked(index.load()).items()
     index.save(packed({name: entry._replace(part=entry.part._replace(rows=5))}))

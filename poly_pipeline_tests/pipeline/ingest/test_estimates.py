@@ -28,6 +28,8 @@ def test_all_history_is_estimated_within_a_factor_of_three_and_doctor_agrees(ser
 
 def test_a_plan_of_over_an_hour_is_asked_about_and_one_that_an_archive_covers_names_its_import(serve, monkeypatch):
     rig, asked = serve(busy_world(hours=1), CHUNKS, start="2024-01-05", max_rps=20), []
+    # The plan is reckoned at that rate, but its samples need not wait for it.
+    monkeypatch.setattr("poly_pipeline.sources.http.request_budget", lambda *_: lambda: True)
     monkeypatch.setattr("click.confirm", lambda *_, abort: asked.append(abort))
     monkeypatch.setattr(dry_run, "ASK_LONGER_THAN", 60)
     monkeypatch.setattr(dry_run, "SLOW_PLAN", 60)

@@ -253,8 +253,8 @@ def test_a_long_step_logs_its_rate_and_the_time_left(monkeypatch, caplog):
     assert caplog.messages == ["Fetching fills: 1,000 rows, 50 a second, about 2 min left"]
 
 
-def test_an_idle_run_reads_no_rows(serve, monkeypatch):
-    rig = serve(busy_world()).run()
+def test_an_idle_run_reads_no_rows(serve_synced, monkeypatch):
+    rig = serve_synced(busy_world())
     read, original = [], parquet.scanning
     monkeypatch.setattr(parquet, "scanning", lambda path, *rest: read.append(path) or original(path, *rest))
     rig.run()

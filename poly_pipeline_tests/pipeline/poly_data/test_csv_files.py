@@ -17,8 +17,8 @@ HARM = {
 
 
 @pytest.mark.parametrize("harm", HARM)
-def test_derived_files_are_mended_from_the_lake(serve, harm):
-    rig = serve(busy_world()).run()
+def test_derived_files_are_mended_from_the_lake(serve_synced, harm):
+    rig = serve_synced(busy_world())
     before = rig.contents()
     for name in [*CSV_FILES, "goldsky/cursor_state.json"]:
         HARM[harm](rig.folder / name)
@@ -28,8 +28,8 @@ def test_derived_files_are_mended_from_the_lake(serve, harm):
 
 
 @pytest.mark.parametrize("lost", ["lake/_state", "lake/manifest.json", "lake/trades", "lake/markets", "lake/candles"])
-def test_whatever_else_is_deleted_is_made_again(serve, lost):
-    rig = serve(busy_world()).run()
+def test_whatever_else_is_deleted_is_made_again(serve_synced, lost):
+    rig = serve_synced(busy_world())
     before, path = rig.contents(), rig.folder / lost
     shutil.rmtree(path) if path.is_dir() else path.unlink()
     assert rig.run(start=None).contents() == before

@@ -73,8 +73,8 @@ def test_a_replacement_that_was_killed_is_finished_without_a_source(serve, monke
 
 
 @pytest.mark.parametrize("name", ["order_filled", "trades", "markets", "wallet_flows", "daily_close"])
-def test_a_sync_clients_copy_is_never_counted_and_is_set_aside(serve, caplog, name):
-    rig = serve(busy_world()).run()
+def test_a_sync_clients_copy_is_never_counted_and_is_set_aside(serve_synced, caplog, name):
+    rig = serve_synced(busy_world())
     before, answers = rig.contents(), (Reader(rig.folder).positions(), rig.sql(f"SELECT count(*) FROM {name}"))
     original = next((rig.folder / "lake" / name).rglob("*.parquet"))
     copy = shutil.copy(original, original.with_name(f"{original.stem} (1).parquet"))
@@ -86,8 +86,8 @@ def test_a_sync_clients_copy_is_never_counted_and_is_set_aside(serve, caplog, na
     assert not copy.exists()
 
 
-def test_what_macos_leaves_is_ignored(serve, tmp_path):
-    rig = serve(world_of(swap(0))).run()
+def test_what_macos_leaves_is_ignored(serve_synced, tmp_path):
+    rig = serve_synced(world_of(swap(0)))
     (rig.lake.state / "import").mkdir()
     for folder in [path for path in rig.folder.rglob("*") if path.is_dir()]:
         for name in (".DS_Store", *(f"._{path.name}" for path in folder.glob("*.parquet"))):
@@ -243,8 +243,8 @@ def test_offline_takes_a_window_and_a_table(serve):
     rig.cli("verify", "--offline", "--end", "2025-06-02", "--table", "trades", expect=1)
 
 
-def test_offline_works_on_a_read_only_folder(serve, monkeypatch):
-    rig = serve(busy_world()).run()
+def test_offline_works_on_a_read_only_folder(serve_synced, monkeypatch):
+    rig = serve_synced(busy_world())
     shutil.rmtree(rig.lake.state)
 
     def refuse(**_):

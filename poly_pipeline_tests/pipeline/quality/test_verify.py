@@ -82,8 +82,8 @@ def test_a_sample_takes_hours_never_verified_first(serve):
         assert verified_hours(rig) == expected
 
 
-def test_a_source_that_fails_is_not_agreement(serve):
-    rig = serve(busy_world()).run()
+def test_a_source_that_fails_is_not_agreement(serve_synced):
+    rig = serve_synced(busy_world())
     rig.sandbox.intercept = lambda request, answer: Response(503) if "timestamps" in request.route else answer(request)
     assert "Not all was compared" in rig.cli("verify", expect=1).output
     assert verified_hours(rig) == 0
@@ -127,16 +127,16 @@ def test_offline_names_a_damaged_file_and_the_next_run_makes_it_again(serve, mon
     assert "agree with each other" in rig.cli("verify", "--offline").stdout
 
 
-def test_a_run_refetches_a_part_that_is_cut_without_being_told(serve):
-    rig = serve(busy_world()).run()
+def test_a_run_refetches_a_part_that_is_cut_without_being_told(serve_synced):
+    rig = serve_synced(busy_world())
     table = StoredTable(rig.lake, ORDER_FILLED)
     HARM["cut"](table.path(table.parts()[0].name))
     rig.run().assert_holds(rig.world.fills)
 
 
 @pytest.mark.parametrize(("table", "column"), [("trades", "price"), ("wallet_flows", "sold_usd")])
-def test_offline_finds_a_table_that_disagrees_with_its_input(serve, table, column):
-    rig = serve(busy_world()).run()
+def test_offline_finds_a_table_that_disagrees_with_its_input(serve_synced, table, column):
+    rig = serve_synced(busy_world())
     before = rig.contents()
     rig.rewrite(table, lambda rows: rows.with_columns(pl.col(column) * 2))
     assert "does not match" in rig.cli("verify", "--offline", "--repair").stdout
@@ -145,8 +145,8 @@ def test_offline_finds_a_table_that_disagrees_with_its_input(serve, table, colum
 
 @pytest.mark.parametrize("name", ["goldsky/orderFilled.csv", "processed/trades.csv", "markets.csv"])
 @pytest.mark.parametrize("harm", [flip_a_bit, HARM["deleted"], lambda path: write(path, path.read_bytes() + b"more\n")])
-def test_offline_finds_a_csv_file_that_disagrees_with_the_lake(serve, name, harm):
-    rig = serve(busy_world(matches=50)).run()
+def test_offline_finds_a_csv_file_that_disagrees_with_the_lake(serve_synced, name, harm):
+    rig = serve_synced(busy_world(matches=50))
     before = rig.contents()
     harm(rig.folder / name)
     assert name.rpartition("/")[2] in rig.cli("verify", "--offline", expect=1).stdout
