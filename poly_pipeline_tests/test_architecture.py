@@ -67,3 +67,8 @@ def test_the_store_knows_no_table_or_source_by_name():
     assert any(map(pattern.search, names_in(PACKAGE / "store/format_1.py")))
     files = [path for path in PACKAGE.glob("store/*.py") if path.name != "format_1.py"]
     assert [(path.name, name) for path in files for name in names_in(path) if pattern.search(name)] == []
+
+
+def test_format_1_is_known_to_one_module():
+    importers = [path.name for path in PACKAGE.rglob("*.py") if "format_1" in names_in(path)]
+    assert importers == ["formats.py"]

@@ -91,6 +91,8 @@ def verify_online(
         )
         # Facts that were only looked up hold no time to compare, and events with senders take requests of their own.
         events = [event for event in events if not (run.focus.wallets and event.fact)]
+        if not events:
+            raise PipelineError(f"A folder of wallets only looks {chosen[0].name} up, so it has no time to compare.")
         groups = [[event for event in events if not event.senders], *([event] for event in events if event.senders)]
         result = Comparison()
         for group in groups:

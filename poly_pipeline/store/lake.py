@@ -112,7 +112,10 @@ class Lake:
     def lock(self, name: str) -> Iterator[None]:
         """Hold the named lock against other threads, processes and machines. The system frees it if its holder dies."""
         self.state.mkdir(parents=True, exist_ok=True)
-        lock = self._locks.setdefault(name, FileLock(self.state_path(State.LOCK, name), poll_interval=0.01))
+        if name not in self._locks:
+            # If two threads get here at once, setdefault still gives both the same lock.
+            self._locks.setdefault(name, FileLock(self.state_path(State.LOCK, name), poll_interval=0.01))
+        lock = self._locks[name]
         while True:
             try:
                 lock.acquire(timeout=30)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from poly_pipeline.base.errors import PipelineError
@@ -42,25 +43,32 @@ def read_manifest(path: Path) -> Manifest | None:
     Raise ValueError if it is damaged, and PipelineError if a newer release wrote it.
     """
     try:
-        stored = translate_manifest(json.loads(path.read_bytes()))
-        version = stored["format_version"]
-        if version > FORMAT_VERSION:
-            raise PipelineError(
-                f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
-                "It was written by a newer release: upgrade poly-pipeline."
-            )
-        if ("crc32" in stored or version == FORMAT_VERSION) and stored.pop("crc32") != _checksum(stored):
-            raise ValueError("it does not match its checksum")
-        del stored["format_version"]
-        stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))
-        stored["payers"] = tuple(map(tuple, stored.get("payers", ())))
-        stored["exchanges"] = tuple(stored["exchanges"])
-        stored["focus"] = Focus.of_stored(stored.get("focus", {}))
-        return Manifest(**stored)
+        content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    try:
+        return _parse(content, path)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(error) from None
+
+
+@lru_cache(8)  # A run reads the manifest hundreds of times, and one with a focus can be long.
+def _parse(content: bytes, path: Path) -> Manifest:
+    stored = translate_manifest(json.loads(content))
+    version = stored["format_version"]
+    if version > FORMAT_VERSION:
+        raise PipelineError(
+            f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
+            "It was written by a newer release: upgrade poly-pipeline."
+        )
+    if ("crc32" in stored or version == FORMAT_VERSION) and stored.pop("crc32") != _checksum(stored):
+        raise ValueError("it does not match its checksum")
+    del stored["format_version"]
+    stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))
+    stored["payers"] = tuple(map(tuple, stored.get("payers", ())))
+    stored["exchanges"] = tuple(stored["exchanges"])
+    stored["focus"] = Focus.of_stored(stored.get("focus", {}))
+    return Manifest(**stored)
 
 
 def _checksum(fields: dict[str, object]) -> str:

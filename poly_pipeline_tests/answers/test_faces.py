@@ -163,11 +163,12 @@ def test_a_wallets_statement_payments_and_lots(folders, seed):
         assert_all_equal(reader=account[line], json=in_json[line], command=days[line].sum())
     assert_all_equal(statement=account["pnl_usd"], wallet=faces.json("wallet", wallet)["totals"]["pnl_usd"])
     _, paid = faces.page(f"/wallet?id={wallet}", "payments")
+    views = faces.reader.connect()
     in_window = f"timestamp >= to_timestamp({faces.start}) AND timestamp < to_timestamp({faces.last})"
     assert_all_equal(
         reader=faces.reader.payments(**faces.window)["usd"].sum(),
         download=paid["usd"].sum(),
-        view=faces.reader.connect().sql(f"SELECT coalesce(sum(usd), 0) FROM payments WHERE {in_window}").fetchall()[0][0],
+        view=views.sql(f"SELECT coalesce(sum(usd), 0) FROM payments WHERE {in_window}").fetchall()[0][0],
     )
     assert_all_equal(
         reader=faces.reader.lots(**faces.window)["proceeds_usd"].sum(),

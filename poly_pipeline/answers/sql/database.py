@@ -18,7 +18,6 @@ from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, Inputs
 from poly_pipeline.answers.sql.macros import macros_for
 from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.text import plural
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
@@ -60,7 +59,7 @@ class Database:
         most_rows = int(limit // bytes_of_a_row(kind.id == "varchar" for kind in relation.types))
         rows: pl.DataFrame = relation.limit(most_rows + 1).pl()
         if rows.height > most_rows:
-            raise TooLarge(f"over {plural(most_rows, 'row')}", limit)
+            raise TooLarge("more rows than fit", limit)
         return rows
 
     def relation(self, query: str, **parameters: object) -> "duckdb.DuckDBPyRelation":

@@ -102,10 +102,12 @@ class _Fetch:
             try:
                 while wait(workers, timeout=0.1).not_done:
                     self._supervise(progress)
-            except BaseException:
-                # On Ctrl-C each worker commits what it has before the exception goes on.
+            except BaseException as error:
+                # Each worker commits what it has before the exception goes on.
                 self._stop()
                 wait(workers)
+                if isinstance(error, Exception):  # Unlike Ctrl-C, a failure leaves the run's later steps to go on.
+                    self._source.http.stop.clear()
                 self._export()
                 raise
         for worker in workers:
