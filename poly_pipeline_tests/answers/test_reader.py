@@ -14,9 +14,9 @@ from poly_pipeline_tests.builders import V1_ERA, YES, M, T, market, order, swap,
 
 
 @pytest.fixture
-def rig(serve):
+def rig(serve_synced):
     orders = [*swap(0), *swap(90, usd=70), *swap(HOUR, usd=50), order(DAY, token=YES + 2), *swap(2 * DAY, usd=80)]
-    return serve(world_of(orders, [market(1), market(2)])).run()
+    return serve_synced(world_of(orders, [market(1), market(2)]))
 
 
 def test_a_market_is_named_by_id_slug_or_condition_and_a_wallet_in_any_case(rig):

@@ -14,8 +14,8 @@ from poly_pipeline_tests.harness import fingerprint
 
 
 @pytest.fixture
-def rig(serve):
-    return serve(world_of(swap(0))).run()
+def rig(serve_synced):
+    return serve_synced(world_of(swap(0)))
 
 
 def rows(rig, *arguments):

@@ -185,7 +185,7 @@ def test_a_pool_sets_no_mark_once_the_market_has_traded_on_the_order_book(story,
 def test_a_result_over_the_limit_and_a_time_with_no_unit_are_refused(story, synced):
     story.buy(START + HOUR, story.market(), YES, 100, 20)
     rig = synced()
-    with pytest.raises(PipelineError, match="more rows than fit.*the limit is"):
+    with pytest.raises(PipelineError, match=r"more rows than fit.*the limit is"):
         Reader(rig.folder, max_bytes=100).pnl()
     assert "Write 3d" in rig.cli("top", "wallets", "--start", 3, expect=1).output
 

@@ -19,10 +19,10 @@ QUESTION = 'Will "Café [bold]Zoë" make $5 or $\\frac{10?\x1b[2J'
 
 
 @pytest.fixture
-def rig(serve):
+def rig(serve_synced):
     events = [{"id": "7", "slug": "the-event"}]
     markets = [market(1, question=QUESTION, events=events, **resolved()), market(2, question="=1+1", events=events)]
-    return serve(world_of([*swap(0), *swap(HOUR, usd=70), order(HOUR, token=YES + 99)], markets)).run()
+    return serve_synced(world_of([*swap(0), *swap(HOUR, usd=70), order(HOUR, token=YES + 99)], markets))
 
 
 def test_help_loads_nothing_heavy():

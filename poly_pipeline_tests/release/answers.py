@@ -5,12 +5,15 @@ import io
 import pandas as pd
 
 from poly_pipeline import Reader
+from poly_pipeline.store.lake import Lake
 
 
 def now_and_then(folder, call, text, format_version):
     """As text. Before format 3, markets are those that are stored, with what came after the folder's end."""
     reader, then = Reader(folder), pd.read_csv(io.StringIO(text), dtype=str)
     found = getattr(reader, call)()
+    if call in ("fills", "trades") and (wallets := Lake(folder).manifest().focus.wallets):
+        then = then[then["maker"].isin(wallets)].reset_index(drop=True)  # the release listed both sides
     if call == "markets" and format_version < 3:
         stored = reader.table("markets").collect().to_pandas().set_index("market_id").loc[found["market_id"]]
         is_later = found["updated_at"].isna().to_numpy() | (stored["closed_at"] >= found.attrs["as_of"]).to_numpy()

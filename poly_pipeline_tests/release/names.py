@@ -47,7 +47,7 @@ def _dagster():
 
 
 def _reader(reader, of_a_wallet):
-    for call in ("__init__", *(name for name in vars(Reader) if not name.startswith("_"))):
+    for call in ("__init__", *(name for name in dir(Reader) if not name.startswith("_"))):
         for place, argument in enumerate(inspect.signature(getattr(reader, call)).parameters.values()):
             where = "by name" if argument.kind == argument.KEYWORD_ONLY else place
             yield f"Reader.{call} takes {argument.name}={argument.default!r} {where}", argument.name
