@@ -14,7 +14,7 @@ from benchmarks.bench import expect
 from benchmarks.logs import logs_of
 from poly_pipeline.base.spans import Span
 from poly_pipeline.markets.freshness import note_refreshed
-from poly_pipeline.markets.walks import asking_gamma
+from poly_pipeline.markets.walks import locked_market_table
 from poly_pipeline.model.events.decoding import Decoded, decode
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
@@ -101,7 +101,7 @@ def _with_markets(scratch: Path, traded: bool) -> Path:
     lake.change_manifest(lambda manifest: replace(manifest, adopted=True))
     if traded:
         MarketTable(lake).upsert(data.markets(np.sort(data.traded_markets())), "listed")
-    with asking_gamma(lake):  # as after the day's first run
+    with locked_market_table(lake):  # as after the day's first run
         note_refreshed(lake)
         update_csv_files(lake, MARKETS)
     return lake.root

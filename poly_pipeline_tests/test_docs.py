@@ -134,7 +134,7 @@ def test_every_link_leads_somewhere(page):
     ("pages", "names"),
     [
         (["docs/architecture.md"], [f"| `{kind.name_for('*')}` | {kind.value[1]} |" for kind in State]),
-        (["docs/data.md"], [f"`.{name}(" for name in vars(Reader) if not name.startswith("_")]),
+        (["docs/data.md"], [f"`.{name}(" for name in dir(Reader) if not name.startswith("_")]),
         (["docs/operating.md", "docs/ledger.md"], [f"`{check.name}`" for check in CHECKS]),
         (["README.md"], [f"]({page})" for page in PAGES[1:]]),
     ],

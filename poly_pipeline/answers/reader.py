@@ -46,7 +46,7 @@ class Reader(ReaderBase):
         series: Names = None,
         columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """One row per market. A payout is the chain's where that is held, and else Gamma's."""
+        """Return one row per market. A payout is the chain's where that is held, and else Gamma's."""
         return self._frame(Question(market, event=event, tag=tag, series=series), market_states.markets, columns)
 
     def fills(
@@ -61,7 +61,7 @@ class Reader(ReaderBase):
         series: Names = None,
         columns: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """Raw OrderFilled rows, in time order. A wallet's rows are those of which it is the maker."""
+        """Return raw OrderFilled rows, in time order. A wallet's rows are those of which it is the maker."""
         return self._frame(Question(market, wallet, start, end, event, tag, series), market_data.fills, columns)
 
     def trades(
@@ -78,7 +78,7 @@ class Reader(ReaderBase):
         question: bool = False,
         role: str | None = None,
     ) -> pd.DataFrame:
-        """One row per fill, in time order, and with `question` its market's.
+        """Return one row per fill, in time order, and with `question` its market's.
 
         Each match is here from both sides. `role="taker"` gives it once, so that `usd_amount` sums to the volume.
         """
@@ -101,7 +101,7 @@ class Reader(ReaderBase):
         tag: Names = None,
         series: Names = None,
     ) -> pd.DataFrame:
-        """Prices of the first outcome, by `interval`: whole seconds to weeks, such as "5s", "5m" or "1d"."""
+        """Return prices of the first outcome, by `interval`: whole seconds to weeks, such as "5s", "5m" or "1d"."""
         return self._frame(Question(market, None, start, end, event, tag, series), market_data.candles, interval)
 
     def prices(
@@ -117,7 +117,7 @@ class Reader(ReaderBase):
         start: Moment | None = None,
         end: Moment | None = None,
     ) -> pd.DataFrame:
-        """Each interval's last price, by time: a column for each outcome of a market, or for each market of an event.
+        """Return each interval's last price, in a column for each outcome of a market or each market of an event.
 
         `side` is "yes" for each market's first outcome, or "no" for its second. `fill` carries a price in from
         before the start and on through intervals with no trade, but never past the market's end.
@@ -129,7 +129,7 @@ class Reader(ReaderBase):
         return self._frame(asked, prices.prices, interval, fill=fill, side=place).set_index("timestamp")
 
     def price_at(self, rows: pd.DataFrame, *, delay: Duration = 0, within: Duration = "1h") -> "pd.Series[float]":
-        """For each row, the next price at which a taker traded its token on its side; NaN if none did in time.
+        """Return for each row the next price at which a taker traded its token on its side; NaN if none did in time.
 
         `rows` has `token_id`, `timestamp`, and `side` (BUY or SELL) or a trade's `maker_direction`. The search begins
         `delay` after the row's time, in a later second at least, and lasts for `within`: seconds, "5m" or a timedelta.
@@ -147,7 +147,10 @@ class Reader(ReaderBase):
         tag: Names = None,
         series: Names = None,
     ) -> pd.DataFrame:
-        """One row per market and UTC day, of just the window's part of that day. `taker_usd` is the headline figure."""
+        """Return one row per market and UTC day, of just the window's part of that day.
+
+        `taker_usd` is the headline figure.
+        """
         return self._frame(Question(market, None, start, end, event, tag, series), market_data.volume)
 
     def positions(
@@ -161,7 +164,7 @@ class Reader(ReaderBase):
         tag: Names = None,
         series: Names = None,
     ) -> pd.DataFrame:
-        """One row per wallet and token, from the window's own movements, marked at its end.
+        """Return one row per wallet and token, from the window's own movements, marked at its end.
 
         With a `start` that leaves out what was held before, so the P&L is called `movements_pnl_usd`. See also `pnl`.
         """
@@ -181,7 +184,7 @@ class Reader(ReaderBase):
         series: Names = None,
         basis: str | None = None,
     ) -> pd.DataFrame:
-        """One row per wallet and market: the change in its worth from `start` to `end`, with no look-ahead.
+        """Return one row per wallet and market: the change in its worth from `start` to `end`, with no look-ahead.
 
         `basis` is "ledger", "trades" or "new_trades"; by default the first of those two that the folder keeps. For
         named wallets it is also split into `realised_usd` and `unrealised_usd`.
@@ -199,24 +202,30 @@ class Reader(ReaderBase):
         tag: Names = None,
         series: Names = None,
     ) -> pd.DataFrame:
-        """Every change of a wallet's shares or cash, in time order. It needs the ledger."""
+        """Return every change of a wallet's shares or cash, in time order. It needs the ledger."""
         return self._frame(Question(market, wallet, start, end, event, tag, series), holdings.activity)
 
     def payments(self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
-        """Deposits, withdrawals, rewards and rebates, in time order. A folder of everyone has only the last two."""
+        """Return deposits, withdrawals, rewards and rebates, in time order.
+
+        A folder of everyone has only the last two.
+        """
         return self._frame(Question(wallet=wallet, start=start, end=end), payments.payments)
 
     def statement(
         self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None, by: Period | None = None
     ) -> pd.DataFrame:
-        """One row per wallet, or per wallet and "day" or "month". It needs a folder of those wallets.
+        """Return one row per wallet, or per wallet and "day" or "month". It needs a folder of those wallets.
 
         closing = opening + deposits - withdrawals + rewards + P&L + shares transferred + unclear payments + swaps.
         """
         return self._frame(Question(wallet=wallet, start=start, end=end), statement.statement, by)
 
     def lots(self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
-        """Each disposal of the period with its dates, cost and proceeds, first in first out. It needs the ledger."""
+        """Return each disposal of the period with its dates, cost and proceeds, first in first out.
+
+        It needs the ledger.
+        """
         return self._frame(Question(wallet=wallet, start=start, end=end), disposals)
 
     def holders(
@@ -228,7 +237,10 @@ class Reader(ReaderBase):
         tag: Names = None,
         series: Names = None,
     ) -> pd.DataFrame:
-        """Who holds shares, the largest first: now, at the end of a past day, or at a time. It needs the ledger."""
+        """Return who holds shares, the largest first: now, at the end of a past day, or at a time.
+
+        It needs the ledger.
+        """
         end = None if as_of is None else parse_time(as_of)
         if end is not None and is_whole_day(str(as_of)):
             end += DAY
@@ -237,7 +249,7 @@ class Reader(ReaderBase):
     def open_interest(
         self, market: Names = None, *, event: Names = None, tag: Names = None, series: Names = None
     ) -> pd.DataFrame:
-        """The collateral locked at the end of each day, by market or by neg-risk event. It needs the ledger."""
+        """Return the collateral locked at the end of each day, by market or by neg-risk event. It needs the ledger."""
         return self._frame(Question(market, event=event, tag=tag, series=series), holdings.open_interest)
 
     def plot(
@@ -250,7 +262,7 @@ class Reader(ReaderBase):
         end: Moment | None = None,
         basis: str | None = None,
     ) -> "Figure":
-        """A wallet's P&L, an event's prices, or a market's price and volume. A notebook shows it inline."""
+        """Plot a wallet's P&L, an event's prices, or a market's price and volume. A notebook shows the figure."""
         from poly_pipeline.answers import plots
 
         question = Question(market, wallet, start, end, event, basis=basis or BEST_KNOWN)

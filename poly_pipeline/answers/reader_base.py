@@ -49,11 +49,11 @@ class ReaderBase:
         self._lake.require_data()
 
     def coverage(self) -> pd.DataFrame:
-        """One row for each range of time that a table holds."""
+        """Return one row for each range of time that a table holds."""
         return self._frame(Question(), ranges_held)
 
     def table(self, name: str) -> pl.LazyFrame:
-        """A stored table as polars scans it, from the files that it has now."""
+        """Return a stored table as polars scans it, from the files that it has now."""
         tables = {table.name: table for table in catalog.STORED}
         if name not in tables:
             raise PipelineError(f"There is no stored table {name!r}. There are: {', '.join(tables)}.")
@@ -64,7 +64,7 @@ class ReaderBase:
         return read_folder(self._lake, lambda folder: folder.scan.lazy(Slice(tables[name], plan.window)))
 
     def connect(self) -> "duckdb.DuckDBPyConnection":
-        """A DuckDB connection, in UTC, with a view for every table, and those that the data dictionary lists."""
+        """Return a DuckDB connection, in UTC, with a view for every table, and those that the data dictionary lists."""
 
         def connect_to(folder: Folder) -> tuple["duckdb.DuckDBPyConnection", Plan]:
             plan = public_views.plan_for_views(folder, self._as_of)

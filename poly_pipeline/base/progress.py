@@ -1,4 +1,4 @@
-"""Progress of long steps, as log records: lines for a log, and snapshots for whoever draws bars."""
+"""Progress of long steps, as log records: lines for a log, and states for whoever draws bars."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 LINE_EVERY = 10.0  # seconds between a task's lines at level INFO
 
 
-class Snapshot(NamedTuple):
+class ProgressState(NamedTuple):
     """The state of a task at one moment, which a log record carries as its `progress` attribute."""
 
     task: str
@@ -60,8 +60,8 @@ class Progress:
         if now - self._last_line >= LINE_EVERY and not finished:
             self._last_line = now
             level = logging.INFO
-        snapshot = Snapshot(self.task, self.done, self.total, detail, finished)
-        log.log(level, "%s: %s", self.task, detail, extra={"progress": snapshot})
+        state = ProgressState(self.task, self.done, self.total, detail, finished)
+        log.log(level, "%s: %s", self.task, detail, extra={"progress": state})
 
 
 def show_bytes(size: float) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from poly_pipeline.base.progress import Snapshot
+from poly_pipeline.base.progress import ProgressState
 from poly_pipeline.base.text import printable
 
 
@@ -46,9 +46,9 @@ class _ProgressHandler(logging.Handler):
         self._tasks: dict[str, progress.TaskID] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        snapshot: Snapshot | None = getattr(record, "progress", None)
-        if snapshot and not self._bars.disable:
-            self._draw(snapshot)
+        state: ProgressState | None = getattr(record, "progress", None)
+        if state and not self._bars.disable:
+            self._draw(state)
         elif record.levelno >= self._least_level:
             is_warning = record.levelno >= logging.WARNING
             text = printable(record.getMessage())
@@ -56,12 +56,12 @@ class _ProgressHandler(logging.Handler):
                 text = f"Warning: {text}"
             self._bars.console.print(text, style="yellow" if is_warning else None, soft_wrap=True)
 
-    def _draw(self, snapshot: Snapshot) -> None:
-        if snapshot.finished:
-            if snapshot.task in self._tasks:
-                self._bars.remove_task(self._tasks.pop(snapshot.task))
+    def _draw(self, state: ProgressState) -> None:
+        if state.finished:
+            if state.task in self._tasks:
+                self._bars.remove_task(self._tasks.pop(state.task))
             return
-        if snapshot.task not in self._tasks:
-            self._tasks[snapshot.task] = self._bars.add_task(snapshot.task, total=None, detail="")
-        task = self._tasks[snapshot.task]
-        self._bars.update(task, completed=snapshot.done, total=snapshot.total, detail=snapshot.detail)
+        if state.task not in self._tasks:
+            self._tasks[state.task] = self._bars.add_task(state.task, total=None, detail="")
+        task = self._tasks[state.task]
+        self._bars.update(task, completed=state.done, total=state.total, detail=state.detail)

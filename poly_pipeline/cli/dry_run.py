@@ -29,7 +29,7 @@ def show_forecast(settings: Settings) -> None:
     _show_dropped_fills(planned)
 
 
-def ask_first(settings: Settings) -> None:
+def confirm_large_changes(settings: Settings) -> None:
     """Ask for confirmation before POLY_KEEP first drops fills, and before a very large or long fetch."""
     with showing_progress():
         planned = dry_run(settings)

@@ -19,7 +19,7 @@ from poly_pipeline.pipeline.imports.intake import Intake
 from poly_pipeline.pipeline.imports.other_folder import import_folder
 from poly_pipeline.pipeline.imports.unpacking import tar_members
 from poly_pipeline.pipeline.poly_data.cursor import write_cursor
-from poly_pipeline.pipeline.poly_data.focus_file import take_on
+from poly_pipeline.pipeline.poly_data.focus_file import adopt_focus_or_refuse
 from poly_pipeline.pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
 from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.pipeline.run.focusing import settle_focus
@@ -116,9 +116,9 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
     run = open_run(settings.model_copy(update={"made_up": theirs.made_up, "ledger": keeps_ledger}))
     with showing_progress():
         _prepare(run, "torn_end", source)
-        take_on(run.lake, theirs.focus, str(source.root))
+        adopt_focus_or_refuse(run.lake, theirs.focus, str(source.root))
         run.lake.change_manifest(lambda manifest: replace(manifest, ledger=run.keeps_ledger))
-        events = [event for event in catalog.EVENTS if event is FILLS or not run.why_off(event.table)]
+        events = [event for event in catalog.EVENTS if event is FILLS or not run.why_not_kept(event.table)]
         intake = Intake(run.lake, window)
         imported = import_folder(intake, source, events, lambda folder, event: Coverage(folder).scope(event))
         if imported.spans:

@@ -85,11 +85,11 @@ def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: 
         options["end"] = str(end_ts + 1)
     settings = load_settings(**options)
     if dry_run or (sys.stdin.isatty() and sys.stdout.isatty() and not yes):
-        from poly_pipeline.cli.dry_run import ask_first, show_forecast
+        from poly_pipeline.cli.dry_run import confirm_large_changes, show_forecast
 
         if dry_run:
             return show_forecast(settings)
-        ask_first(settings)
+        confirm_large_changes(settings)
     if follow:
         from poly_pipeline.cli.follow import run_follow
 

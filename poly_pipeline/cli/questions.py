@@ -183,7 +183,7 @@ def explore(data_dir: Path | None, port: int) -> None:
     run_explore(data_dir, port)
 
 
-@click.command(epilog=example('sql "SELECT date, sum(taker_usd) FROM daily_volume GROUP BY 1 ORDER BY 1"'))
+@click.command(epilog=example('sql "SELECT date, sum(taker_usd) FROM daily_volume WHERE complete GROUP BY 1"'))
 @click.argument("query")
 @output_option("--output", "-o", help="Write to this .csv or .parquet file.")
 @click.option(

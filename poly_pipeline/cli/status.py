@@ -9,7 +9,7 @@ from poly_pipeline.base.spans import show_duration, show_spans, show_time
 from poly_pipeline.cli.terminal import say, show_facts, show_table
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.contracts import EXCHANGES, V1, names
-from poly_pipeline.pipeline.quality.status import HeldRange, Status, faults_of, read_status
+from poly_pipeline.pipeline.quality.status import HeldRange, Status, health_problems, read_status
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
 
@@ -69,8 +69,8 @@ def check_status(data_dir: Path | None, max_lag: int) -> bool:
     settings = load_settings(data_dir=data_dir)
     run = open_run(settings)
     status = read_status(run.lake, run.settings.source)
-    kept = [table.name for table in catalog.STORED if not run.why_off(table)]
-    faults = faults_of(run.lake, status, kept, max_lag, settings.end)
+    kept = [table.name for table in catalog.STORED if not run.why_not_kept(table)]
+    faults = health_problems(run.lake, status, kept, max_lag, settings.end)
     for fault in faults:
         say(fault)
     if not faults:

@@ -79,7 +79,7 @@ def verify_online(
     chosen = _chosen_tables(tables, list(catalog.EVENT_OF), " Derived tables are checked with --offline.")
     events = [event for event in run.events() if event.table in chosen]
     if not events:
-        raise PipelineError(str(run.why_off(chosen[0])))
+        raise PipelineError(str(run.why_not_kept(chosen[0])))
     with showing_progress():
         if awaits_adoption(run.lake):
             adopt(run.lake, run.settings.made_up)

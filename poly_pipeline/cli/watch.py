@@ -75,6 +75,6 @@ def _send(channel: Channel, batch: pl.DataFrame) -> None:
         text = "\n".join(lines[:listed])
         return f"{text}\nand {more:,} more, none of them larger" if more else text
 
-    listed = next((n for n in range(len(lines), 1, -1) if len(body(n)) <= channel.room_under(title)), 1)
+    listed = next((n for n in range(len(lines), 1, -1) if len(body(n)) <= channel.max_body_length(title)), 1)
     if not channel.send(title, body(listed)):
         _tell(f"The trades up to position {batch['position'][-1]} were not sent. Check POLY_NOTIFY_URL.")

@@ -71,7 +71,7 @@ def _wipe_unmade_assets_that_are_off(context: dg.AssetExecutionContext, run: Run
     Dagster shows as failed every asset that a failed run planned and did not make. An asset with a history is left
     alone, so that it keeps it.
     """
-    off = [site.key(asset.name) for asset in ASSETS.values() if run.why_off(asset.table)]
+    off = [site.key(asset.name) for asset in ASSETS.values() if run.why_not_kept(asset.table)]
     made = context.instance.get_latest_materialization_events(off)
     if never_made := [key for key in off if not made.get(key)]:
         context.instance.wipe_assets(never_made)

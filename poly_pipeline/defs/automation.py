@@ -11,7 +11,7 @@ from poly_pipeline.base.text import plural
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
 from poly_pipeline.defs.site import Site
 from poly_pipeline.pipeline.follow.notify import Alarm, stall
-from poly_pipeline.pipeline.imports.adoption import awaits_adoption, is_ours
+from poly_pipeline.pipeline.imports.adoption import awaits_adoption, is_adopted
 from poly_pipeline.pipeline.poly_data.cursor import read_cursor, write_cursor
 from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.pipeline.run.opening import Run
@@ -118,5 +118,5 @@ def _cursor_json(lake: Lake) -> str | None:
 
     The cursor file of a poly_data folder that has not been adopted yet is only read.
     """
-    cursor = write_cursor(lake) if is_ours(lake) else read_cursor(lake)
+    cursor = write_cursor(lake) if is_adopted(lake) else read_cursor(lake)
     return cursor.to_json() if cursor else None

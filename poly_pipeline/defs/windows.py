@@ -16,7 +16,7 @@ from poly_pipeline.defs.metadata import GROUP_OF_CELERY
 from poly_pipeline.defs.op_work import opened_run
 from poly_pipeline.defs.site import Site
 from poly_pipeline.pipeline.ingest import fetch
-from poly_pipeline.pipeline.ingest.guide import guided_or_scanned
+from poly_pipeline.pipeline.ingest.guide import add_moments_or_scan
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.ingest.plan import all_holes, plan_fills
 from poly_pipeline.store.commit import join_small_parts
@@ -42,7 +42,7 @@ def build_graph(site: Site) -> dg.GraphDefinition:
         with opened_run(context, site) as run:
             try:
                 plan_fills(run)
-                windows = fetch.windows(run, guided_or_scanned(run, all_holes(run)))
+                windows = fetch.windows(run, add_moments_or_scan(run, all_holes(run)))
             except PipelineError as error:
                 log.warning("%s", error)
         for index, window in enumerate(windows):

@@ -7,7 +7,7 @@ import polars as pl
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.markets.lookups import by_tokens, look_up
-from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in
+from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, market_key_in
 from poly_pipeline.model.market_parsing import parse_markets
 from poly_pipeline.sources.gamma import Gamma
 
@@ -57,7 +57,7 @@ def find_event(gamma: Gamma, text: str) -> pl.DataFrame:
 
 def find_market(gamma: Gamma, text: str) -> pl.DataFrame:
     """Return the markets that an id, token id, condition id, slug or URL names. An event's URL names all of its own."""
-    key = key_in(text)
+    key = market_key_in(text)
     if key.isdigit():
         return by_tokens(gamma, [key]) if len(key) >= SHORTEST_TOKEN_ID else look_up(gamma, "id", [key])
     if re.fullmatch("0x[0-9a-f]+", key.lower()):

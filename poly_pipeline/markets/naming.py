@@ -13,7 +13,7 @@ def is_url(text: str) -> bool:
     return "polymarket.com" in text.lower() or "://" in text
 
 
-def key_in(text: str) -> str:
+def market_key_in(text: str) -> str:
     """Return the market slug that a URL selects, or else the end of its path. Other text is only stripped."""
     if not is_url(text):
         return text.strip()
@@ -60,7 +60,7 @@ def _parts_of(url: str) -> SplitResult:
         return SplitResult("", "", url.strip(), "", "")
 
 
-def no_wallet(text: str) -> PipelineError:
+def not_a_wallet_error(text: str) -> PipelineError:
     """Return the error for text that was given as a wallet and is not an address."""
     return PipelineError(
         f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them. What follows "

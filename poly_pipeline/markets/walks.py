@@ -50,7 +50,7 @@ NEWLY_UPDATED = Walk("updated closed markets", True, "updatedAt,id", "updated_at
 
 
 @contextmanager
-def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
+def locked_market_table(lake: Lake) -> Iterator[MarketTable]:
     """Yield the markets table, under a lock that keeps out other runs' walks and lookups.
 
     If a file of the table was lost, the state of the walks and lookups is first reset, so that they start over.
@@ -58,7 +58,7 @@ def asking_gamma(lake: Lake) -> Iterator[MarketTable]:
     table = MarketTable(lake)
     with lake.lock("gamma"):
         with table.transaction() as transaction:
-            if transaction.lost() or transaction.snapshot().damaged:
+            if transaction.lost() or transaction.list_files().damaged:
                 log.warning("A file of the markets table is lost, so the markets are fetched again.")
                 lake.state_file(State.UNKNOWN_TOKENS).remove()
                 lake.state_file(State.WALKS).save({"refetching": True})

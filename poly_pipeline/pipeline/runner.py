@@ -92,7 +92,7 @@ class Runner:
 
     def _is_live(self, asset: Asset) -> bool:
         """Return whether the asset is switched on, and no failure has stopped it."""
-        return asset.name not in self._stopped and not self._run.why_off(asset.table)
+        return asset.name not in self._stopped and not self._run.why_not_kept(asset.table)
 
     def _make(self, step: Step) -> list[Asset]:
         """Do the step's work if any of its assets is wanted, and return the assets that were made."""
@@ -131,7 +131,7 @@ class Runner:
         """
         made_tables = {asset.table for asset in self._made}
         for asset in self._owners:
-            if self._stamp(asset) != self._reported_stamps[asset] and not self._run.why_off(asset.table):
+            if self._stamp(asset) != self._reported_stamps[asset] and not self._run.why_not_kept(asset.table):
                 is_sound = asset.table in made_tables and asset.name not in self._stopped
                 yield Made(asset) if is_sound else Changed(asset)
 

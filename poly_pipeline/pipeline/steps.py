@@ -24,8 +24,8 @@ from poly_pipeline.pipeline.ingest.finish import finish, tidy_up
 from poly_pipeline.pipeline.ingest.other_events import update_other_events
 from poly_pipeline.pipeline.ingest.plan import plan_fills, time_of_other_events
 from poly_pipeline.pipeline.ingest.prices import update_prices
-from poly_pipeline.pipeline.ingest.proof import prove
-from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.pipeline.ingest.proof import confirm_skipped_time
+from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.opening import Run
 
 
@@ -52,7 +52,7 @@ class Step(NamedTuple):
 def has_work(run: Run, wanted: Span) -> bool:
     """Return whether a run for the `wanted` time would change anything."""
     coverage = run.coverage()
-    kept = [table for table in catalog.BY_TIME if not run.why_off(table)]
+    kept = [table for table in catalog.BY_TIME if not run.why_not_kept(table)]
     return bool(
         coverage.holes(FILLS, [wanted], run.settings.source)
         or is_daily_refresh_due(run.lake)
@@ -62,7 +62,7 @@ def has_work(run: Run, wanted: Span) -> bool:
 
 def derive_all(run: Run) -> None:
     """Make everything that is derived from the stored events and markets, without using the network."""
-    keep_rows_of_lost_parts(run.lake)
+    protect_csv_if_imports_lost(run.lake)
     tidy_up(run, catalog.EVENTS, [])
     run.hook.after_update(MARKETS)
     for step in DERIVING:
@@ -82,7 +82,7 @@ def _fetch_fills(run: Run) -> Failures:
     planned = plan_fills(run)
     failures = finish(run, planned, fetch(run, planned.holes))
     if not failures:
-        prove(run, planned.holes)
+        confirm_skipped_time(run, planned.holes)
     return failures
 
 
@@ -93,7 +93,7 @@ def _fetch_other_events(run: Run) -> Failures:
     """
     failures = update_other_events(run)
     coverage = run.coverage()
-    if run.includes(TRADES.name) and not run.why_off(TRADES) and coverage.behind(TRADES):
+    if run.includes(TRADES.name) and not run.why_not_kept(TRADES) and coverage.behind(TRADES):
         DERIVING[0].work(run)
     return failures
 
@@ -133,7 +133,7 @@ def _hurry_if_trades_wait(run: Run) -> AbstractContextManager[None]:
 def _derive(recipes: list[Derived], run: Run) -> None:
     """Update the tables of one asset. Only the first recipe's new rows are counted as the asset's."""
     for recipe in recipes:
-        if run.why_off(recipe.table):
+        if run.why_not_kept(recipe.table):
             continue
         added = derive(run.lake, recipe)
         run.added[asset_of(recipe.table)] += added if recipe is recipes[0] else 0

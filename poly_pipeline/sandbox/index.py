@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from poly_pipeline.model.events.contracts import NO_WALLETS, SPONSORS, addresses
+from poly_pipeline.model.events.contracts import SPONSORS, SYSTEM_ADDRESSES, addresses
 from poly_pipeline.model.events.conversions import CONVERTED
 from poly_pipeline.model.events.merges import MERGED
 from poly_pipeline.model.events.order_filled import V1_FILL, V2_FILL
@@ -76,7 +76,7 @@ class Index:
             return
         kinds = [kind for kind, event in _KINDS if topics.intersection(log.topic for log in event.logs)]
         moved = [(wallet, token, change) for log in logs for (_, wallet, token), change in movements(log)]
-        of_wallets = [each for each in moved if each[0] not in NO_WALLETS and each[0] not in self._pools]
+        of_wallets = [each for each in moved if each[0] not in SYSTEM_ADDRESSES and each[0] not in self._pools]
         if kinds:
             for wallet, token, change in {each[0]: each for each in of_wallets if each[1] is not None}.values():
                 size = abs(change) / UNIT

@@ -161,7 +161,7 @@ class Lake:
         return version if isinstance(version, int) and "crc32" not in stored else FORMAT_VERSION
 
 
-class ImaginedLake(Lake):
+class LakeWithManifest(Lake):
     """A folder as it would be with another manifest. Use it only for reading."""
 
     def __init__(self, root: Path, manifest: Manifest) -> None:

@@ -28,7 +28,7 @@ from poly_pipeline.store.state import StateFile
 LOOK_EVERY = 60  # seconds between full listings, since a user who deletes a file during a run writes no stamp
 
 
-class Snapshot(NamedTuple):
+class TableFiles(NamedTuple):
     """A table's files at one moment. Names are `folder/file.parquet`, relative to the table."""
 
     parts: Parts
@@ -48,14 +48,14 @@ class Listing:
         self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
         self._lock = threading.RLock()
         self._entries: Entries = {}
-        self._snapshot = Snapshot(Parts(), [], [], [], 0)
+        self._table_files = TableFiles(Parts(), [], [], [], 0)
         self._index: tuple[object, Entries] = (None, {})
-        self._changed: set[str] = set()  # files that this process has changed since the last snapshot
+        self._changed: set[str] = set()  # files that this process has changed since they were last listed
         self._owner: object = None
         self._stamp = b""
         self._looked_at = 0.0
 
-    def snapshot(self, owner: object) -> Snapshot:
+    def list_files(self, owner: object) -> TableFiles:
         """Return the table's files.
 
         The last listing is reused only for the `owner` that made it. With None, the folder is always listed again.
@@ -75,9 +75,9 @@ class Listing:
                 self._looked_at = now
             elif self._changed:
                 paths = ((name, self._folder / name) for name in self._changed)
-                strays = [name for name in self._snapshot.strays if name not in self._changed]
+                strays = [name for name in self._table_files.strays if name not in self._changed]
                 self._set_entries(self._unchanged() | self._entries_of(paths, {}), strays)
-            return self._snapshot
+            return self._table_files
 
     def indexed(self) -> Entries:
         """Return the files as a writer last saved them in the index. One that is gone was deleted from outside."""
@@ -93,7 +93,7 @@ class Listing:
         A few files that only grew are not worth writing megabytes of index.
         """
         with self._lock:
-            self.snapshot(owner)
+            self.list_files(owner)
             entries = {name: each for name, each in self._entries.items() if each.part}
             indexed = self.indexed()
             outdated = sum(entry != indexed.get(name) for name, entry in entries.items())
@@ -145,12 +145,12 @@ class Listing:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def _set_entries(self, entries: Entries, strays: list[str]) -> None:
-        """Make these entries the current listing, and build its snapshot."""
+        """Make these entries the current listing, and sort them into parts and faults."""
         readable = sorted((part.start, name, part, size, at) for name, (size, at, part) in entries.items() if part)
         parts = Parts([each[2] for each in readable], [each[3:] for each in readable])
         damaged = sorted(name for name, entry in entries.items() if entry.part is None)
         self._entries = entries
-        self._snapshot = Snapshot(
+        self._table_files = TableFiles(
             parts, damaged, strays, _overlaps(parts), sum(entry.size for entry in entries.values())
         )
         self._changed.clear()

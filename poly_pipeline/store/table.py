@@ -19,7 +19,7 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.listing import Snapshot, listing_of
+from poly_pipeline.store.listing import TableFiles, listing_of
 from poly_pipeline.store.parts import Part, Parts, in_groups
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.state import State, StateFile
@@ -50,7 +50,7 @@ class StoredTable:
         self._listing = listing_of(self.folder, table.files, stamp, index)
         self._owner = lake if lake.for_one_run else None
 
-    def snapshot(self) -> Snapshot:
+    def list_files(self) -> TableFiles:
         """List the table's files, without taking a lock.
 
         A replacement that is half done would look like a hole, so this waits briefly for one to finish.
@@ -58,14 +58,14 @@ class StoredTable:
         deadline = time.monotonic() + _LONGEST_SWAP
         while True:
             stamp = self._listing.stamp()
-            snapshot = self._listing.snapshot(self._owner)
+            table_files = self._listing.list_files(self._owner)
             is_settled = not self.lake.state_path(State.JOURNAL, self.name).exists() and stamp == self._listing.stamp()
             if is_settled or time.monotonic() > deadline:
-                return snapshot
+                return table_files
             time.sleep(0.02)
 
     def parts(self) -> Parts:
-        return self.snapshot().parts
+        return self.list_files().parts
 
     def stamp(self) -> bytes:
         """Return a value that changes with every change that a run makes to the table."""
@@ -79,13 +79,13 @@ class StoredTable:
         holding = held(parts, with_tails=True) if gone else []
         return [part for part in gone if not part.has_time or without(held([part], with_tails=True), holding)]
 
-    def intruders(self) -> list[str]:
+    def overlapping_to_set_aside(self) -> list[str]:
         """Return the names of the overlapping parts that must be set aside.
 
         Parts overlap when, for example, one that was replaced comes back from a backup.
         """
         names = []
-        for first, second in self.snapshot().overlaps:
+        for first, second in self.list_files().overlaps:
             unknown = [part.name for part in (first, second) if part.name not in self._listing.indexed()]
             if len(unknown) == 1:
                 names += unknown
@@ -160,7 +160,7 @@ class StoredTable:
         """Return the ranges in which something other than the index has shown that skipping lost this focus nothing."""
         return self._checked_ranges().get(_confirmed_for(focus), [])
 
-    def listed(self) -> list[Span]:
+    def index_rechecked(self) -> list[Span]:
         """Return the ranges that Polymarket's index was asked about late enough that it cannot have lagged on them."""
         return self._checked_ranges().get(_LISTED, [])
 
@@ -226,11 +226,11 @@ class Transaction(StoredTable):
 
     def tidy(self) -> None:
         """Set aside every file that is damaged, is a stray copy or overlaps another, with a warning for each."""
-        snapshot = self.snapshot()
+        table_files = self.list_files()
         faults = {
-            "is damaged and is made again": snapshot.damaged,
-            "is a stray copy": snapshot.strays,
-            "holds time that another part holds": self.intruders(),
+            "is damaged and is made again": table_files.damaged,
+            "is a stray copy": table_files.strays,
+            "holds time that another part holds": self.overlapping_to_set_aside(),
         }
         for fault, names in faults.items():
             for name in names:
@@ -243,7 +243,7 @@ class Transaction(StoredTable):
         known = self._checked_ranges()
         self._save_verified({**known, source: union([*known.get(source, []), *agreed])})
 
-    def mark_listed(self, spans: list[Span]) -> None:
+    def mark_index_rechecked(self, spans: list[Span]) -> None:
         self.mark_verified(_LISTED, spans)
 
     def mark_confirmed(self, focus: Focus, spans: list[Span]) -> None:

@@ -196,7 +196,7 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
         if lacks := [each for each in warned if "ends at" not in each]:
             assert kind == "subgraph", (what, lacks)
             continue
-        has_pools = full[0].table("pool_trades").height and answering.new_run().why_off(
+        has_pools = full[0].table("pool_trades").height and answering.new_run().why_not_kept(
             full[0].stored("pool_trades").table
         )
         if has_pools and call in ("candles", "prices", "volume", "pnl"):  # the recording's pools are of no real era

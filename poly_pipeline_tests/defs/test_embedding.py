@@ -61,7 +61,7 @@ def test_our_sensor_and_schedules_run_only_our_assets(serve):
         result = merged.resolve_job_def("update").execute_in_process(request.run_config | QUIET)
     made = {event.asset_key for event in result.get_asset_materialization_events()}
     assert made == {
-        dg.AssetKey([*prefix, name]) for name, asset in ASSETS.items() if not rig.new_run().why_off(asset.table)
+        dg.AssetKey([*prefix, name]) for name, asset in ASSETS.items() if not rig.new_run().why_not_kept(asset.table)
     }
     rig.assert_holds(rig.world.fills)
 

@@ -88,7 +88,7 @@ def test_an_asset_that_fails_stops_only_what_needs_it_in_dagster_and_in_follow(s
     refuse(rig, name)
     result, made = execute(rig, instance)
     assert not result.success
-    on = {name for name, asset in ASSETS.items() if not rig.new_run().why_off(asset.table)}
+    on = {name for name, asset in ASSETS.items() if not rig.new_run().why_not_kept(asset.table)}
     assert on - made == (needing(name) & on) | (needing("pool_payouts") if name == "pools" else set())
     assert_record_equals_status(rig, instance)
     (follower := follower_of(followed)).update()

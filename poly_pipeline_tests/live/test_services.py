@@ -10,7 +10,7 @@ from poly_pipeline.markets.lookups import look_up
 from poly_pipeline.markets.name_search import find_event, find_wallet
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.events.selection import Selection
-from poly_pipeline.pipeline.quality.doctor import KNOWN_WALLET, sparse_reach
+from poly_pipeline.pipeline.quality.doctor import KNOWN_WALLET, blocks_per_wallet_reply
 from poly_pipeline.sandbox.sqd import CHUNKS
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.settings import load_settings
@@ -55,7 +55,7 @@ def test_the_first_fill_ever_is_where_it_is_known_to_be(settings):
 
 
 def test_a_sparse_reply_covers_about_one_chunk(settings):
-    print(blocks := sparse_reach(source_named("sqd")(settings)), "blocks")
+    print(blocks := blocks_per_wallet_reply(source_named("sqd")(settings)), "blocks")
     assert 100 < blocks < 10_000
 
 

@@ -30,7 +30,7 @@ def test_two_processes_see_each_others_changes_also_after_a_kill(actions):
         processes = [Listing(folder, TABLE.files, Path(root, "stamp"), Path(root, "index")) for _ in range(2)]
 
         def seen_by(process):
-            return {part.name: part.rows for part in process.snapshot("a run").parts}
+            return {part.name: part.rows for part in process.list_files("a run").parts}
 
         for number, (who, name, action) in enumerate(actions):
             if action == "look":

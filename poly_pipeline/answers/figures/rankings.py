@@ -20,7 +20,7 @@ from poly_pipeline.answers.session import Session
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import to_datetime
 from poly_pipeline.base.text import dollars
-from poly_pipeline.model.events.contracts import NO_WALLETS
+from poly_pipeline.model.events.contracts import SYSTEM_ADDRESSES
 from poly_pipeline.model.schema import NUMBER, TEXT, exact_sum
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
@@ -59,7 +59,7 @@ def top_wallets(session: Session, by: WalletOrder, count: int) -> pl.DataFrame:
     session.database.register("rewarded", no_rewards if rewards is None else rewards)
     # In a ranking by rewards, a wallet with no position has a place too.
     query = _WALLETS.format(pnl=pnl.pnl_relation(session), by=by, join="FULL" if ranks_by_rewards else "LEFT")
-    found = session.database.frame(query, contracts=NO_WALLETS, count=count, doubts="|".join(DOUBTFUL_FLAGS))
+    found = session.database.frame(query, contracts=SYSTEM_ADDRESSES, count=count, doubts="|".join(DOUBTFUL_FLAGS))
     _note_doubtful_wallets(session, found.filter(pl.col("doubtful") > 0))
     note_estimate(session, found)
     found = found.drop("doubtful")

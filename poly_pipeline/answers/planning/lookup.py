@@ -6,7 +6,15 @@ import polars as pl
 
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.markets.naming import SHORTEST_TOKEN_ID, address_in, event_in, is_url, key_in, no_wallet, profile_in
+from poly_pipeline.markets.naming import (
+    SHORTEST_TOKEN_ID,
+    address_in,
+    event_in,
+    is_url,
+    market_key_in,
+    not_a_wallet_error,
+    profile_in,
+)
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.store.lookups.market_table import MarketTable
@@ -25,12 +33,12 @@ def wallet_address(text: str, focus: Focus) -> str:
         return address
     if name.removeprefix("@") in focus.wallets:
         return name.removeprefix("@")
-    raise no_wallet(text)
+    raise not_a_wallet_error(text)
 
 
 def exact_markets(folder: Folder, text: str) -> pl.DataFrame:
     """Return the markets with this id, slug, condition id, token id or URL. An event's URL gives all its markets."""
-    key = key_in(text)
+    key = market_key_in(text)
     if re.fullmatch("0[xX][0-9a-fA-F]+", key):
         return folder.markets_where({"condition_id": [key.lower()]})
     found = folder.markets_by_id([key])

@@ -16,7 +16,7 @@ from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.session import Session
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import show_spans
-from poly_pipeline.model.events.contracts import EXCHANGES, NO_WALLETS, addresses
+from poly_pipeline.model.events.contracts import EXCHANGES, SYSTEM_ADDRESSES, addresses
 
 Grouping = Literal["market", "event", "tag"]
 
@@ -64,7 +64,7 @@ def _require_a_users_wallet(folder: Folder, question: Question) -> None:
     wallet = wallet_address(str(question.wallet), folder.focus)
     if wallet in addresses(EXCHANGES):
         raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
-    if wallet in NO_WALLETS:
+    if wallet in SYSTEM_ADDRESSES:
         raise PipelineError(f"{wallet} is one of Polymarket's own contracts, not a wallet.")
 
 

@@ -8,7 +8,7 @@ from poly_pipeline.answers.planning.cash_tables import reward_tables
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.file_queries import quoted
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span, intersect, show_day
-from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, NO_WALLETS, RAMPS, SPONSORS, addresses
+from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, RAMPS, SPONSORS, SYSTEM_ADDRESSES, addresses
 from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline.model.payers import NO_REWARD
 from poly_pipeline.model.tables.activity import ACTIVITY
@@ -71,9 +71,9 @@ def _constants_of_addresses(plan: Plan) -> dict[str, object]:
     kinds = {payer: kind for payer, kind in payers.items() if kind != NO_REWARD and payer not in sponsors}
     return {
         "_reward_kinds": f"MAP({_list_of(kinds)}, {_list_of(kinds.values())})",
-        "_never_rewarded": _list_of([*NO_WALLETS, *RAMPS, FEE_WALLET, DISPERSE, *sponsors, *kinds]),
+        "_never_rewarded": _list_of([*SYSTEM_ADDRESSES, *RAMPS, FEE_WALLET, DISPERSE, *sponsors, *kinds]),
         "_ramps": _list_of(RAMPS),
-        "_own_contracts": _list_of(NO_WALLETS),
+        "_own_contracts": _list_of(SYSTEM_ADDRESSES),
         "_paying_for_anyone": _list_of([DISPERSE, *sponsors]),
     }
 

@@ -49,7 +49,7 @@ def plan_for_views(folder: Folder, as_of: int | None, names: Collection[str] | N
     coverage = folder.coverage
     moment = min(folder.end, as_of or END_OF_TIME)
     if names is None:
-        names = [name for name, table in _STORED.items() if coverage.snapshot(table).size]
+        names = [name for name, table in _STORED.items() if coverage.list_files(table).size]
         names = [name for name in names if not _why_absent(coverage, name)]
     return Plan(
         folder,

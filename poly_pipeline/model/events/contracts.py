@@ -107,7 +107,7 @@ AGENTS = [*PUSD_ADAPTERS, *addresses(REDEEMERS)]  # contracts that act for a wal
 RAMPS = [NOBODY, PUSD.address, PUSD_VAULT, WCOL.address]  # the other ends of a wrap or an unwrap
 FEE_TAKERS = [*addresses((*OLD_FEE_MODULES, *FEE_MODULES)), NEG_RISK_VAULT]
 # These addresses are part of Polymarket's machinery, and never count as wallets.
-NO_WALLETS = [
+SYSTEM_ADDRESSES = [
     *addresses((*EXCHANGES, *MODULES, CTF, POSITION_MANAGER, NEG_RISK_ADAPTER)),
     *AGENTS,
     *FEE_TAKERS,

@@ -178,7 +178,7 @@ def _filters_by_wallet(
     return [
         LogFilter(
             sorted({address for log in logs for address in addresses(log.contracts)}),
-            [sorted({log.topic for log in logs}), *[None] * (place - 1), wallets],
+            [sorted({log.topic for log in logs}), *(None for _ in range(1, place)), wallets],
             whole_transactions,
         )
         for place, logs in sorted(by_place.items())

@@ -50,7 +50,7 @@ def every_column(*tables: Table) -> dict[Table, list[str]]:
 def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
     """Return the actions that move collateral, without yet looking through contracts that act for a wallet.
 
-    `is_ours` is false for an action on another collateral than Polymarket's. What the neg-risk adapter does on
+    `is_adopted` is false for an action on another collateral than Polymarket's. What the neg-risk adapter does on
     Conditional Tokens is left out, since its own log stands for it.
     """
     singles = transfers.filter(~pl.col("is_batch"))
@@ -59,7 +59,7 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
         singles.filter(pl.col(side) == NOBODY).select(AT).to_series().implode() for side in ("receiver", "sender")
     )
     is_collateral = pl.col("collateral").is_in([contracts.USDCE.address, contracts.WCOL.address])
-    is_ours = ~ON_CTF | (is_collateral & (pl.col("parent") == ZERO_BYTES32))
+    is_adopted = ~ON_CTF | (is_collateral & (pl.col("parent") == ZERO_BYTES32))
     is_plain = ~ON_CTF | (NEG_RISK_ADAPTER.address != _ACTOR)
     # A module's split does not name its payer, so it is booked only where one wallet got both outcomes.
     has_one_owner = (pl.col("second_recipient") == pl.col("recipient")).fill_null(True)
@@ -69,21 +69,21 @@ def collateral_actions(inputs: Inputs, transfers: pl.DataFrame) -> pl.DataFrame:
             "split",
             pl.when(has_one_owner).then(_FOR_WHOM),
             -raw("amount"),
-            is_ours & ~(ON_CTF & (AT - 2).is_in(burnt)),
+            is_adopted & ~(ON_CTF & (AT - 2).is_in(burnt)),
         ),
         _actions(
             inputs[MERGES].lazy().filter(is_plain),
             "merge",
             _FOR_WHOM,
             raw("amount"),
-            is_ours & ~(ON_CTF & (AT - 1).is_in(minted)),
+            is_adopted & ~(ON_CTF & (AT - 1).is_in(minted)),
         ),
         _actions(
             inputs[REDEMPTIONS].lazy().filter(is_plain),
             "redemption",
             _FOR_WHOM,
             raw("payout"),
-            is_ours,
+            is_adopted,
             token_id=pl.col("token_id"),
         ),
         _actions(
@@ -122,7 +122,7 @@ def wallet_actions(inputs: Inputs, transfers: pl.DataFrame) -> tuple[pl.DataFram
 
 
 def _actions(
-    rows: pl.LazyFrame, kind: str, wallet: pl.Expr, cash: pl.Expr, is_ours: pl.Expr | bool = True, **more: pl.Expr
+    rows: pl.LazyFrame, kind: str, wallet: pl.Expr, cash: pl.Expr, is_adopted: pl.Expr | bool = True, **more: pl.Expr
 ) -> pl.LazyFrame:
     """Return an event's rows in the columns that all actions share, with any further ones in `more`."""
     named = [name for name in ("condition_id", "neg_risk_id") if name in rows.collect_schema()]
@@ -134,7 +134,7 @@ def _actions(
         kind=pl.lit(kind),
         wallet=wallet,
         cash=cash,
-        is_ours=is_ours,
+        is_adopted=is_adopted,
         **{"fee": pl.lit(0.0), **more},
     )
 
@@ -220,6 +220,6 @@ def _pool_actions(inputs: Inputs) -> tuple[pl.DataFrame, list[str]]:
         ),
     ]
     actions = pl.concat(found).collect(engine="in-memory")
-    pools = inputs.find(POOLS, actions["contract"]).select("condition_id", contract="pool", is_ours=IS_POLYMARKETS)
-    actions = actions.drop("is_ours").join(pools, on="contract", how="left")
+    pools = inputs.find(POOLS, actions["contract"]).select("condition_id", contract="pool", is_adopted=IS_POLYMARKETS)
+    actions = actions.drop("is_adopted").join(pools, on="contract", how="left")
     return actions.with_columns(pl.col("condition_id").cast(TEXT)), pools["contract"].to_list()

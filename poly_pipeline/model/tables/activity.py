@@ -8,7 +8,7 @@ import polars as pl
 
 from poly_pipeline.model import schema
 from poly_pipeline.model.events import contracts
-from poly_pipeline.model.events.contracts import NO_WALLETS, addresses
+from poly_pipeline.model.events.contracts import SYSTEM_ADDRESSES, addresses
 from poly_pipeline.model.events.fee_refunds import FEE_REFUNDS
 from poly_pipeline.model.events.merges import MERGES
 from poly_pipeline.model.events.neg_risk_markets import NEG_RISK_MARKETS
@@ -61,7 +61,7 @@ _SHARES, _CASH = pl.col("shares"), pl.col("cash")
 def _build(inputs: Inputs) -> pl.DataFrame:
     transfers = inputs[TRANSFERS].with_columns(TX)
     actions, pools = wallet_actions(inputs, transfers)
-    no_wallets = [*NO_WALLETS, *pools]
+    no_wallets = [*SYSTEM_ADDRESSES, *pools]
     trades = _trades(inputs, transfers)
     fills = _fills(trades)
     v2_tokens = legs.protocol_v2_tokens(transfers)
@@ -83,7 +83,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
         ),
     )
     loose = loose.filter(pl.col("token_id").is_in(conditions["token_id"].implode()))
-    is_booked = pl.col("is_ours") & ~pl.col("wallet").is_in(no_wallets)
+    is_booked = pl.col("is_adopted") & ~pl.col("wallet").is_in(no_wallets)
     plain, unclear = legs.split_off_unclear(loose, transfers, v2_tokens)
     without_cash = (("conversion", exchanged), ("transfer", unexplained), ("transfer", plain), ("unclear", unclear))
     rows = pl.concat(
@@ -226,10 +226,10 @@ def _report(
     # A step that pays a module is part of a chain, whose cash only pUSD's own transfers would show.
     modules = addresses(contracts.MODULES)
     is_chained = pl.col("contract").is_in(modules) & pl.col("wallet").is_in([*modules, contracts.ROUTER])
-    is_ownerless = pl.col("is_ours") & (pl.col("wallet").is_null() | is_chained)
+    is_ownerless = pl.col("is_adopted") & (pl.col("wallet").is_null() | is_chained)
     if inputs.focus.markets:  # the folder has all its event's conversions, even those of other markets' shares
         is_ownerless &= pl.col("tx").is_in(transfers.filter(inputs.in_focus(None, "token_id"))["tx"].implode())
-    is_from_unknown_pool = pl.col("is_ours").is_null() & pl.col("tx").is_in(loose["tx"].implode())
+    is_from_unknown_pool = pl.col("is_adopted").is_null() & pl.col("tx").is_in(loose["tx"].implode())
     refunded = pl.concat(
         [
             trades.select("transaction_hash", amount=-pl.col("refund")),

@@ -26,7 +26,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
     # A redeemer repeats its module's log, and a module redeems migrated shares only to pay their twins' holders.
     is_repeated = pl.col("contract").is_in(addresses(REDEEMERS)) | (ON_CTF & pl.col("wallet").is_in(addresses(MODULES)))
     actions = collateral_actions(inputs, inputs[TRANSFERS]).filter(
-        "is_ours", ~is_repeated, pl.col("cash") != 0, inputs.in_focus(None, "condition_id", "neg_risk_id")
+        "is_adopted", ~is_repeated, pl.col("cash") != 0, inputs.in_focus(None, "condition_id", "neg_risk_id")
     )
     return actions.select("condition_id", "neg_risk_id", DAY_OF_ROW, usd=-from_raw(pl.col("cash")))
 

@@ -31,7 +31,9 @@ _PASSING_ON = [*_EXCHANGES, *contracts.AGENTS, _ADAPTER]
 
 def unbalanced_matches(matches: pl.DataFrame, transfers: pl.DataFrame) -> pl.Series:
     """Return the transactions in which an aggressor's shares differ from the resting orders', or it is missing."""
-    is_direct = ~pl.col("sender").is_in(contracts.NO_WALLETS) & ~pl.col("receiver").is_in(contracts.NO_WALLETS)
+    is_direct = ~pl.col("sender").is_in(contracts.SYSTEM_ADDRESSES) & ~pl.col("receiver").is_in(
+        contracts.SYSTEM_ADDRESSES
+    )
     by_v1 = pl.col("operator").is_in(addresses([*contracts.V1_EXCHANGES, contracts.NEG_RISK_ADAPTER]))
     # On V1 the operator could fill an order itself, which logs no aggressor.
     operator_fills = transfers.filter(by_v1).filter(is_direct)["transaction_hash"].implode()

@@ -54,7 +54,7 @@ def claim(
     a token of an unknown module.
     """
     may_belong = pl.col("other").is_in(sorted({*no_wallets} - {*_EXCHANGES, *FEE_TAKERS}))
-    ends = actions.select("tx", "wallet", "token_id", "at", "is_ours", action="at").sort("at")
+    ends = actions.select("tx", "wallet", "token_id", "at", "is_adopted", action="at").sort("at")
     of_one_token = ends.drop_nulls("token_id").select("tx", "wallet", "token_id", "at", own_action="action")
     goes_by_token = pl.col("action").is_in(of_one_token["own_action"].implode()) | _is_of_unknown_module(v2_tokens)
     near = (
@@ -64,7 +64,7 @@ def claim(
         .with_columns(action=pl.when(goes_by_token).then("own_action").otherwise("action"))
         .drop("own_action")
     )
-    is_claimed = pl.col("is_ours").fill_null(False) & pl.col("action").is_not_null()
+    is_claimed = pl.col("is_adopted").fill_null(False) & pl.col("action").is_not_null()
     return near.filter(is_claimed), pl.concat([legs.filter(~may_belong), near.filter(~is_claimed).select(legs.columns)])
 
 
@@ -119,7 +119,7 @@ def split_off_unclear(
     is_of_unknown_module = _is_of_unknown_module(v2_tokens)
     is_mint_or_burn = (pl.col("sender") == NOBODY) | (pl.col("receiver") == NOBODY)
     changing_supply = transfers.filter(is_of_unknown_module, is_mint_or_burn)["tx"].implode()
-    is_unclear = pl.col("other").is_in(sorted({*contracts.NO_WALLETS} - {*_EXCHANGES, *FEE_TAKERS})) | (
+    is_unclear = pl.col("other").is_in(sorted({*contracts.SYSTEM_ADDRESSES} - {*_EXCHANGES, *FEE_TAKERS})) | (
         is_of_unknown_module & pl.col("tx").is_in(changing_supply)
     )
     netted = loose.filter(is_unclear).with_columns(_SHARES.sum().over("position"))

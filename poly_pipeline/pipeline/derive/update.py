@@ -54,7 +54,7 @@ def _layout_between_commits(lake: Lake, recipe: Derived) -> Layout:
         stored = StoredTable(lake, table)
         if stored.folder.exists():
             with stored.transaction():
-                coverage.snapshot(table)
+                coverage.list_files(table)
     return coverage.layout(recipe)
 
 

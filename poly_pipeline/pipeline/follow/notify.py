@@ -36,7 +36,7 @@ class Channel:
                 "ntfys://ntfy.sh/TOPIC, tgram://BOT_TOKEN/CHAT_ID or jsons://HOST/PATH."
             )
 
-    def room_under(self, title: str) -> int:
+    def max_body_length(self, title: str) -> int:
         """Return the length of the longest body that every service accepts with this title.
 
         Some services count the title, and the line break after it, towards their limit.
@@ -45,7 +45,7 @@ class Channel:
 
     def send(self, title: str, body: str) -> bool:
         """Send a message, with its body shortened to fit, and return whether it was sent."""
-        room = self.room_under(title)
+        room = self.max_body_length(title)
         if len(body) > room:
             body = body[: room - 3] + "..."
         is_sent = bool(self._services.notify(body, title, body_format="text"))

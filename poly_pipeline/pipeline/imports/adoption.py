@@ -17,7 +17,13 @@ from poly_pipeline.pipeline.imports.csv_files import Imported, Tolerance, import
 from poly_pipeline.pipeline.imports.csv_input import CsvFile
 from poly_pipeline.pipeline.imports.unpacking import read_member
 from poly_pipeline.pipeline.poly_data.cursor import Cursor, read_cursor
-from poly_pipeline.pipeline.poly_data.focus_file import OWN_ROWS, FileFocus, focus_beside, parse_focus_file, take_on
+from poly_pipeline.pipeline.poly_data.focus_file import (
+    OWN_ROWS,
+    FileFocus,
+    adopt_focus_or_refuse,
+    focus_beside,
+    parse_focus_file,
+)
 from poly_pipeline.pipeline.poly_data.folder import (
     CURSOR_FILE,
     FILLS_FILE,
@@ -38,7 +44,7 @@ from poly_pipeline.store.table import StoredTable
 log = logging.getLogger(__name__)
 
 
-def is_ours(lake: Lake) -> bool:
+def is_adopted(lake: Lake) -> bool:
     """Return whether the folder has been adopted and has a start.
 
     Until it has a start, the user may still copy poly_data's files into it, so adoption has to look again.
@@ -49,7 +55,7 @@ def is_ours(lake: Lake) -> bool:
 
 def awaits_adoption(lake: Lake) -> bool:
     """Return whether the folder has CSV files from poly_data that have not been imported yet."""
-    return not is_ours(lake) and any(_has_content(lake.root / name) for name in (FILLS_FILE, MARKETS_FILE))
+    return not is_adopted(lake) and any(_has_content(lake.root / name) for name in (FILLS_FILE, MARKETS_FILE))
 
 
 def adopt(
@@ -63,13 +69,13 @@ def adopt(
     This is safe to repeat, and to kill. It only reads the user's files; code that changes one later backs it up first.
     """
     lake.migrate()
-    if is_ours(lake):
+    if is_adopted(lake):
         return None
     refuse_wrong_folder(lake)
     with lake.lock("adoption"):
         if not lake.exists():
             lake.change_manifest(lambda _: _recover_manifest(lake, made_up))
-        if is_ours(lake):
+        if is_adopted(lake):
             return None
         if (cursor_file := lake.root / CURSOR_FILE).exists() and lake.manifest().start is None:
             backup = lake.backup_path(cursor_file.name)
@@ -77,7 +83,7 @@ def adopt(
             log.info("The cursor file that was here is kept in %s.", backup)
         import_market_files(lake, lake.root, tolerate)
         fills = lake.root / FILLS_FILE
-        take_on(lake, focus_beside(fills).focus, str(fills))
+        adopt_focus_or_refuse(lake, focus_beside(fills).focus, str(fills))
         found = import_fills(lake, CsvFile(fills, FILL_HEADER), tolerate) if _has_content(fills) else None
         if found and found.spans:
             log.info(

@@ -22,7 +22,7 @@ from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.origins import IMPORT
 from poly_pipeline.model.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
 from poly_pipeline.pipeline.imports.archive_rows import NUMBERS, V1_LAYOUT, V2_LAYOUT, BadRow, Layout, fills_of
-from poly_pipeline.pipeline.imports.csv_files import Imported, begin_at
+from poly_pipeline.pipeline.imports.csv_files import Imported, set_start_if_missing
 from poly_pipeline.pipeline.imports.csv_stage import stage_folder, stage_name
 from poly_pipeline.pipeline.imports.intake import Intake, is_held, place
 from poly_pipeline.pipeline.imports.silences import doubted_time
@@ -155,7 +155,7 @@ def import_archive(
                 rows += stage.rows
                 progress.advance(len(group.files))
         if spans:
-            begin_at(intake.lake, min(spans).start, names(EXCHANGES), origin.name)
+            set_start_if_missing(intake.lake, min(spans).start, names(EXCHANGES), origin.name)
         with Progress("Placing rows", "parts", len(staged)) as progress:
             added = 0
             for path in staged:

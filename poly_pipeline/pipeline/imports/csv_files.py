@@ -18,7 +18,7 @@ from poly_pipeline.pipeline.imports.csv_rows import fills_of, markets_of
 from poly_pipeline.pipeline.imports.csv_stage import ImportStage, staging
 from poly_pipeline.pipeline.imports.intake import Intake
 from poly_pipeline.pipeline.imports.silences import doubted_time
-from poly_pipeline.pipeline.poly_data.focus_file import FileFocus, focus_beside, take_on
+from poly_pipeline.pipeline.poly_data.focus_file import FileFocus, adopt_focus_or_refuse, focus_beside
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable
@@ -55,7 +55,7 @@ def import_fills(
     `file_focus` says whose rows the file holds. By default it is read from the focus file beside the CSV file.
     """
     file_focus = file_focus or focus_beside(file.path)
-    take_on(lake, file_focus.focus, file.title)
+    adopt_focus_or_refuse(lake, file_focus.focus, file.title)
     intake = Intake(lake, window)
     spans = []
     added = 0
@@ -67,7 +67,7 @@ def import_fills(
             start, end = stage.span()
             spans = [span & Span(start, end) for span in intake.wanted([Span(start, end + 1)], file_focus.label)]
         if spans:
-            begin_at(lake, spans[0].start, V1, file.name)
+            set_start_if_missing(lake, spans[0].start, V1, file.name)
             doubted = [] if file_focus.focus else _doubted_time(lake, file.name, stage)
             with Progress("Placing rows", "rows", rows) as progress:
                 for done, new in stage.publish(file_focus.label, doubted):
@@ -82,7 +82,7 @@ def import_fills(
     return Imported(spans, rows, added)
 
 
-def begin_at(lake: Lake, second: int, exchanges: frozenset[str], origin: str) -> None:
+def set_start_if_missing(lake: Lake, second: int, exchanges: frozenset[str], origin: str) -> None:
     """Make `second` the folder's start, unless it already has one.
 
     `exchanges` are those that a range must cover for the cursor to pass it. `origin` names the import in the log.

@@ -25,7 +25,7 @@ class WouldDropRows(PipelineError):
     """A replacement was refused because it lacks rows that are stored."""
 
 
-def backing_up(table: StoredTable, *, force: bool = False) -> OnDrop:
+def back_up_dropped_rows(table: StoredTable, *, force: bool = False) -> OnDrop:
     """Return an `on_drop` callback for `commit` that saves the dropped rows in the backup folder.
 
     The callback raises WouldDropRows for rows that were read from the chain, unless `force` is set.

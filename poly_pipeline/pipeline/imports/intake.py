@@ -19,7 +19,7 @@ from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.origins import IMPORT, SUBGRAPH
 from poly_pipeline.model.schema import TEXT
-from poly_pipeline.pipeline.imports.dropped_rows import backing_up
+from poly_pipeline.pipeline.imports.dropped_rows import back_up_dropped_rows
 from poly_pipeline.pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit, rewrite
@@ -131,7 +131,7 @@ def place(table: Transaction, event: Event, batch: Batch) -> int:
         return [part for part in table.parts() if part.extent.overlaps(extent) and part.focus != LOOKED_UP]
 
     def store(piece: Batch) -> None:
-        commit(table, piece, Scope(event), backing_up(table), repair=True)
+        commit(table, piece, Scope(event), back_up_dropped_rows(table), repair=True)
 
     incoming = batch.as_part()
 

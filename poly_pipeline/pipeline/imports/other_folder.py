@@ -18,7 +18,7 @@ from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.model.events.transfers import TRANSFERRED
 from poly_pipeline.model.origins import IMPORT, SUBGRAPH
 from poly_pipeline.model.schema import TEXT
-from poly_pipeline.pipeline.imports.csv_files import Imported, begin_at
+from poly_pipeline.pipeline.imports.csv_files import Imported, set_start_if_missing
 from poly_pipeline.pipeline.imports.intake import Intake, place
 from poly_pipeline.pipeline.poly_data.focus_file import OWN_ROWS, FileFocus
 from poly_pipeline.store import parquet
@@ -77,7 +77,7 @@ def import_folder(
     # does not fetch the time in between.
     manifest = source.manifest()
     first = (without(spans, [Span(0, manifest.start or 0)]) or spans)[0].start
-    begin_at(lake, first, frozenset(manifest.exchanges), str(source.root))
+    set_start_if_missing(lake, first, frozenset(manifest.exchanges), str(source.root))
     lake.change_manifest(lambda ours: replace(ours, payers=manifest.payers).with_payers(ours.payers))
 
     without_senders = {event: each for event, each in theirs.items() if not event.senders}
@@ -105,14 +105,14 @@ def import_folder(
 
 def _sound_parts(table: StoredTable) -> list[Part]:
     """Return the table's parts, or raise PipelineError if any is damaged or overlaps another."""
-    snapshot = table.snapshot()
-    names = [*snapshot.damaged, *(second.name for _, second in snapshot.overlaps)]
+    table_files = table.list_files()
+    names = [*table_files.damaged, *(second.name for _, second in table_files.overlaps)]
     if names:
         raise PipelineError(
             f"{table.path(names[0])} is damaged or overlaps another file, so nothing was taken from that folder. "
             f"Run {table.lake.command('verify --offline')} first."
         )
-    return snapshot.parts
+    return table_files.parts
 
 
 def _all_batches(intake: Intake, theirs: dict[Event, _SourceTable]) -> Iterator[tuple[Event, Batch]]:

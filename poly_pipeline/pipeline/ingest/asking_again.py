@@ -30,7 +30,7 @@ def note_what_was_listed(run: Run, fetched: list[Hole]) -> None:
         guided = [hole.span for hole in fetched if hole.moments is not None and event.name in hole.tables]
         if old_enough := intersect(guided, [Span(0, run.services.index_listed_at - LONGEST_LAG)]):
             with StoredTable(run.lake, event.table).transaction() as table:
-                table.mark_listed(old_enough)
+                table.mark_index_rechecked(old_enough)
 
 
 def time_to_ask_about(run: Run) -> list[Span]:
@@ -38,8 +38,10 @@ def time_to_ask_about(run: Run) -> list[Span]:
     coverage = run.coverage()
     spans: list[Span] = []
     for event in GUIDED_EVENTS:
-        if not run.why_off(event.table):
-            spans += without(skipped_time(coverage.parts(event.table)), StoredTable(run.lake, event.table).listed())
+        if not run.why_not_kept(event.table):
+            spans += without(
+                skipped_time(coverage.parts(event.table)), StoredTable(run.lake, event.table).index_rechecked()
+            )
     return union(spans)
 
 
@@ -74,6 +76,6 @@ def ask_again(run: Run, spans: list[Span]) -> None:
     if to_read or has_position_not_compared(run, spans[0].start):
         withdraw_confirmation(run, spans)
     read_skipped(run, to_read)
-    tables = tuple(event.name for event in GUIDED_EVENTS if not run.why_off(event.table))
+    tables = tuple(event.name for event in GUIDED_EVENTS if not run.why_not_kept(event.table))
     note_what_was_listed(run, [Hole(span, tables, moments=()) for span in spans])
     run.lake.state_file(State.ASKED).save({"head": head, "requests": index.http.sent - sent_before})

@@ -39,7 +39,7 @@ def prove_balances(run: Run, doubted: list[Span]) -> None:
 
     Each stretch of held time that overlaps `doubted` is compared, until its balances change just as the chain's do.
     """
-    if why := run.why_off(TRANSFERS) or run.why_off(CASH_TRANSFERS):
+    if why := run.why_not_kept(TRANSFERS) or run.why_not_kept(CASH_TRANSFERS):
         raise PipelineError(f"There are no balances to compare with the chain's. {why}")
     coverage = run.coverage()
     node = run.services.node
@@ -56,7 +56,9 @@ def prove_balances(run: Run, doubted: list[Span]) -> None:
         for stretch in intersect(stretches, [Span(0, node.head())]):
             claim = Claim(run)
             # Shares are compared first, so that a node which cannot give cash balances still helps to repair them.
-            while _mend(run, stretch, TRANSFERS, listed) or _mend(run, stretch, CASH_TRANSFERS, cash):
+            while _fetch_missing_transfers(run, stretch, TRANSFERS, listed) or _fetch_missing_transfers(
+                run, stretch, CASH_TRANSFERS, cash
+            ):
                 claim = Claim(run)
             if claim.focus.wallets == focus.wallets:
                 claim.confirm([stretch])
@@ -69,7 +71,7 @@ def has_position_not_compared(run: Run, since: int) -> bool:
 
     Such a position was not in the last comparison, and no stored transfer from `since` on has moved it.
     """
-    if not run.focus.wallets or run.why_off(TRANSFERS) or run.coverage().footing.unconfirmed:
+    if not run.focus.wallets or run.why_not_kept(TRANSFERS) or run.coverage().footing.unconfirmed:
         return False
     compared = {Holding(*each) for each in run.lake.state_file(State.COMPARED).load().get("positions", ())}
     new = _listed_positions(run, run.focus.wallets) - compared
@@ -85,7 +87,7 @@ def _listed_positions(run: Run, wallets: Sequence[str]) -> set[Holding]:
     return {Holding(contract_of(token), wallet, token) for wallet in wallets for token in index.positions(wallet)}
 
 
-def _mend(run: Run, stretch: Span, table: Table, also: set[Holding]) -> bool:
+def _fetch_missing_transfers(run: Run, stretch: Span, table: Table, also: set[Holding]) -> bool:
     """Compare one table with the chain's balances, fetch what is missing, and return whether anything was.
 
     The holdings in `also` are compared even if no stored transfer names them.

@@ -10,10 +10,10 @@ from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.ingest.plan import all_holes
 from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.pipeline.run.focusing import asked_focus, with_focus
-from poly_pipeline.pipeline.run.keep import doomed_parts
+from poly_pipeline.pipeline.run.keep import parts_to_drop
 from poly_pipeline.pipeline.run.opening import Run, open_run
 from poly_pipeline.settings import Settings
-from poly_pipeline.store.lake import ImaginedLake
+from poly_pipeline.store.lake import LakeWithManifest
 from poly_pipeline.store.parts import Part
 
 
@@ -41,10 +41,10 @@ def dry_run(settings: Settings) -> DryRun:
     refuse_wrong_folder(run.lake)
     added, _ = asked_focus(run)
     if added:
-        imagined = ImaginedLake(run.lake.root, with_focus(run, added, run.lake.manifest()))
+        imagined = LakeWithManifest(run.lake.root, with_focus(run, added, run.lake.manifest()))
         run = open_run(settings, lake=imagined, services=run.services)
     holes = all_holes(run)
     try:
-        return DryRun(run, guided(run, holes), doomed_parts(run))
+        return DryRun(run, guided(run, holes), parts_to_drop(run))
     except PipelineError as error:
-        return DryRun(run, holes, doomed_parts(run), str(error))
+        return DryRun(run, holes, parts_to_drop(run), str(error))

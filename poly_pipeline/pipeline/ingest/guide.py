@@ -94,7 +94,7 @@ def stored_moments(run: Run, spans: list[Span]) -> set[int]:
     return {second for event in GUIDED_EVENTS for second in _stored_seconds(run, event.table, spans)}
 
 
-def guided_or_scanned(run: Run, holes: list[Hole]) -> list[Hole]:
+def add_moments_or_scan(run: Run, holes: list[Hole]) -> list[Hole]:
     """Return the holes with moments from the index. If the Data API fails, warn and return them to be scanned."""
     try:
         return guided(run, holes)
@@ -110,7 +110,7 @@ def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
     What the senders paid a wallet is among its cash transfers, so those show where to read. A payment in time that was
     skipped earlier adds a hole.
     """
-    if not (event.senders and event.senders.fact) or run.why_off(CASH_TRANSFERS):
+    if not (event.senders and event.senders.fact) or run.why_not_kept(CASH_TRANSFERS):
         return holes
     senders = pl.col("sender").is_in(run.request((event,)).selection.keys or [])
     paid = _stored_seconds(run, CASH_TRANSFERS, [ALL_TIME], senders)

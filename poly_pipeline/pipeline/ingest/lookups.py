@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 # One event's rings may take as many replies as the public rate limit allows in this many seconds. The search then
 # pauses, and a run an hour later goes on with it.
-MOST_SECONDS = 300
+SEARCH_BUDGET_SECONDS = 300
 # After this many seconds of chain time, the services are asked again about a fact that had not yet happened.
 ASK_AGAIN_AFTER = 300
 _FIRST_RADIUS = 900  # seconds
@@ -206,7 +206,7 @@ class _Lookups:
                         if sought := self._sought.get(key):
                             sought.searched = union([*sought.searched, (span.start, page.end)])
                     pages += 1
-                    if pages >= MOST_SECONDS * self._run.source.http.public_rate:
+                    if pages >= SEARCH_BUDGET_SECONDS * self._run.source.http.public_rate:
                         self._pause()
                         return
                     if self._sought.keys().isdisjoint(keys):

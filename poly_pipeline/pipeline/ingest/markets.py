@@ -11,7 +11,7 @@ import polars as pl
 from poly_pipeline.markets.freshness import note_refreshed
 from poly_pipeline.markets.lookups import look_up, store_answers
 from poly_pipeline.markets.unknown_tokens import find_markets_of_tokens
-from poly_pipeline.markets.walks import Walker, asking_gamma
+from poly_pipeline.markets.walks import Walker, locked_market_table
 from poly_pipeline.model.events.combos import COMBOS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.events.transfers import TRANSFERS
@@ -20,7 +20,7 @@ from poly_pipeline.model.schema import TEXT, Table
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.pipeline.run.focusing import refresh_focus
 from poly_pipeline.pipeline.run.opening import Run
-from poly_pipeline.pipeline.run.start import prepare_folder, take_over
+from poly_pipeline.pipeline.run.start import adopt_folder, prepare_folder
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
@@ -55,7 +55,7 @@ def walk_listings(run: Run, closed_since: int, *, quickly: bool, caught_up: bool
 
 def look_up_tokens(run: Run) -> int:
     """Ask Gamma for the markets of stored tokens that have none, and return how many markets are new or changed."""
-    take_over(run)
+    adopt_folder(run)
     columns: dict[Table, tuple[str, ...]] = {ORDER_FILLED: ("maker_asset_id", "taker_asset_id")}
     if run.keeps_ledger and not run.focus.markets:
         columns |= {TRANSFERS: ("token_id",), COMBOS: ("leg",)}
@@ -123,7 +123,7 @@ def hurried(run: Run) -> Iterator[None]:
 def _updating_markets(run: Run) -> Iterator[MarketTable]:
     """Open the markets table for Gamma's answers, and update its exports afterwards, even after a failure."""
     try:
-        with asking_gamma(run.lake) as table:
+        with locked_market_table(run.lake) as table:
             yield table
     finally:
         run.hook.after_update(MARKETS)

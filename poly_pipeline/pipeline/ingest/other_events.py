@@ -8,7 +8,7 @@ from poly_pipeline.pipeline.ingest.finish import finish
 from poly_pipeline.pipeline.ingest.lookups import look_up_facts
 from poly_pipeline.pipeline.ingest.needs import NEEDS
 from poly_pipeline.pipeline.ingest.plan import plan_by_senders, plan_other_events
-from poly_pipeline.pipeline.ingest.proof import prove
+from poly_pipeline.pipeline.ingest.proof import confirm_skipped_time
 from poly_pipeline.pipeline.run.opening import Run
 
 RETRY_AFTER_A_FAILURE = 30
@@ -23,7 +23,7 @@ def update_other_events(run: Run) -> Failures:
     events = run.events()
     failures = finish(run, planned, fetch(run, planned.holes))
     if planned.holes and not failures:
-        prove(run, planned.holes)
+        confirm_skipped_time(run, planned.holes)
     for event in NEEDS:
         if event not in events or event.name in failures:
             continue

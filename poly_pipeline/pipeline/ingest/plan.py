@@ -22,10 +22,10 @@ from poly_pipeline.base.spans import (
 )
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
-from poly_pipeline.pipeline.ingest.guide import guided_by_cash, guided_or_scanned, to_read_again
+from poly_pipeline.pipeline.ingest.guide import add_moments_or_scan, guided_by_cash, to_read_again
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.poly_data.cursor import csv_range
-from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.focusing import refresh_focus
 from poly_pipeline.pipeline.run.keep import drop_old_days
 from poly_pipeline.pipeline.run.opening import Run
@@ -57,7 +57,7 @@ def plan_fills(run: Run) -> Plan:
     drop_old_days(run)  # This comes before the fetch, so that a full disk gets room.
     _look_for_new_members(run)
     wanted = wanted_span(run)
-    keep_rows_of_lost_parts(run.lake)
+    protect_csv_if_imports_lost(run.lake)
     planned = _plan(run, [wanted], [FILLS], _other_events(run))
     run.lake.change_manifest(lambda manifest: _with_exchanges_and_window(run, manifest, wanted, bool(planned.holes)))
     run.hook.after_commit(ORDER_FILLED)
@@ -138,7 +138,7 @@ def _plan(
     wanted: list[Span],
     leading: list[Event],
     sharing: list[Event],
-    guide: Callable[[Run, list[Hole]], list[Hole]] = guided_or_scanned,
+    guide: Callable[[Run, list[Hole]], list[Hole]] = add_moments_or_scan,
 ) -> Plan:
     """Tidy the events' tables, and return the plan that fills the holes of `leading`.
 

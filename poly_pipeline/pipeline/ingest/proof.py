@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _PAUSE_AFTER_A_FAILURE = 600
 
 
-def prove(run: Run, fetched: list[Hole]) -> None:
+def confirm_skipped_time(run: Run, fetched: list[Hole]) -> None:
     """Ask the index again about the time that was skipped lately, and check whatever time is not confirmed.
 
     `fetched` are the holes that the run has just filled. Time that cannot be confirmed does not fail the run: the

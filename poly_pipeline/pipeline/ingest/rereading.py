@@ -12,7 +12,7 @@ from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 
 def read_skipped(run: Run, spans: list[Span]) -> int:
     """Fetch whatever was skipped in these spans, for every guided event, and return the number of rows added."""
-    events = [event for event in GUIDED_EVENTS if not run.why_off(event.table)]
+    events = [event for event in GUIDED_EVENTS if not run.why_not_kept(event.table)]
     before = run.added.total()
     coverage = run.coverage()
     holes = shared_holes({event: to_read_again(coverage, event, spans, run.settings.source) for event in events})

@@ -6,7 +6,7 @@ from dataclasses import replace
 from poly_pipeline.base.spans import Span
 from poly_pipeline.model.events.decoding import Decoded
 from poly_pipeline.model.events.event import Event
-from poly_pipeline.pipeline.imports.dropped_rows import backing_up
+from poly_pipeline.pipeline.imports.dropped_rows import back_up_dropped_rows
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.run.request import Request
 from poly_pipeline.store.batch import Batch
@@ -86,7 +86,7 @@ def store(run: Run, event: Event, batch: Batch, *, repair: bool = False, force: 
         # Rows that were asked for before the focus last widened may fill a gap, but must replace nothing.
         current = run.scope(event)
         scope = current if current.focus == batch.focus else None
-        added = commit(table, batch, scope, backing_up(table, force=force), repair=repair)
+        added = commit(table, batch, scope, back_up_dropped_rows(table, force=force), repair=repair)
         run.hook.after_commit(event.table)
     return added
 

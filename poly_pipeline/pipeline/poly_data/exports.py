@@ -86,7 +86,7 @@ def update_csv_files(lake: Lake, table: Table, append_only: int | None = None) -
         write_focus_file(lake, focus)
 
 
-def keep_rows_of_lost_parts(lake: Lake) -> None:
+def protect_csv_if_imports_lost(lake: Lake) -> None:
     """Make the next update of orderFilled.csv back up what it removes, if an imported part is lost.
 
     That file may then be the last copy of the imported rows.

@@ -59,7 +59,7 @@ def parse_focus_file(content: bytes, title: str) -> FileFocus:
     )
 
 
-def take_on(lake: Lake, theirs: Focus, origin: str) -> None:
+def adopt_focus_or_refuse(lake: Lake, theirs: Focus, origin: str) -> None:
     """Give a new folder the focus `theirs` of the rows that are about to be imported from `origin`.
 
     If the folder already has a focus or fills, raise PipelineError unless it shares a member with `theirs`. Rows with

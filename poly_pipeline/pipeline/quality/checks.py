@@ -78,7 +78,7 @@ def no_hole(event: Event, run: Run) -> Finding:
 def unique_keys(event: Event, run: Run) -> Finding:
     """Check that no parts overlap, and that no new part has a duplicate key or a row outside its range."""
     table = StoredTable(run.lake, event.table)
-    overlaps = [f"{a.name} overlaps {b.name}." for a, b in table.snapshot().overlaps]
+    overlaps = [f"{a.name} overlaps {b.name}." for a, b in table.list_files().overlaps]
     faults, checked = on_new_parts(
         run, f"{event.name}.keys", table, partial(key_columns, event), lambda part, rows, _: key_fault(part, rows)
     )

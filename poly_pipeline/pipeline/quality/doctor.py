@@ -139,7 +139,9 @@ class Doctor:
         with source.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
             head = source.head()
             if isinstance(source, ChainSource):
-                yield Result("speed", "ok", f"A reply to a sparse filter covers {sparse_reach(source):,} blocks.")
+                yield Result(
+                    "speed", "ok", f"A reply to a sparse filter covers {blocks_per_wallet_reply(source):,} blocks."
+                )
             history = Hole(Span(FIRST_FILL_DAY if head > FIRST_FILL_DAY else 0, head), (FILLS.name,))
             size = estimate(source, self._settings, [history], lambda _: Selection((FILLS,)))
         takes = f"about {show_duration(size.seconds)} and {show_bytes(size.disk)}"
@@ -233,7 +235,7 @@ class Doctor:
         yield Result("folder", "ok", f"It can be written, and holds {rows:,} fills.")
 
 
-def sparse_reach(source: ChainSource) -> int:
+def blocks_per_wallet_reply(source: ChainSource) -> int:
     """Return how many blocks one reply covers when the source is asked for a single wallet's fills."""
     selection = Selection((FILLS,), Focus((KNOWN_WALLET,)))
     head = source.head()

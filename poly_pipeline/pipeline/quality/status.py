@@ -93,7 +93,7 @@ def read_status(lake: Lake, source: str = "") -> Status:
     manifest = coverage.manifest
     fills = coverage.parts(ORDER_FILLED)
     tables = [table for table in catalog.STORED if not coverage.why_absent(table)]
-    snapshots = {table.name: coverage.snapshot(table) for table in tables}
+    files_by_table = {table.name: coverage.list_files(table) for table in tables}
     holding = held(fills)
     in_csv = csv_range(manifest, fills)
     verified = StoredTable(lake, ORDER_FILLED).verified()
@@ -109,21 +109,24 @@ def read_status(lake: Lake, source: str = "") -> Status:
         ranges=_held_ranges(fills, union(span for spans in verified.values() for span in spans)),
         holes=coverage.holes(FILLS, watched, source),
         verified=verified,
-        rows={name: sum(part.rows for part in each.parts) for name, each in snapshots.items()},
+        rows={name: sum(part.rows for part in each.parts) for name, each in files_by_table.items()},
         cursor=in_csv.cursor if in_csv else None,
         lag_seconds=_lag(holding),
         unlabelled_trades=sum(part.notes.get("unlabelled", 0) for part in coverage.parts(TRADES)),
-        damaged_files=[f"{table}/{name}" for table, each in snapshots.items() for name in each.damaged],
+        damaged_files=[f"{table}/{name}" for table, each in files_by_table.items() for name in each.damaged],
         disk_bytes={
-            "lake": sum(each.size for each in snapshots.values()) + _bytes_under(lake.state),
+            "lake": sum(each.size for each in files_by_table.values()) + _bytes_under(lake.state),
             "csv": sum((lake.root / name).stat().st_size for name in CSV_FILES if (lake.root / name).exists()),
             "backup": _bytes_under(lake.backups),
         },
         ledger=manifest.ledger,
         tables={table.name: table_status(coverage, table) for table in tables if table in catalog.BY_TIME},
-        stray_files=[f"{table}/{name}" for table, each in snapshots.items() for name in each.strays],
+        stray_files=[f"{table}/{name}" for table, each in files_by_table.items() for name in each.strays],
         odd_logs=[
-            {"table": name, **log} for name, each in snapshots.items() for part in each.parts for log in part.odd_logs
+            {"table": name, **log}
+            for name, each in files_by_table.items()
+            for part in each.parts
+            for log in part.odd_logs
         ],
         focus=_members(manifest.focus) if manifest.focus else None,
         kept_from=manifest.kept_from or None,
@@ -133,7 +136,7 @@ def read_status(lake: Lake, source: str = "") -> Status:
     )
 
 
-def faults_of(lake: Lake, status: Status, tables: list[str], max_lag: int, end: int | None) -> list[str]:
+def health_problems(lake: Lake, status: Status, tables: list[str], max_lag: int, end: int | None) -> list[str]:
     """Return a message for each reason why the folder is not healthy.
 
     The fills must reach `end`, or be at most `max_lag` seconds behind the clock. The named `tables` may trail the fills

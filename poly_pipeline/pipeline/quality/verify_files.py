@@ -18,7 +18,7 @@ from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.pipeline.derive.building import Builder
 from poly_pipeline.pipeline.poly_data.cursor import csv_range, read_cursor
-from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts, mirrors_of
+from poly_pipeline.pipeline.poly_data.exports import mirrors_of, protect_csv_if_imports_lost
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.pipeline.quality.checks import key_columns, key_fault
 from poly_pipeline.pipeline.quality.ledger_checks import describe_fault, negative_balances
@@ -81,17 +81,17 @@ class FileVerifier:
     def check_files(self, table: Table) -> None:
         """Check each of the table's files by itself, and look for files that are stray, missing or overlapping."""
         stored = StoredTable(self._lake, table)
-        snapshot = stored.snapshot()
+        table_files = stored.list_files()
         lost = {part.name: part for part in stored.lost()}
-        for name in snapshot.strays:
+        for name in table_files.strays:
             self._report_fault(stored, Part(name), "is a stray copy", "nothing is lost")
-        for name in snapshot.damaged:
+        for name in table_files.damaged:
             self._report_fault(stored, lost.pop(name, Part(name)), "is damaged")
         for part in filter(self._is_in_window, lost.values()):
             self._report_fault(stored, part, "is missing", moves=False)
-        in_window = [part for part in snapshot.parts if self._is_in_window(part)]
+        in_window = [part for part in table_files.parts if self._is_in_window(part)]
         self._check_each(stored, "Reading", in_window, lambda part: self._find_fault_in_file(stored, part))
-        for name in stored.intruders():
+        for name in stored.overlapping_to_set_aside():
             self._report_fault(stored, Part(name), "overlaps another part")
 
     def _find_fault_in_file(self, stored: StoredTable, part: Part) -> str | None:
@@ -216,7 +216,7 @@ class FileVerifier:
         if self.is_read_only:
             outcome = "the folder is read-only, so it is left as it is"
         elif stored.table is ORDER_FILLED:
-            keep_rows_of_lost_parts(self._lake)
+            protect_csv_if_imports_lost(self._lake)
         self.report.faults.append(f"{stored.path(part.name)} {fault}; {outcome or _NEXT_RUN}.")
 
 

@@ -13,7 +13,7 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.markets import name_search, naming
 from poly_pipeline.markets.lookups import LOOKUP_SIZE, look_up
-from poly_pipeline.markets.walks import asking_gamma
+from poly_pipeline.markets.walks import locked_market_table
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.focus import MOST_WALLETS, Focus, FocusMarket
 from poly_pipeline.model.market_parsing import token_labels
@@ -108,7 +108,7 @@ def _widen(run: Run, added: Focus, markets: pl.DataFrame) -> int:
     """Store the markets, add `added` to the folder's focus, and return how many markets are new or changed."""
     changed = 0
     if markets.height:
-        with asking_gamma(run.lake) as table:
+        with locked_market_table(run.lake) as table:
             changed = table.upsert(markets, "listed")
     run.lake.change_manifest(lambda manifest: with_focus(run, added, manifest))
     return changed
@@ -130,7 +130,7 @@ def _refuse_invalid_focus(run: Run) -> None:
         )
     named = {naming.address_in(text) or naming.profile_in(text): text for text in settings.focus_wallets}
     if None in named:
-        raise naming.no_wallet(named[None])
+        raise naming.not_a_wallet_error(named[None])
     known_addresses = dict(focus.names)
     asked_wallets = {known_addresses.get(str(name), name) for name in named}
     count = len(asked_wallets.union(focus.wallets))

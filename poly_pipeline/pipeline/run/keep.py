@@ -9,7 +9,7 @@ from poly_pipeline.base.spans import DAY, END_OF_TIME, Span, intersect, midnight
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.origins import IMPORT
-from poly_pipeline.pipeline.poly_data.exports import keep_rows_of_lost_parts
+from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.store.commit import drop_outside, parts_outside
 from poly_pipeline.store.manifest import Manifest
@@ -40,7 +40,7 @@ def refuse_with_ledger(run: Run) -> None:
         )
 
 
-def doomed_parts(run: Run) -> list[Part]:
+def parts_to_drop(run: Run) -> list[Part]:
     """Return the parts of fills that `drop_old_days` would drop."""
     fills = StoredTable(run.lake, ORDER_FILLED)
     first = first_kept(run)
@@ -66,7 +66,7 @@ def drop_old_days(run: Run) -> None:
         lake.change_manifest(lambda manifest: _with_start_moved(manifest, first, held_spans))
     if not first:
         return
-    keep_rows_of_lost_parts(lake)
+    protect_csv_if_imports_lost(lake)
     spared = _time_to_spare(fills, first)
     # Facts, such as resolutions, are never dropped, since they say what later rows are worth.
     tables = [*reversed(catalog.RECIPE_OF), *(event.table for event in reversed(catalog.EVENTS) if not event.fact)]

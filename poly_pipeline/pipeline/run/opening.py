@@ -179,7 +179,7 @@ class Run:
         selection = Selection(events, coverage.manifest.focus, keys, with_ledger, list(coverage.payers))
         return Request(source, selection, {event: coverage.scope(event, source) for event in events})
 
-    def why_off(self, table: Table) -> str | None:
+    def why_not_kept(self, table: Table) -> str | None:
         """Return a message that says why this run leaves the table alone, or None if the table is switched on."""
         needed = catalog.needs(table)
         if skipped := sorted(each.name for each in needed & self.skipped):
@@ -197,7 +197,7 @@ class Run:
 
     def events(self) -> list[Event]:
         """Return the events that this run fetches."""
-        return [event for event in catalog.EVENTS if self.includes(event.name) and not self.why_off(event.table)]
+        return [event for event in catalog.EVENTS if self.includes(event.name) and not self.why_not_kept(event.table)]
 
 
 def open_run(

@@ -31,7 +31,7 @@ def refuse_unusable_folder(run: Run) -> None:
     run.lake.try_writing()
 
 
-def take_over(run: Run) -> None:
+def adopt_folder(run: Run) -> None:
     """Adopt whatever poly_data left in the folder, and store the settings that the folder remembers."""
     adopt(run.lake, run.settings.made_up, believe_cursor=run.settings.start is None)
     settle_focus(run)
@@ -49,7 +49,7 @@ def prepare_folder(run: Run, *, to_fetch: bool) -> int:
     if to_fetch:
         # A source that is down must fail now, before the run stores a start that the next run would inherit.
         run.head()
-    take_over(run)
+    adopt_folder(run)
     return settle_start(run)
 
 

@@ -30,7 +30,7 @@ from poly_pipeline.store.coverage.layout import Layout
 from poly_pipeline.store.coverage.settled import settled_until
 from poly_pipeline.store.coverage.stale_lookups import StaleLookups
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.listing import Snapshot
+from poly_pipeline.store.listing import TableFiles
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import LOOKED_UP, Part, Parts
 from poly_pipeline.store.scope import Scope, covered, held, holes, partial_seconds
@@ -66,17 +66,17 @@ class Coverage:
     def __init__(self, lake: Lake) -> None:
         self.lake = lake
         self.manifest = lake.manifest()
-        self._snapshots: dict[Table, Snapshot] = {}
+        self._listed: dict[Table, TableFiles] = {}
         self._stale: dict[Derived, set[str]] = {}
         self._behind: dict[tuple[Table, Span], list[Span]] = {}
 
-    def snapshot(self, table: Table) -> Snapshot:
-        if table not in self._snapshots:
-            self._snapshots[table] = StoredTable(self.lake, table).snapshot()
-        return self._snapshots[table]
+    def list_files(self, table: Table) -> TableFiles:
+        if table not in self._listed:
+            self._listed[table] = StoredTable(self.lake, table).list_files()
+        return self._listed[table]
 
     def parts(self, table: Table) -> Parts:
-        return self.snapshot(table).parts
+        return self.list_files(table).parts
 
     def scope(self, event: Event, source: str = "") -> Scope:
         """Return what this source can give of the event for the folder's focus. The default is a chain source."""
@@ -223,14 +223,14 @@ class Coverage:
 
     def require_sound(self, table: Table, window: Span = ALL_TIME) -> None:
         """Raise DamagedFile if a file that may lie in the window has an unreadable footer, or overlaps another."""
-        for name in self.snapshot(table).damaged:
+        for name in self.list_files(table).damaged:
             day = re.search(r"\d{4}-\d\d-\d\d", name)
             if day:
                 start = parse_time(day[0])
                 if not window.overlaps(Span(start, start + DAY)):
                     continue
             raise DamagedFile(StoredTable(self.lake, table).path(name), "its footer cannot be read")
-        for first, second in self.snapshot(table).overlaps:
+        for first, second in self.list_files(table).overlaps:
             if second.extent.overlaps(window):
                 raise DamagedFile(StoredTable(self.lake, table).path(second.name), f"it overlaps {first.name}")
 

@@ -12,7 +12,7 @@ import pytest
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.base.spans import DAY, HOUR, parse_time
-from poly_pipeline.model.events.contracts import NO_WALLETS
+from poly_pipeline.model.events.contracts import SYSTEM_ADDRESSES
 from poly_pipeline.model.events.transfers import TRANSFERRED
 from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.sandbox.server import Sandbox
@@ -278,4 +278,4 @@ def test_after_a_hole_nothing_older_is_complete(serve):
 
 
 def test_no_contract_is_a_holder(whole):
-    assert not set(whole.table(ACTIVITY.name)["wallet"]) & {*NO_WALLETS, *EXPECTED["contracts"]}
+    assert not set(whole.table(ACTIVITY.name)["wallet"]) & {*SYSTEM_ADDRESSES, *EXPECTED["contracts"]}

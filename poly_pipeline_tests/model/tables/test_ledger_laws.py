@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline.model.catalog import EVENTS
-from poly_pipeline.model.events.contracts import NO_WALLETS, NOBODY
+from poly_pipeline.model.events.contracts import NOBODY, SYSTEM_ADDRESSES
 from poly_pipeline.model.events.event import KEY
 from poly_pipeline.model.events.transfers import TRANSFERRED
 from poly_pipeline.model.tables.laws import FILLS_MATCH_TRANSFERS
@@ -64,7 +64,7 @@ def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(s
     assert caught <= harmed.keys()
     losers = [token for (token,) in rig.sql("SELECT token_id FROM tokens WHERE payout = 0")]
     is_gift = ~pl.any_horizontal(
-        pl.col("operator", "sender", "receiver").is_in([*NO_WALLETS, *rig.table("pools")["pool"]])
+        pl.col("operator", "sender", "receiver").is_in([*SYSTEM_ADDRESSES, *rig.table("pools")["pool"]])
     )
     is_worthless = (pl.col("receiver") == NOBODY) & ~pl.col("is_batch") & pl.col("token_id").is_in(losers)
     cannot_show = {

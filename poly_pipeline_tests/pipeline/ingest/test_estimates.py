@@ -34,7 +34,7 @@ def test_a_plan_of_over_an_hour_is_asked_about_and_one_that_an_archive_covers_na
     monkeypatch.setattr(dry_run, "ASK_LONGER_THAN", 60)
     monkeypatch.setattr(dry_run, "SLOW_PLAN", 60)
     with rig.applied():
-        dry_run.ask_first(load_settings())
+        dry_run.confirm_large_changes(load_settings())
     assert asked == [True]
     said = rig.cli("sync", "--dry-run").stdout
     assert "import hf://datasets/TimeSeventeen/Polymarket-v1 --start 2024-01-05 --end 2025-06-02" in said

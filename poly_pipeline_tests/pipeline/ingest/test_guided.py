@@ -34,7 +34,9 @@ def down(service):
 
 def failed_checks(rig):
     run = rig.new_run()
-    return {each.name for each in CHECKS if not run.why_off(ASSETS[each.asset].table) and not each.look(run).passed}
+    return {
+        each.name for each in CHECKS if not run.why_not_kept(ASSETS[each.asset].table) and not each.look(run).passed
+    }
 
 
 def rests_on(rig):
@@ -203,7 +205,7 @@ def test_without_the_data_api_it_says_how_long_a_scan_takes_and_scans_and_a_term
     rig.sandbox.intercept = down("data_api")
     monkeypatch.setattr("click.confirm", lambda *_, abort: asked.append(abort))
     with rig.applied():
-        dry_run.ask_first(load_settings())
+        dry_run.confirm_large_changes(load_settings())
     assert asked == [True]
     assert rests_on(rig.run()) == "scanned"
     assert "Without it every block is scanned, which takes about" in caplog.text

@@ -78,10 +78,10 @@ def test_a_search_that_fails_or_pauses_shows_in_status_and_a_later_run_ends_it(s
     with pytest.raises(PipelineError, match="HTTP 503"):
         rig.run()
     rig.sandbox.intercept = healthy
-    monkeypatch.setattr(lookups, "MOST_SECONDS", 1)
+    monkeypatch.setattr(lookups, "SEARCH_BUDGET_SECONDS", 1)
     assert "still sought" in rig.run().cli("status").stdout
     assert rig.status()["unfinished_lookups"] == {"resolutions": 1}
-    monkeypatch.setattr(lookups, "MOST_SECONDS", 300)
+    monkeypatch.setattr(lookups, "SEARCH_BUDGET_SECONDS", 300)
     monkeypatch.setattr(lookups, "HOUR", 0)
     assert (rig.run().table("resolutions").height, rig.status()["unfinished_lookups"]) == (1, {})
 

@@ -135,7 +135,7 @@ def test_a_proof_does_not_confirm_a_wallet_that_joined_while_it_waited(serve, st
         if is_last_balance and is_held_up.acquire(blocking=False):
             with pytest.MonkeyPatch.context() as killed:
                 for module in ("steps", "ingest.other_events"):
-                    killed.setattr(f"poly_pipeline.pipeline.{module}.prove", lambda *_: None)
+                    killed.setattr(f"poly_pipeline.pipeline.{module}.confirm_skipped_time", lambda *_: None)
                 rig.steps_of(others.pop())
         return healthy(request, answer)
 
@@ -147,7 +147,10 @@ def test_a_proof_does_not_confirm_a_wallet_that_joined_while_it_waited(serve, st
 
 
 def test_a_proof_does_not_confirm_a_part_that_was_replaced_while_it_waited(serve, story, monkeypatch):
-    rig, mend = serve(story.world(NOW), CHUNKS, start=None, csv=False, focus_wallets=WALLET), balance_proof._mend
+    rig, mend = (
+        serve(story.world(NOW), CHUNKS, start=None, csv=False, focus_wallets=WALLET),
+        balance_proof._fetch_missing_transfers,
+    )
 
     def mend_and_then_lose_a_row(run, stretch, table, also):
         found = mend(run, stretch, table, also)
@@ -156,7 +159,7 @@ def test_a_proof_does_not_confirm_a_part_that_was_replaced_while_it_waited(serve
             transfers.write(part._replace(lineage="another"), transfers.rows_of(part))
         return found
 
-    monkeypatch.setattr(balance_proof, "_mend", mend_and_then_lose_a_row)
+    monkeypatch.setattr(balance_proof, "_fetch_missing_transfers", mend_and_then_lose_a_row)
     assert rests_on(rig.run()) == "not confirmed"
 
 

@@ -169,7 +169,7 @@ def test_only_a_large_fetch_is_asked_about(serve, monkeypatch, limit, is_asked):
     monkeypatch.setattr(dry_run, "ASK_ABOVE", limit)
     monkeypatch.setattr("click.confirm", lambda *_, abort: asked.append(abort))
     with rig.applied():
-        dry_run.ask_first(load_settings())
+        dry_run.confirm_large_changes(load_settings())
     assert asked == [True] * is_asked
 
 

@@ -4,7 +4,7 @@ import pytest
 from poly_pipeline import PipelineError
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.base.spans import DAY, HOUR, midnight
-from poly_pipeline.cli.dry_run import ask_first
+from poly_pipeline.cli.dry_run import confirm_large_changes
 from poly_pipeline.model.events.contracts import CTF
 from poly_pipeline.model.events.resolutions import RESOLVED
 from poly_pipeline.store import files
@@ -118,8 +118,8 @@ def test_a_dry_run_says_what_would_go_and_a_first_cut_asks(serve, monkeypatch):
     assert fingerprint(rig.folder) == before
 
     monkeypatch.setattr(click, "confirm", lambda question, abort: questions.append(abort))
-    ask_first(rig.new_run(keep="2d").settings)
+    confirm_large_changes(rig.new_run(keep="2d").settings)
     assert questions == [True]
     rig.run(keep="2d").assert_holds(rig.world.fills[8:])
-    ask_first(rig.new_run(keep="1d").settings)
+    confirm_large_changes(rig.new_run(keep="1d").settings)
     assert questions == [True]
