@@ -46,7 +46,16 @@ class QuerySettings(BaseSettings):
         validate_by_name=True,
     )
 
+    data_dir: Path = Path("data")
     memory: ByteSize | None = None
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, value: Path) -> Path:
+        try:
+            return local_folder(value)
+        except PipelineError as error:
+            raise ValueError(str(error)) from None
 
     @field_validator("memory")
     @classmethod
@@ -57,7 +66,6 @@ class QuerySettings(BaseSettings):
 
 
 class Settings(QuerySettings):
-    data_dir: Path = Path("data")
     source: str = "sqd"
     start: int | Literal["all"] | None = None
     end: int | None = None
@@ -139,14 +147,6 @@ class Settings(QuerySettings):
             raise ValueError("It must be a day or more, such as 90d")
         return seconds
 
-    @field_validator("data_dir")
-    @classmethod
-    def _absolute(cls, value: Path) -> Path:
-        try:
-            return local_folder(value)
-        except PipelineError as error:
-            raise ValueError(str(error)) from None
-
     @field_validator("start", "end", mode="before")
     @classmethod
     def _time(cls, value: str | int | None, info: ValidationInfo) -> int | str | None:
@@ -224,8 +224,9 @@ def load_settings(**overrides: Any) -> Settings:
     return _load(Settings, overrides)
 
 
-def load_query_settings() -> QuerySettings:
-    return _load(QuerySettings, {})
+def load_query_settings(**overrides: Any) -> QuerySettings:
+    """Read just the settings that a question needs, and apply each override that is not None."""
+    return _load(QuerySettings, overrides)
 
 
 def _load(kind: type[S], overrides: dict[str, Any]) -> S:

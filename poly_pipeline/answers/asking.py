@@ -27,7 +27,7 @@ class Answer(Generic[P, T]):
     work_out: Callable[Concatenate[Session, P], T]
 
     def __call__(self, session: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Work the answer out as a part of another, whose plan must have declared these needs."""
+        """Work the answer out within another, whose plan must have declared these needs."""
         session.require(self.needs)
         return self.work_out(session, *args, **kwargs)
 
@@ -48,7 +48,7 @@ class Answered(Generic[T]):
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why a part of a report could not be given. It stands in that part's place."""
+    """Why a section of a report could not be given. It stands in that section's place."""
 
     refused: str
 
@@ -69,7 +69,7 @@ def ask_folder(
 
 
 def or_refusal(work_out: Callable[[], T]) -> T | Refusal:
-    """Return a part of a report, or why the folder cannot give it. The rest of the report can then still be shown."""
+    """Return a section of a report, or why the folder cannot give it. The rest can then still be shown."""
     try:
         return work_out()
     except (CannotKnow, TooLarge) as error:

@@ -69,7 +69,7 @@ def plot_for(question: Question) -> Answer[[], Plot]:
     return price_plot
 
 
-@answer(Needs((CANDLES,), parts=(holdings.open_interest.needs,)))
+@answer(Needs((CANDLES,), sections=(holdings.open_interest.needs,)))
 def price_plot(session: Session) -> Plot:
     """Return a plot of one market's price, volume and open interest, or of several markets' prices."""
     return _titled_plot(session, _draw_prices)

@@ -24,7 +24,7 @@ from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import Moment, parse_time
 from poly_pipeline.model import catalog
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.settings import load_settings, local_folder
+from poly_pipeline.settings import load_query_settings, local_folder
 from poly_pipeline.store.lake import Lake
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class ReaderBase:
         max_bytes: int | None = None,
         as_of: Moment | None = None,
     ) -> None:
-        self._lake = Lake(local_folder(Path(data_dir)) if data_dir else load_settings().data_dir)
+        self._lake = Lake(local_folder(Path(data_dir)) if data_dir else load_query_settings().data_dir)
         self._max_bytes = max_bytes
         self._as_of = None if as_of is None else max(1, parse_time(as_of))
         self._lake.require_data()

@@ -38,11 +38,11 @@ class Session:
             self._notes.setdefault(note.kind, note)
 
     def require(self, needs: Needs) -> None:
-        """Raise CannotKnow unless the folder holds what one part of a report needs, and add that part's notes."""
+        """Raise CannotKnow unless the folder holds what a section of a report needs, and add its notes."""
         if needs.precondition:
             needs.precondition(self.folder, self.plan.question)
         completeness.require_planned(self.plan, needs.all_tables(self.folder))
-        for table in needs.listed_tables(self.folder):
+        for table in needs.checked_tables(self.folder):
             if table not in self._checked:
                 self.note(*completeness.check_window(self.plan, table))
                 self._checked.add(table)

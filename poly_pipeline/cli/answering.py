@@ -14,17 +14,17 @@ from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.question import Question
 from poly_pipeline.base import spreadsheets
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import END_OF_TIME, parse_time, show_time
+from poly_pipeline.base.spans import END_OF_TIME, show_time
 from poly_pipeline.base.text import dollars, printable
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import console, say, show_table
-from poly_pipeline.settings import load_settings
+from poly_pipeline.settings import load_query_settings
 from poly_pipeline.store.lake import Lake
 
 
 def lake_at(data_dir: Path | None) -> Lake:
     """Return the folder that was named, or else the one in the settings."""
-    return Lake(load_settings(data_dir=data_dir).data_dir)
+    return Lake(load_query_settings(data_dir=data_dir).data_dir)
 
 
 def show_rows(answered: Answered[Any], rows: pl.DataFrame, *, as_json: bool = False, as_csv: bool = False) -> None:
@@ -50,8 +50,8 @@ def say_heading(plan: Plan, *, stderr: bool) -> None:
     edges = []
     if plan.question.start is not None:
         edges.append(f"from {show_time(plan.window.start)}")
-    if plan.question.end is not None:
-        edges.append(f"to {show_time(parse_time(plan.question.end))}")
+    if plan.asked_end is not None:
+        edges.append(f"to {show_time(plan.asked_end)}")
     if edges:
         console(stderr=True).print(f"Window: {' '.join(edges)} UTC.", soft_wrap=True)
     lines = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.cli.terminal import say
-from poly_pipeline.settings import load_settings
+from poly_pipeline.settings import load_query_settings
 from poly_pipeline.store.lake import Lake
 
 
@@ -18,7 +18,7 @@ def run_explore(data_dir: Path | None, port: int) -> None:
             'The explorer needs plotly. In the project\'s folder, `pip install -e ".[explore]"` adds it, and so does '
             "`make explore`."
         )
-    lake = Lake(load_settings(data_dir=data_dir).data_dir)
+    lake = Lake(load_query_settings(data_dir=data_dir).data_dir)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError):

@@ -1,4 +1,4 @@
-"""Laying out the parts that the reports on a market, an event and the whole folder share."""
+"""Laying out the sections that the reports on a market, an event and the whole folder share."""
 
 import polars as pl
 

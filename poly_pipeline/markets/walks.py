@@ -53,7 +53,8 @@ NEWLY_UPDATED = Walk("updated closed markets", True, "updatedAt,id", "updated_at
 def locked_market_table(lake: Lake) -> Iterator[MarketTable]:
     """Yield the markets table, under a lock that keeps out other runs' walks and lookups.
 
-    If a file of the table was lost, the state of the walks and lookups is first reset, so that they start over.
+    If a file of the table was lost, the state of the walks and lookups is first reset, so that they start over. Damaged
+    files are set aside and old ones upgraded before the table is yielded, and its indexes are updated afterwards.
     """
     table = MarketTable(lake)
     with lake.lock("gamma"):

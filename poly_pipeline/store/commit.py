@@ -25,12 +25,17 @@ from poly_pipeline.store.table import StoredTable, Transaction, encode
 OnDrop = Callable[[Part, pl.DataFrame], None]
 
 
-def _refuse(part: Part, rows: pl.DataFrame) -> None:
+def _refuse_to_drop_rows(part: Part, rows: pl.DataFrame) -> None:
     raise PipelineError(f"{rows.height:,} rows of {part.name} would be lost.")
 
 
 def commit(
-    table: Transaction, batch: Batch, scope: Scope | None, on_drop: OnDrop = _refuse, *, repair: bool = False
+    table: Transaction,
+    batch: Batch,
+    scope: Scope | None,
+    on_drop: OnDrop = _refuse_to_drop_rows,
+    *,
+    repair: bool = False,
 ) -> int:
     """Write the pieces of `batch` that the table still lacks for `scope`, and return the number of rows added.
 

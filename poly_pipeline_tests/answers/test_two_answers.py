@@ -44,6 +44,16 @@ def printed(rig, *command):
     return pd.read_csv(io.StringIO(rig.cli(*command).stdout))
 
 
+def buy_from_a_pool(story, condition, seconds):
+    """At 90 cents, at each of these seconds."""
+    pool = "0x" + "90" * 20
+    with story.at(START + 60) as step:
+        step.log(CREATION, POOL_FACTORY.address, BANK, pool, CTF.address, USDCE.address, [condition.id], 0)
+    for second in seconds:
+        with story.at(second) as step:
+            step.log(SWAPPED.logs[0], pool, BANK, millionths(9), 0, YES, millionths(10))
+
+
 def counted(monkeypatch, owner, name):
     """Returns a list that gets an entry for each call of that function."""
     calls, original = [], getattr(owner, name)
@@ -93,7 +103,8 @@ def test_a_wallets_folder_lists_its_own_side_and_its_page_plans_once_and_opens_o
     rig = synced(wallets=[WALLET])
     reader = Reader(rig.folder)
     assert reader.trades()["usd_amount"].tolist() == [30]
-    assert reader.fills()["maker"].tolist() == [WALLET]
+    with pytest.warns(UserWarning, match="only the rows of wallet"):
+        assert reader.fills(market=1)["maker"].tolist() == [WALLET]
     with serving(rig.lake) as get:
         plans, databases = counted(monkeypatch, asking, "make_plan"), counted(monkeypatch, Database, "__init__")
         page = get(f"/wallet?id={WALLET}").text
@@ -162,14 +173,10 @@ def test_a_pnl_from_sampled_prices_reads_about_and_the_true_figure_is_within_its
 
 def test_a_pool_sets_no_mark_once_the_market_has_traded_on_the_order_book(story, synced, monkeypatch):
     monkeypatch.setattr(snapshots, "FEWEST_ROWS", 1)
-    condition, pool = story.market(), "0x" + "90" * 20
-    with story.at(START + 60) as step:
-        step.log(CREATION, POOL_FACTORY.address, BANK, pool, CTF.address, USDCE.address, [condition.id], 0)
+    condition = story.market()
     story.buy(START + HOUR, condition, YES, 100, 20)
     story.buy(START + 2 * HOUR, condition, YES, 10, 5, wallet=OTHER)
-    for second in (START + 3 * HOUR, START + DAY):  # on the day of the order book's last trade, and on a later one
-        with story.at(second) as step:
-            step.log(SWAPPED.logs[0], pool, BANK, millionths(9), 0, YES, millionths(10))
+    buy_from_a_pool(story, condition, [START + 3 * HOUR, START + DAY])  # on the order book's last day, and later
     story.buy(START + 8 * DAY, story.market(START + 7 * DAY), YES, 10, 5, wallet=OTHER)
     without = synced(days=9)
     with_ledger = without.beside("ledger", ledger=True).run()
@@ -217,3 +224,29 @@ def test_the_next_run_makes_a_damaged_snapshot_and_a_damaged_key_filter_again(st
         flip(path, 40)
     rig.run()
     assert [path.name for path, content in sound.items() if path.read_bytes() != content] == []
+
+
+@pytest.mark.parametrize("days_later", [0, 2])
+def test_a_transfer_after_a_trade_in_a_pool_is_no_gain(story, synced, days_later):
+    condition = story.market()
+    story.buy(START + HOUR, condition, YES, 100, 60, wallet=OTHER)
+    buy_from_a_pool(story, condition, [START + DAY])
+    story.transfer(START + (1 + days_later) * DAY + HOUR, condition, YES, 100, OTHER, WALLET)
+    reader = Reader(synced(ledger=True).folder)
+    assert reader.pnl(WALLET)["pnl_usd"].tolist() == reader.pnl().query("wallet == @WALLET")["pnl_usd"].tolist() == [0]
+
+
+def test_a_connection_from_before_any_activity_shows_no_trade_as_a_payment(serve, story):
+    story.deposit(START + 60, 500)
+    story.buy(START + HOUR, story.market(), YES, 100, 20)
+    rig = serve(story.world(START + DAY), start=None, csv=False, focus_wallets=WALLET, scan=True)
+    rig.steps("order_filled", "cash_transfers", "sponsored_rewards")
+    connection = Reader(rig.folder).connect()
+    rig.run()
+    assert connection.sql("FROM payments").fetchall() == []
+    assert Reader(rig.folder).payments()["usd"].tolist() == [500]
+
+
+def test_a_wrong_setting_for_fetching_stops_no_question(story, synced):
+    story.buy(START + HOUR, story.market(), YES, 100, 20)
+    assert WALLET in synced().cli("top", "wallets", workers=0).stdout

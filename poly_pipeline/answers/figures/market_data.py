@@ -29,6 +29,7 @@ _LAST_POOL_DAY = parse_time("2023-06-30")  # By then trading had moved to the or
 @answer(Needs((ORDER_FILLED,)))
 def fills(session: Session, columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Return the raw fills in time order. A wallet's are those of which it is the maker."""
+    _note_own_side_only(session)
     return session.rows(ORDER_FILLED, columns_of(ORDER_FILLED, columns))
 
 
@@ -41,6 +42,7 @@ def trades(
         raise PipelineError(
             f"`role` is 'taker' for each match's aggressor or 'maker' for its resting orders, not {role!r}."
         )
+    _note_own_side_only(session)
     names = columns_of(TRADES, columns)
     read = list(names)
     if with_question and "market_id" not in read:
@@ -102,3 +104,11 @@ def note_missing_pool_trades(session: Session) -> None:
     elif max(window.start, coverage.folder_time[0].start) < _LAST_POOL_DAY:
         text = "Until 2023 markets also traded against pools, which this folder leaves out."
         session.note(Note("no pool trades", text, f"{session.folder.lake.command('sync --ledger')} adds them."))
+
+
+def _note_own_side_only(session: Session) -> None:
+    """Add a note if no wallet was named in a folder of wallets. It is a warning where markets were named."""
+    plan = session.plan
+    if session.folder.focus.wallets and plan.question.wallet is None:
+        text = f"These are only the rows of {session.folder.focus}, which is all that the folder keeps."
+        session.note(Note("focus", text, is_warning=plan.markets is not None))

@@ -17,7 +17,7 @@ from poly_pipeline.model.tables.trades import TRADES
 _PLACE = ("timestamp", "transaction_hash", "token_id")
 _OF_ACTIVITY = (*_PLACE, "log_index", "wallet", "kind", "shares", "cash_usd", "fee_usd")
 _OF_TRADES = (*_PLACE, "maker", "maker_direction", "usd_amount", "token_amount", *FEE_INPUTS)
-_CARRYING = ("conversion", "migration")
+KINDS_THAT_CARRY_COST = ("conversion", "migration")
 
 
 class Move(NamedTuple):
@@ -41,7 +41,7 @@ class Step(NamedTuple):
     @property
     def carries_cost(self) -> bool:
         """True if the shares that came take over the cost of those that went."""
-        return self.kind in _CARRYING and self.moves[0].shares < 0 < self.moves[-1].shares
+        return self.kind in KINDS_THAT_CARRY_COST and self.moves[0].shares < 0 < self.moves[-1].shares
 
 
 def share_moves(session: Session) -> pl.DataFrame:
@@ -79,7 +79,7 @@ def steps_in(moves: pl.DataFrame) -> Iterator[Step]:
         handed_in: dict[tuple[str, str], list[Move]] = {}
         for (wallet, kind), together in groupby(in_transaction, itemgetter(2, 3)):
             found = [*handed_in.pop((wallet, kind), ()), *(Move(*row[4:]) for row in together)]
-            if kind in _CARRYING and all(move.shares < 0 for move in found):
+            if kind in KINDS_THAT_CARRY_COST and all(move.shares < 0 for move in found):
                 handed_in[wallet, kind] = found
                 continue
             if kind == "migration":

@@ -36,7 +36,11 @@ def note_doubts(session: Session, positions: pl.DataFrame) -> None:
         )
         session.note(Note("no price", text, "", count, usd))
     note_estimate(session, positions)
-    count, usd = _at_stake(positions.filter(~pl.col("resolved"), pl.col("net_shares") != 0), _WORTH)
+    note_late_resolutions(session, *_at_stake(positions.filter(~pl.col("resolved"), pl.col("net_shares") != 0), _WORTH))
+
+
+def note_late_resolutions(session: Session, count: int, usd: float) -> None:
+    """Add a note if so many open positions, worth these dollars, may have ended where resolutions are not held."""
     if count and (lacking := session.folder.coverage.behind(RESOLUTIONS, Span(0, session.plan.moment))):
         text = (
             f"The chain's resolutions are not held for {show_spans(lacking)}, and Gamma's can lag: "

@@ -9,7 +9,7 @@ from poly_pipeline.answers.asking import answer
 from poly_pipeline.answers.figures import payments, pnl
 from poly_pipeline.answers.figures.market_data import note_missing_pool_trades
 from poly_pipeline.answers.figures.market_states import first_outcome_payouts
-from poly_pipeline.answers.figures.pnl_notes import DOUBTFUL_FLAGS, note_estimate
+from poly_pipeline.answers.figures.pnl_notes import DOUBTFUL_FLAGS, note_estimate, note_late_resolutions
 from poly_pipeline.answers.figures.prices import last_prices_before
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import pnl_column
@@ -35,13 +35,15 @@ _WALLETS = """
 WITH traded AS (
     SELECT wallet, sum(pnl_usd) AS pnl, sum(bought_usd + sold_usd) AS volume, sum(fee_usd) AS fees,
         count(*) AS positions, count_if(flag IS NOT NULL OR NOT fees_known OR pnl_usd IS NULL)::BIGINT AS flagged,
-        count_if(NOT fees_known OR pnl_usd IS NULL OR regexp_matches(flag, $doubts))::BIGINT AS doubtful
+        count_if(NOT fees_known OR pnl_usd IS NULL OR regexp_matches(flag, $doubts))::BIGINT AS doubtful,
+        count_if(net_shares <> 0 AND NOT resolved)::BIGINT AS open_count,
+        sum(abs(value_usd)) FILTER (NOT resolved) AS open_usd
     FROM {pnl} WHERE NOT list_contains($contracts, wallet) GROUP BY wallet
 ), totals AS (
     SELECT wallet, CASE WHEN positions IS NULL THEN 0 ELSE round(pnl, 6) END AS pnl_usd,
         coalesce(rewards, 0) AS rewards_usd, round(pnl_usd + rewards_usd, 6) AS total_usd,
         round(coalesce(volume, 0), 6) AS volume_usd, round(coalesce(fees, 0), 6) AS fee_usd,
-        coalesce(COLUMNS('^(positions|flagged|doubtful)$'), 0)
+        coalesce(COLUMNS('^(positions|flagged|doubtful|open_count|open_usd)$'), 0)
     FROM traded {join} JOIN rewarded AS _(wallet, rewards) USING (wallet)
 ) FROM totals ORDER BY {by}_usd DESC NULLS LAST, wallet LIMIT $count
 """
@@ -50,9 +52,12 @@ _TRADE_COLUMNS = [
 ]
 
 
-@answer(replace(pnl.PNL_NEEDS, parts=(payments.rewards.needs,)))
+@answer(replace(pnl.PNL_NEEDS, sections=(payments.rewards.needs,)))
 def top_wallets(session: Session, by: WalletOrder, count: int) -> pl.DataFrame:
-    """Return the leading wallets with their P&L, volume and fees, and with their rewards where those are known."""
+    """Return the leading wallets with their P&L, volume and fees, and with their rewards where those are known.
+
+    `flagged` counts the positions with any flag or an unknown fee, whether or not that puts the P&L in doubt.
+    """
     ranks_by_rewards = by in ("rewards", "total")
     rewards = payments.rewards(session) if ranks_by_rewards else payments.rewards_if_known(session)
     no_rewards = pl.DataFrame(schema={"wallet": TEXT, "rewards_usd": NUMBER})
@@ -62,7 +67,8 @@ def top_wallets(session: Session, by: WalletOrder, count: int) -> pl.DataFrame:
     found = session.database.frame(query, contracts=SYSTEM_ADDRESSES, count=count, doubts="|".join(DOUBTFUL_FLAGS))
     _note_doubtful_wallets(session, found.filter(pl.col("doubtful") > 0))
     note_estimate(session, found)
-    found = found.drop("doubtful")
+    note_late_resolutions(session, int(found["open_count"].sum()), round(float(found["open_usd"].sum()), 2))
+    found = found.drop("doubtful", "open_count", "open_usd")
     if rewards is None:
         found = found.drop("rewards_usd")
     if by != "total":
@@ -84,10 +90,11 @@ def top_markets(session: Session, by: MarketOrder, count: int) -> pl.DataFrame:
     )
     if by == "volume":
         found = found.top_k(count, by=["volume_usd", "market_id"])
+    closes = Slice(DAILY_CLOSE, plan.window, {"market_id": found["market_id"]})
     last_close = pl.col("close").filter(pl.col("token_id").is_null()).drop_nulls().last()
     found = (
         found.join(_first_prices(session, found["market_id"]), on="market_id", how="left")
-        .join(_sum_by_market(session, plan.slice(DAILY_CLOSE), last_close), on="market_id", how="left")
+        .join(_sum_by_market(session, closes, last_close), on="market_id", how="left")
         .join(first_outcome_payouts(session, found["market_id"].to_list()), on="market_id", how="left")
     )
     was_resolved, is_resolved = ((pl.col("resolved_at") < to_datetime(edge)).fill_null(False) for edge in plan.window)

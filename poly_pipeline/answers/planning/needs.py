@@ -32,10 +32,10 @@ class Needs:
     is_limited_to_focus: bool = True
     # This raises if a folder of this kind can never give the answer. It runs before any other check.
     precondition: Callable[[Folder, Question], None] | None = None
-    # The needs of the optional parts of a report. Where the folder has their tables, the report ends where they end.
-    parts: tuple["Needs", ...] = ()
+    # The needs of the optional sections of a report. Where the folder has their tables, the report ends where they end.
+    sections: tuple["Needs", ...] = ()
 
-    def listed_tables(self, folder: Folder) -> tuple[Table, ...]:
+    def checked_tables(self, folder: Folder) -> tuple[Table, ...]:
         """Return the tables that must hold the whole window in this folder."""
         if self.more_tables is None:
             return self.tables
@@ -43,4 +43,4 @@ class Needs:
 
     def all_tables(self, folder: Folder) -> tuple[Table, ...]:
         """Return the tables without which the answer cannot be given in this folder."""
-        return (*self.also_reads, *self.listed_tables(folder))
+        return (*self.also_reads, *self.checked_tables(folder))

@@ -1,4 +1,4 @@
-"""The plan of an answer: all that is decided before a row is read."""
+"""The plan of an answer: all that is decided before any figure is worked out."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -43,9 +43,15 @@ class Plan:
     basis: str | None = None  # It is set only where the answer has a P&L.
     has_opening: bool = True  # What was held before the window counts.
     snapshot: PositionSnapshot | None = None  # It stands in for the flows and the prices from before its second.
-    only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are read.
+    only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are kept.
     trusts_gamma: bool = True  # Gamma's payouts count where the chain's are not held.
+    asked_end: int | None = None  # The end that the question gave, which can be later than the moment.
     notes: tuple[Note, ...] = ()
+
+    @property
+    def is_for_one_result(self) -> bool:
+        """True if the database serves just this answer. A user's own connection, or free SQL, is open to any query."""
+        return self.reads is Reads.CHOSEN_ROWS or self.only_traded_markets
 
     @property
     def history(self) -> Span:

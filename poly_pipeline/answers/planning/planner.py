@@ -39,7 +39,7 @@ def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
     if lack is None:
         return _with_opening_positions(plan)
     if question.basis != BEST_KNOWN or needs.basis:
-        instead = f'`basis="{NEW_TRADES}"` gives {BASES[NEW_TRADES]}. For the whole P&L:'
+        instead = f'`basis="{NEW_TRADES}"`, or `--basis {NEW_TRADES}`, gives {BASES[NEW_TRADES]}. For the whole P&L:'
         raise lack.refusal("what was held before", instead)
     fallback = _plan_on_basis(folder, question, needs, asked, NEW_TRADES)
     why = Note("basis", f"The folder cannot know earlier holdings: {lack.cause}.", lack.cure, is_warning=False)
@@ -49,9 +49,9 @@ def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
 def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span, basis: str | None) -> Plan:
     """Return the plan for a given basis of P&L, or for none, having checked that the window is held."""
     flows = flows_of(basis) if basis else default_flows(folder.coverage)
-    listed, required = needs.listed_tables(folder), needs.all_tables(folder)
+    checked, required = needs.checked_tables(folder), needs.all_tables(folder)
     if needs.valuation:
-        listed, required = (flows, *listed), (DAILY_CLOSE, flows, *required)
+        checked, required = (flows, *checked), (DAILY_CLOSE, flows, *required)
     for table in required:
         completeness.require_table(folder, table)
     if needs.is_limited_to_focus:
@@ -60,13 +60,15 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
         subjects = Subjects(find_markets(folder, question), None)
 
     latest = END_OF_TIME if question.as_of is None else question.as_of
-    sums_whole_lives = folder.coverage.manifest.ledger and any(each.sums_whole_lives for each in (needs, *needs.parts))
+    sums_whole_lives = folder.coverage.manifest.ledger and any(
+        each.sums_whole_lives for each in (needs, *needs.sections)
+    )
     if sums_whole_lives and (lives := lives_in_focus(folder.focus, subjects.markets)):
         # Shares go on moving after a market has closed, and a folder of markets keeps only three days of that.
         latest = min(latest, max(life.end for life in lives))
     wanted_until = min(asked.end, _newest_moment(folder, required, latest))
-    parts = [part for part in needs.parts if _can_give_part(folder, part, wanted_until)]
-    tables = list(dict.fromkeys([*required, *(table for part in parts for table in part.all_tables(folder))]))
+    sections = [each for each in needs.sections if _can_give_section(folder, each, wanted_until)]
+    tables = list(dict.fromkeys([*required, *(table for each in sections for table in each.all_tables(folder))]))
     moment = _newest_moment(folder, tables, latest)
 
     reads_files = needs.is_summary and _is_too_wide_for_memory(subjects.markets, subjects.wallets)
@@ -78,16 +80,19 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
         frozenset(tables),
         flows,
         Reads.LISTED_FILES if reads_files else Reads.CHOSEN_ROWS,
-        listed,
+        checked,
         subjects.markets,
         subjects.wallets,
         basis,
-        has_opening=sums_whole_lives,
+        has_opening=sums_whole_lives,  # For a P&L, `_with_opening_positions` sets it once that is found possible.
+        asked_end=None if question.end is None else asked.end,
         only_traded_markets=reads_files,
     )
-    notes = [*subjects.notes, *_notes_on_the_end(plan, asked, tables), *caveats(folder.coverage, MARKETS, ALL_TIME)]
-    for table in listed:
+    notes = [*subjects.notes, *_notes_on_the_end(plan, tables), *caveats(folder.coverage, MARKETS, ALL_TIME)]
+    for table in checked:
         notes += completeness.check_window(plan, table)
+    if needs.valuation:
+        notes += caveats(folder.coverage, DAILY_CLOSE, plan.window)
     return replace(plan, notes=tuple(notes))
 
 
@@ -112,15 +117,15 @@ def _newest_moment(folder: Folder, tables: Iterable[Table], latest: int) -> int:
     return min(folder.end, latest, *(folder.coverage.end_of(table) or 0 for table in tables))
 
 
-def _can_give_part(folder: Folder, part: Needs, wanted_until: int) -> bool:
-    """Return whether the folder has the tables of a report's optional part, up to about the report's end.
+def _can_give_section(folder: Folder, section: Needs, wanted_until: int) -> bool:
+    """Return whether the folder has the tables of a report's optional section, up to about the report's end.
 
-    A part that is further behind is refused, so that it does not hold the rest of the report back.
+    A section that is further behind is refused, so that it does not hold the rest of the report back.
     """
     coverage = folder.coverage
     return all(
         not coverage.why_absent(table) and (coverage.end_of(table) or 0) >= wanted_until - USUAL_LAG
-        for table in part.all_tables(folder)
+        for table in section.all_tables(folder)
     )
 
 
@@ -128,7 +133,7 @@ def _is_too_wide_for_memory(markets: pl.DataFrame | None, wallets: list[str] | N
     return wallets is None and (markets is None or markets.height > _MOST_MARKETS_IN_MEMORY)
 
 
-def _notes_on_the_end(plan: Plan, asked: Span, tables: Iterable[Table]) -> list[Note]:
+def _notes_on_the_end(plan: Plan, tables: Iterable[Table]) -> list[Note]:
     """Return the notes that say why the answer ends earlier than one would expect."""
     coverage, moment, notes = plan.folder.coverage, plan.moment, []
     for table in tables:
@@ -137,8 +142,8 @@ def _notes_on_the_end(plan: Plan, asked: Span, tables: Iterable[Table]) -> list[
             notes.append(Note("lag", text, coverage.sync_for(END_OF_TIME), is_warning=False))
     markets = plan.folder.focus.markets
     have_all_markets_ended = bool(markets) and all(market.life.end <= moment for market in markets)
-    was_asked_for_more = plan.question.end is not None and moment + HOUR < asked.end
+    was_asked_for_more = plan.asked_end is not None and moment + HOUR < plan.asked_end
     if was_asked_for_more and moment != plan.question.as_of and not have_all_markets_ended:
         text = f"The folder ends at {show_time(moment)} UTC, and so does this answer."
-        notes.append(Note("ends early", text, coverage.sync_for(asked.end)))
+        notes.append(Note("ends early", text, coverage.sync_for(plan.asked_end)))
     return notes

@@ -1,1 +1,1 @@
-"""The answers that have several parts. Each report is one typed value, which a command or a page only lays out."""
+"""The answers that have several sections. Each report is one typed value, which a command or a page only lays out."""

@@ -18,7 +18,7 @@ from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 
-_NEEDS = Needs((DAILY_VOLUME, CANDLES), also_reads=(DAILY_CLOSE,), parts=trading.LEDGER_PARTS)
+_NEEDS = Needs((DAILY_VOLUME, CANDLES), also_reads=(DAILY_CLOSE,), sections=trading.LEDGER_SECTIONS)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def market_report(session: Session) -> MarketReport:
     return MarketReport(market, market_states.describe_state(market), _trading(session))
 
 
-@answer(replace(_NEEDS, parts=(*_NEEDS.parts, *trading.CHART_PARTS)))
+@answer(replace(_NEEDS, sections=(*_NEEDS.sections, *trading.CHART_SECTIONS)))
 def market_report_with_charts(session: Session) -> tuple[MarketReport, MarketCharts]:
     """Return the report on the plan's one market, and its charts."""
     report = market_report(session)

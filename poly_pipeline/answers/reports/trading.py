@@ -1,4 +1,4 @@
-"""The parts that the reports on a market, on an event and on the whole folder share."""
+"""The sections that the reports on a market, on an event and on the whole folder share."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,8 @@ from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 _LARGEST_TRADES = 100
 _MOST_POINTS = 800
 _INTERVALS = {"1m": 60, "5m": 300, "15m": 900, "1h": HOUR, "4h": 4 * HOUR, "1d": DAY}
-LEDGER_PARTS = (holdings.open_interest.needs, holdings.holders.needs)
-CHART_PARTS = (market_data.candles.needs, rankings.top_trades.needs)
+LEDGER_SECTIONS = (holdings.open_interest.needs, holdings.holders.needs)
+CHART_SECTIONS = (market_data.candles.needs, rankings.top_trades.needs)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def _require_a_users_wallet(folder: Folder, question: Question) -> None:
         raise PipelineError(f"{wallet} is one of Polymarket's own contracts, not a wallet.")
 
 
-@answer(replace(pnl.PNL_NEEDS, precondition=_require_a_users_wallet, parts=(payments.rewards.needs,)))
+@answer(replace(pnl.PNL_NEEDS, precondition=_require_a_users_wallet, sections=(payments.rewards.needs,)))
 def wallet_report(session: Session, by: Grouping | None = None, *, only_open: bool = False) -> WalletReport:
     """Return the report on the plan's one wallet. `only_open` limits the rows, but not the totals, to open markets."""
     assert session.plan.wallets

@@ -39,10 +39,10 @@ class WalletHistory:
     payments: pl.DataFrame | Refusal | None
 
 
-_PARTS = (market_data.trades.needs, holdings.activity.needs, payments.payments.needs)
+_SECTIONS = (market_data.trades.needs, holdings.activity.needs, payments.payments.needs)
 
 
-@answer(replace(wallet_report.needs, parts=(*wallet_report.needs.parts, *_PARTS)))
+@answer(replace(wallet_report.needs, sections=(*wallet_report.needs.sections, *_SECTIONS)))
 def wallet_history(session: Session) -> WalletHistory:
     """Return the report on the plan's one wallet, with its history."""
     plan, report = session.plan, wallet_report(session)

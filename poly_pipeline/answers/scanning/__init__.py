@@ -1,1 +1,1 @@
-"""Reading the rows of a stored table: the only code of an answer that opens its files or cuts them by time."""
+"""Reading the rows of a stored table for a window. It is the only code of an answer that cuts a table by time."""

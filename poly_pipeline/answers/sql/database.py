@@ -18,6 +18,7 @@ from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, Inputs
 from poly_pipeline.answers.sql.macros import macros_for
 from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
@@ -43,10 +44,12 @@ class Database:
         self.connection = duckdb.connect()
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.connection.execute("ATTACH ':memory:' AS internal (HIDDEN true); USE internal")
-        self.files = FileQueries(plan.folder.scan.files, self.register, scratch if plan.only_traded_markets else None)
+        # The queries for one result must all see the same files, which needs a scratch folder.
+        self.files = FileQueries(plan.folder.scan.files, self.register, scratch if plan.is_for_one_result else None)
         flows = "flows_of_ledger" if plan.flows is BALANCE_CHANGES else "flows_of_fills"
-        scripts = definitions("basics", "payouts", "marks", flows, "pnl", "margins", "ledger", "payments")
-        self._undefined_statements = scripts | macros_for(plan, self.connection)
+        self._undefined_statements = macros_for(plan, self.connection)
+        for script in ("basics", "payouts", "marks", flows, "pnl", "margins", "ledger", "payments"):
+            self._undefined_statements |= definitions(script, self.connection)
         self._undefined_inputs = set(INPUTS)
         if plan.only_traded_markets:
             # The views join with the flows on the left. DuckDB would hash those, and run out of memory.
@@ -84,7 +87,7 @@ class Database:
         self.define(statement)
         # The scripts store a result as a table where several queries use it. In a user's own connection that would
         # be slow and go out of date, so there it is a view.
-        if self.plan.reads is not Reads.CHOSEN_ROWS and not self.plan.only_traded_markets:
+        if not self.plan.is_for_one_result:
             statement = statement.replace("CREATE TABLE", "CREATE VIEW")
         self.connection.execute(statement)
 
@@ -95,7 +98,7 @@ class Database:
             self.connection.execute(f"CREATE VIEW {name} AS SELECT *{since} FROM ({empty_query(table)})")
         elif self.plan.reads is Reads.CHOSEN_ROWS:
             rows = self._inputs.rows(name)
-            self.register(name, table.conform(rows) if name == GAMMA_MARKETS else rows)
+            self.register(name, table.conform(rows) if table is MARKETS else rows)
         elif name == GAMMA_MARKETS and self.plan.only_traded_markets:
             self.define("_traded_keys")
             is_traded = " OR ".join(f"{column} IN (FROM _traded_keys)" for column in _MARKET_KEYS)

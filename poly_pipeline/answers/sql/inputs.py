@@ -24,18 +24,27 @@ from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.model.tables.pool_trades import POOL_TRADES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 GAMMA_MARKETS = "_gamma_markets"  # The view `markets` is made from it, with the chain's payouts.
-# These three serve only to value transferred shares: the transfers, and the prices of their days.
-TRANSFERS, OWN_TRADES, TRANSFER_CANDLES = "_transfers", "_own_trades", "_transfer_candles"
+# These serve only to value transferred shares: the transfers, and the prices of their days.
+TRANSFERS, OWN_TRADES = "_transfers", "_own_trades"
+_FOR_TRANSFERS = {
+    TRANSFERS: ACTIVITY,
+    OWN_TRADES: ACTIVITY,
+    "_transfer_candles": CANDLES,
+    "_transfer_pool_trades": POOL_TRADES,
+}
+# These tell the open interest which conditions share a pot of collateral.
+POT_MARKETS, POT_TOKENS = "_pot_markets", "_pot_tokens"
 # Each input by its name in SQL, with the table that its rows come from.
 INPUTS = {
     **{table.name: table for table in catalog.STORED if table is not MARKETS},
     GAMMA_MARKETS: MARKETS,
-    TRANSFERS: ACTIVITY,
-    OWN_TRADES: ACTIVITY,
-    TRANSFER_CANDLES: CANDLES,
+    POT_MARKETS: MARKETS,
+    POT_TOKENS: CONDITION_TOKENS,
+    **_FOR_TRANSFERS,
 }
 _FLOWS = (WALLET_FLOWS, BALANCE_CHANGES)
 _CASH = (CASH_TRANSFERS, REWARD_TRANSFERS, SPONSORED_REWARDS)
@@ -54,7 +63,7 @@ class Inputs:
     def slice_of(self, name: str) -> Slice | None:
         """Return the slice that an input has for all wallets and markets, or None if the plan leaves it empty."""
         plan, table = self.plan, INPUTS[name]
-        if name in (TRANSFERS, OWN_TRADES, TRANSFER_CANDLES):
+        if name in _FOR_TRANSFERS:
             return self._slice_for_transfers(name)
         if table not in plan.tables and table not in _REFERENCE:
             return None
@@ -103,14 +112,18 @@ class Inputs:
         # A folder of wallets has no candles, so the wallets' own trades give the prices.
         if self._folder.focus.wallets:
             return Slice(ACTIVITY, since_midnight, {"kind": ["trade"]}) if name == OWN_TRADES else None
-        return Slice(CANDLES, since_midnight) if name == TRANSFER_CANDLES else None
+        return None if name == OWN_TRADES else Slice(INPUTS[name], since_midnight)
 
     def _read_related(self, name: str, wanted: Slice) -> pl.DataFrame:
         if name == GAMMA_MARKETS:
             return self._keys.markets
+        if name == POT_MARKETS:
+            return self.pots.markets
+        if name == POT_TOKENS:
+            return self.pots.tokens
         if name == COMBOS.name:
             return self._keys.combos
-        if name in (TRANSFERS, OWN_TRADES, TRANSFER_CANDLES):
+        if name in _FOR_TRANSFERS:
             wanted = self._on_days_with_transfers(name, wanted)
         else:
             wanted = replace(wanted, where=wanted.where | self._conditions_for(wanted.table))
@@ -151,4 +164,4 @@ class Inputs:
     def _keys(self) -> RelatedKeys:
         plan = self.plan
         naming_tokens = [self.rows(table.name) for table in (plan.flows, ACTIVITY) if table in plan.tables]
-        return related_keys(plan, naming_tokens, self.pots if COLLATERAL_CHANGES in plan.tables else None)
+        return related_keys(plan, naming_tokens)

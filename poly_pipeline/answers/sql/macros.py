@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from poly_pipeline.answers.planning.cash_tables import reward_tables
+from poly_pipeline.answers.planning.cash_tables import payment_tables, reward_tables
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.file_queries import quoted
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span, intersect, show_day
@@ -79,9 +79,13 @@ def _constants_of_addresses(plan: Plan) -> dict[str, object]:
 
 
 def _booked_spans_expression(plan: Plan, connection: "duckdb.DuckDBPyConnection") -> str:
-    """Return SQL for the booked time. A connection that sees later runs asks the folder for it at each query."""
+    """Return SQL for the booked time. A connection that sees later runs asks the folder for it at each query.
+
+    It does not if one of the tables has no files yet, since that table's view stays empty whatever is booked later.
+    """
     folder = plan.folder
-    if plan.reads is not Reads.GROWING_FILES or not folder.focus.wallets:
+    has_files = all(folder.coverage.parts(table) for table in payment_tables(folder.coverage))
+    if plan.reads is not Reads.GROWING_FILES or not folder.focus.wallets or not has_files:
         return f"{_booked_spans(folder.coverage)}::BIGINT[][]"
     connection.create_function(
         "_booked_spans_now",

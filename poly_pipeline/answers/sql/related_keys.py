@@ -38,25 +38,26 @@ class CollateralPots(NamedTuple):
     markets: pl.DataFrame  # The markets that were asked about, and then their siblings.
     sharing: pl.DataFrame  # The markets that were asked about and that share a pot.
     siblings: pl.DataFrame  # The other markets that share those pots.
-    conditions: list[str]
+    tokens: pl.DataFrame  # The rows of condition_tokens for all those markets.
     keys: list[str]  # The conditions and the neg-risk events, as collateral_changes names them.
 
 
-def related_keys(plan: Plan, naming_tokens: list[pl.DataFrame], pots: CollateralPots | None) -> RelatedKeys:
+def related_keys(plan: Plan, naming_tokens: list[pl.DataFrame]) -> RelatedKeys:
     """Return the keys related to the tokens in these frames, each of which also names a market or a condition."""
     folder = plan.folder
-    ids, tokens, conditions = set[str](), set[str](), set[str]()
+    ids, tokens, unlabelled, conditions = set[str](), set[str](), set[str](), set[str]()
     for rows in naming_tokens:
         if "market_id" in rows.columns:
             ids.update(_distinct(rows["market_id"]))
-            tokens.update(_distinct(rows.filter(pl.col("market_id").is_null())["token_id"]))
+            unlabelled.update(_distinct(rows.filter(pl.col("market_id").is_null())["token_id"]))
         else:
             conditions.update(_distinct(rows["condition_id"]))
             tokens.update(_distinct(rows["token_id"]))
     ids.update(folder.markets_where({"condition_id": list(conditions)}, ["market_id"])["market_id"])
-    if pots:
-        ids.update(pots.markets["market_id"])
-        conditions.update(pots.conditions)
+    # The chain can describe a token that Gamma does not list.
+    described = folder.scan.rows(Slice(CONDITION_TOKENS, Span(0, plan.moment), {"token_id": list(unlabelled)}))
+    conditions.update(described["condition_id"])
+    tokens |= unlabelled
 
     combos = folder.scan.rows(Slice(COMBOS, Span(0, plan.moment), {"condition_id": _conditions_in_ids(tokens)}))
     # A combo's leg, and a token of Protocol V2, can have its market listed under another condition.
@@ -104,11 +105,12 @@ def collateral_pots(plan: Plan) -> CollateralPots:
     in_same_pots = folder.scan.rows(Slice(CONDITION_TOKENS, known, {"neg_risk_id": neg_risk_ids}))
 
     markets = pl.concat([asked, siblings])
-    conditions = {*_distinct(markets["condition_id"]), *prepared["condition_id"], *in_same_pots["condition_id"]}
+    tokens = pl.concat([prepared, in_same_pots]).unique()
+    conditions = {*_distinct(markets["condition_id"]), *tokens["condition_id"]}
     v2_conditions = _conditions_in_ids(token_labels(markets)["token_id"])
     v2_events = [f"{condition[:60]}000000" for condition in v2_conditions]
     keys = {*conditions, *neg_risk_ids, *v2_conditions, *v2_events}
-    return CollateralPots(markets, sharing, siblings, list(conditions), list(keys))
+    return CollateralPots(markets, sharing, siblings, tokens, list(keys))
 
 
 def _conditions_in_ids(tokens: Iterable[str]) -> list[str]:

@@ -134,7 +134,8 @@ class ImportStage:
     def publish(self, label: str, doubted: list[Span]) -> Iterator[tuple[int, int]]:
         """Move the staged rows into the lake, and yield the rows processed and added for each cluster.
 
-        `label` says whose rows the file holds, in the form that a footer uses. The `doubted` time is marked as skipped.
+        A cluster is a group of sorted staged files that overlap in time. `label` is the imported file's focus, as a
+        footer spells it. The `doubted` time is marked as skipped.
         """
         clusters = self._clusters()
         ends = [cluster[0].start for cluster in clusters[1:]] + [self.span().end]

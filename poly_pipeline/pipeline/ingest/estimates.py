@@ -190,7 +190,10 @@ def archive_advice(run: Run, holes: list[Hole]) -> str | None:
 
 def _focus_flags(run: Run) -> str:
     """Return the command-line flags that name the run's focus. They are needed because a dry run does not store it."""
-    markets = [] if run.focus.events else [market.market_id for market in run.focus.markets]
+    markets = [market.market_id for market in run.focus.markets]
+    if run.focus.events:  # An event stands for its own markets, so only those that were named are added.
+        were_named = {resolved for _, resolved in run.focus.names}
+        markets = [market_id for market_id in markets if market_id in were_named]
     named = (("wallet", run.focus.wallets), ("event", run.focus.events), ("market", markets))
     return "".join(f" --{flag} {shlex.quote(name)}" for flag, names in named for name in names)
 

@@ -65,7 +65,7 @@ def compare(lake: Lake, index: DataApi, gamma: Gamma, wallet: str) -> Comparison
     )
 
 
-@answer(Needs(valuation="pnl", basis=LEDGER, parts=(payments.rewards.needs,)))
+@answer(Needs(valuation="pnl", basis=LEDGER, sections=(payments.rewards.needs,)))
 def _our_figures(session: Session) -> tuple[pl.DataFrame, float]:
     """Return the wallet's P&L by token, with the shares that it converted, split or merged, and its total rewards."""
     rewards = payments.rewards(session)

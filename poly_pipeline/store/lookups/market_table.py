@@ -67,7 +67,10 @@ class MarketTable(StoredTable):
             return sum(self._write(transaction, revised) for revised in work_ahead(jobs, 2) if revised)
 
     def upgrade(self) -> None:
-        """Give older buckets today's columns, and the true ids of their later tokens."""
+        """Rewrite older buckets with today's columns, and mark them so that Gamma is asked for the new values.
+
+        The token ids of third and later outcomes are computed anew, since Gamma gives those wrongly.
+        """
         with self.transaction() as transaction:
             for bucket in (bucket for bucket in transaction.parts() if self.lacks_columns(bucket)):
                 stored = self.rows_of(bucket)

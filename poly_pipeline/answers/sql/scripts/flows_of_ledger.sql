@@ -11,25 +11,30 @@ WITH moved AS MATERIALIZED (
 ), sides AS MATERIALIZED (
     FROM _tokens SEMI JOIN moved USING (token_id)
 ), minutes AS (
-    SELECT market_id, timestamp, close FROM _transfer_candles
+    SELECT market_id, timestamp, close, in_pools.market_id IS NOT NULL AS is_of_a_pool
+    FROM _transfer_candles LEFT JOIN (
+        SELECT DISTINCT market_id, date_trunc('minute', timestamp) AS timestamp FROM _transfer_pool_trades
+    ) AS in_pools USING (market_id, timestamp)
     UNION ALL
     -- A folder of wallets has no candles, but it has their own trades.
     SELECT market_id, date_trunc('minute', timestamp),
-        arg_max(round(abs(outcome_index + (cash_usd + fee_usd) / shares), 9), (block_number, log_index))
+        arg_max(round(abs(outcome_index + (cash_usd + fee_usd) / shares), 9), (block_number, log_index)), false
     FROM _own_trades JOIN _tokens USING (token_id)
     WHERE outcomes = 2 AND -(cash_usd + fee_usd) / shares BETWEEN 0 AND 1
     GROUP BY ALL
 ), seen AS (
-    -- A day's close is known only once the day has ended, and a sample of that day may be newer.
-    SELECT token_id, epoch(timestamp) + 60 AS known, known - 0.25 AS observed, abs(outcome_index - close) AS price,
-        true AS may_stand_in
+    -- A day's close is known only once the day has ended, and a sample of that day may be newer. The fractions of a second
+    -- put a minute's close after a sample that ends with that minute.
+    SELECT token_id, epoch(timestamp) + 60 AS known, _price_rank(known - 0.25, is_of_a_pool) AS rank,
+        abs(outcome_index - close) AS price, true AS may_stand_in
     FROM minutes JOIN sides USING (market_id) WHERE outcome_index = 0 OR outcomes = 2
     UNION ALL
-    SELECT token_id, epoch(date) + 86400, traded, mark, false FROM _closes SEMI JOIN moved USING (token_id)
+    SELECT token_id, epoch(date) + 86400, _price_rank(traded, is_of_a_pool), mark, false
+    FROM _closes SEMI JOIN moved USING (token_id)
     UNION ALL
     SELECT token_id, epoch(marked_at), epoch(marked_at) - 0.5, mark, true FROM _samples SEMI JOIN moved USING (token_id)
 ), prices AS MATERIALIZED (
-    SELECT token_id, known, may_stand_in, arg_max(price, observed) OVER (PARTITION BY token_id ORDER BY known) AS price
+    SELECT token_id, known, may_stand_in, arg_max(price, rank) OVER (PARTITION BY token_id ORDER BY known) AS price
     FROM seen
 ), firsts AS (
     SELECT token_id, min(known) AS first_known, arg_min(price, known) AS first_price

@@ -1,6 +1,6 @@
 -- No condition of Protocol V2 is older than its contracts.
 CREATE MACRO _earliest_birth(condition) AS
-CASE WHEN condition[41:56] = '0000000000000000' THEN TIMESTAMPTZ '2026-05-20' ELSE to_timestamp(0) END;
+CASE WHEN _v2_module(condition) IS NOT NULL THEN TIMESTAMPTZ '2026-05-20' ELSE to_timestamp(0) END;
 
 -- A token's balances are complete where the ledger has run without a hole since before it came to be.
 CREATE VIEW _complete_tokens AS
@@ -20,16 +20,16 @@ CREATE VIEW open_interest AS
 WITH listed AS (
     SELECT unnest(list_distinct([condition_id, _position_condition(token1), _position_condition(alt_token1)])) AS named,
         condition_id, market_id, event_id, neg_risk_id, created_at, _keeps_all_of(event_slug) AS is_kept
-    FROM _gamma_markets
+    FROM _pot_markets
 ), conditions AS (
     SELECT named, coalesce(any_value(listed.condition_id), named) AS own, min(market_id) AS market_id,
         any_value(event_id) AS event_id, bool_or(is_kept) AS is_kept, coalesce(min(timestamp), min(created_at)) AS born,
         coalesce(any_value(prepared.neg_risk_id), any_value(listed.neg_risk_id)) AS neg_risk_id
     FROM listed FULL JOIN (
-        SELECT condition_id AS named, timestamp, neg_risk_id FROM condition_tokens WHERE outcome_index = 0
+        SELECT condition_id AS named, timestamp, neg_risk_id FROM _pot_tokens WHERE outcome_index = 0
     ) AS prepared USING (named) GROUP BY named
 ), grouped AS (
-    SELECT *, CASE WHEN named[41:56] = '0000000000000000' THEN named[3:4] END AS module,
+    SELECT *, _v2_module(named) AS module,
         coalesce(neg_risk_id, CASE WHEN module = '02' THEN named[:60] || '000000' END) AS of_event,
         CASE WHEN module IS DISTINCT FROM '03' THEN coalesce(of_event, own) END AS pot
     FROM (

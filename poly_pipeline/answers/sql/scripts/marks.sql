@@ -31,10 +31,11 @@ WHERE _keeps_only_wallets() AND gamma_price IS NOT NULL AND payout IS NULL AND g
     AND token_id NOT IN (SELECT token_id FROM sampled);
 
 CREATE TABLE _marks AS
-SELECT token_id, since, CASE WHEN is_of_a_pool THEN traded - 1e10 ELSE traded END::DOUBLE AS rank, mark, 'trade' AS mark_source,
+SELECT token_id, since, _price_rank(traded, is_of_a_pool) AS rank, mark, 'trade' AS mark_source,
     NULL::TIMESTAMPTZ AS marked_at
 FROM _closes
 UNION ALL
+-- A sample is of the time just before `marked_at`, so a trade of that very second is newer.
 SELECT token_id, _second(marked_at) - 1, _second(marked_at) - 0.5, mark, mark_source, marked_at FROM _samples
 UNION ALL
 SELECT token_id, coalesce(_second(resolved_at), _moment() - 1), 'infinity'::DOUBLE, payout, 'payout', resolved_at

@@ -87,7 +87,7 @@ SELECT * EXCLUDE (payouts), payouts[outcome_index + 1] AS payout FROM (
     FROM (
         SELECT token_id FROM daily_close WHERE market_id IS NULL
         UNION SELECT leg FROM combos
-        UNION SELECT token_id FROM balance_changes WHERE condition_id[41:56] = '0000000000000000'
+        UNION SELECT token_id FROM balance_changes WHERE _v2_module(condition_id) IS NOT NULL
     ) WHERE condition_id IS NOT NULL
     UNION ALL SELECT token_id, condition_id, outcome_index, outcomes FROM condition_tokens
 ) LEFT JOIN _chain_payouts USING (condition_id);

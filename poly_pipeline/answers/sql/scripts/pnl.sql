@@ -9,7 +9,9 @@ WITH ended AS (
     SELECT wallet, token_id, condition_id AS flow_condition,
         _sum_of_millionths((since < _start())::INTEGER * shares) AS first_shares, _sum_of_millionths(shares) AS net_shares,
         _sum_of_millionths((since >= _start())::INTEGER * COLUMNS('^(cash_usd|bought_.*|sold_.*|fee_usd|settled_usd)$')),
-        bool_or(since >= _start() AND COLUMNS('^(transfers|pool_steps|unknown_fee_fills)$') > 0),
+        bool_or(since >= _start() AND transfers > 0) AS has_transfers,
+        bool_or(since >= _start() AND pool_steps > 0) AS has_pool_steps,
+        bool_or(since >= _start() AND unknown_fee_fills > 0) AS has_unknown_fees,
         bool_or(since >= _start()) AS has_moved
     FROM _flows ANTI JOIN ended USING (token_id) GROUP BY wallet, token_id, condition_id
 ), marks AS (
@@ -37,21 +39,21 @@ WITH ended AS (
 SELECT wallet, market_id, token_id, outcome, net_shares, bought_usd, sold_usd, fee_usd, mark,
     coalesce(mark_source = 'payout', false) AS resolved,
     cash_usd - transferred_usd + _worth(net_shares, mark) - _worth(first_shares, first_mark) AS pnl_usd,
-    sold_shares > bought_shares AS oversold, NOT unknown_fee_fills AS fees_known,
+    sold_shares > bought_shares AS oversold, NOT has_unknown_fees AS fees_known,
     nullif(concat_ws('; ',
         CASE WHEN net_shares <> 0 AND NOT resolved THEN CASE
-            WHEN condition_id LIKE '0x03%' AND condition_id[41:56] = '0000000000000000' THEN 'combo whose payout is not known'
+            WHEN _v2_module(condition_id) = '03' THEN 'combo whose payout is not known'
             WHEN market_id IS NULL THEN 'market not known'
             WHEN mark_source IS NULL THEN 'no price yet'
         END END,
         CASE WHEN is_stale THEN 'stale price, of its own last trade' END,
         CASE WHEN net_shares < 0 AND NOT was_resolved AND _has_whole_life(born) THEN 'negative balance, so a log is missing' END,
-        CASE WHEN transfers THEN CASE
-            WHEN condition_id[41:56] = '0000000000000000' AND condition_id[3:4] NOT IN ('01', '02', '03')
+        CASE WHEN has_transfers THEN CASE
+            WHEN _v2_module(condition_id) NOT IN ('01', '02', '03')
             THEN 'unclear steps or transfers in a module that is not known, valued at the price of their time'
             ELSE 'transfers, valued at the price of their time'
         END END,
-        CASE WHEN pool_steps THEN 'liquidity, which counts only once it is removed' END
+        CASE WHEN has_pool_steps THEN 'liquidity, which counts only once it is removed' END
     ), '') AS flag,
     cash_usd, round(sold_usd - bought_usd + settled_usd - cash_usd, 6) + 0 AS cash_fee_usd,
     settled_usd, transferred_usd, _worth(net_shares, mark) AS value_usd, mark_source, marked_at,
