@@ -43,6 +43,8 @@ class Database:
         self._inputs = inputs
         self.connection = duckdb.connect()
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        # Without this, an ASOF join whose size DuckDB cannot estimate compares every row with every other.
+        self.connection.execute("SET asof_loop_join_threshold = 0")
         self.connection.execute("ATTACH ':memory:' AS internal (HIDDEN true); USE internal")
         # The queries for one result must all see the same files, which needs a scratch folder.
         self.files = FileQueries(plan.folder.scan.files, self.register, scratch if plan.is_for_one_result else None)
