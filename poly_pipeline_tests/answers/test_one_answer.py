@@ -99,7 +99,7 @@ def question_for(full, focus, chance):
     filters = [{"market": market["id"]}, {"event": market["events"][0]["slug"]}, *[{}] * (call != "prices")]
     asked = {} if call == "price_at" else chance.choice(filters)
     if "wallet" not in focus and focus and call != "price_at":
-        asked = focus if chance.random() < 0.8 or not asked else asked
+        asked = dict(focus) if chance.random() < 0.8 or not asked else asked
     if call in OF_CASH:
         if focus and "wallet" not in focus:  # a folder of markets holds only some of a wallet's steps
             return question_for(full, focus, chance)
@@ -194,7 +194,9 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
         theirs, full_warned = ask(full[0], call, asked, ours.attrs["as_of"] if as_of or call != "markets" else None)
         assert not full_warned, what
         if lacks := [each for each in warned if "ends at" not in each]:
-            assert kind == "subgraph", (what, lacks)
+            # A market's late label makes its old days out of date too, until the daily tables are made again.
+            is_behind = kind == "behind" and all("is behind the fills" in each for each in lacks)
+            assert kind == "subgraph" or is_behind, (what, lacks)
             continue
         has_pools = full[0].table("pool_trades").height and answering.new_run().why_not_kept(
             full[0].stored("pool_trades").table
