@@ -10,7 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from poly_pipeline.answers.sql.public_views import open_for_checks
+from poly_pipeline.answers.asking import ask
+from poly_pipeline.answers.figures.rankings import top_markets, top_wallets
+from poly_pipeline.answers.question import BEST_KNOWN, Question
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli.sync import run_sync
@@ -34,11 +36,6 @@ from poly_pipeline.store.table import StoredTable
 
 _DAGSTER_HOME = "dagster_home"
 _WALLETS_FOLDER = "market-maker"
-_BUSIEST = """
-SELECT market_id, question, sum(taker_usd) FROM daily_volume JOIN markets USING (market_id)
-GROUP BY ALL ORDER BY 3 DESC LIMIT 3
-"""
-_BEST_WALLET = "SELECT wallet FROM positions GROUP BY wallet ORDER BY sum(pnl_usd) DESC LIMIT 1"
 
 
 def run_demo(folder: Path, ui_port: int | None) -> None:
@@ -113,9 +110,8 @@ def _files_of_the_last_demo(lake: Lake) -> list[Path]:
 
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
-    with open_for_checks(lake) as database:
-        busiest = database.relation(_BUSIEST).fetchall()
-        (wallet,) = database.relation(_BEST_WALLET).fetchall()[0]
+    busiest = ask(lake, Question(), top_markets, "volume", 3).value.select("market_id", "question", "volume_usd").rows()
+    wallet = ask(lake, Question(basis=BEST_KNOWN), top_wallets, "pnl", 1).value["wallet"][0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])

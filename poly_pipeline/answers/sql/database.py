@@ -144,7 +144,8 @@ def open_database(inputs: Inputs, memory: int | None = None) -> Iterator[Databas
             with database.connection as connection:
                 connection.execute(f"SET temp_directory = {quoted(scratch)}")
                 if inputs.plan.reads is not Reads.CHOSEN_ROWS:
-                    limit = memory or load_query_settings().memory or _quarter_of_memory(connection)
+                    settings = load_query_settings(data_dir=inputs.plan.folder.lake.root)
+                    limit = memory or settings.memory or _quarter_of_memory(connection)
                     connection.execute(f"SET memory_limit = '{int(limit)}B'")
                 yield database
         except duckdb.Error as error:
