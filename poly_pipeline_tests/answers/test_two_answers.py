@@ -250,3 +250,11 @@ def test_a_connection_from_before_any_activity_shows_no_trade_as_a_payment(serve
 def test_a_wrong_setting_for_fetching_stops_no_question(story, synced):
     story.buy(START + HOUR, story.market(), YES, 100, 20)
     assert WALLET in synced().cli("top", "wallets", workers=0).stdout
+
+
+def test_the_newest_sample_is_not_called_exact_because_the_one_before_it_was_the_same(story, synced):
+    condition = story.market()
+    story.buy(START + HOUR, condition, YES, 100, 20)
+    story.buy(START + DAY, condition, YES, 10, 3, wallet=OTHER)
+    totals = json.loads(synced(wallets=[WALLET]).cli("wallet", WALLET, "--json").stdout)["totals"]
+    assert (totals["pnl_usd"], totals["margin_usd"]) == (10, 10)

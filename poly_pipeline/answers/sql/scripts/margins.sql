@@ -1,19 +1,23 @@
 -- How far the P&L of a folder of wallets can be off, since it values shares at sampled prices and not at the last trade.
 
--- From each mark on, the larger of its moves from the price before and to the price after. A payout is exact. Of a token
--- with no samples, or with one price alone, the true price may be anywhere.
+-- From each mark on, the larger of its moves from the price before and to the price after. The newest price has no later
+-- one, so its last move of any size stands in. Of a token with no samples, or one price alone, the price may be anywhere.
 CREATE VIEW _mark_errors AS
 WITH newest AS (
     SELECT DISTINCT token_id, since, arg_max(mark, rank) OVER so_far AS mark,
         bool_or(mark_source = 'payout') OVER so_far AS is_payout,
         bool_or(mark_source IN ('price history', 'gamma')) OVER (PARTITION BY token_id) AS has_samples
     FROM _marks WINDOW so_far AS (PARTITION BY token_id ORDER BY since)
+), moves AS (
+    SELECT *, abs(mark - lag(mark) OVER prices) AS move_before, abs(lead(mark) OVER prices - mark) AS move_after
+    FROM newest WINDOW prices AS (PARTITION BY token_id ORDER BY since)
+), with_last_move AS (
+    SELECT *, arg_max(move_before, since) FILTER (move_before > 0) OVER (PARTITION BY token_id) AS last_move FROM moves
 )
 SELECT token_id, since, is_payout, coalesce(
-    CASE WHEN has_samples THEN greatest(abs(mark - lag(mark) OVER prices), abs(lead(mark) OVER prices - mark)) END,
-    greatest(mark, 1 - mark)
+    CASE WHEN has_samples THEN greatest(move_before, coalesce(move_after, last_move)) END, greatest(mark, 1 - mark)
 ) AS error
-FROM newest WINDOW prices AS (PARTITION BY token_id ORDER BY since);
+FROM with_last_move;
 
 -- The shares that were valued at each end of the period and at each transfer, times the error of that time.
 CREATE VIEW _margins AS
