@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ParamSpec
 import pandas as pd
 import polars as pl
 
-from poly_pipeline.answers.asking import Answer, ask, describe
+from poly_pipeline.answers.asking import Answer, ask, ask_folder, describe
 from poly_pipeline.answers.figures import market_states
 from poly_pipeline.answers.folder import Folder, read_folder
 from poly_pipeline.answers.frames import to_pandas
@@ -57,11 +57,16 @@ class ReaderBase:
         tables = {table.name: table for table in catalog.STORED}
         if name not in tables:
             raise PipelineError(f"There is no stored table {name!r}. There are: {', '.join(tables)}.")
-        plan = read_folder(self._lake, lambda folder: public_views.plan_for_views(folder, self._as_of, [name]))
+
+        def scan_in(folder: Folder) -> tuple[pl.LazyFrame, Plan]:
+            plan = public_views.plan_for_views(folder, self._as_of, [name])
+            if tables[name] is MARKETS and self._as_of is not None:
+                return ask_folder(folder, Question(as_of=self._as_of), market_states.markets).value.lazy(), plan
+            return folder.scan.lazy(Slice(tables[name], plan.window)), plan
+
+        rows, plan = read_folder(self._lake, scan_in, self._max_bytes)
         warn_of(plan.notes, stacklevel=3)
-        if tables[name] is MARKETS and self._as_of is not None:
-            return ask(self._lake, self._with_limits(Question()), market_states.markets).value.lazy()
-        return read_folder(self._lake, lambda folder: folder.scan.lazy(Slice(tables[name], plan.window)))
+        return rows
 
     def connect(self) -> "duckdb.DuckDBPyConnection":
         """Return a DuckDB connection, in UTC, with a view for every table, and those that the data dictionary lists."""

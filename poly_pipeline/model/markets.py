@@ -1,5 +1,8 @@
 """The columns of the markets table."""
 
+import polars as pl
+
+from poly_pipeline.base.spans import to_datetime
 from poly_pipeline.model.schema import FLAG, NUMBER, NUMBERS, TEXT, TEXTS, TIME, table
 
 MARKETS = table(
@@ -71,3 +74,8 @@ MARKETS = table(
         "alt_token2",
     ),
 )
+
+
+def created_before(second: int) -> pl.Expr:
+    """Return whether a market existed before this second. One with no known creation time counts as existing."""
+    return (pl.col("created_at") < to_datetime(second)).fill_null(True)

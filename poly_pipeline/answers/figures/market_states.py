@@ -12,7 +12,7 @@ from poly_pipeline.answers.session import Session
 from poly_pipeline.answers.sql.related_keys import resolutions_of
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import END_OF_TIME, show_time, to_datetime
-from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.markets import MARKETS, created_before
 from poly_pipeline.model.schema import TIME
 
 # Gamma gives these columns as they are today, so at an earlier moment they may have been different.
@@ -33,8 +33,7 @@ def markets(session: Session, columns: Sequence[str] | None = None) -> pl.DataFr
     else:
         found = session.folder.markets_by_id(plan.markets["market_id"].to_list(), read)
         found = plan.markets.select("market_id").join(found, on="market_id", maintain_order="left")
-    existed = (pl.col("created_at") < to_datetime(plan.moment)).fill_null(True)
-    return as_they_stood(session, found.filter(existed)).select(names)
+    return as_they_stood(session, found.filter(created_before(plan.moment))).select(names)
 
 
 @answer(markets.needs)
@@ -105,5 +104,5 @@ def with_states(rows: pl.DataFrame) -> pl.DataFrame:
 def search_results(session: Session, found: pl.DataFrame) -> pl.DataFrame:
     """Return the markets that a search has found, as they stood at the moment, with the column `state`."""
     if (as_of := session.plan.question.as_of) is not None:
-        found = found.filter((pl.col("created_at") < to_datetime(as_of)).fill_null(True))
+        found = found.filter(created_before(as_of))
     return with_states(as_they_stood(session, found))

@@ -8,7 +8,7 @@ import polars as pl
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.slices import Slice, Where
 from poly_pipeline.answers.sql.related_keys import CollateralPots, RelatedKeys, collateral_pots, related_keys
-from poly_pipeline.base.spans import ALL_TIME, DAY, Span
+from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.model.events.combos import COMBOS
@@ -108,7 +108,7 @@ class Inputs:
         window = plan.window if plan.wallets is None else plan.history
         if name == TRANSFERS:
             return Slice(ACTIVITY, window, {"kind": VALUED_AT_THEIR_PRICE})
-        since_midnight = Span(window.start - window.start % DAY, window.end)
+        since_midnight = Span(midnight(window.start), window.end)
         # A folder of wallets has no candles, so the wallets' own trades give the prices.
         if self._folder.focus.wallets:
             return Slice(ACTIVITY, since_midnight, {"kind": ["trade"]}) if name == OWN_TRADES else None

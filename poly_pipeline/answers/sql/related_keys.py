@@ -8,12 +8,12 @@ import polars as pl
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.planning.subjects import PLANNED_COLUMNS
 from poly_pipeline.answers.scanning.slices import Slice
-from poly_pipeline.base.spans import Span, to_datetime
+from poly_pipeline.base.spans import Span
 from poly_pipeline.model.events.combos import COMBOS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.events.token_ids import related_conditions
 from poly_pipeline.model.market_parsing import token_labels
-from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.markets import MARKETS, created_before
 from poly_pipeline.model.schema import TEXT
 from poly_pipeline.model.tables.condition_tokens import CONDITION_TOKENS
 
@@ -86,7 +86,7 @@ def conditions_of(markets: pl.DataFrame) -> list[str]:
 def collateral_pots(plan: Plan) -> CollateralPots:
     """Return the pots of collateral of the plan's markets, or of all markets if the plan names none."""
     folder, known = plan.folder, Span(0, plan.moment)
-    existed = (pl.col("created_at") < to_datetime(plan.moment)).fill_null(True)
+    existed = created_before(plan.moment)
     if plan.markets is None:
         asked = folder.markets_where({}, _POT_COLUMNS).filter(existed)
     else:
