@@ -14,6 +14,7 @@ from poly_pipeline.sandbox.world import Fill
 _PAYERS = {kind: payer for payer, kind in with_known().items()}
 _PAID_AFTER = 600  # seconds from midnight
 _ROUND_SUM = 500 * UNIT
+_DAILY_WITHDRAWAL = 20 * UNIT
 _DEPOSIT_LOGS = 4
 MARKET_MAKER = 0  # This wallet places the most resting orders, and is the only one to earn liquidity rewards.
 
@@ -32,17 +33,26 @@ class PayingCrowd(Crowd):
         logs = super().act(second)
         if second >= self._payday:
             logs += self._finish(self._rewards(second))
+            # The market maker takes a little out after each payday, so that its statement always has withdrawals.
+            maker = self._wallets[MARKET_MAKER]
+            logs += self._withdraw(second, maker, min(_DAILY_WITHDRAWAL, self._cash[maker]))
         for fill in (log for log in logs if isinstance(log, Fill) and log.taker != log.exchange):
             self._maker_volume[fill.maker] += fill.taker_amount if fill.maker_asset_id else fill.maker_amount
         wallet = self._cash_random.choice(self._wallets[:10])
         if self._cash_random.random() < 0.03 and self._cash[wallet] > _ROUND_SUM:
-            withdrawal = self._begin_payment(second)
-            withdrawal.pay(wallet, PUSD.address, _ROUND_SUM)
-            withdrawal.pay(PUSD_VAULT, self._banks[wallet], _ROUND_SUM, USDCE.address)
-            withdrawal.pay(PUSD.address, NOBODY, _ROUND_SUM)
-            self._cash[wallet] -= _ROUND_SUM
-            logs += self._finish(withdrawal)
+            logs += self._withdraw(second, wallet, _ROUND_SUM)
         return logs
+
+    def _withdraw(self, second: int, wallet: str, amount: int) -> Logs:
+        """Return the logs of a withdrawal: pUSD is burnt, and USDC.e goes to the wallet's bank."""
+        if not amount:
+            return []
+        withdrawal = self._begin_payment(second)
+        withdrawal.pay(wallet, PUSD.address, amount)
+        withdrawal.pay(PUSD_VAULT, self._banks[wallet], amount, USDCE.address)
+        withdrawal.pay(PUSD.address, NOBODY, amount)
+        self._cash[wallet] -= amount
+        return self._finish(withdrawal)
 
     def _rewards(self, second: int) -> Transaction:
         """Return the transaction that pays the day's maker rebates and liquidity reward."""
