@@ -19,6 +19,7 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable
 
 SLOTS = 4_000
+TAGS = 8  # Each slot's markets have one of them. The first, topic-0, has the hottest market.
 HOTTEST, RARE = 0, SLOTS  # two slots whose market lasts throughout
 _SHARE_OF_SLOTS = {1: 0.07, 3: 0.2, 7: 0.2, 30: 0.48, 365: 0.05}  # by the days that their markets live
 _FIRST_SECOND = data.DAY_ONE - 301 * DAY
@@ -51,6 +52,7 @@ def folder_of(folder: Path, first: int, blocks: int, every: int) -> Path:
         **{name: pl.when(has_ended).then(value) for name, value in ended.items()},
         **dict.fromkeys(("closed", "resolved"), has_ended),
         created_at=as_time(pl.col("born").clip(start)),
+        tags=pl.concat_list(pl.format("topic-{}", pl.col("slot") % TAGS)),
     )
     MarketTable(Lake(new_folder(folder, start, traded=False))).upsert(listed.drop("slot", "born", "ends"), "listed")
     resolutions = listed.filter("resolved").sort("ends")

@@ -79,15 +79,28 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def tables_left_out(request):
+    """Names and wallets' days are over half of a small sync's time, so only the tests that can see them make them."""
+    folder = request.path.parent.name
+    if request.config.getoption("--very-slow") or folder in ("defs", "release", "system", "poly_pipeline_tests"):
+        return None
+    return (
+        "profiles"
+        if folder in ("answers", "cli", "derive", "explorer", "follow", "quality")
+        else "profiles,wallet_days"
+    )
+
+
 @pytest.fixture
-def serve(tmp_path):
+def serve(request, tmp_path):
     """Serves a world, and gives a rig that points the pipeline at it. Given `chunks`, SQD's replies end with those."""
     with ExitStack() as stack:
 
         def start(world, chunks=ONE_CHUNK, **settings):
             sandbox = Sandbox(world, chunks=chunks).__enter__()
             stack.callback(threading.Thread(target=sandbox.__exit__).start)  # it waits for the server's next poll
-            return Rig(sandbox, tmp_path / "data", {"start": world.start, "workers": 2, **settings})
+            usual = {"start": world.start, "workers": 2, "skip": tables_left_out(request)}
+            return Rig(sandbox, tmp_path / "data", usual | settings)
 
         yield start
 
@@ -98,14 +111,14 @@ def synced_folders():
 
 
 @pytest.fixture
-def serve_synced(serve, synced_folders, tmp_path_factory):
+def serve_synced(request, serve, synced_folders, tmp_path_factory):
     """Like `serve(world, **settings).run(**first_run)`, but the folder is a copy: equal worlds are synced only once.
 
     The sandbox has had no request. Other tests get the same folder, so nothing may be patched before the call.
     """
 
     def start(world, first_run=None, **settings):
-        key = repr((world.fills, world.logs, world.markets, world.head, first_run, settings))
+        key = repr((world.fills, world.logs, world.markets, world.head, first_run, settings, tables_left_out(request)))
         if key not in synced_folders:
             folder = tmp_path_factory.mktemp("synced") / "data"
             serve(world, **settings).run(data_dir=folder, **first_run or {})

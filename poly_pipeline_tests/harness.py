@@ -20,6 +20,7 @@ from poly_pipeline.answers.sql.database import open_database
 from poly_pipeline.answers.sql.inputs import Inputs
 from poly_pipeline.answers.sql.public_views import plan_for_views
 from poly_pipeline.cli.main import main
+from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.model.events.contracts import V1_EXCHANGES, addresses
 from poly_pipeline.model.schema import SECOND
@@ -149,6 +150,7 @@ class Rig:
     def tables(self):
         tables = {table.name: self.table(table.name) for table in BY_TIME}
         tables |= {each.name: tables[each.name].sort(each.by_day.keys) for each in DERIVED if each.by_day}
+        tables |= {each.name: self.table(each.name).sort(pl.all()) for each in CARRIED}
         return {name: table.write_json() for name, table in tables.items()}
 
     def contents(self):

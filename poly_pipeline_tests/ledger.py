@@ -3,7 +3,7 @@
 import polars as pl
 
 from poly_pipeline.base.spans import DAY, parse_time
-from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS
 
 

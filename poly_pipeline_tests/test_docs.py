@@ -18,7 +18,7 @@ from poly_pipeline import Reader
 from poly_pipeline.answers.sql.dictionary import data_dictionary
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.cli.main import main
-from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import made_up_world, market_maker
 from poly_pipeline.store.state import State

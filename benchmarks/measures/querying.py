@@ -7,20 +7,11 @@ from pathlib import Path
 from benchmarks import data, lives
 from benchmarks.bench import Bench, Figure, expect
 from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of, store
+from benchmarks.measures.month import MONTH_BLOCKS
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
-from benchmarks.timing import baseline, cli, job, timed
-from poly_pipeline.base.spans import DAY, show_day
-
-MONTH_BLOCKS = 30 * data.BLOCKS_A_DAY
-_PLAIN_SUM = """
-import sys, duckdb
-print(duckdb.sql(f'''
-    SELECT wallet, sum(sold_usd - bought_usd - cash_fee_usd) AS cash, sum(bought_usd + sold_usd), sum(fee_usd)
-    FROM '{sys.argv[1]}/lake/wallet_flows/*/*.parquet' WHERE date >= '{sys.argv[2]}'
-    GROUP BY wallet ORDER BY cash DESC LIMIT 20
-'''))
-"""
+from benchmarks.timing import baseline, cli, job
+from poly_pipeline.base.spans import DAY, HOUR
 
 
 def _spacing(blocks: int) -> int:
@@ -55,20 +46,12 @@ def questions(bench: Bench, folders: list[Path], env: dict[str, str]) -> Iterato
         found = [int(timing.output.split()[-2]) for timing in timings]
         expect("trades in the longer history", found[0], found[1] or 1)
         yield bench.ratio(f"{name}, {sizes}", *timings, 1.5, f"; {found[0]:,} trades")
-    for days, period in ((29, "a month"), (1, "a day")):  # the shorter history is a little under 30 days
-        start = data.DAY_ONE - days * DAY
-        ours, on_a_tenth, plain = bench.by_turns(
-            *(partial(cli, "top", "wallets", "--start", start, folder=folder, env=env) for folder in folders),
-            partial(timed, "-c", _PLAIN_SUM, long, show_day(start), folder=long, env=env),
-        )
-        expect("leaderboards of whole P&L", sum("basis trades" in each.output for each in (ours, on_a_tenth)), 2)
-        yield bench.ratio(
-            f"top wallets for {period}, {sizes}", ours, on_a_tenth, 1.5, f", in {ours.peak_bytes / 1e9:.1f} GB"
-        )._replace(peak_bytes=0)
-        if days > 1:
-            yield bench.ratio("The same / plain DuckDB that sums the flows by wallet", ours, plain, 3)._replace(
-                peak_bytes=0
-            )
+    # The shorter history is a little under 30 days.
+    for before, period in ((29 * DAY, "29 whole days"), (DAY, "a whole day"), (DAY + 9 * HOUR, "33 hours")):
+        command = ("top", "wallets", "--start", data.DAY_ONE - before)
+        timings = bench.by_turns(*(partial(cli, *command, folder=folder, env=env) for folder in folders))
+        expect("leaderboards of whole P&L", sum("basis trades" in each.output for each in timings), 2)
+        yield bench.ratio(f"top wallets for {period}, {sizes}", *timings, 1.2)
     week = (lives.market_in(lives.HOTTEST), data.DAY_ONE - 14 * DAY, data.DAY_ONE - 7 * DAY)
     ours, scan = bench.by_turns(
         partial(job, "trades_of", *week, folder=short, env=env),
@@ -77,9 +60,7 @@ def questions(bench: Bench, folders: list[Path], env: dict[str, str]) -> Iterato
     detail = f"; {int(ours.output.split()[-1]):,} trades"
     yield bench.ratio("A week of the hottest market, on the shorter history / a full scan", ours, scan, 0.2, detail)
     state, lake = [path for path in (long / "lake" / "_state").rglob("*") if path.is_file()], bytes_of(parts_of(long))
-    snapshots = bytes_of([path for path in state if path.parent.name == "snapshots"])
-    yield Figure("Snapshots, % of the longer lake", 100 * snapshots / lake, "", 10)
-    yield Figure("Indexes and other state, % of the longer lake", 100 * (bytes_of(state) - snapshots) / lake, "", 5)
+    yield Figure("Indexes and other state, % of the longer lake", 100 * bytes_of(state) / lake, "", 5)
 
 
 def holders(bench: Bench) -> Iterator[Figure]:

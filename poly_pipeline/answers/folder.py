@@ -1,7 +1,9 @@
 """A data folder as it was at one listing of its files."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import polars as pl
@@ -13,9 +15,12 @@ from poly_pipeline.base.spans import END_OF_TIME
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.profiles import PROFILES
+from poly_pipeline.model.schema import TEXT
 from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable, bucket_name
+from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.table import again_if_replaced
 
 T = TypeVar("T")
@@ -33,8 +38,12 @@ class Folder:
     def open(lake: Lake, max_bytes: int | None = None) -> "Folder":
         """Return the folder as it is now. Reading more than `max_bytes` of rows at once is refused."""
         lake.require_data()
-        coverage = Coverage(lake)
-        return Folder(lake, coverage, Scan(coverage, max_bytes))
+        return Folder.of(Coverage(lake), max_bytes)
+
+    @staticmethod
+    def of(coverage: Coverage, max_bytes: int | None = None) -> "Folder":
+        """Return the folder that this coverage describes."""
+        return Folder(coverage.lake, coverage, Scan(coverage, max_bytes))
 
     @property
     def focus(self) -> Focus:
@@ -45,6 +54,20 @@ class Folder:
     def end(self) -> int:
         """The second at which the fills end, or END_OF_TIME if there are none."""
         return self.coverage.end_of(ORDER_FILLED) or END_OF_TIME
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Wallets' public names, by address: those that a run has looked up, and those by which it was synced."""
+        names = {address: name.removeprefix("@") for name, address in self.focus.names if name.startswith("@")}
+        with suppress(DamagedFile):  # No figure depends on a name.
+            names.update(self.scan.rows(Slice(PROFILES), ["wallet", "name"]).drop_nulls().rows())
+        return names
+
+    def with_names(self, rows: pl.DataFrame, wallet: str = "wallet") -> pl.DataFrame:
+        """Return `rows` with the column `name` after this column of addresses. It is null where none is known."""
+        name = pl.col(wallet).replace_strict(self.names, default=None, return_dtype=TEXT).cast(TEXT).alias("name")
+        after = rows.columns.index(wallet) + 1
+        return rows.select(*rows.columns[:after], name, *rows.columns[after:])
 
     def markets_where(self, where: Where, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return the markets that meet the conditions, as Gamma last described them."""

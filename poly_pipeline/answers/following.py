@@ -47,7 +47,7 @@ class Position(NamedTuple):
 def follow(
     lake: Lake, question: Question, min_usd: float, position: str | None, note: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Return an iterator of new trades, each with its `question` and the `position` from which to go on after it."""
+    """Return an iterator of new trades, each with its `question`, its wallet's `name` and a `position` to resume."""
     batches = follow_in_batches(lake, question, min_usd, position, note)
     return (trade for batch in batches for trade in batch.iter_rows(named=True))
 
@@ -131,7 +131,7 @@ class _Tail:
         window = Span(max(second, parts[0].start), min(window.end, max(parts[0].end, second + 1)))
         rows = self._after_position(folder.scan.rows(Slice(TRADES, window)))
         wanted = rows.filter(pl.col("usd_amount") >= self._min_usd, *where_filters(where))
-        return folder.join_markets(wanted), Position(window.end)
+        return folder.with_names(folder.join_markets(wanted), "maker"), Position(window.end)
 
     def _after_position(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the trades that come after the current position, each with its own `position`."""

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from poly_pipeline.answers.asking import ask
-from poly_pipeline.answers.figures import holdings, market_data, market_states, payments, pnl, prices, statement
+from poly_pipeline.answers.figures import (
+    holdings,
+    market_data,
+    market_states,
+    payments,
+    pnl,
+    prices,
+    screener,
+    statement,
+)
 from poly_pipeline.answers.figures.arguments import Duration
 from poly_pipeline.answers.figures.lots import disposals
 from poly_pipeline.answers.figures.statement import Period
@@ -190,6 +199,23 @@ class Reader(ReaderBase):
         named wallets it is also split into `realised_usd` and `unrealised_usd`.
         """
         return self._frame(Question(market, wallet, start, end, event, tag, series, basis), pnl.by_market)
+
+    def wallets(
+        self,
+        *,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        market: Names = None,
+        event: Names = None,
+        tag: Names = None,
+        series: Names = None,
+        basis: str | None = None,
+    ) -> pd.DataFrame:
+        """Return one row per wallet, the highest P&L first: its return, win rate, drawdown, Sharpe ratio and more.
+
+        It takes the same window, filters and `basis` as `pnl`. A figure that is not defined or not known is null.
+        """
+        return self._frame(Question(market, None, start, end, event, tag, series, basis), screener.wallets)
 
     def activity(
         self,

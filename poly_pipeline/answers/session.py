@@ -1,6 +1,6 @@
 """The working state of one answer: its plan, its notes and its database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import polars as pl
 from poly_pipeline.answers.planning import completeness
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.sql.database import Database, open_database
 from poly_pipeline.answers.sql.inputs import Inputs
 from poly_pipeline.base.notes import Note
@@ -24,6 +25,7 @@ class Session:
         self.inputs = Inputs(plan)
         self._cleanup = cleanup
         self._notes: dict[str, Note] = {}
+        self._rows_read: dict[Hashable, pl.DataFrame] = {}
         self._checked = set(plan.checked_tables)
         self.note(*plan.notes)
 
@@ -50,6 +52,13 @@ class Session:
     def rows(self, table: Table, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return the table's rows of the plan's wallets, markets and window."""
         return self.folder.scan.rows(self.plan.slice(table), columns)
+
+    def rows_read_once(self, wanted: Slice) -> pl.DataFrame:
+        """Return the rows of a slice that several sections of a report ask for."""
+        key = (wanted.table, wanted.window, tuple((name, frozenset(values)) for name, values in wanted.where.items()))
+        if key not in self._rows_read:
+            self._rows_read[key] = self.folder.scan.rows(wanted)
+        return self._rows_read[key]
 
     @cached_property
     def database(self) -> Database:

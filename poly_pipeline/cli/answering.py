@@ -76,6 +76,8 @@ def say_notes(notes: Iterable[Note], *, stderr: bool) -> None:
 def show_frame(rows: pl.DataFrame) -> None:
     """Print the rows as a table for people. Transaction hashes are too wide to read, and only the CSV has them."""
     rows = rows.drop("transaction_hash", strict=False)
+    if "name" in rows.columns and not rows["name"].count():
+        rows = rows.drop("name")
     numeric = [name for name, kind in rows.schema.items() if kind.is_numeric()]
     cells = ([_cell(name, value) for name, value in row.items()] for row in rows.to_dicts())
     show_table(rows.columns, cells, numeric)
@@ -103,4 +105,6 @@ def _cell(column: str, value: object) -> object:
         return value
     if column.endswith(("_usd", "usd_amount")):
         return dollars(value)
-    return f"{value:,.2f}" if column == "shares" else f"{value:.3f}"
+    if column in ("roi", "win_rate", "maker_share"):
+        return f"{value:,.1%}"
+    return f"{value:,.2f}" if column in ("shares", "sharpe") else f"{value:.3f}"

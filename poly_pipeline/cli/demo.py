@@ -11,8 +11,10 @@ from pathlib import Path
 import psutil
 
 from poly_pipeline.answers.asking import ask
-from poly_pipeline.answers.figures.rankings import top_markets, top_wallets
+from poly_pipeline.answers.figures.leaderboard import top_wallets
+from poly_pipeline.answers.figures.rankings import top_markets
 from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.answers.ranking import Ranking
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
 from poly_pipeline.cli.sync import run_sync
@@ -25,7 +27,7 @@ from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
 from poly_pipeline.pipeline.run.opening import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.crowd import ELECTION
-from poly_pipeline.sandbox.made_up import demo_world, market_maker
+from poly_pipeline.sandbox.made_up import demo_world, made_up_profiles, market_maker
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.settings import load_settings, local_folder
@@ -45,6 +47,7 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
     # The demo works inside its own folder, where neither we nor Dagster can find a .env file.
     with Sandbox(world, chunks=ONE_CHUNK) as sandbox, chdir(lake.state):
         sandbox.sqd.most_logs = 50_000
+        sandbox.gamma.profiles = made_up_profiles(world)
         for name in [name for name in os.environ if name.upper().startswith(("POLY_", "HYPERSYNC_API", "DAGSTER_"))]:
             del os.environ[name]
         os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
@@ -111,7 +114,7 @@ def _files_of_the_last_demo(lake: Lake) -> list[Path]:
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
     busiest = ask(lake, Question(), top_markets, "volume", 3).value.select("market_id", "question", "volume_usd").rows()
-    wallet = ask(lake, Question(basis=BEST_KNOWN), top_wallets, "pnl", 1).value["wallet"][0]
+    wallet = ask(lake, Question(basis=BEST_KNOWN), top_wallets, Ranking(), 1).value["wallet"][0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])

@@ -67,7 +67,7 @@ def _show_report(answered: Answered[MarketReport], *, as_json: bool) -> None:
     if isinstance(trading.holders, pl.DataFrame) and trading.holders.height:
         say()
         say(f"Top holders, of {trading.holders['wallet'].n_unique():,}:")
-        answering.show_frame(trading.holders.head(LISTED_HOLDERS).select("wallet", "outcome", "shares"))
+        answering.show_frame(trading.holders.head(LISTED_HOLDERS).select("wallet", "name", "outcome", "shares"))
     answering.say_notes(answered.notes, stderr=False)
     for part in (trading.open_interest, trading.holders):
         if isinstance(part, Refusal):

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.answers.ranking import ORDERS, Ranking
 from poly_pipeline.cli import options
 from poly_pipeline.cli.options import data_dir_option, example, output_option
 
@@ -98,29 +99,57 @@ def market(text: tuple[str, ...], **given: Any) -> None:
 
 @click.group(epilog=example("top wallets --start 30d --tag politics"))
 def top() -> None:
-    """Rank wallets, markets or trades. A table on a terminal, and CSV in a pipe."""
+    """Rank wallets, events, markets or trades. A table on a terminal, and CSV in a pipe."""
 
 
-@top.command(epilog=example("top wallets --start 2026-01-01 --end 2026-02-01 --tag politics"))
+@top.command(
+    epilog=example(
+        "top wallets --start 2026-01-01 --end 2026-02-01 --tag politics", "top wallets --by roi --min-volume 1e5"
+    )
+)
 @click.option(
     "--by",
-    type=click.Choice(["pnl", "volume", "rewards", "total"]),
+    type=click.Choice(list(ORDERS)),
     default="pnl",
     show_default=True,
-    help="total is P&L plus rewards.",
+    help="total is P&L plus rewards, and roi is P&L over volume.",
+)
+@click.option("--ascending", is_flag=True, help="The lowest first, as for the largest losses.")
+@click.option(
+    "--min-volume",
+    type=click.FloatRange(0),
+    help=f"Only wallets that traded this many dollars.  [default: {ORDERS['roi'].min_volume} for a ratio]",
+)
+@click.option(
+    "--min-markets",
+    type=click.IntRange(0, _MOST_ROWS),
+    help=f"Only wallets with this many resolved markets.  [default: {ORDERS['win-rate'].min_markets} for win-rate]",
 )
 @options.basis_option
 @options.window_options
 @options.market_options
 @_count_option
 @options.answer_options
-def wallets(by: Any, count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
+def wallets(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
+    from poly_pipeline.cli.leaderboard import show_leaderboard
+
+    question = _take_question(given)
+    show_leaderboard(question, Ranking(**given), count, as_json=as_json, data_dir=data_dir)
+
+
+@top.command(epilog=example("top events --start 7d --tag sports"))
+@options.window_options
+@options.market_options
+@_count_option
+@options.answer_options
+def events(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
+    """The busiest events, each with all its markets."""
     from poly_pipeline.answers.asking import ask
-    from poly_pipeline.answers.figures.rankings import top_wallets
+    from poly_pipeline.answers.figures.rankings import top_events
     from poly_pipeline.cli.answering import lake_at, show_rows
 
-    answered = ask(lake_at(data_dir), _take_question(given), top_wallets, by, count)
+    answered = ask(lake_at(data_dir), _take_question(given), top_events, count)
     show_rows(answered, answered.value, as_json=as_json)
 
 

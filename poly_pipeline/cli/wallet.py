@@ -13,6 +13,7 @@ from poly_pipeline.answers.reports.wallet import (
     TERMS,
     Grouping,
     WalletReport,
+    describe_style,
     no_trades_error,
     terms_in_use,
     wallet_report,
@@ -52,7 +53,7 @@ def show_wallet(
     elif as_csv:
         answering.show_rows(answered, rows, as_csv=True)
     else:
-        answering.say_title(plan, report.wallet)
+        answering.say_title(plan, f"{report.wallet} @{report.name}" if report.name else report.wallet)
         answering.say_heading(plan, stderr=False)
         if by:
             answering.show_frame(rows.head(top).drop("flag", strict=False))
@@ -89,8 +90,10 @@ def _totals(plan: Plan, report: WalletReport) -> dict[str, object]:
     facts: dict[str, object] = {
         pnl_title(plan.basis): f"{pnl}, of which {dollars(totals.in_resolved_markets_usd)} in resolved markets",
         "realised": f"{dollars(totals.realised_usd)}, and {dollars(totals.unrealised_usd)} unrealised",
-        "win rate": f"{won / ended:.0%}: {won:,} of {ended:,} resolved or sold-out markets" if ended else "none yet",
+        "win rate": f"{won / ended:.0%}: {won:,} of {ended:,} resolved markets" if ended else "none yet",
+        "volume": dollars(totals.volume_usd),
         "fees": dollars(totals.fee_usd),
+        **{title.lower(): text for title, text in describe_style(totals).items()},
     }
     if totals.rewards_usd is not None:
         if plan.folder.focus.wallets:

@@ -57,8 +57,9 @@ def _tell(note: str) -> None:
 def _line(trade: dict[str, Any]) -> str:
     price = "no price" if trade["price"] is None else f"{trade['price']:.3f}"
     what = trade["question"] or f"unknown market, token {trade['token_id']}"
+    who = f"{trade['maker']} @{trade['name']}" if trade["name"] else trade["maker"]
     return printable(
-        f"{trade['timestamp']:%Y-%m-%d %H:%M:%S}  {dollars(trade['usd_amount']):>12}  {trade['maker']}  "
+        f"{trade['timestamp']:%Y-%m-%d %H:%M:%S}  {dollars(trade['usd_amount']):>12}  {who}  "
         f"{'taker' if trade['is_taker_order'] else 'maker'}  {trade['maker_direction']:<4} "
         f"{trade['token_amount']:,.2f} {trade['outcome'] or 'shares'} at {price}  {what}"
     )

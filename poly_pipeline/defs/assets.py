@@ -16,7 +16,7 @@ from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.runner import Changed, Check, Checked, Made, Runner
 from poly_pipeline.pipeline.steps import ASSETS, Asset

@@ -13,7 +13,7 @@ from poly_pipeline.defs.op_work import opened_run, raise_failures
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.pipeline.quality.checks import BLOCKING
+from poly_pipeline.pipeline.quality.asset_checks import BLOCKING
 from poly_pipeline.pipeline.run.keep import first_kept
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.runner import Checked, Runner

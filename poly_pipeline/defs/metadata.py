@@ -10,10 +10,11 @@ import polars as pl
 from poly_pipeline.answers.sql.view_schemas import VIEWS
 from poly_pipeline.base.spans import show_duration, show_spans
 from poly_pipeline.model import catalog
+from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.events.event import KEY
 from poly_pipeline.model.schema import Table
 from poly_pipeline.pipeline.poly_data.exports import EXPORTED
-from poly_pipeline.pipeline.quality.status import table_status
+from poly_pipeline.pipeline.quality.status import WITH_A_STATUS, table_status
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.steps import Asset
 from poly_pipeline.store.parts import Part
@@ -37,6 +38,8 @@ def group(asset: Asset) -> str:
         return GROUP_OF_CORE_ASSETS
     if catalog.is_ledger(asset.table):
         return "ledger"
+    if asset.table in CARRIED:
+        return GROUP_OF_DAILY_TABLES
     if asset.table not in catalog.BY_TIME:
         return "market_lookups"
     return GROUP_OF_DAILY_TABLES if asset.table in catalog.RECIPE_OF else "settlement"
@@ -89,7 +92,7 @@ def of_table(run: Run, asset: Asset) -> dict[str, Any]:
         "folder": dg.MetadataValue.path(table.folder),
         "preview": _preview(table, newest, pl.col("looked_up") if is_looked_up else None),
     }
-    if asset.table not in catalog.BY_TIME:
+    if asset.table not in WITH_A_STATUS:
         return metadata
     status = table_status(coverage, asset.table)
     metadata |= {"range held": _text(show_spans(status.ranges) or "nothing yet"), "lag": _text("nothing is held yet")}

@@ -2,23 +2,29 @@
 
 from urllib.parse import quote
 
+from poly_pipeline.answers.folder import Folder
 from poly_pipeline.explorer.page import Link
 from poly_pipeline.explorer.table import Cell, Column, Row
 from poly_pipeline.explorer.visit import Visit
-from poly_pipeline.model.focus import Focus
 
 
-def wallet_name(address: str, focus: Focus) -> str:
-    """Return the name by which the folder synced the wallet, or else its address in short."""
-    names = (name for name, known in focus.names if known == address and name.startswith("@"))
-    return next(names, f"{address[:6]}…{address[-4:]}")
+def wallet_title(address: str, folder: Folder) -> str:
+    """Return the wallet's name, or else its address in short."""
+    return f"@{folder.names[address]}" if address in folder.names else _in_short(address)
 
 
-def wallet(visit: Visit, focus: Focus) -> Column:
-    """Return a column that links each row's `wallet` to its page."""
-    return Column(
-        "Wallet", "wallet", lambda row: Cell(wallet_name(row["wallet"], focus), visit.link("wallet", id=row["wallet"]))
-    )
+def wallet(visit: Visit) -> Column:
+    """Return a column that links each row's `wallet` to its page. Its `name` proves nothing, so the address stays."""
+
+    def cell(row: Row) -> Cell:
+        address = _in_short(row["wallet"])
+        return Cell(f"{address} @{row['name']}" if row["name"] else address, visit.link("wallet", id=row["wallet"]))
+
+    return Column("Wallet", "wallet", cell, "name", also_downloads=("name",))
+
+
+def _in_short(address: str) -> str:
+    return f"{address[:6]}…{address[-4:]}"
 
 
 def market(visit: Visit, title: str = "Market", name: str = "question") -> Column:

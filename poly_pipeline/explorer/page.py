@@ -53,6 +53,7 @@ class Page:
     sections: list[Section] = field(default_factory=list)
     # The values that each parameter can take, with their titles. The default comes first.
     choices: dict[str, dict[str, str]] = field(default_factory=dict)
+    numbers: dict[str, str] = field(default_factory=dict)  # The title of each parameter that takes a number.
     refusal: str = ""
     plan: Plan | None = None  # The plan of the answer that the page shows, once there is one.
     notes: list[Note] = field(default_factory=list)

@@ -23,6 +23,7 @@ class Column(NamedTuple):
     name: str  # The column of the rows by which the table is sorted, and which a download has.
     cell: Callable[[Row], Cell]
     style: str = ""  # Classes in style.css.
+    also_downloads: tuple[str, ...] = ()  # The other columns of the rows that its cells show.
 
     @property
     def minor(self) -> "Column":
@@ -44,7 +45,7 @@ class Table:
 
     def whole(self, order: str | None) -> pl.DataFrame:
         """Return all rows in that order, with just the columns that are shown, for a download."""
-        return self.in_order(order).select(column.name for column in self.columns)
+        return self.in_order(order).select(name for each in self.columns for name in (each.name, *each.also_downloads))
 
 
 def cents(price: float | None) -> str:
@@ -74,6 +75,10 @@ def number(title: str, name: str, show: Callable[[float], str] = "{:,.2f}".forma
 
 def count(title: str, name: str) -> Column:
     return number(title, name, "{:,.0f}".format)
+
+
+def share(title: str, name: str) -> Column:
+    return number(title, name, "{:.0%}".format)
 
 
 def price(title: str, name: str) -> Column:

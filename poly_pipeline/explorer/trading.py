@@ -58,23 +58,23 @@ def add_holders(page: Page, visit: Visit, plan: Plan, holders: pl.DataFrame | Re
     if isinstance(holders, Refusal):
         page.add(Section("Holders", refusal=holders.refused))
     elif holders is not None:
-        columns = (*market, table.OUTCOME, *_holder_columns(visit, plan))
+        columns = (*market, table.OUTCOME, *_holder_columns(visit))
         page.add(Section("Holders", table=Table(holders, columns), caption=_time_of_holders(plan)))
 
 
 def add_holders_by_outcome(page: Page, visit: Visit, plan: Plan, holders: pl.DataFrame, outcomes: list[str]) -> None:
     """Add a table of one market's holders for each of these outcomes, and for any other that is held."""
     for outcome in dict.fromkeys([*outcomes, *holders["outcome"].drop_nulls()]):
-        rows = Table(holders.filter(outcome=outcome), _holder_columns(visit, plan))
+        rows = Table(holders.filter(outcome=outcome), _holder_columns(visit))
         page.add(Section(f"Holders of {outcome}", is_half=True, table=rows, caption=_time_of_holders(plan)))
 
 
-def add_largest_trades(page: Page, visit: Visit, plan: Plan, trades: pl.DataFrame | Refusal, *market: Column) -> None:
+def add_largest_trades(page: Page, visit: Visit, trades: pl.DataFrame | Refusal, *market: Column) -> None:
     """Add a table of the largest trades. `market` is a column that names each row's market, where there are several."""
     if isinstance(trades, Refusal):
         page.add(Section("Largest trades", refusal=trades.refused))
         return
-    wallet = naming.wallet(visit, plan.folder.focus)
+    wallet = naming.wallet(visit)
     columns = (
         *market,
         wallet.minor if market else wallet,
@@ -89,8 +89,8 @@ def add_largest_trades(page: Page, visit: Visit, plan: Plan, trades: pl.DataFram
     page.add(Section("Largest trades", table=rows, caption=f"The {trades.height} largest, each from its taker's side."))
 
 
-def _holder_columns(visit: Visit, plan: Plan) -> tuple[Column, Column]:
-    return naming.wallet(visit, plan.folder.focus), table.number("Shares", "shares")
+def _holder_columns(visit: Visit) -> tuple[Column, Column]:
+    return naming.wallet(visit), table.number("Shares", "shares")
 
 
 def _time_of_holders(plan: Plan) -> str:

@@ -14,11 +14,11 @@ _FILTERS = (*_WINDOW, "tag", "series", "event", "market")
 # The parameters that each page takes, beside those of its tables. They are spelt as the commands' options are.
 PARAMETERS = {
     "": _FILTERS,
-    "leaderboard": (*_FILTERS, "basis", "by"),
+    "leaderboard": (*_FILTERS, "basis", "by", "order", "min_volume", "min_markets"),
     "search": ("q", *_FILTERS),
     "event": ("id", *_WINDOW),
     "market": ("id", *_WINDOW),
-    "wallet": ("id", *_FILTERS, "basis"),
+    "wallet": ("id", *_FILTERS, "basis", "rank"),
 }
 OF_TABLES = ("sort", "rows", "download")
 ALL = "all"

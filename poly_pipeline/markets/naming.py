@@ -64,6 +64,6 @@ def not_a_wallet_error(text: str) -> PipelineError:
     """Return the error for text that was given as a wallet and is not an address."""
     return PipelineError(
         f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them. What follows "
-        "an @ is a name, even if it looks like an address. `poly-pipeline sync --wallet` takes a name, and its folder "
-        "then knows it."
+        "an @ is a name, even if it looks like an address. A folder knows the names of its leading wallets, and "
+        "`poly-pipeline sync --wallet` takes any name."
     )

@@ -4,13 +4,17 @@ from functools import cache
 from graphlib import TopologicalSorter
 
 from poly_pipeline.base.discovery import declared_in
+from poly_pipeline.model.carried_tables import CARRIED, WALLET_DAYS
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.focus import FolderKind
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.profiles import PROFILES
 from poly_pipeline.model.schema import Table
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.derived import Derived
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 
 def _inputs_first(recipes: tuple[Derived, ...]) -> tuple[Derived, ...]:
@@ -28,7 +32,7 @@ DERIVED = _inputs_first(declared_in("poly_pipeline.model.tables", Derived))
 EVENT_OF = {event.table: event for event in EVENTS}
 RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
 BY_TIME = (*EVENT_OF, *RECIPE_OF)  # each of their files covers a range of time
-STORED = (MARKETS, *BY_TIME, MARKET_PRICES)
+STORED = (MARKETS, *BY_TIME, *CARRIED, MARKET_PRICES, PROFILES)
 
 
 @cache
@@ -37,6 +41,10 @@ def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
 
     Optional inputs count only with `with_optional`.
     """
+    if table in CARRIED:  # One pass makes them all.
+        return frozenset(CARRIED).union(
+            *(needs(each, with_optional=with_optional) for each in (WALLET_FLOWS, DAILY_CLOSE))
+        )
     recipe = RECIPE_OF.get(table)
     inputs = list(recipe.inputs) if recipe else []
     if recipe and with_optional:
@@ -46,7 +54,11 @@ def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
 
 def kept_for(table: Table) -> tuple[FolderKind, ...]:
     """Return the kinds of folder that can have this table."""
-    return ("wallets",) if table is MARKET_PRICES else EVENT_OF.get(table, FILLS).kept_for
+    if table is MARKET_PRICES:
+        return ("wallets",)
+    if table in CARRIED and table is not WALLET_DAYS:
+        return ("everyone", "markets")
+    return EVENT_OF.get(table, FILLS).kept_for
 
 
 def is_ledger(table: Table, *, of_markets: bool = False) -> bool:

@@ -5,18 +5,21 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.completeness import days_to_make
 from poly_pipeline.base.errors import Failures
 from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.markets.freshness import is_daily_refresh_due
 from poly_pipeline.model import catalog
+from poly_pipeline.model.carried_tables import DAILY_MARKS, FIRST_DAYS, SNAPSHOTS, WALLET_DAYS
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.price_history import MARKET_PRICES
+from poly_pipeline.model.profiles import PROFILES
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES
-from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.pipeline.derive.snapshots import update_snapshots
+from poly_pipeline.pipeline.derive.carried import update_carried_tables
 from poly_pipeline.pipeline.derive.update import derive
 from poly_pipeline.pipeline.ingest import markets
 from poly_pipeline.pipeline.ingest.fetch import fetch
@@ -24,6 +27,7 @@ from poly_pipeline.pipeline.ingest.finish import finish, tidy_up
 from poly_pipeline.pipeline.ingest.other_events import update_other_events
 from poly_pipeline.pipeline.ingest.plan import plan_fills, time_of_other_events
 from poly_pipeline.pipeline.ingest.prices import update_prices
+from poly_pipeline.pipeline.ingest.profiles import update_profiles
 from poly_pipeline.pipeline.ingest.proof import confirm_skipped_time
 from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.opening import Run
@@ -57,6 +61,7 @@ def has_work(run: Run, wanted: Span) -> bool:
         coverage.holes(FILLS, [wanted], run.settings.source)
         or is_daily_refresh_due(run.lake)
         or any(intersect(coverage.behind(table), time_of_other_events(run)) for table in kept)
+        or (not run.why_not_kept(WALLET_DAYS) and days_to_make(Folder.of(coverage)))
     )
 
 
@@ -140,6 +145,11 @@ def _derive(recipes: list[Derived], run: Run) -> None:
         run.hook.after_update(recipe.table)
 
 
+def _carry_forward(run: Run) -> None:
+    if not run.why_not_kept(WALLET_DAYS):
+        run.added[WALLET_DAYS.name] += update_carried_tables(run.lake)
+
+
 def _deriving_steps() -> Iterator[Step]:
     """Yield a step for each derived asset. Trades come first, and every asset comes after its inputs."""
     for name in dict.fromkeys([TRADES.name, *map(asset_of, catalog.RECIPE_OF)]):
@@ -164,16 +174,23 @@ _OPEN_MARKETS_DESCRIPTION = (
     "One row per market, as in markets. This is the slow part of that work, which comes last: once a day, the walk of "
     "every open market, and asking again about traded ones that are unresolved."
 )
-_SNAPSHOTS = Asset(
-    "snapshots",
-    WALLET_FLOWS,
-    ("wallet_flows", "daily_close"),
-    ("balances",),
-    "One row per open position at the start of each month and recent week, so that a leaderboard reads no older days. "
-    "It is a cache; the count and the preview are those of wallet_flows.",
+_CARRIED_NEEDS, _CARRIED_USES = ("wallet_flows", "daily_close"), ("balances", "resolutions", "markets")
+_CARRYING = Step(
+    (
+        Asset(
+            WALLET_DAYS.name,
+            WALLET_DAYS,
+            _CARRIED_NEEDS,
+            (*_CARRIED_USES, MARKET_PRICES.name),
+            f"{WALLET_DAYS.description} Also keeps {DAILY_MARKS.name} and {FIRST_DAYS.name}.",
+        ),
+        Asset(SNAPSHOTS.name, SNAPSHOTS, _CARRIED_NEEDS, _CARRIED_USES),
+    ),
+    _carry_forward,
 )
 _OTHER_EVENTS = tuple(Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each is not FILLS)
-DERIVING = tuple(_deriving_steps())
+_BY_RECIPE = tuple(_deriving_steps())
+DERIVING = (*_BY_RECIPE, _CARRYING)  # These need no network.
 # The steps are ordered so that trades are ready as early as possible.
 STEPS = (
     Step((Asset(FILLS.name, FILLS.table),), _fetch_fills),
@@ -182,11 +199,12 @@ STEPS = (
         (Asset("missing_markets", MARKETS, ("markets", FILLS.name), description=_MISSING_MARKETS_DESCRIPTION),),
         _look_up_markets,
     ),
-    DERIVING[0],
+    _BY_RECIPE[0],
     Step(_OTHER_EVENTS, _fetch_other_events),
-    *DERIVING[1:],
+    *_BY_RECIPE[1:],
     Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
-    Step((_SNAPSHOTS,), lambda run: update_snapshots(run.lake)),
+    _CARRYING,
+    Step((Asset(PROFILES.name, PROFILES, ("markets",), (WALLET_DAYS.name,)),), update_profiles),
     Step(
         (Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN_MARKETS_DESCRIPTION),),
         _walk_open_markets,

@@ -28,13 +28,17 @@ class Gamma:
         self.fails_on: set[str] = set()  # a lookup that names one of these gets HTTP 500
         self.junk: list[Any] = []  # sent on every page, among the markets
         self.goes_in_circles = False  # whether a listing's cursors repeat for ever
-        self.profiles: list[dict[str, str]] = []
+        self.profiles: list[dict[str, Any]] = []
         self._world = world
         self._cache: dict[str, tuple[float, Response]] = {}
 
     def answer(self, request: Request) -> Response:
         if request.route == "/public-search":
             return self._search(request.query)
+        if request.route == "/public-profile":
+            (address,) = request.query["address"]
+            own = [each for each in self.profiles if each["proxyWallet"].lower() == address.lower()]
+            return as_json(own[0]) if own else as_json({"type": "not found error", "error": "profile not found"}, 404)
         if request.route.startswith("/events/"):
             field = "slug" if "/slug/" in request.route else "id"
             found = self._events(field, request.route.rpartition("/")[2])

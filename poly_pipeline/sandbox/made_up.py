@@ -1,7 +1,7 @@
 """A seeded, made-up Polymarket."""
 
 import random
-from itertools import count
+from itertools import count, product
 from statistics import mode
 
 from poly_pipeline.base.spans import DAY
@@ -11,6 +11,9 @@ from poly_pipeline.sandbox.cash import PayingCrowd
 from poly_pipeline.sandbox.crowd import Crowd
 from poly_pipeline.sandbox.trading import Trading
 from poly_pipeline.sandbox.world import Fill, World
+
+_MOODS = ("Bold", "Calm", "Lucky", "Patient", "Quiet", "Restless", "Wary")
+_ANIMALS = ("Badger", "Heron", "Lynx", "Marmot", "Otter", "Puffin", "Walrus")
 
 
 def made_up_world(
@@ -60,3 +63,11 @@ def demo_world(now: int, *, growing: bool) -> World:
 def market_maker(world: World) -> str:
     """Return the wallet whose resting orders were filled most often."""
     return mode(fill.maker for fill in world.fills if fill.taker != fill.exchange)
+
+
+def made_up_profiles(world: World) -> list[dict[str, str]]:
+    """Return Gamma's profiles of two in three of the world's wallets. As on Polymarket, the others have no name."""
+    wallets = list(dict.fromkeys(fill.maker for fill in world.fills))
+    names = (f"{mood}{animal}" for animal, mood in product(_ANIMALS, _MOODS))
+    named = (wallet for place, wallet in enumerate(wallets) if place % 3 < 2)
+    return [{"name": name, "proxyWallet": wallet} for name, wallet in zip(names, named, strict=False)]

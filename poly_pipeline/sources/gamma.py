@@ -13,6 +13,7 @@ from poly_pipeline.sources.http import Http
 
 PAGE_SIZE = 100
 MOST_SEARCH_PAGES = 40
+LONGEST_NAME = 100
 _MOST_PAGES = 500_000  # in one listing
 _MOST_PAGES_WITH_NOTHING_NEW = 20  # in a row
 
@@ -77,6 +78,23 @@ class Gamma:
             yield found
             if not has_more:
                 return
+
+    def name_of(self, wallet: str) -> str | None:
+        """Return the name that Polymarket shows for this wallet, or None if it has no profile or no name."""
+
+        def ask() -> dict[str, Any]:
+            reply = self.http.send("/public-profile", params={"address": wallet})
+            return {} if reply.status == 404 else dict(self.http.accepted(reply).json())
+
+        profile = self.http.retrying(ask)
+        # The address of a user's signer finds the profile too, though another wallet trades under that name.
+        if str(profile.get("proxyWallet")).lower() != wallet:
+            return None
+        name = profile.get("pseudonym" if profile.get("displayUsernamePublic") is False else "name")
+        # A user who chose no name is given the wallet's address for one.
+        if not isinstance(name, str) or name.lower().startswith(wallet):
+            return None
+        return name.encode(errors="replace").decode().strip()[:LONGEST_NAME] or None
 
     def _pages(self, filters: dict[str, Any], cursor: str | None, *, is_lookup: bool = False) -> Iterator[MarketPage]:
         """Yield the pages of the keyset listing of markets. A listing that does not end is refused."""

@@ -20,7 +20,7 @@ def test_a_flipped_bit_in_a_page_is_named_by_every_answer_that_rests_on_it(serve
         stored = rig.stored(table)
         path = stored.path(next(part.name for part in stored.parts() if part.rows))
         flip(path, 40)
-        for command in (["top", "wallets"], ["sql", query]):
+        for command in (["top", "wallets", "--start", rig.world.start + 60], ["sql", query]):
             assert f"{path} is damaged" in rig.cli(*command, expect=1).output
         reader = Reader(rig.folder)
         for answer in (reader.pnl, reader.positions, reader.connect, lambda name=table: Reader(rig.folder).table(name)):
@@ -47,14 +47,16 @@ def test_a_file_is_checked_again_only_once_it_has_changed_or_a_month_has_passed(
     assert checked == [first, second, second, first, second]
 
 
-@pytest.mark.parametrize("command", [["top", "wallets"], ["sql", "SELECT count(*) FROM positions"]])
+@pytest.mark.parametrize(
+    "command", [["top", "wallets", "--basis", "new_trades"], ["sql", "SELECT count(*) FROM positions"]]
+)
 def test_a_day_that_is_dropped_during_a_query(serve, monkeypatch, command):
     rig, define = serve(world_of([*swap(0), *swap(DAY), *swap(3 * DAY)])).run(), Database.define
     dropping = [rig.new_run(keep="1d")]
 
     def define_and_drop(tables, query):
         define(tables, query)
-        if dropping and ("FROM _pnl WHERE NOT" in query or query == "positions"):
+        if dropping and query in ("FROM _token_facts", "positions"):
             rig.steps_of(dropping.pop())
 
     monkeypatch.setattr(Database, "define", define_and_drop)

@@ -9,12 +9,12 @@ import pytest
 
 from poly_pipeline import PipelineError, Reader
 from poly_pipeline.answers import asking
-from poly_pipeline.answers.planning import snapshots
 from poly_pipeline.answers.sql.database import Database
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.model.events.contracts import CTF, POOL_FACTORY, USDCE
 from poly_pipeline.model.events.pool_swaps import SWAPPED
 from poly_pipeline.model.events.pools import CREATION
+from poly_pipeline.pipeline.derive import carried
 from poly_pipeline_tests.answers.test_books import MERKLE_DISTRIBUTOR
 from poly_pipeline_tests.explorer.test_serving import serving
 from poly_pipeline_tests.pipeline.ingest.test_disturbed import flip
@@ -172,7 +172,7 @@ def test_a_pnl_from_sampled_prices_reads_about_and_the_true_figure_is_within_its
 
 
 def test_a_pool_sets_no_mark_once_the_market_has_traded_on_the_order_book(story, synced, monkeypatch):
-    monkeypatch.setattr(snapshots, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(carried, "FEWEST_ROWS", 1)
     condition = story.market()
     story.buy(START + HOUR, condition, YES, 100, 20)
     story.buy(START + 2 * HOUR, condition, YES, 10, 5, wallet=OTHER)
@@ -184,7 +184,7 @@ def test_a_pool_sets_no_mark_once_the_market_has_traded_on_the_order_book(story,
     for reader in (Reader(without.folder), Reader(with_ledger.folder)):
         for end in (START + 4 * HOUR, START + DAY, None):
             assert reader.pnl(WALLET, end=end, basis="trades")["pnl_usd"].sum() == pytest.approx(30)
-    assert list((with_ledger.lake.state / "snapshots").iterdir())
+    assert with_ledger.table("snapshots").height
     after_a_snapshot = Reader(with_ledger.folder).pnl(start=START + 8 * DAY + HOUR).query("wallet == @WALLET")
     assert after_a_snapshot["pnl_usd"].tolist() == [0]
 
@@ -212,13 +212,12 @@ def test_an_open_connection_shows_a_deposit_once_it_is_booked(story, synced):
     assert connection.sql(query).fetchall() == [("deposit", 500), ("deposit", 70)]
 
 
-def test_the_next_run_makes_a_damaged_snapshot_and_a_damaged_key_filter_again(story, synced, monkeypatch):
-    monkeypatch.setattr(snapshots, "FEWEST_ROWS", 1)
+def test_the_next_run_makes_a_damaged_key_filter_again(story, synced):
     condition = story.market()
     for day in (0, 8):
         story.buy(START + day * DAY + HOUR, condition, YES, 100, 20)
     rig = synced(days=9)
-    folders = ("snapshots", "keys/trades", "keys/wallet_flows", "keys/markets")
+    folders = ("keys/trades", "keys/wallet_flows", "keys/markets")
     sound = {path: path.read_bytes() for path in (min((rig.lake.state / name).iterdir()) for name in folders)}
     for path in sound:
         flip(path, 40)

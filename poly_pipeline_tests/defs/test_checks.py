@@ -11,7 +11,7 @@ from poly_pipeline.definitions import defs
 from poly_pipeline.model.catalog import is_ledger, kept_for
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS_RECIPE
-from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.store.table import StoredTable
 from poly_pipeline_tests.builders import V1_ERA, YES, busy_world, market, order, swap, world_of
@@ -45,7 +45,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     rig.world.markets[-1]["question"] = "![x](http://127.0.0.1:9/x.png) <b>|"
     result = execute(rig)
     assert result.success
-    assert (len(result.get_asset_check_evaluations()), failed(result)) == (16, {})
+    assert (len(result.get_asset_check_evaluations()), failed(result)) == (18, {})
     for spec in (spec for spec in defs.resolve_all_asset_specs() if spec.key.path[-1] != "days"):
         assert spec.freshness_policy
         assert spec.description.startswith("One row per")

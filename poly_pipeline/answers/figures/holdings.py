@@ -50,7 +50,7 @@ def _require_other_holders(folder: Folder, _: Question) -> None:
 def holders(session: Session) -> pl.DataFrame:
     """Return who held shares of the plan's markets at the window's end, the largest holding first."""
     _require_whole_lives(session, BALANCE_CHANGES, session.plan.markets, "who holds what")
-    return session.database.frame(_HOLDERS)
+    return session.folder.with_names(session.database.frame(_HOLDERS))
 
 
 @answer(Needs(also_reads=(COLLATERAL_CHANGES,), sums_whole_lives=True))

@@ -70,7 +70,7 @@ def candles(session: Session, interval: str, markets: pl.DataFrame | None = None
         by_second = replace(CANDLES_RECIPE, build=partial(candle_rows, every="1s"))
         rows = sum_from_inputs(scan.files, by_second, plan.window, where)
     else:
-        rows = scan.rows(Slice(CANDLES, plan.window, where))
+        rows = session.rows_read_once(Slice(CANDLES, plan.window, where))
     return resample(rows.sort("market_id", "timestamp"), every)
 
 

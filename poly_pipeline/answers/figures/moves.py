@@ -14,8 +14,8 @@ from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.matches import BUYS, CASH_FEE, FEE_INPUTS
 from poly_pipeline.model.tables.trades import TRADES
 
-_PLACE = ("timestamp", "transaction_hash", "token_id")
-_OF_ACTIVITY = (*_PLACE, "log_index", "wallet", "kind", "shares", "cash_usd", "fee_usd")
+_PLACE = ("timestamp", "token_id")
+_OF_ACTIVITY = (*_PLACE, "transaction_hash", "log_index", "wallet", "kind", "shares", "cash_usd", "fee_usd")
 _OF_TRADES = (*_PLACE, "maker", "maker_direction", "usd_amount", "token_amount", *FEE_INPUTS)
 KINDS_THAT_CARRY_COST = ("conversion", "migration")
 
@@ -47,7 +47,8 @@ class Step(NamedTuple):
 def share_moves(session: Session) -> pl.DataFrame:
     """Return every move of the plan's wallets in time order, from their first if opening positions count.
 
-    A trade is net of its refund, and a transfer has the cash that it was worth.
+    A trade is net of its refund, and a transfer has the cash that it was worth. Only the ledger's moves have a
+    `transaction_hash`.
     """
     plan, scan = session.plan, session.folder.scan
     if plan.flows is not BALANCE_CHANGES:

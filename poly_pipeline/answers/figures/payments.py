@@ -34,13 +34,28 @@ def all_payments(session: Session) -> pl.DataFrame:
 @answer(Needs(more_tables=reward_tables, is_summary=True))
 def rewards(session: Session) -> pl.DataFrame:
     """Return `wallet` and `rewards_usd` for each wallet that was paid rewards or rebates in the window."""
-    coverage = session.folder.coverage
+    require_rewards(session)
+    return _of_planned_wallets(session, session.database.frame(_REWARDS))
+
+
+def require_rewards(session: Session) -> None:
+    """Raise CannotKnow, with the reason, unless `rewards` can be given."""
+    session.require(rewards.needs)
     if session.plan.markets is not None:
         raise CannotKnow("A reward names no market, so rewards are given only for all markets together.")
+    coverage = session.folder.coverage
     for table in reward_tables(coverage):
         if gaps := intersect(without(coverage.behind(table), coverage.held(table)), [session.plan.window]):
             raise CannotKnow(f"Rewards are not held for {show_spans(gaps)}. {coverage.sync_for(END_OF_TIME)}")
-    return _of_planned_wallets(session, session.database.frame(_REWARDS))
+
+
+def why_no_rewards(session: Session) -> str | None:
+    """Return why `rewards` cannot be given, or None if it can."""
+    try:
+        require_rewards(session)
+    except CannotKnow as refusal:
+        return str(refusal)
+    return None
 
 
 def rewards_if_known(session: Session) -> pl.DataFrame | None:
@@ -48,11 +63,10 @@ def rewards_if_known(session: Session) -> pl.DataFrame | None:
     coverage = session.folder.coverage
     if session.plan.markets is not None or any(map(coverage.why_absent, reward_tables(coverage))):
         return None
-    try:
-        return rewards(session)
-    except CannotKnow as refusal:
-        session.note(Note("no rewards", f"Rewards are left out. {refusal}", is_warning=False))
+    if why := why_no_rewards(session):
+        session.note(Note("no rewards", f"Rewards are left out. {why}", is_warning=False))
         return None
+    return rewards(session)
 
 
 def _of_planned_wallets(session: Session, rows: pl.DataFrame) -> pl.DataFrame:

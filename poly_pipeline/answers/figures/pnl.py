@@ -3,12 +3,15 @@
 import polars as pl
 
 from poly_pipeline.answers.asking import answer
+from poly_pipeline.answers.carrying.books import as_wallet_days
+from poly_pipeline.answers.carrying.codes import Codes
+from poly_pipeline.answers.carrying.days import wallets_days
 from poly_pipeline.answers.figures.average_cost import open_lots
 from poly_pipeline.answers.figures.pnl_notes import note_doubts
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Reads
 from poly_pipeline.answers.session import Session
-from poly_pipeline.model.schema import exact_sum
+from poly_pipeline.model.schema import exact_sum, from_raw, to_raw
 
 # What groups the tokens of one market. Tokens of an unknown market go by their condition, or else stand alone.
 MARKET_KEY = pl.coalesce("market_id", "condition_id", "token_id").alias("market_key")
@@ -46,7 +49,9 @@ def by_market(session: Session) -> pl.DataFrame:
 @answer(Needs(valuation="pnl"))
 def by_day(session: Session) -> pl.DataFrame:
     """Return the plan's wallets' P&L since the start, at each UTC day's close."""
-    return session.database.frame("FROM _pnl_by_day")
+    wallets = Codes()
+    days = as_wallet_days(list(wallets_days(session, wallets)), wallets).group_by("date").agg(exact_sum("pnl_usd"))
+    return days.sort("date").with_columns(from_raw(to_raw(pl.col("pnl_usd")).cum_sum()))
 
 
 def pnl_relation(session: Session) -> str:

@@ -9,7 +9,7 @@ from poly_pipeline.base.text import dollars, estimate, plural
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 
 # A position whose flag begins with one of these may have a wrong P&L. Other flags only say how it was valued.
-DOUBTFUL_FLAGS = ("stale price", "negative balance", "unclear steps")
+_DOUBTFUL_FLAGS = ("stale price", "negative balance", "unclear steps")
 # The kind of the note that makes a P&L an estimate. Its `usd` is how far the P&L can be off.
 ESTIMATE = "sampled prices"
 _TRADED, _WORTH = pl.col("bought_usd") + pl.col("sold_usd"), pl.col("value_usd").abs()
@@ -27,7 +27,7 @@ def note_doubts(session: Session, positions: pl.DataFrame) -> None:
     for flag in sorted(set(positions["flag"].drop_nulls().str.split("; ").explode().drop_nulls())):
         count, usd = _at_stake(positions.filter(pl.col("flag").str.contains(flag, literal=True)), _WORTH)
         text = f"Flagged in {plural(count, 'position')}, worth {dollars(usd)}: {flag}."
-        session.note(Note(flag, text, "", count, usd, is_warning=flag.startswith(DOUBTFUL_FLAGS)))
+        session.note(Note(flag, text, "", count, usd, is_warning=flag.startswith(_DOUBTFUL_FLAGS)))
     count, usd = _at_stake(positions.filter(pl.col("pnl_usd").is_null()), _TRADED)
     if count:
         text = (
@@ -36,15 +36,26 @@ def note_doubts(session: Session, positions: pl.DataFrame) -> None:
         )
         session.note(Note("no price", text, "", count, usd))
     note_estimate(session, positions)
-    note_late_resolutions(session, *_at_stake(positions.filter(~pl.col("resolved"), pl.col("net_shares") != 0), _WORTH))
+    count, usd = _at_stake(positions.filter(~pl.col("resolved"), pl.col("net_shares") != 0), _WORTH)
+    _note_late_resolutions(session, plural(count, "position"), count, usd)
 
 
-def note_late_resolutions(session: Session, count: int, usd: float) -> None:
-    """Add a note if so many open positions, worth these dollars, may have ended where resolutions are not held."""
+def note_doubtful_wallets(session: Session, wallets: pl.DataFrame) -> None:
+    """Add the notes on these wallets' totals, which have the columns `pnl_usd`, `open_usd` and `doubts`."""
+    count, usd = _at_stake(wallets.filter(pl.col("doubts") > 0), pl.col("pnl_usd").abs())
+    if count:
+        text = f"{count:,} of these wallets, with {dollars(usd)} of P&L, have positions in doubt."
+        session.note(Note("flagged", text, "`poly-pipeline wallet` says why.", count, usd))
+    count, usd = _at_stake(wallets.filter(pl.col("open_usd") != 0), pl.col("open_usd").abs())
+    _note_late_resolutions(session, f"the positions of {plural(count, 'wallet')}", count, usd)
+
+
+def _note_late_resolutions(session: Session, what: str, count: int, usd: float) -> None:
+    """Add a note if some open positions, worth these dollars, may have ended where resolutions are not held."""
     if count and (lacking := session.folder.coverage.behind(RESOLUTIONS, Span(0, session.plan.moment))):
         text = (
             f"The chain's resolutions are not held for {show_spans(lacking)}, and Gamma's can lag: "
-            f"{plural(count, 'position')}, worth {dollars(usd)}, may have ended."
+            f"{what}, worth {dollars(usd)}, may have ended."
         )
         session.note(Note("no resolutions", text, "", count, usd))
 

@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.asking import answer
+from poly_pipeline.answers.carrying.books import as_wallet_days
+from poly_pipeline.answers.carrying.codes import Codes
+from poly_pipeline.answers.carrying.days import days_of_named_wallets
 from poly_pipeline.answers.figures.payments import DEPOSIT, SWAP, UNCLEAR, WITHDRAWAL, all_payments
 from poly_pipeline.answers.figures.pnl_notes import note_doubts
 from poly_pipeline.answers.folder import Folder
@@ -96,7 +99,7 @@ def statement(session: Session, by: Period | None = None) -> pl.DataFrame:
     for table in payment_tables(session.folder.coverage):
         session.note(*caveats(session.folder.coverage, table, plan.history))
     paid = all_payments(session)
-    held = database.frame("SELECT wallet, date, COLUMNS('_usd$')::DOUBLE FROM _days")
+    held = _changes_in_holdings(session)
     first_steps = dict(database.relation("SELECT wallet, min(date) FROM _flows GROUP BY wallet").fetchall())
     accounts = [
         _account_by_day(
@@ -158,10 +161,22 @@ def worth_by_day(days: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([opening, closes])
 
 
+def _changes_in_holdings(session: Session) -> pl.DataFrame:
+    """Return each wallet's changes by day, from trading and prices. A row with no date is all before the window."""
+    wallets, start = Codes(), session.plan.window.start
+    days = list(days_of_named_wallets(session, wallets))
+    earlier = as_wallet_days([day for day in days if day.span.start < start], wallets)
+    within = as_wallet_days([day for day in days if day.span.start >= start], wallets)
+    return pl.concat([earlier.with_columns(date=pl.lit(None, DATE)), within]).select(
+        *("wallet", "date", "cash_usd", "fee_usd", "transferred_usd", "pnl_usd"),
+        value_usd=pl.col("pnl_usd") - pl.col("cash_usd") + pl.col("transferred_usd"),
+    )
+
+
 def _account_by_day(
     wallet: str, held: pl.DataFrame, paid: pl.DataFrame, first_step: date | None, window: Span
 ) -> pl.DataFrame:
-    """Return one wallet's statement by day, from its rows of the view `_days` and from all its payments."""
+    """Return one wallet's statement by day, from the changes in its holdings and from all its payments."""
     first_payment = paid.select(DAY_OF_ROW.min()).item()
     first_day = min((day for day in (first_step, first_payment) if day is not None), default=None)
     days = _days(held.drop("wallet"), paid, window, first_day)

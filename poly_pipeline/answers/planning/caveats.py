@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 
+from poly_pipeline.answers.planning.basis import default_flows
+from poly_pipeline.answers.planning.stored_days import matching_days, recorded_end
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, show_spans, union
+from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, midnight, show_spans, union
 from poly_pipeline.markets.freshness import is_being_refetched
+from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.catalog import BY_TIME, EVENT_OF, needs
+from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.profiles import PROFILES
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.activity import ACTIVITY
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.store.coverage.folder import Coverage, faults_in
 from poly_pipeline.store.scope import partial_seconds, skipped_time
 from poly_pipeline.store.table import StoredTable
@@ -22,6 +28,14 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
     Time before the folder's start gets no note, since a question that needs it is refused.
     """
     lake, sync = coverage.lake, f"Run {coverage.lake.command('sync')}."
+    if table in CARRIED:
+        if behind := intersect(days_behind(coverage), [window]):
+            text = f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}."
+            yield Note("behind", text, sync)
+        yield from caveats(coverage, default_flows(coverage), window)
+        return
+    if table is PROFILES:
+        return
     if table not in BY_TIME:
         if StoredTable(lake, table).lost(coverage.parts(table)) or is_being_refetched(lake):
             yield Note("lost file", f"A file of {table.name} was lost, so some markets are missing.", sync)
@@ -48,6 +62,23 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
         for fault, each in faults_in(part for part in coverage.parts(ACTIVITY) if part.extent.overlaps(window)).items():
             text = f"The ledger is in doubt for {each.transactions:,} transactions ({fault}), such as {each.example}."
             yield Note(fault, text, rows=each.transactions)
+
+
+def days_behind(coverage: Coverage) -> list[Span]:
+    """Return the time of the flows for which the carried tables are missing or out of date.
+
+    The last minutes do not count, since an update may be under way.
+    """
+    until, made = matching_days(coverage).until, recorded_end(coverage.lake)
+    flows = intersect(coverage.held(default_flows(coverage)), [Span(until, END_OF_TIME)])
+    is_being_updated = bool(flows) and midnight(made - 1) <= flows[0].start and flows[-1].end - USUAL_LAG < made
+    return [] if is_being_updated else flows
+
+
+def days_without_refunds(coverage: Coverage) -> list[int]:
+    """Return the midnights of the days whose flows an old release made without subtracting refunds from the fees."""
+    parts = coverage.parts(WALLET_FLOWS)
+    return [part.day for part in parts if part.ignores_refunds and intersect([part.span], REFUNDS.live)]
 
 
 def _gaps(coverage: Coverage) -> list[Span]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.caveats import caveats
+from poly_pipeline.answers.planning.basis import default_flows
+from poly_pipeline.answers.planning.caveats import caveats, days_behind
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import (
@@ -129,6 +130,28 @@ def missing_history(folder: Folder, table: Table, window: Span, markets: pl.Data
         cause += f", and market {oldest.market_id} was created on {show_day(oldest.created)}"
     is_start_known = markets is not None and oldest.created > 0
     return Lack(cause, coverage.sync_for(max(oldest.created, gap.start) if is_start_known else None))
+
+
+def lack_of_opening_positions(folder: Folder) -> Lack | None:
+    """Return why the folder cannot know what wallets held at its start, or None if it can."""
+    start = folder.coverage.folder_time[0].start if folder.coverage.folder_time else 0
+    return missing_history(folder, default_flows(folder.coverage), Span(start, start), None)
+
+
+def time_of_known_pnl(folder: Folder) -> Span:
+    """Return the time, from the folder's start to its first hole, in which it knows everyone's P&L. It may be empty."""
+    coverage = folder.coverage
+    if not coverage.folder_time or lack_of_opening_positions(folder):
+        return Span(0, 0)
+    held = Span(coverage.folder_time[0].start, folder.end)
+    gaps = coverage.lacking(default_flows(coverage), held)
+    return Span(held.start, gaps[0].start) if gaps else held
+
+
+def days_to_make(folder: Folder) -> list[Span]:
+    """Return the time for which the carried tables should have days, and lack them or have old ones."""
+    behind = days_behind(folder.coverage)
+    return intersect(behind, [time_of_known_pnl(folder)]) if behind else []
 
 
 def _oldest_market(folder: Folder, gap: Span, markets: pl.DataFrame | None, open_at: int) -> _OldMarket | None:

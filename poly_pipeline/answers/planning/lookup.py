@@ -15,7 +15,6 @@ from poly_pipeline.markets.naming import (
     not_a_wallet_error,
     profile_in,
 )
-from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.store.lookups.market_table import MarketTable
 
@@ -24,16 +23,23 @@ _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
 _EXACT_NAME = re.compile(r"(?!20\d\d$)\d+|0x[0-9a-fA-F]+|\w+(-+\w+){2,}")
 
 
-def wallet_address(text: str, focus: Focus) -> str:
-    """Return the address in the text or in a profile's URL, or that of a name by which the folder was synced."""
+def wallet_address(text: str, folder: Folder) -> str:
+    """Return the address in the text or in a profile's URL, or that of a name which the folder knows."""
     if address := address_in(str(text)):
         return address
-    name = profile_in(str(text)) or ""
+    name, focus = profile_in(str(text)) or "", folder.focus
     if address := dict(focus.names).get(name):
         return address
     if name.removeprefix("@") in focus.wallets:
         return name.removeprefix("@")
-    raise not_a_wallet_error(text)
+    owners = sorted(address for address, known in folder.names.items() if f"@{known.lower()}" == name)
+    if len(owners) > 1:
+        raise PipelineError(
+            f"Several wallets have had the name {text!r}. Give one by its address: {', '.join(owners)}."
+        )
+    if not owners:
+        raise not_a_wallet_error(text)
+    return owners[0]
 
 
 def exact_markets(folder: Folder, text: str) -> pl.DataFrame:

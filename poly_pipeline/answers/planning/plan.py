@@ -1,18 +1,22 @@
 """The plan of an answer: all that is decided before any figure is worked out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 import polars as pl
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.snapshots import PositionSnapshot
+from poly_pipeline.answers.planning.stored_days import Snapshot, StoredDays
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.scanning.slices import Slice, Where
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import Span
+from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.schema import Table
+from poly_pipeline.store.soundness import find_damage
+from poly_pipeline.store.table import StoredTable
 
 _WALLET_COLUMNS = ("maker", "wallet")
 _COLUMNS_THAT_NAME_A_MARKET = ("token_id", "condition_id", "maker_asset_id", "taker_asset_id")
@@ -42,9 +46,8 @@ class Plan:
     wallets: list[str] | None = None  # None means all wallets.
     basis: str | None = None  # It is set only where the answer has a P&L.
     has_opening: bool = True  # What was held before the window counts.
-    snapshot: PositionSnapshot | None = None  # It stands in for the flows and the prices from before its second.
+    stored: StoredDays = field(default_factory=StoredDays)  # The days of the carried tables that the answer may use.
     only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are kept.
-    trusts_gamma: bool = True  # Gamma's payouts count where the chain's are not held.
     asked_end: int | None = None  # The end that the question gave, which can be later than the moment.
     notes: tuple[Note, ...] = ()
 
@@ -57,6 +60,13 @@ class Plan:
     def history(self) -> Span:
         """The time whose flows are read: the window, and all before it if opening positions count."""
         return Span(0, self.window.end) if self.has_opening else self.window
+
+    @cached_property
+    def snapshot(self) -> Snapshot | None:
+        """The newest sound snapshot from before the window. It stands in for all earlier flows and prices."""
+        folder = StoredTable(self.folder.lake, SNAPSHOTS).folder
+        earlier = reversed(self.stored.before(self.window.start).snapshots)
+        return next((each for each in earlier if not find_damage(folder, [each.part.name])), None)
 
     def slice(self, table: Table, window: Span | None = None) -> Slice:
         """Return the table's rows of the plan's wallets and markets, by default within the plan's window."""

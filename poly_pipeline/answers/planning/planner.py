@@ -5,23 +5,26 @@ from dataclasses import replace
 
 import polars as pl
 
+from poly_pipeline.answers.carrying.payout_changes import current_days
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning import completeness
 from poly_pipeline.answers.planning.basis import BASES, NEW_TRADES, default_flows, first_choice_of_basis, flows_of
 from poly_pipeline.answers.planning.caveats import USUAL_LAG, caveats
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Plan, Reads
-from poly_pipeline.answers.planning.snapshots import newest_snapshot
 from poly_pipeline.answers.planning.subjects import Subjects, find_markets, find_subjects, lives_in_focus
 from poly_pipeline.answers.question import BEST_KNOWN, Question
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.notes import Note
+from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, HOUR, Span, parse_time, show_time
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 _MOST_MARKETS_IN_MEMORY = 2_000
+# What each wallet's figures by day need. The fills' flows tell makers from takers, also on the ledger's basis.
+DAYS_NEEDS = Needs(valuation="pnl", is_summary=True, sections=(Needs(also_reads=(WALLET_FLOWS,)),))
 
 
 def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
@@ -44,6 +47,17 @@ def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
     fallback = _plan_on_basis(folder, question, needs, asked, NEW_TRADES)
     why = Note("basis", f"The folder cannot know earlier holdings: {lack.cause}.", lack.cure, is_warning=False)
     return replace(fallback, notes=(*fallback.notes, why))
+
+
+def plan_of_stored_days(folder: Folder) -> Plan | None:
+    """Return the plan for the days that the carried tables should hold, or None if the folder knows no day's P&L."""
+    known = completeness.time_of_known_pnl(folder)
+    if not known.seconds:
+        return None
+    try:
+        return make_plan(folder, Question(start=known.start, end=known.end), DAYS_NEEDS)
+    except CannotKnow:
+        return None
 
 
 def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span, basis: str | None) -> Plan:
@@ -99,9 +113,22 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
 def _with_opening_positions(plan: Plan) -> Plan:
     """Return the plan of a P&L that also counts what was held before the window."""
     coverage = plan.folder.coverage
-    snapshot = newest_snapshot(coverage, plan.flows, plan.window.start) if plan.reads is Reads.LISTED_FILES else None
     notes = (*plan.notes, *caveats(coverage, plan.flows, Span(0, plan.window.end)))
-    return replace(plan, has_opening=True, snapshot=snapshot, notes=notes)
+    return _with_stored_days(replace(plan, has_opening=True, notes=notes))
+
+
+def for_all_wallets(plan: Plan) -> Plan:
+    """Return the plan of a P&L with no limit on its wallets, and all else the same."""
+    if not _is_too_wide_for_memory(plan.markets, None):
+        return replace(plan, wallets=None)
+    return _with_stored_days(replace(plan, wallets=None, reads=Reads.LISTED_FILES, only_traded_markets=True))
+
+
+def _with_stored_days(plan: Plan) -> Plan:
+    """Return the plan with the stored days that it may use. They serve questions about everyone, on their basis."""
+    if plan.reads is Reads.LISTED_FILES and plan.has_opening and plan.flows is default_flows(plan.folder.coverage):
+        return replace(plan, stored=current_days(plan))
+    return plan
 
 
 def _asked_window(question: Question) -> Span:

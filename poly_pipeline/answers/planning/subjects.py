@@ -37,7 +37,7 @@ def find_subjects(folder: Folder, question: Question) -> Subjects:
     """Return what the question names. A folder of some wallets answers for those where no wallet is named."""
     focus = folder.focus
     named_wallets = (
-        [] if question.wallet is None else [wallet_address(each, focus) for each in as_list(question.wallet)]
+        [] if question.wallet is None else [wallet_address(each, folder) for each in as_list(question.wallet)]
     )
     markets = find_markets(folder, question)
     _require_in_focus(folder, named_wallets, markets)

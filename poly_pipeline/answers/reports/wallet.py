@@ -1,12 +1,15 @@
 """The report on one wallet: its positions and its totals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from datetime import date
+from typing import Any, Literal
 
 import polars as pl
 
 from poly_pipeline.answers.asking import answer
-from poly_pipeline.answers.figures import payments, pnl
+from poly_pipeline.answers.figures import payments, pnl, screener
+from poly_pipeline.answers.figures.first_days import first_days
 from poly_pipeline.answers.figures.pnl_notes import margin_of
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import NEW_TRADES
@@ -16,6 +19,7 @@ from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.session import Session
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import show_spans
+from poly_pipeline.base.text import dollars
 from poly_pipeline.model.events.contracts import EXCHANGES, SYSTEM_ADDRESSES, addresses
 
 Grouping = Literal["market", "event", "tag"]
@@ -31,6 +35,9 @@ TERMS = {
     "value_usd": 1,
 }
 _AMOUNTS = ("pnl_usd", "realised_usd", "unrealised_usd", "volume_usd", "fee_usd")
+_FROM_THE_SCREENER = (
+    *("roi", "win_rate", "markets_won", "markets_ended", "max_drawdown_usd", "sharpe", "active_days", "maker_share"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,17 @@ class WalletTotals:
     volume_usd: float
     fee_usd: float
     open_positions_usd: float | None  # It is None on the basis new_trades, which knows only how holdings changed.
-    markets_won: int
-    markets_ended: int  # Markets that are resolved or sold out, with a gain or a loss.
     positions: int
+    # The others are as `Reader.wallets` gives them.
+    roi: float | None = None
+    win_rate: float | None = None
+    markets_won: int = 0
+    markets_ended: int = 0
+    max_drawdown_usd: float = 0
+    sharpe: float | None = None
+    active_days: int = 0
+    maker_share: float | None = None
+    first_day: date | None = None
 
 
 @dataclass(frozen=True)
@@ -56,19 +71,20 @@ class WalletReport:
     """A wallet's totals, and its P&L by outcome, market, event or tag, the largest gain or loss first."""
 
     wallet: str
+    name: str | None
     totals: WalletTotals
     rows: pl.DataFrame
 
 
 def _require_a_users_wallet(folder: Folder, question: Question) -> None:
-    wallet = wallet_address(str(question.wallet), folder.focus)
+    wallet = wallet_address(str(question.wallet), folder)
     if wallet in addresses(EXCHANGES):
         raise PipelineError(f"{wallet} is one of Polymarket's exchanges, not a wallet.")
     if wallet in SYSTEM_ADDRESSES:
         raise PipelineError(f"{wallet} is one of Polymarket's own contracts, not a wallet.")
 
 
-@answer(replace(pnl.PNL_NEEDS, precondition=_require_a_users_wallet, sections=(payments.rewards.needs,)))
+@answer(replace(screener.SCREENER_NEEDS, precondition=_require_a_users_wallet))
 def wallet_report(session: Session, by: Grouping | None = None, *, only_open: bool = False) -> WalletReport:
     """Return the report on the plan's one wallet. `only_open` limits the rows, but not the totals, to open markets."""
     assert session.plan.wallets
@@ -76,7 +92,8 @@ def wallet_report(session: Session, by: Grouping | None = None, *, only_open: bo
     listed = tokens.filter(pnl.IS_OPEN.any().over(pnl.MARKET_KEY)) if only_open else tokens
     rows = _by_outcome(session.folder, listed) if by is None else _grouped(session.folder, listed, by)
     largest_first = rows.sort(-pl.col("pnl_usd").abs(), nulls_last=True, maintain_order=True)
-    return WalletReport(session.plan.wallets[0], _totals(session, tokens), largest_first)
+    wallet = session.plan.wallets[0]
+    return WalletReport(wallet, session.folder.names.get(wallet), _totals(session, tokens), largest_first)
 
 
 def with_signed_terms(positions: pl.DataFrame) -> pl.DataFrame:
@@ -95,6 +112,19 @@ def terms_in_use(positions: pl.DataFrame) -> list[str]:
     return [name for name in TERMS if (positions[name].round(2) != 0).any()]
 
 
+def describe_style(totals: WalletTotals) -> dict[str, str]:
+    """Return how the wallet trades, as texts by their titles. A figure that is not defined or not known is left out."""
+    figures: dict[str, tuple[Any, Callable[[Any], str]]] = {
+        "Return on volume": (totals.roi, "{:+,.1%}".format),
+        "Largest drawdown": (totals.max_drawdown_usd, dollars),
+        "Sharpe ratio": (totals.sharpe, "{:,.2f}".format),
+        "Days traded": (totals.active_days, "{:,}".format),
+        "Volume as maker": (totals.maker_share, "{:.0%}".format),
+        "First trade": (totals.first_day, str),
+    }
+    return {title: show(value) for title, (value, show) in figures.items() if value is not None}
+
+
 def no_trades_error(plan: Plan, wallet: str) -> PipelineError:
     """Return the error for a wallet that has no position in the answer, with the usual causes."""
     is_limited = plan.question.start is not None or plan.question.end is not None or plan.question.names_markets
@@ -111,7 +141,7 @@ def _totals(session: Session, tokens: pl.DataFrame) -> WalletTotals:
         return round(float(rows[column].sum()), 6)
 
     rewards = payments.rewards_if_known(session)
-    ended = pnl.sum_by_market(tokens).filter(~pl.col("is_open"), pl.col("pnl_usd").round(6) != 0)
+    screened = screener.trading_figures(session).select(_FROM_THE_SCREENER).to_dicts()
     knows_holdings = session.plan.basis != NEW_TRADES
     return WalletTotals(
         pnl_usd=total("pnl_usd"),
@@ -123,9 +153,9 @@ def _totals(session: Session, tokens: pl.DataFrame) -> WalletTotals:
         volume_usd=round(total("bought_usd") + total("sold_usd"), 6),
         fee_usd=total("fee_usd"),
         open_positions_usd=total("value_usd", tokens.filter(~pl.col("resolved"))) if knows_holdings else None,
-        markets_won=ended.filter(pl.col("pnl_usd") > 0).height,
-        markets_ended=ended.height,
         positions=tokens.height,
+        first_day=first_days(session, pl.Series("wallet", session.plan.wallets))[0],
+        **(screened[0] if screened else {}),
     )
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from poly_pipeline.answers.asking import Refusal, answer, or_refusal
 from poly_pipeline.answers.figures import holdings, market_data, payments, pnl, statement
+from poly_pipeline.answers.figures.leaderboard import Rank, rank_of_wallet
 from poly_pipeline.answers.figures.moves import moves_of_trades, with_refunds
 from poly_pipeline.answers.figures.pnl_notes import margin_of
 from poly_pipeline.answers.figures.statement import Line
@@ -14,6 +15,7 @@ from poly_pipeline.answers.reports.wallet import WalletReport, wallet_report, wi
 from poly_pipeline.answers.session import Session
 from poly_pipeline.base.spans import to_datetime
 from poly_pipeline.model.schema import TIME
+from poly_pipeline.model.tables.matches import BUYS, FEE_INPUTS
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class WalletHistory:
     """All that a wallet's page shows. The account and the payments are None where a folder or a filter has none."""
 
     report: WalletReport
+    rank: Rank | None  # It is None in a folder of wallets too, which has no others to rank it among.
     open_positions: pl.DataFrame  # The report's rows, with signed terms. The most valuable comes first.
     closed_positions: pl.DataFrame
     pnl_over_time: pl.DataFrame  # `timestamp` and `pnl_usd`, at the start and at each day's end.
@@ -39,17 +42,22 @@ class WalletHistory:
     payments: pl.DataFrame | Refusal | None
 
 
+_OF_TRADES = (
+    *("timestamp", "transaction_hash", "log_index", "market_id", "token_id", "outcome", "maker", "maker_direction"),
+    *("price", "usd_amount", "token_amount", *FEE_INPUTS),
+)
 _SECTIONS = (market_data.trades.needs, holdings.activity.needs, payments.payments.needs)
 
 
 @answer(replace(wallet_report.needs, sections=(*wallet_report.needs.sections, *_SECTIONS)))
-def wallet_history(session: Session) -> WalletHistory:
-    """Return the report on the plan's one wallet, with its history."""
+def wallet_history(session: Session, *, waits_for_rank: bool = False) -> WalletHistory:
+    """Return the report on the plan's one wallet, with its history. A rank that takes seconds has to be asked for."""
     plan, report = session.plan, wallet_report(session)
     positions = with_signed_terms(report.rows)
     has_all_cash = bool(session.folder.focus.wallets) and plan.markets is None
     return WalletHistory(
         report,
+        rank=None if session.folder.focus.wallets else rank_of_wallet(session, however_slow=waits_for_rank),
         open_positions=positions.filter(pnl.IS_OPEN).sort("value_usd", descending=True, nulls_last=True),
         closed_positions=positions.filter(~pnl.IS_OPEN),
         pnl_over_time=_pnl_over_time(session),
@@ -76,7 +84,8 @@ def _account(session: Session) -> Account:
 
 def _steps(session: Session) -> pl.DataFrame:
     """Return the wallet's trades and, with the ledger, every other step, each with a `side` and a `price`."""
-    trades = market_data.trades(session).with_columns(side=pl.col("maker_direction").str.to_titlecase())
+    side = pl.when(BUYS).then(pl.lit("Buy")).otherwise(pl.lit("Sell"))
+    trades = market_data.trades(session, _OF_TRADES).with_columns(side=side)
     if not session.folder.coverage.manifest.ledger:
         return trades.with_columns(moves_of_trades(trades).select("shares", "cash_usd"))
     steps, key = with_refunds(holdings.activity(session)), ["transaction_hash", "log_index", "kind"]

@@ -6,6 +6,7 @@ again from the table's inputs, by the table's own recipe. For candles, read "min
 Every row gets the column `since`: the first second of the day, or of the piece of a day, that it sums up.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -68,17 +69,26 @@ class DayEdges:
 
     def edge_rows(self) -> pl.DataFrame:
         """Return the rows for the parts of the cut days that lie in the window, with the column `since`."""
+        found = [self._wanted.table.empty().with_columns(since=pl.lit(0, INTEGER))]
+        for edge in self._edges():
+            rows = sum_from_inputs(self._files, self._recipe, edge, self._wanted.where)
+            found.append(rows.with_columns(since=pl.lit(edge.start, INTEGER)))
+        return pl.concat(found)
+
+    def unsummed_edge_rows(self) -> Iterator[pl.DataFrame]:
+        """Yield rows that add up to those of `edge_rows`, as the recipe gives them."""
+        for edge in self._edges():
+            for rows in _made_from_inputs(self._files, self._recipe, edge, self._wanted.where):
+                yield rows.with_columns(since=pl.lit(edge.start, INTEGER))
+
+    def _edges(self) -> Iterator[Span]:
+        """Yield the parts of the cut days that lie in the window."""
         wanted = self._wanted
-        found = [wanted.table.empty().with_columns(since=pl.lit(0, INTEGER))]
         for day in self.cut_days:
             within = wanted.window & Span(day, day + self._day_length)
-            if not within.seconds or (wanted.days is not None and midnight(day) not in wanted.days):
-                continue
-            cuts = sorted({*within, *(cut for cut in self._cuts() if within.start < cut < within.end)})
-            for start, end in pairwise(cuts):
-                rows = sum_from_inputs(self._files, self._recipe, Span(start, end), wanted.where)
-                found.append(rows.with_columns(since=pl.lit(start, INTEGER)))
-        return pl.concat(found)
+            if within.seconds and (wanted.days is None or midnight(day) in wanted.days):
+                cuts = sorted({*within, *(cut for cut in self._cuts() if within.start < cut < within.end)})
+                yield from (Span(*pair) for pair in pairwise(cuts))
 
     def _cuts(self) -> list[int]:
         cuts = list(self._wanted.window)
@@ -88,20 +98,23 @@ class DayEdges:
 
 
 def sum_from_inputs(files: StoredRows, recipe: Derived, span: Span, where: Where) -> pl.DataFrame:
-    """Return what the recipe of a summed table gives for just this time. It reads one part's worth at once."""
+    """Return what the recipe of a summed table gives for just this time."""
+    found = [_merge_equal_keys(recipe, rows) for rows in _made_from_inputs(files, recipe, span, where)]
+    return _merge_equal_keys(recipe, pl.concat([recipe.table.empty(), *found]))
+
+
+def _made_from_inputs(files: StoredRows, recipe: Derived, span: Span, where: Where) -> Iterator[pl.DataFrame]:
+    """Yield the recipe's rows for this time before they are summed, one part's worth at once."""
     coverage, columns = files.coverage, {**recipe.inputs, **recipe.optional}
     inputs = RecipeInputs(recipe, ReferenceData(coverage.lake), coverage.manifest.focus, [Part("")], [FileNotes()])
     starts = [part.start for part in files.parts(Slice(recipe.lead, span)) if span.start < part.start]
-    found = [recipe.table.empty()]
     for start, end in pairwise([span.start, *starts, span.end]):
         inputs.rows = {
             table: files.read(Slice(table, Span(start, end), _conditions_for_input(recipe, table, where)), names)
             for table, names in columns.items()
         }
         if any(rows.height for rows in inputs.rows.values()):
-            made = recipe.table.conform(recipe.build(inputs)).filter(pl.lit(True), *where_filters(where))
-            found.append(_merge_equal_keys(recipe, made))
-    return _merge_equal_keys(recipe, pl.concat(found))
+            yield recipe.table.conform(recipe.build(inputs)).filter(pl.lit(True), *where_filters(where))
 
 
 def _merge_equal_keys(recipe: Derived, rows: pl.DataFrame) -> pl.DataFrame:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from operator import attrgetter
 
 import polars as pl
 
 from poly_pipeline.answers.scanning.day_edges import DayEdges
 from poly_pipeline.answers.scanning.slices import Slice, is_summed
-from poly_pipeline.answers.scanning.stored_rows import StoredRows
+from poly_pipeline.answers.scanning.stored_rows import Columns, StoredRows
 from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.parts import in_groups
 from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable
 
@@ -33,6 +36,25 @@ class Scan:
         edges.allow_for_growth()
         rows = pl.concat([edges.whole_days(stored.lazy()).collect(), edges.edge_rows()])
         return rows.sort("since", maintain_order=True).select(columns or pl.all())
+
+    def amounts(self, wanted: Slice, columns: Columns) -> pl.DataFrame:
+        """Return `since` and some columns of a summed table's slice, for a caller that only adds rows up.
+
+        It is quicker than `rows`, since a key may have several rows on a day that the window cuts.
+        """
+        edges = DayEdges(self.files, wanted)
+        stored = self.files.read(edges.stored_slice, [edges.day_column, *columns])
+        edges.allow_for_growth()
+        found = [edges.whole_days(stored.lazy()).drop(edges.day_column).collect()]
+        found += [rows.select(*columns, "since") for rows in edges.unsummed_edge_rows()]
+        rows = pl.concat(found)
+        return rows if rows["since"].is_sorted() else rows.sort("since", maintain_order=True)
+
+    def in_pieces(self, wanted: Slice) -> list[Span]:
+        """Return the window of a daily table's slice, cut at midnights into pieces of one large file or many small."""
+        groups = list(in_groups(self.files.parts(wanted), attrgetter("rows")))
+        edges = [wanted.window.start, *(group[0].day for group in groups[1:]), wanted.window.end]
+        return [Span(*pair) for pair in pairwise(edges)]
 
     def batches(self, wanted: Slice, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """Yield the rows of the slice in time order, a few files at a time, so that they need not all fit in memory."""

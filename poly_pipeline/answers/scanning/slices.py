@@ -7,7 +7,7 @@ import polars as pl
 
 from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.model.catalog import RECIPE_OF
-from poly_pipeline.model.schema import TEXT, Table, during
+from poly_pipeline.model.schema import SECOND, TEXT, Table, during
 
 # A row must have one of the values in the named column. Where several columns are named, any of them will do.
 Where = dict[str | tuple[str, ...], Sequence[str] | pl.Series]
@@ -22,12 +22,15 @@ class Slice:
     where: Where = field(default_factory=dict)
     split_at: int | None = None  # In a summed table, no row may sum time from both sides of this second.
     days: Collection[int] | None = None  # Only the UTC days that begin at these seconds are read.
+    seconds: Collection[int] | None = None  # Only rows of just these seconds are wanted. It is not for a summed table.
 
     def filters(self) -> list[pl.Expr]:
         """Return the window and the conditions as polars expressions."""
         found = where_filters(self.where)
         if self.window != ALL_TIME and "timestamp" in self.table.schema:
             found.insert(0, during(self.window))
+        if self.seconds is not None:
+            found.insert(0, SECOND.is_in(self.seconds))
         return found
 
 

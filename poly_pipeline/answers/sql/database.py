@@ -1,6 +1,5 @@
 """The DuckDB database of one answer."""
 
-import glob
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +10,15 @@ import polars as pl
 
 from poly_pipeline.answers.planning.plan import Reads
 from poly_pipeline.answers.scanning.file_queries import FileQueries, empty_query, quoted
-from poly_pipeline.answers.scanning.slices import is_summed
+from poly_pipeline.answers.scanning.opening_rows import as_closes, marks_at
+from poly_pipeline.answers.scanning.slices import Slice, is_summed
 from poly_pipeline.answers.scanning.stored_rows import TooLarge, bytes_of_a_row
 from poly_pipeline.answers.sql.definitions import definitions, words_in
 from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, Inputs
 from poly_pipeline.answers.sql.macros import macros_for
 from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
@@ -117,16 +118,20 @@ class Database:
         snapshot = self.plan.snapshot
         if not snapshot or table not in (self.plan.flows, DAILY_CLOSE):
             return []
-        rows = f"FROM read_parquet({quoted(glob.escape(snapshot.path.as_posix()))}, hive_partitioning = false)"
+        marks = marks_at(self.plan.folder.scan, snapshot.second)
         if table is DAILY_CLOSE:
-            return [f"SELECT {', '.join(table.schema)}, epoch(date)::BIGINT AS since {rows} WHERE wallet IS NULL"]
+            self.register("_opening_closes", as_closes(marks))
+            return ["FROM _opening_closes"]
+        self.register("_opening_tokens", marks.select("token_id", "condition_id"))
+        held = self.files.query(Slice(SNAPSHOTS, snapshot.part.span))
         values = {name: "0" for name, dtype in table.schema.items() if dtype.is_numeric()}
         if table is BALANCE_CHANGES:
             values |= {"shares": "shares", "condition_id": "condition_id"}
+            held = f"FROM ({held}) LEFT JOIN _opening_tokens USING (token_id)"
         else:
             values |= {"bought_shares": "shares"}
         columns = ", ".join(f"{value} AS {name}" for name, value in values.items())
-        return [f"SELECT wallet, token_id, {columns}, {snapshot.second - 1} AS since {rows} WHERE wallet IS NOT NULL"]
+        return [f"SELECT wallet, token_id, {columns}, {snapshot.second - 1} AS since FROM ({held}) WHERE shares <> 0"]
 
 
 @contextmanager
@@ -150,9 +155,7 @@ def open_database(inputs: Inputs, memory: int | None = None) -> Iterator[Databas
                 yield database
         except duckdb.Error as error:
             is_about_a_file = isinstance(error, duckdb.IOException) or ".parquet" in str(error).partition("\n")[0]
-            snapshot = inputs.plan.snapshot
-            is_snapshot_gone = snapshot is not None and not snapshot.path.exists()
-            if is_about_a_file and (is_snapshot_gone or database.files.have_files_changed()):
+            if is_about_a_file and database.files.have_files_changed():
                 raise FileNotFoundError(str(error)) from None
             raise PipelineError(str(error)) from None
 

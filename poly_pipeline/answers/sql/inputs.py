@@ -1,5 +1,6 @@
 """The stored rows that the SQL in scripts/ reads, and which of them a plan needs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -53,12 +54,15 @@ _REFERENCE = (MARKETS, COMBOS, CONDITION_TOKENS, RESOLUTIONS, MARKET_PRICES)
 
 
 class Inputs:
-    """Gives each input's slice of time for a plan and, where rows are read into memory, just the related rows."""
+    """Gives each input's slice of time for a plan and, where rows are read into memory, just the related rows.
 
-    def __init__(self, plan: Plan) -> None:
+    `given` has the rows of any inputs that are not to be read.
+    """
+
+    def __init__(self, plan: Plan, given: Mapping[str, pl.DataFrame] | None = None) -> None:
         self.plan = plan
         self._folder = plan.folder
-        self._rows: dict[str, pl.DataFrame] = {}
+        self.known_rows = dict(given or {})
 
     def slice_of(self, name: str) -> Slice | None:
         """Return the slice that an input has for all wallets and markets, or None if the plan leaves it empty."""
@@ -75,10 +79,10 @@ class Inputs:
 
     def rows(self, name: str) -> pl.DataFrame:
         """Return the input's rows that are related to the plan's wallets and markets. They are read only once."""
-        if name not in self._rows:
+        if name not in self.known_rows:
             wanted = self.slice_of(name)
-            self._rows[name] = INPUTS[name].empty() if wanted is None else self._read_related(name, wanted)
-        return self._rows[name]
+            self.known_rows[name] = INPUTS[name].empty() if wanted is None else self._read_related(name, wanted)
+        return self.known_rows[name]
 
     @cached_property
     def pots(self) -> CollateralPots:

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from poly_pipeline.answers.planning.cash_tables import payment_tables, reward_tables
+from poly_pipeline.answers.planning.caveats import days_without_refunds
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.file_queries import quoted
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span, intersect, show_day
 from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, RAMPS, SPONSORS, SYSTEM_ADDRESSES, addresses
-from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline.model.payers import NO_REWARD
 from poly_pipeline.model.tables.activity import ACTIVITY
-from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.store.coverage.folder import Coverage
 
 if TYPE_CHECKING:
@@ -52,17 +51,11 @@ def _constants_of_the_folder(plan: Plan) -> dict[str, object]:
     coverage = plan.folder.coverage
     gaps = coverage.lacking(plan.flows, Span(0, plan.moment))
     flows_whole_since = max(plan.history.start, gaps[-1].end if gaps else 0)
-    days_without_refunds = [
-        show_day(part.day)
-        for part in coverage.parts(WALLET_FLOWS)
-        if part.ignores_refunds and intersect([part.span], REFUNDS.live)
-    ]
     return {
         "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
         "_flows_whole_since": f"to_timestamp({flows_whole_since})",
-        "_trusts_gamma": plan.trusts_gamma,
         "_keeps_only_wallets": bool(plan.folder.focus.wallets),
-        "_days_without_refunds": f"{_list_of(days_without_refunds)}::DATE[]",
+        "_days_without_refunds": f"{_list_of(map(show_day, days_without_refunds(coverage)))}::DATE[]",
     }
 
 

@@ -9,7 +9,7 @@ from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import default_flows
 from poly_pipeline.answers.planning.cash_tables import REWARDS_ONLY, payment_tables
 from poly_pipeline.answers.planning.caveats import USUAL_LAG, caveats
-from poly_pipeline.answers.planning.completeness import incomplete_time
+from poly_pipeline.answers.planning.completeness import incomplete_time, lack_of_opening_positions
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.scanning.file_queries import quoted
@@ -17,8 +17,9 @@ from poly_pipeline.answers.sql.database import Database, open_database
 from poly_pipeline.answers.sql.inputs import Inputs
 from poly_pipeline.answers.sql.view_schemas import COMPLETE_DAY, VIEWS
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span
+from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, midnight, show_time
 from poly_pipeline.model import catalog
+from poly_pipeline.model.carried_tables import CARRIED, WALLET_DAYS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
@@ -50,7 +51,7 @@ def plan_for_views(folder: Folder, as_of: int | None, names: Collection[str] | N
     moment = min(folder.end, as_of or END_OF_TIME)
     if names is None:
         names = [name for name, table in _STORED.items() if coverage.list_files(table).size]
-        names = [name for name in names if not _why_absent(coverage, name)]
+        names = [name for name in names if not _why_absent(folder, name)]
     return Plan(
         folder,
         Question(as_of=as_of),
@@ -59,7 +60,7 @@ def plan_for_views(folder: Folder, as_of: int | None, names: Collection[str] | N
         frozenset(catalog.STORED),
         default_flows(coverage),
         Reads.GROWING_FILES if as_of is None else Reads.LISTED_FILES,
-        notes=tuple(_notes_on_views(coverage, names, moment)),
+        notes=tuple(_notes_on_views(folder, names, moment)),
     )
 
 
@@ -96,16 +97,21 @@ def open_for_checks(lake: Lake, since: int = 0, memory: int | None = None) -> Ab
 def _query_of_view(database: Database, view: Table) -> str:
     """Return the view's query. If the folder does not keep its tables, the query fails, and says how to get them."""
     plan = database.plan
-    if why := _why_absent(plan.folder.coverage, view.name):
+    if why := _why_absent(plan.folder, view.name):
         nulls = ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in view.columns)
         return f"SELECT {nulls} WHERE error({quoted(why)})"
     database.define(view.name)
     columns = {name: f'"{name}"' for name in view.schema}
     if view.name in _DAILY:
-        gaps = incomplete_time(plan.folder, _DAILY[view.name], Span(0, plan.moment))
+        gaps = incomplete_time(plan.folder, _timed_by(plan.folder.coverage, _DAILY[view.name]), Span(0, plan.moment))
         is_clear_of_gaps = [f"epoch(date) NOT BETWEEN {gap.start - DAY + 1} AND {gap.end - 1}" for gap in gaps]
         columns[COMPLETE_DAY.name] = f"{' AND '.join(['true', *is_clear_of_gaps])} AS {COMPLETE_DAY.name}"
     return f"SELECT {', '.join(columns.values())} FROM internal.{view.name}"
+
+
+def _timed_by(coverage: Coverage, table: Table) -> Table:
+    """Return the table whose coverage says what time this one holds. A carried table has no file for an idle day."""
+    return default_flows(coverage) if table in CARRIED else table
 
 
 def _tables_behind(coverage: Coverage, name: str) -> tuple[Table, ...]:
@@ -121,24 +127,38 @@ def _tables_behind(coverage: Coverage, name: str) -> tuple[Table, ...]:
     }[name]
 
 
-def _why_absent(coverage: Coverage, name: str) -> str | None:
+def _why_absent(folder: Folder, name: str) -> str | None:
     """Return why the folder cannot have this view, or None if it can."""
-    reasons = (coverage.why_absent(table) for table in _tables_behind(coverage, name))
-    return next((why for why in reasons if why), None)
+    coverage = folder.coverage
+    for table in _tables_behind(coverage, name):
+        if why := coverage.why_absent(table):
+            return why
+        if table in CARRIED and not coverage.parts(WALLET_DAYS):
+            if lack := lack_of_opening_positions(folder):
+                return str(lack.refusal(f"{name}, which needs what was held before"))
+            return f"{name} has not been made yet. {folder.lake.command('sync')} makes it."
+    return None
 
 
-def _notes_on_views(coverage: Coverage, names: Collection[str], moment: int) -> list[Note]:
+def _notes_on_views(folder: Folder, names: Collection[str], moment: int) -> list[Note]:
     """Return the caveats of the tables behind these views, one of each kind. Raise CannotKnow if one is not kept."""
+    coverage = folder.coverage
+    for name in names:
+        if why := _why_absent(folder, name):
+            raise CannotKnow(why)
     read = {table for name in names for table in _tables_behind(coverage, name)}
     notes: dict[str, Note] = {}
     for table in (table for table in catalog.STORED if table in read):
-        if why := coverage.why_absent(table):
-            raise CannotKnow(why)
         coverage.require_sound(table)
-        end = coverage.end_of(table) or 0
+        end = coverage.end_of(_timed_by(coverage, table)) or 0
         is_being_updated = 0 < moment - end < USUAL_LAG
         for note in caveats(coverage, table, Span(0, end if is_being_updated else moment)):
             notes.setdefault(note.kind, note)
+        if table in CARRIED and moment < end and moment % DAY:
+            text = f"{table.name} has whole days alone, so here it ends at {show_time(midnight(moment))} UTC."
+            notes.setdefault(
+                "whole days", Note("whole days", text, "`Reader.wallets` goes to any second.", is_warning=False)
+            )
     if "payments" in names and not coverage.manifest.focus.wallets:
         notes[REWARDS_ONLY.kind] = REWARDS_ONLY
     return list(notes.values())

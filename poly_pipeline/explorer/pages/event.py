@@ -44,4 +44,4 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
     trading.add_volume(page, report.volume, is_half=charts.open_interest is not None)
     trading.add_open_interest(page, charts.open_interest)
     trading.add_holders(page, visit, plan, charts.holders, naming.market(visit, name="market"))
-    trading.add_largest_trades(page, visit, plan, charts.largest_trades, naming.market(visit, name="market"))
+    trading.add_largest_trades(page, visit, charts.largest_trades, naming.market(visit, name="market"))

@@ -1,36 +1,39 @@
 """The page of the wallets that won or traded most."""
 
+import re
+
 from poly_pipeline.answers.asking import ask_folder
-from poly_pipeline.answers.figures import rankings
-from poly_pipeline.answers.figures.rankings import WalletOrder
+from poly_pipeline.answers.figures.leaderboard import top_wallets
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import BASES, pnl_column, pnl_title
+from poly_pipeline.answers.ranking import ORDERS, Ranking
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.filters import redirect_to_recent_days
 from poly_pipeline.explorer.page import Link, Page, Section
-from poly_pipeline.explorer.table import Table
+from poly_pipeline.explorer.table import Cell, Column, Table
 from poly_pipeline.explorer.visit import Visit
 
-_ORDERS: dict[WalletOrder, str] = {"pnl": "P&L", "total": "P&L + rewards", "rewards": "Rewards", "volume": "Volume"}
-_SPELLINGS: dict[str, WalletOrder] = {**{order: order for order in _ORDERS}, "profit": "pnl"}
+_DIRECTIONS = {"descending": "Highest", "ascending": "Lowest"}
+_MINIMUMS = {"min_volume": "Least volume", "min_markets": "Least markets"}
 
 
 def build(page: Page, folder: Folder, visit: Visit) -> None:
     """Fill in the ranking of all wallets, in the order that the URL asks for."""
     redirect_to_recent_days(folder, visit)
     has_rewards = folder.coverage.manifest.ledger and not folder.focus.markets
-    page.choices["by"] = {order: title for order, title in _ORDERS.items() if has_rewards or order in ("pnl", "volume")}
-    by = _SPELLINGS.get((visit.get("by") or "pnl").lower())
-    if by is None:
-        raise PipelineError(f"`by` is one of {', '.join(_ORDERS)}, and not {visit.get('by')!r}.")
-    basis = add_ranking(page, folder, visit, by)
+    page.choices["by"] = {
+        by: order.title for by, order in ORDERS.items() if has_rewards or by not in ("total", "rewards")
+    }
+    page.choices["order"], page.numbers = _DIRECTIONS, _MINIMUMS
+    basis = add_ranking(page, folder, visit, _asked_ranking(visit))
     page.details.append(Link(f"P&L counts {BASES[basis]}."))
+    page.details += [Link(note.text) for note in page.notes if note.kind == "minimum"]
 
 
-def add_ranking(page: Page, folder: Folder, visit: Visit, by: WalletOrder) -> str:
+def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> str:
     """Add a table of every wallet, and return the basis of their P&L."""
-    answered = ask_folder(folder, visit.question(), rankings.top_wallets, by, rankings.EVERY_ROW)
+    answered = ask_folder(folder, visit.question(), top_wallets, ranking)
     rows, basis = page.present(answered).with_row_index("rank", 1), str(answered.plan.basis)
     figures = (
         table.gain(pnl_title(basis), pnl_column(basis)),
@@ -38,11 +41,34 @@ def add_ranking(page: Page, folder: Folder, visit: Visit, by: WalletOrder) -> st
         table.gain("P&L + rewards", "total_usd"),
         table.money("Volume", "volume_usd"),
         table.money("Fees", "fee_usd"),
-        table.count("Positions", "positions"),
-        table.count("Flagged", "flagged"),
+        table.number("Return", "roi", "{:+,.1%}".format, is_gain=True),
+        table.share("Win rate", "win_rate"),
+        table.count("Resolved", "markets_ended"),
+        table.money("Drawdown", "max_drawdown_usd"),
+        table.number("Sharpe", "sharpe"),
+        table.count("Days", "active_days"),
+        table.share("As maker", "maker_share"),
+        Column("First trade", "first_day", lambda row: Cell(str(row["first_day"] or "")), "time"),
     )
-    always_shown = (pnl_column(basis), f"{by}_usd")
-    columns = [table.count("#", "rank"), naming.wallet(visit, folder.focus)]
+    always_shown = (pnl_column(basis), ORDERS[ranking.by].column)
+    columns = [table.count("#", "rank"), naming.wallet(visit)]
     columns += [each if each.name in always_shown else each.minor for each in figures if each.name in rows.columns]
     page.add(Section("Wallets", table=Table(rows, columns, at_first=100)))
     return basis
+
+
+def _asked_ranking(visit: Visit) -> Ranking:
+    by = (visit.get("by") or "pnl").lower().replace("profit", "pnl")
+    if by not in ORDERS:
+        raise PipelineError(f"`by` is one of {', '.join(ORDERS)}, and not {visit.get('by')!r}.")
+    direction = (visit.get("order") or "descending").lower()
+    if direction not in _DIRECTIONS:
+        raise PipelineError(f"`order` is {' or '.join(_DIRECTIONS)}, and not {visit.get('order')!r}.")
+    return Ranking(by, direction == "ascending", _minimum(visit, "min_volume"), _minimum(visit, "min_markets"))
+
+
+def _minimum(visit: Visit, name: str) -> int | None:
+    text = visit.get(name)
+    if text is not None and not re.fullmatch("[0-9]{1,15}", text):
+        raise PipelineError(f"{_MINIMUMS[name]} is a whole number, such as 1000, and not {text!r}.")
+    return None if text is None else int(text)

@@ -68,4 +68,4 @@ def _add_trading(
         trading.add_holders_by_outcome(page, visit, plan, traded.holders, [market["answer1"], market["answer2"]])
     else:
         trading.add_holders(page, visit, plan, traded.holders)
-    trading.add_largest_trades(page, visit, plan, charts.largest_trades)
+    trading.add_largest_trades(page, visit, charts.largest_trades)

@@ -3,6 +3,7 @@
 from poly_pipeline.answers.asking import ask_folder
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.lookup import event_markets
+from poly_pipeline.answers.ranking import Ranking
 from poly_pipeline.answers.reports.days_held import calendar
 from poly_pipeline.answers.reports.overview import overview
 from poly_pipeline.explorer import naming, table, trading
@@ -19,7 +20,7 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
     try:
         if folder.focus.wallets:
             page.title = "Wallets"
-            leaderboard.add_ranking(page, folder, visit, "pnl")
+            leaderboard.add_ranking(page, folder, visit, Ranking())
         else:
             _add_trading(page, folder, visit)
     finally:
@@ -54,7 +55,7 @@ def _add_trading(page: Page, folder: Folder, visit: Visit) -> None:
     page.add(Section("Top markets", table=Table(report.by_volume, top_columns)))
     mover_columns = (market, event, volume.minor, price_of, first, last, table.MOVE)
     page.add(Section("Movers", table=Table(report.by_move, mover_columns)))
-    trading.add_largest_trades(page, visit, answered.plan, report.largest_trades, market)
+    trading.add_largest_trades(page, visit, report.largest_trades, market)
 
 
 def _last_price(market: Row) -> Cell:

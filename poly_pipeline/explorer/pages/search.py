@@ -44,7 +44,7 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
 
 def _url_of_exact_match(folder: Folder, visit: Visit, text: str) -> str | None:
     if address_in(text) or profile_in(text):
-        return visit.link("wallet", id=wallet_address(text, folder.focus))
+        return visit.link("wallet", id=wallet_address(text, folder))
     if (markets := exact_markets(folder, text)).height == 1:
         return visit.link("market", id=markets["market_id"][0])
     if (markets := event_markets(folder, text)).height:

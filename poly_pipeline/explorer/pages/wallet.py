@@ -8,7 +8,7 @@ from poly_pipeline.answers.asking import Refusal, ask_folder
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import NEW_TRADES, pnl_title
 from poly_pipeline.answers.planning.lookup import wallet_address
-from poly_pipeline.answers.reports.wallet import WalletTotals, no_trades_error, terms_in_use
+from poly_pipeline.answers.reports.wallet import WalletTotals, describe_style, no_trades_error, terms_in_use
 from poly_pipeline.answers.reports.wallet_history import Account, wallet_history
 from poly_pipeline.base.text import dollars, estimate, percent
 from poly_pipeline.explorer import naming, table
@@ -30,14 +30,21 @@ _TERM_TITLES = {
 
 def build(page: Page, folder: Folder, visit: Visit) -> None:
     """Fill in the page of the wallet that the URL names."""
-    address = wallet_address(visit.named("wallet"), folder.focus)
-    page.title = naming.wallet_name(address, folder.focus)
+    address = wallet_address(visit.named("wallet"), folder)
+    page.title = naming.wallet_title(address, folder)
     page.details += [Link(address), Link("Profile on Polymarket", f"https://polymarket.com/profile/{address}")]
-    answered = ask_folder(folder, visit.question(wallet=address), wallet_history)
+    answered = ask_folder(
+        folder, visit.question(wallet=address), wallet_history, waits_for_rank=bool(visit.get("rank"))
+    )
     history, basis = page.present(answered), answered.plan.basis
     if not history.report.totals.positions and not folder.focus.wallets:
         raise no_trades_error(answered.plan, address)
     _add_totals(page, history.report.totals, basis)
+    if history.rank:
+        page.figures.append(Figure("Rank by P&L", f"{history.rank.place:,} of {history.rank.among:,}"))
+    elif not folder.focus.wallets and not visit.get("rank"):
+        page.details.append(Link("Work out its rank", visit.changed({"rank": "yes"}).url))
+    page.figures += [Figure(title, text) for title, text in describe_style(history.report.totals).items()]
     curve = Chart("gains", history.pnl_over_time.rename({"pnl_usd": pnl_title(basis)}))
     page.add(Section(f"{pnl_title(basis)} over time", chart=curve))
     if history.account is not None:

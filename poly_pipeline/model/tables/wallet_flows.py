@@ -7,7 +7,7 @@ from poly_pipeline.model.events.contracts import EXCHANGES, addresses
 from poly_pipeline.model.schema import DAY_OF_ROW, INTEGER, NUMBER, TEXT, table
 from poly_pipeline.model.tables import matches
 from poly_pipeline.model.tables.derived import DAY_FILES, ByDay, Derived, Inputs, only, sums
-from poly_pipeline.model.tables.matches import BUYS
+from poly_pipeline.model.tables.matches import BUYS, IS_AGGRESSOR
 from poly_pipeline.model.tables.trades import TRADES
 
 WALLET_FLOWS = table(
@@ -33,8 +33,10 @@ WALLET_FLOWS = table(
         INTEGER,
         "How many of them were imported without a fee, or may have a refund that is not held. Those count as none.",
     ),
+    ("maker_usd", NUMBER, "The part of bought_usd and sold_usd that came from its resting orders."),
     files=DAY_FILES,
     indexed=("wallet", "market_id"),
+    version=4,
 )
 
 _LABEL = ("market_id", "nonusdc_side", "outcome")
@@ -54,6 +56,7 @@ def _build(inputs: Inputs) -> pl.DataFrame:
         bought_usd=only(BUYS, cash),
         sold_shares=only(~BUYS, shares),
         sold_usd=only(~BUYS, cash),
+        maker_usd=only(~IS_AGGRESSOR, cash),
         fills=pl.lit(1, INTEGER),
         unknown_fee_fills=pl.col("fee_usd").is_null().cast(INTEGER),
     )
@@ -62,12 +65,13 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 
 WALLET_FLOWS_RECIPE = Derived(
     WALLET_FLOWS,
-    3,
+    4,
     {
         TRADES: (
             "timestamp",
             "maker",
             "maker_direction",
+            "is_taker_order",
             "token_id",
             "usd_amount",
             "token_amount",

@@ -15,7 +15,7 @@ from poly_pipeline.model.catalog import EVENTS
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.pipeline.follow.helper import Helper
 from poly_pipeline.pipeline.follow.notify import Alarm, stall
-from poly_pipeline.pipeline.quality.checks import BLOCKING, CHECKS
+from poly_pipeline.pipeline.quality.asset_checks import BLOCKING, CHECKS
 from poly_pipeline.pipeline.run.opening import Services, open_run
 from poly_pipeline.pipeline.run.start import refuse_unusable_folder
 from poly_pipeline.pipeline.runner import Checked, Runner
@@ -31,7 +31,7 @@ THOROUGH_EVERY = 60.0
 # Trades wait up to a minute for a Gamma that is down, so it is left alone for a good while longer.
 GAMMA_PAUSE = 300.0
 
-_LISTINGS = {"markets", "open_markets"}
+_LISTINGS = {"markets", "open_markets", "profiles"}  # Only a thorough update makes these.
 _FROM_GAMMA = {*_LISTINGS, "missing_markets"}
 _EVENTS = {event.name for event in EVENTS}
 _UP_TO_TRADES = {*_EVENTS, "missing_markets", TRADES.name}

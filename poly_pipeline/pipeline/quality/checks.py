@@ -1,7 +1,7 @@
-"""The asset checks. To stay cheap they read footers, and read rows only from parts that are new."""
+"""The checks of events and trades. To stay cheap they read footers, and read rows only from parts that are new."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import chain, groupby
 
@@ -23,16 +23,12 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.origins import IMPORT, SUBGRAPH
-from poly_pipeline.model.price_history import MARKET_PRICES
-from poly_pipeline.model.tables.activity import ACTIVITY, UNBOOKED
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
 from poly_pipeline.pipeline.ingest.prices import tokens_to_price
 from poly_pipeline.pipeline.poly_data.cursor import csv_range
-from poly_pipeline.pipeline.quality import ledger_checks
 from poly_pipeline.pipeline.run.opening import Run
-from poly_pipeline.pipeline.runner import Check, Finding
-from poly_pipeline.pipeline.steps import ASSETS
+from poly_pipeline.pipeline.runner import Finding
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.parts import Part, seconds_of
 from poly_pipeline.store.scope import held
@@ -297,52 +293,3 @@ def _before_known_head(run: Run, behind: list[Span]) -> list[Span]:
     A concurrent run may have fetched newer fills, and will bring the other tables up to date with them itself.
     """
     return intersect(behind, [Span(0, run.head.known)]) if run.head.known else behind
-
-
-def _checks() -> Iterator[Check]:
-    whole, unique = "Everything from the folder's start to its newest row is held.", "No log is held twice."
-    for event in catalog.EVENTS:
-        if event is FILLS:
-            yield Check(event.name, "no_hole", whole, partial(no_hole, event))
-            yield Check(event.name, "unique_keys", unique, partial(unique_keys, event), blocking=True)
-        else:
-            # The two checks are combined, since Dagster records every check as planned in every run, even if its
-            # table is turned off.
-            look = partial(exactly_once, event)
-            yield Check(event.name, "exactly_once", f"{whole} {unique}", look, blocking=not event.is_ledger)
-    yield Check(FILLS.name, "confirmed", "Time that was skipped on an index's word has been confirmed.", confirmed)
-    yield Check(MARKET_PRICES.name, "prices_held", "Every token that was held has its prices.", prices_held)
-    yield Check(FILLS.name, "no_odd_logs", "No log of any event had to be kept aside.", no_odd_logs)
-    yield Check(FILLS.name, "freshness", "The data is at most two hours behind the clock, or POLY_END.", freshness)
-    yield Check(
-        FILLS.name,
-        "exchanges_active",
-        "The newest hours have fills, and at least a fifth as many as the week before. If not, Polymarket may have "
-        "moved to a new exchange.",
-        exchanges_active,
-    )
-    yield Check(
-        TRADES.name, "trades_equal_fills", "Each fill has exactly one trade.", trades_equal_fills, blocking=True
-    )
-    yield Check(TRADES.name, "unlabelled_share", "At most 5% of the new trades lack a market.", unlabelled_share)
-    yield Check(TRADES.name, "prices_in_range", "New prices lie within 0 to 1.", prices_in_range)
-    for asset in ASSETS.values():
-        if asset.table in catalog.RECIPE_OF and asset.table is not TRADES:
-            yield Check(
-                asset.name,
-                "up_to_date",
-                "It covers what the fills do.",
-                partial(up_to_date, catalog.RECIPE_OF[asset.table]),
-            )
-    for name, law in ledger_checks.LAWS.items():
-        yield Check(ACTIVITY.name, name, f"In every transaction, {law}.", partial(ledger_checks.law_holds, law))
-    yield Check(
-        ACTIVITY.name, "all_booked", "Every event follows a known rule.", partial(ledger_checks.law_holds, UNBOOKED)
-    )
-    yield Check(
-        "balances", "no_negative_balance", "No balance of a new token is negative.", ledger_checks.no_negative_balance
-    )
-
-
-CHECKS = tuple(_checks())
-BLOCKING = tuple(check for check in CHECKS if check.blocking)

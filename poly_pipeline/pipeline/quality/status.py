@@ -11,6 +11,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.completeness import days_to_make
+from poly_pipeline.answers.planning.stored_days import matching_days
 from poly_pipeline.base.spans import (
     END_OF_TIME,
     Span,
@@ -22,6 +25,7 @@ from poly_pipeline.base.spans import (
     union,
 )
 from poly_pipeline.model import catalog
+from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.schema import Table
@@ -34,6 +38,8 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.table import StoredTable
+
+WITH_A_STATUS = (*catalog.BY_TIME, WALLET_DAYS)  # The other carried tables hold the same days as that.
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ def read_status(lake: Lake, source: str = "") -> Status:
             "backup": _bytes_under(lake.backups),
         },
         ledger=manifest.ledger,
-        tables={table.name: table_status(coverage, table) for table in tables if table in catalog.BY_TIME},
+        tables={table.name: table_status(coverage, table) for table in tables if table in WITH_A_STATUS},
         stray_files=[f"{table}/{name}" for table, each in files_by_table.items() for name in each.strays],
         odd_logs=[
             {"table": name, **log}
@@ -166,6 +172,10 @@ def health_problems(lake: Lake, status: Status, tables: list[str], max_lag: int,
 
 
 def table_status(coverage: Coverage, table: Table) -> TableStatus:
+    if table is WALLET_DAYS:
+        until = matching_days(coverage).until
+        ranges = intersect(coverage.folder_time, [Span(0, until)])
+        return TableStatus(ranges, days_to_make(Folder.of(coverage)), _lag(ranges))
     ranges = coverage.held(table)
     return TableStatus(ranges, coverage.behind(table), _lag(ranges))
 

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.completeness import days_to_make
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.model import catalog
+from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
@@ -70,6 +73,8 @@ class FileVerifier:
             if table in catalog.RECIPE_OF:
                 self._check_recipe(catalog.RECIPE_OF[table])
         coverage = Coverage(self._lake)
+        if WALLET_DAYS in tables and not self.report.faults and days_to_make(Folder.of(coverage)):
+            self.report.behind.append(WALLET_DAYS.name)
         described = csv_range(coverage.manifest, coverage.parts(ORDER_FILLED))
         if described and read_cursor(self._lake) != described.cursor:
             self.report.behind.append(CURSOR_FILE.name)

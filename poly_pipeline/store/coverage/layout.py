@@ -63,10 +63,9 @@ class Layout:
     def name_for(self, file: Part) -> str:
         if not self.recipe.by_day:
             return new_name(file.start)
-        day = show_day(file.start)
         if self.recipe.table.files == DAY_FILES:
-            return f"{day[:4]}/{day}.parquet"
-        return f"date={day}/{self.recipe.name}.parquet"
+            return day_file_name(file.start)
+        return f"date={show_day(file.start)}/{self.recipe.name}.parquet"
 
     def is_current(self, made: Part, file: Part) -> bool:
         """Return whether the stored part `made` has the range, recipe version and inputs that `file` asks for."""
@@ -135,6 +134,12 @@ class Layout:
             gaps=_inside(self._unreached, extent),
             lacks={name: spans for name, spans in lacks.items() if spans},
         )
+
+
+def day_file_name(second: int) -> str:
+    """Return the name of the file that has this second's day, in a table whose files are DAY_FILES."""
+    day = show_day(second)
+    return f"{day[:4]}/{day}.parquet"
 
 
 def _of_day(parts: list[Part], day: int) -> list[Part]:

@@ -12,7 +12,7 @@ from poly_pipeline import Reader
 from poly_pipeline.base.spans import DAY, HOUR, midnight
 from poly_pipeline.cli import dry_run
 from poly_pipeline.pipeline.ingest import guide
-from poly_pipeline.pipeline.quality.checks import CHECKS
+from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import CHUNKS

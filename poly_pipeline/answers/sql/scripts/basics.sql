@@ -11,6 +11,7 @@ CREATE MACRO _second(moment) AS epoch(moment)::BIGINT;
 
 -- Of two prices, the one with the higher rank counts: the later one, but any other before a pool's.
 CREATE MACRO _price_rank(second, is_of_a_pool) AS CASE WHEN is_of_a_pool THEN second - 1e10 ELSE second END::DOUBLE;
+CREATE MACRO _second_of_rank(rank) AS CASE WHEN rank < 0 THEN rank + 1e10 ELSE rank END;
 
 -- A condition of Protocol V2 has 16 zeros at this place, and begins with the number of its module. Others give null.
 CREATE MACRO _v2_module(condition) AS CASE WHEN condition[41:56] = '0000000000000000' THEN condition[3:4] END;

@@ -40,3 +40,23 @@ SELECT token_id, _second(marked_at) - 1, _second(marked_at) - 0.5, mark, mark_so
 UNION ALL
 SELECT token_id, coalesce(_second(resolved_at), _moment() - 1), 'infinity'::DOUBLE, payout, 'payout', resolved_at
 FROM _tokens WHERE payout IS NOT NULL;
+
+-- The next two are what carrying/marks.py reads. A token's first mark is its worth before it has any price.
+CREATE TABLE _token_facts AS
+SELECT token_id, market_id, coalesce(moved.condition_id, _tokens.condition_id) AS condition_id, payout,
+    CASE WHEN payout IS NOT NULL THEN coalesce(_second(resolved_at), _moment() - 1) END AS paid_at, is_paid_on_chain,
+    _even_price(outcomes) AS first_mark, _has_whole_life(created_at) AS has_whole_life,
+    _v2_module(moved.condition_id) NOT IN ('01', '02', '03') AS is_of_an_unknown_module
+FROM _tokens FULL JOIN (
+    SELECT token_id, max(condition_id) AS condition_id FROM _flows WHERE token_id IS NOT NULL GROUP BY token_id
+) AS moved USING (token_id);
+
+-- Just the marks that outrank all earlier ones of their token, so that each holds until the next.
+CREATE VIEW _mark_changes AS
+SELECT token_id, since, rank, mark, CASE
+    WHEN mark_source = 'payout' AND NOT is_paid_on_chain THEN 'provisional payout'
+    WHEN rank < 0 THEN 'pool trade'
+    ELSE mark_source
+END AS mark_source, to_timestamp(CASE WHEN mark_source = 'payout' THEN since ELSE _second_of_rank(rank) END) AS marked_at
+FROM _marks JOIN _token_facts USING (token_id) WHERE mark IS NOT NULL
+QUALIFY rank = max(rank) OVER (PARTITION BY token_id ORDER BY since);

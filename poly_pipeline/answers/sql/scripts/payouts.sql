@@ -38,7 +38,7 @@ SELECT * EXCLUDE (had_ended, is_current) REPLACE (
     CASE WHEN is_current THEN disputed END AS disputed, CASE WHEN is_current THEN updated_at END AS updated_at,
     CASE WHEN is_current THEN was_disputed END AS was_disputed
 ), coalesce(closed_at, updated_at) AS ended_at FROM (
-    SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AND _trusts_gamma() AS had_ended,
+    SELECT *, coalesce(_second(coalesce(closed_at, updated_at)) < _moment(), true) AS had_ended,
         coalesce(_second(updated_at) < _moment() + _gamma_may_lead(), true) OR (resolved AND had_ended) AS is_current
     FROM query_table(market_rows)
 );
@@ -68,10 +68,10 @@ WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
 CREATE VIEW _listed_tokens AS
 SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
     answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at, len(answers) AS outcomes,
-    created_at, [price1, price2][outcome_index + 1] AS gamma_price, updated_at AS gamma_price_at
+    created_at, [price1, price2][outcome_index + 1] AS gamma_price, updated_at AS gamma_price_at, is_paid_on_chain
 FROM (
     SELECT market_id, condition_id, resolved_at, created_at, updated_at, price1, price2,
-        [answer1, answer2] || coalesce(more_answers, []) AS answers,
+        chain_payouts IS NOT NULL AS is_paid_on_chain, [answer1, answer2] || coalesce(more_answers, []) AS answers,
         coalesce(chain_payouts, [payout1, payout2] || coalesce(more_payouts, CASE WHEN payout1 + payout2 = 1
             THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END)) AS payouts,
         unnest([alt_token1, alt_token2, token1, token2] || coalesce(more_tokens, [])) AS token_id,
@@ -81,7 +81,7 @@ FROM (
 
 -- Tokens that the chain describes, whether Gamma lists them or not. A Protocol V2 id names its own condition.
 CREATE VIEW _chain_tokens AS
-SELECT * EXCLUDE (payouts), payouts[outcome_index + 1] AS payout FROM (
+SELECT * EXCLUDE (payouts), payouts[outcome_index + 1] AS payout, true AS is_paid_on_chain FROM (
     SELECT token_id, _position_condition(token_id) AS condition_id,
         ('0x' || _position_hex(token_id)[63:])::BIGINT AS outcome_index, 2 AS outcomes
     FROM (
@@ -97,7 +97,8 @@ CREATE TABLE _single_tokens AS
 SELECT token_id, unnest(arg_min({
     'market_id': market_id, 'condition_id': condition_id, 'outcome_index': outcome_index, 'outcome': outcome,
     'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END, 'outcomes': outcomes,
-    'created_at': created_at, 'gamma_price': gamma_price, 'gamma_price_at': gamma_price_at
+    'created_at': created_at, 'gamma_price': gamma_price, 'gamma_price_at': gamma_price_at,
+    'is_paid_on_chain': is_paid_on_chain
 }, coalesce(lpad(market_id, 20, '0'), '~')))
 FROM (FROM _listed_tokens UNION ALL BY NAME FROM _chain_tokens) GROUP BY token_id;
 
@@ -106,12 +107,14 @@ CREATE TABLE _tokens AS
 WITH combined AS (
     SELECT combos.condition_id, min(timestamp) AS combined_at,
         CASE WHEN min(payout) = 0 THEN 0 WHEN count(payout) = count(*) THEN product(payout) END AS yes,
-        coalesce(min(resolved_at) FILTER (payout = 0), max(resolved_at)) AS decided_at
+        coalesce(min(resolved_at) FILTER (payout = 0), max(resolved_at)) AS decided_at,
+        bool_and(is_paid_on_chain) FILTER (payout IS NOT NULL) AS are_legs_paid_on_chain
     FROM combos LEFT JOIN _single_tokens ON token_id = leg GROUP BY combos.condition_id
 )
 SELECT _single_tokens.* REPLACE (
     coalesce(abs(outcome_index - yes), payout) AS payout,
     CASE WHEN yes IS NULL THEN resolved_at ELSE decided_at END AS resolved_at,
+    CASE WHEN yes IS NULL THEN is_paid_on_chain ELSE are_legs_paid_on_chain END AS is_paid_on_chain,
     coalesce(combined_at, created_at) AS created_at
 ) FROM _single_tokens LEFT JOIN combined USING (condition_id);
 

@@ -1,0 +1,61 @@
+"""A database that knows the prices and payouts of just some tokens, for just some days."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import polars as pl
+
+from poly_pipeline.answers.planning.plan import Plan, Reads, rows_about
+from poly_pipeline.answers.planning.stored_days import StoredDays
+from poly_pipeline.answers.scanning.opening_rows import as_closes
+from poly_pipeline.answers.scanning.slices import Slice
+from poly_pipeline.answers.sql.database import Database, open_database
+from poly_pipeline.answers.sql.inputs import TRANSFERS, Inputs
+from poly_pipeline.base.spans import Span
+from poly_pipeline.model.schema import INTEGER
+from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+
+_NAMING_A_TOKEN = ("token_id", "market_id", "condition_id")
+
+
+def open_for_marks(
+    plan: Plan, span: Span, opening: pl.DataFrame, flows: Iterable[pl.DataFrame] = ()
+) -> AbstractContextManager[Database]:
+    """Open a database for the marks of this time, which must begin at a midnight.
+
+    It knows the tokens in `opening`, which are rows of `daily_marks` from before, and those that move in the flows.
+    """
+    closes = DAILY_CLOSE.empty().with_columns(since=pl.lit(0, INTEGER))
+    if span.seconds:
+        of_markets = rows_about(DAILY_CLOSE, plan.markets, None)
+        closes = plan.folder.scan.rows(Slice(DAILY_CLOSE, span, of_markets, plan.window.start))
+    naming = (
+        rows.select(pl.col(name) for name in _NAMING_A_TOKEN if name in rows) for rows in (opening, closes, *flows)
+    )
+    named = pl.concat((rows.unique().cast(pl.String) for rows in naming), how="diagonal")
+    narrow = replace(
+        plan,
+        window=span,
+        tables=frozenset([plan.flows, DAILY_CLOSE]),
+        reads=Reads.CHOSEN_ROWS,
+        stored=StoredDays(),
+        only_traded_markets=False,
+    )
+    given = {
+        # The SQL learns from the flows only which tokens there are, so one row of no amounts stands for each.
+        plan.flows.name: plan.flows.conform(named).with_columns(since=pl.lit(0, INTEGER)),
+        DAILY_CLOSE.name: pl.concat([as_closes(opening), closes]),
+    }
+    return open_database(_InputsForMarks(narrow, given))
+
+
+class _InputsForMarks(Inputs):
+    """Inputs whose transfers are all those of the window, since the flows that they are given do not count any."""
+
+    def rows(self, name: str) -> pl.DataFrame:
+        if name == TRANSFERS and name not in self.known_rows:
+            where = rows_about(ACTIVITY, self.plan.markets, None) | {"kind": VALUED_AT_THEIR_PRICE}
+            self.known_rows[name] = self.plan.folder.scan.rows(Slice(ACTIVITY, self.plan.window, where))
+        return super().rows(name)

@@ -1,0 +1,160 @@
+"""Taking everyone's books through a window, a few days at a time, so that memory follows the open positions alone."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from poly_pipeline.answers.carrying.books import Books, Day
+from poly_pipeline.answers.carrying.codes import Array, Codes
+from poly_pipeline.answers.carrying.flows import NO_TOKEN, Flows, as_flows, flows_slice, read_flows
+from poly_pipeline.answers.carrying.marking import open_for_marks
+from poly_pipeline.answers.carrying.marks import IS_PAID, Marks
+from poly_pipeline.answers.carrying.positions import Rows
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.planning.stored_days import Snapshot
+from poly_pipeline.answers.scanning.opening_rows import marks_at
+from poly_pipeline.base.spans import DAY, Span, midnight, to_datetime
+from poly_pipeline.model.carried_tables import DAILY_MARKS, SNAPSHOTS
+from poly_pipeline.model.schema import from_raw, to_raw
+from poly_pipeline.store.table import StoredTable
+
+ROWS_AT_ONCE = 2_000_000  # Days are read until they have this many rows of flows, and then booked together.
+
+
+def days_in(span: Span) -> list[Span]:
+    """Return the UTC days of this time, with the first and the last cut to it."""
+    if not span.seconds:
+        return []
+    midnights = range(midnight(span.start) + DAY, span.end, DAY)
+    return [Span(*pair) for pair in pairwise([span.start, *midnights, span.end])]
+
+
+class Walk:
+    """A pass through the plan's window for all wallets. It begins at the plan's snapshot, or at the first flows.
+
+    While `days` has just yielded a day, the other methods describe the books at that day's end.
+    """
+
+    def __init__(self, plan: Plan, wallets: Codes) -> None:
+        self._plan, self._wallets = plan, wallets
+        self._tokens, self._labels = Codes(), Codes()
+        self._books = Books()
+        self._marks: Marks | None = None
+        self._is_in_play: Array = np.zeros(0, bool)  # By token: it is unresolved, or moved in the last time booked.
+        self._second = 0
+        self.traders: Array = np.zeros(0, np.int64)  # The wallets that have fills on the day, some more than once.
+
+    def days(self) -> Iterator[Day]:
+        """Yield the figures of each day of the window, in order."""
+        plan = self._plan
+        opening = DAILY_MARKS.empty()
+        if plan.snapshot:
+            opening = self._load(plan.snapshot)
+            start = plan.snapshot.second
+        else:
+            parts = plan.folder.scan.files.parts(plan.slice(plan.flows, plan.history))
+            start = parts[0].day if parts else plan.window.end
+        while start < plan.window.end:
+            yield from self._book(*self._prepare(start, opening))
+            opening = self.marks().filter(~IS_PAID)
+            self._forget_paid_tokens(opening["token_id"])
+            start = self._second
+
+    def marks(self) -> pl.DataFrame:
+        """Return the day's rows of `daily_marks`."""
+        assert self._marks
+        return self._marks.as_rows(self._is_in_play, midnight(self._second - 1))
+
+    def position_count(self) -> int:
+        """Return how many rows `positions` yields."""
+        return len(self._books.positions)
+
+    def positions(self) -> Iterator[pl.DataFrame]:
+        """Yield the day's rows of `snapshots`, a few at a time."""
+        for rows in self._books.positions.blocks():
+            amounts = pl.DataFrame({"shares": rows.shares, "cash_usd": rows.cash, "has_traded": rows.has_traded})
+            yield amounts.with_columns(
+                from_raw(pl.col("shares")),
+                from_raw(pl.col("cash_usd")),
+                wallet=self._wallets.texts(rows.wallets),
+                token_id=self._tokens.texts(rows.tokens),
+                date=pl.lit(to_datetime(self._second - 1).date()),
+            ).select(SNAPSHOTS.schema.names())
+
+    def _load(self, snapshot: Snapshot) -> pl.DataFrame:
+        """Fill the books from a snapshot, and return the marks that go with it."""
+        plan = self._plan
+        opening = marks_at(plan.folder.scan, snapshot.second).filter(~IS_PAID)
+        if plan.markets is not None:
+            opening = opening.join(plan.markets, on="market_id", how="semi", maintain_order="left")
+        # The wanted tokens get the first numbers, in the order that they had when the snapshot was sorted.
+        wanted = len(self._tokens.of(opening["token_id"]))
+        with StoredTable(plan.folder.lake, SNAPSHOTS).scanning(snapshot.part) as stored:
+            rows = stored.select(
+                pl.col("wallet").cast(self._wallets.dtype).to_physical().cast(pl.Int64),
+                pl.col("token_id").cast(self._tokens.dtype).to_physical().cast(pl.Int64),
+                to_raw(pl.col("shares", "cash_usd")),
+                "has_traded",
+            )
+            for batch in rows.filter(pl.col("token_id") < wanted).collect_batches(chunk_size=1_000_000):
+                self._books.positions.add(Rows.of(*(column.to_numpy() for column in batch)))
+        return opening
+
+    def _read_from(self, start: int) -> tuple[Span, pl.DataFrame]:
+        """Return some whole days from this midnight on, which may end early with the window, and their flows."""
+        plan = self._plan
+        rest = Span(start, plan.window.end)
+        found: list[pl.DataFrame] = []
+        for piece in plan.folder.scan.in_pieces(flows_slice(plan, plan.flows, rest & plan.history)):
+            found.append(read_flows(plan, piece, self._wallets, self._tokens, self._labels))
+            if sum(map(len, found)) >= ROWS_AT_ONCE:
+                break
+        return Span(start, piece.end), pl.concat(found)
+
+    def _prepare(self, start: int, opening: pl.DataFrame) -> tuple[Span, Flows]:
+        """Return the next days and their flows, having loaded their marks and set those to the start."""
+        span, rows = self._read_from(start)
+        with open_for_marks(self._plan, span, opening, [rows]) as database:
+            self._marks = marks = Marks(database, self._tokens)
+            flows = as_flows(self._plan, span, rows, database, marks, self._wallets)
+        marks.advance(span.start)
+        self._second = span.start
+        self._is_in_play = np.zeros(len(marks.current), bool)
+        self._is_in_play[self._tokens.of(opening["token_id"])] = True
+        if (self._is_in_play & (marks.paid_at < span.start) & ~marks.is_paid_on_chain).any():
+            # A run has changed the markets since the days before were booked. This makes the caller start over.
+            raise FileNotFoundError("a market's payout has changed")
+        return span, flows
+
+    def _book(self, span: Span, flows: Flows) -> Iterator[Day]:
+        """Book this time, and yield the figures of its days that lie in the window."""
+        marks, window = self._marks, self._plan.window
+        assert marks
+        earlier = span & Span(0, window.start)
+        if earlier.seconds:
+            self._books.carry(self._advance(earlier, flows), marks, earlier.end)
+        for day in days_in(span & window):
+            opening_worth = self._books.open_worth(marks)
+            of_the_day = self._advance(day, flows)
+            self.traders = of_the_day.wallets[of_the_day.is_fill]
+            yield self._books.close(day, of_the_day, marks, opening_worth)
+
+    def _advance(self, span: Span, flows: Flows) -> Flows:
+        """Move the marks on to the end of this time, note which tokens are in play, and return the time's flows."""
+        assert self._marks
+        marks, found = self._marks, flows.within(span)
+        moved = np.concatenate([marks.advance(span.end), found.tokens[found.tokens != NO_TOKEN]])
+        self._is_in_play = (self._is_in_play & (marks.paid_at >= span.start)) | marks.with_their_markets(moved)
+        self._second = span.end
+        return found
+
+    def _forget_paid_tokens(self, unpaid: pl.Series) -> None:
+        """Number the tokens anew once most of them have paid out, since all history has millions."""
+        count = len(self._is_in_play)
+        if len(unpaid) < count // 4:
+            renewed, new_numbers = Codes(), np.zeros(count, np.int64)
+            new_numbers[self._tokens.of(unpaid)] = renewed.of(unpaid)
+            self._books.positions.renumber_tokens(new_numbers)
+            self._tokens, self._labels = renewed, Codes()
