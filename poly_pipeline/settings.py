@@ -79,6 +79,7 @@ class Settings(QuerySettings):
     focus_events: Names = ()
     focus_markets: Names = ()
     scan: bool = False
+    opening: bool = False
     reward_payers: Annotated[Payers, NoDecode] = Field((), max_length=MOST_ADDED)
     keep: int | None = None  # seconds
     # URLs are secrets, since providers put keys in them.

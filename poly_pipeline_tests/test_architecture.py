@@ -13,8 +13,8 @@ PACKAGE = PROJECT / "poly_pipeline"
 # Each layer may import those before it.
 LAYERS = [
     *("base", "model", "settings", "store", "sources", "markets", "answers"),
-    *(f"pipeline.{name}" for name in ("poly_data", "imports", "derive", "run", "ingest", "steps", "runner")),
-    *("pipeline.quality", "pipeline.follow"),
+    *(f"pipeline.{name}" for name in ("poly_data", "opening_positions", "imports", "derive", "run", "ingest")),
+    *("pipeline.steps", "pipeline.runner", "pipeline.quality", "pipeline.follow"),
 ]
 MAY_IMPORT = {
     **{name: set(LAYERS[:place]) for place, name in enumerate(LAYERS)},

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 
 from poly_pipeline.base.spans import Moment
 
-# A question can give this in place of a basis. It means the default where the folder can know that, else new_trades.
-BEST_KNOWN = "best known"
-
 Names = str | int | Iterable[str | int] | None
 
 

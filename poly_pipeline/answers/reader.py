@@ -22,7 +22,7 @@ from poly_pipeline.answers.figures.lots import disposals
 from poly_pipeline.answers.figures.statement import Period
 from poly_pipeline.answers.figures.taker_prices import taker_prices
 from poly_pipeline.answers.frames import as_orders
-from poly_pipeline.answers.question import BEST_KNOWN, Names, Question
+from poly_pipeline.answers.question import Names, Question
 from poly_pipeline.answers.reader_base import ReaderBase, warn_of
 from poly_pipeline.answers.sql.view_schemas import PNL_CAVEAT
 from poly_pipeline.base.errors import PipelineError
@@ -291,7 +291,7 @@ class Reader(ReaderBase):
         """Plot a wallet's P&L, an event's prices, or a market's price and volume. A notebook shows the figure."""
         from poly_pipeline.answers import plots
 
-        question = Question(market, wallet, start, end, event, basis=basis or BEST_KNOWN)
+        question = Question(market, wallet, start, end, event, basis=basis)
         answered = ask(self._lake, self._with_limits(question), plots.plot_for(question))
         warn_of(answered.notes, stacklevel=3)
         return answered.value

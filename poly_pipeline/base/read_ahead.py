@@ -1,7 +1,7 @@
 """Keeping a second core busy while the first waits for the disk, or runs Python."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-def work_ahead(jobs: Iterable[Callable[[], T]], at_once: int) -> Iterator[T]:
+def work_ahead(jobs: Iterable[Callable[[], T]], at_once: int) -> Generator[T, None, None]:
     """Yield the jobs' results in order. Up to `at_once` jobs run in other threads while the caller works."""
     with ThreadPoolExecutor(at_once) as pool:
         coming = deque[Future[T]]()

@@ -13,7 +13,7 @@ import psutil
 from poly_pipeline.answers.asking import ask
 from poly_pipeline.answers.figures.leaderboard import top_wallets
 from poly_pipeline.answers.figures.rankings import top_markets
-from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.ranking import Ranking
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
@@ -114,7 +114,7 @@ def _files_of_the_last_demo(lake: Lake) -> list[Path]:
 
 def _show_what_it_made(lake: Lake, folder: Path) -> None:
     busiest = ask(lake, Question(), top_markets, "volume", 3).value.select("market_id", "question", "volume_usd").rows()
-    wallet = ask(lake, Question(basis=BEST_KNOWN), top_wallets, Ranking(), 1).value["wallet"][0]
+    wallet = ask(lake, Question(), top_wallets, Ranking(), 1).value["wallet"][0]
     say()
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])

@@ -6,6 +6,7 @@ from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import DAY, HOUR, Span, show_duration, show_spans, total_seconds, union
 from poly_pipeline.cli.terminal import say, show_facts
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.pipeline.imports.adoption import awaits_adoption
 from poly_pipeline.pipeline.ingest.dry_run import DryRun, dry_run
 from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, Size, archive_advice
@@ -22,9 +23,12 @@ def show_forecast(settings: Settings) -> None:
     with showing_progress():
         planned = dry_run(settings)
         size = planned.size() if planned.holes else None
+        _, about_opening = planned.opening()
     if size:
         _show_estimate(planned, size)
-    else:
+    if about_opening:
+        say(about_opening)
+    elif not size:
         say("Nothing to fetch: the folder holds all that is asked for.")
     _show_dropped_fills(planned)
 
@@ -35,6 +39,11 @@ def confirm_large_changes(settings: Settings) -> None:
         planned = dry_run(settings)
     if not planned.run.lake.manifest().kept_from and _show_dropped_fills(planned):
         click.confirm("Drop them? --yes skips this question", abort=True)
+    with showing_progress():
+        seconds, about_opening = planned.opening()
+    if seconds > ASK_LONGER_THAN:
+        say(about_opening)
+        click.confirm("Read them? --yes skips this question", abort=True)
     with showing_progress():
         if total_seconds(planned.missing) < _SURELY_SMALL and not planned.index_failure:
             return
@@ -50,6 +59,8 @@ def _show_dropped_fills(planned: DryRun) -> bool:
     if rows := sum(part.rows for part in planned.dropped):
         days = union(Span(part.day, part.day + DAY) for part in planned.dropped if part.rows)
         say(f"POLY_KEEP would drop {rows:,} fills from every table and file, with no backup: {show_spans(days)}.")
+        if not planned.run.why_not_kept(OPENING_POSITIONS):
+            say("What wallets still held from them is kept as opening positions.")
     return rows > 0
 
 

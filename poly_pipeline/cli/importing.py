@@ -5,25 +5,35 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from poly_pipeline.answers.folder import Folder
+from poly_pipeline.answers.planning.completeness import how_to_get_opening, time_missing_from_opening
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import ALL_TIME, Span, parse_time, show_spans, show_time
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.model import catalog
+from poly_pipeline.model.events.contracts import EXCHANGES, names
 from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.pipeline.imports.adoption import PolyDataArchive, adopt, import_market_files
-from poly_pipeline.pipeline.imports.archives import archive_files, import_archive
-from poly_pipeline.pipeline.imports.csv_files import Imported, Tolerance, import_fills
+from poly_pipeline.pipeline.imports.archive_reading import archive_files
+from poly_pipeline.pipeline.imports.archive_sums import sum_archive
+from poly_pipeline.pipeline.imports.archives import import_archive
+from poly_pipeline.pipeline.imports.csv_files import Imported, Tolerance, import_fills, set_start_if_missing
 from poly_pipeline.pipeline.imports.csv_input import CsvFile
 from poly_pipeline.pipeline.imports.intake import Intake
 from poly_pipeline.pipeline.imports.other_folder import import_folder
 from poly_pipeline.pipeline.imports.unpacking import tar_members
+from poly_pipeline.pipeline.ingest.opening_positions import prepare_opening
+from poly_pipeline.pipeline.opening_positions.held_fills import remove_superseded_openings, sum_held_fills
+from poly_pipeline.pipeline.opening_positions.summing import Summer, summing
 from poly_pipeline.pipeline.poly_data.cursor import write_cursor
 from poly_pipeline.pipeline.poly_data.focus_file import adopt_focus_or_refuse
 from poly_pipeline.pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
 from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.pipeline.run.focusing import settle_focus
 from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import Settings
 from poly_pipeline.store.coverage.folder import Coverage
@@ -40,26 +50,64 @@ def run_import(file: Path | str, skip_bad_lines: bool, settings: Settings, start
     if isinstance(file, str):
         from poly_pipeline.pipeline.imports.hub import HubArchive
 
-        _from_archive(file, HubArchive(file).import_into, skip_bad_lines, open_run(settings), window)
+        hub = HubArchive(file)
+        _from_archive(file, hub.import_into, hub.sum_into, skip_bad_lines, open_run(settings), window)
     elif file.is_dir() and Lake(file).exists():
         _from_data_folder(Lake(file), settings, window)
     elif not (file / FILLS_FILE).is_file() and (archive := archive_files(file)):
         take_in = partial(import_archive, archive=archive, origin=file)
-        _from_archive(file, take_in, skip_bad_lines, open_run(settings), window)
+        sum_up = partial(sum_archive, archive=archive, origin=file)
+        _from_archive(file, take_in, sum_up, skip_bad_lines, open_run(settings), window)
     else:
         _from_csv_files(file, skip_bad_lines, open_run(settings), window)
+        if settings.opening:
+            say(f"Opening positions are not made from a CSV file. {how_to_get_opening(Lake(settings.data_dir))}")
 
 
 def _from_archive(
-    origin: Path | str, take_in: Callable[[Intake], Imported], skip_bad_lines: bool, run: Run, window: Span
+    origin: Path | str,
+    take_in: Callable[[Intake], Imported],
+    sum_up: Callable[[Lake, Summer, list[Span]], None],
+    skip_bad_lines: bool,
+    run: Run,
+    window: Span,
 ) -> None:
-    """Import a public archive, whose rows `take_in` reads, and report the result."""
+    """Import a public archive, and report the result. `take_in` stores its rows, and `sum_up` sums the earlier ones."""
+    lake = run.lake
     with showing_progress():
         _prepare(run, "any" if skip_bad_lines else "torn_end")
-        imported = take_in(Intake(run.lake, window))
-    _report(run.lake, origin, window, imported, " for the archive's exchanges, unverified")
-    say(f"The archives have no transaction hashes. {run.lake.command('verify --repair --start all')} fetches them.")
-    _say_what_follows(run.lake, imported)
+        wants_opening = run.settings.opening and not run.why_not_kept(OPENING_POSITIONS)
+        if wants_opening and not window.start:
+            raise PipelineError("--opening sums up the rows before a start. Give one, such as --start 30d.")
+        imported = take_in(Intake(lake, window))
+        if wants_opening:
+            # An archive that ends before the window has only opening positions to give.
+            set_start_if_missing(lake, window.start, names(EXCHANGES), "the window")
+            _sum_earlier_rows(run, sum_up)
+    if imported.spans or not wants_opening:
+        _report(lake, origin, window, imported, " for the archive's exchanges, unverified")
+        say(f"The archives have no transaction hashes. {lake.command('verify --repair --start all')} fetches them.")
+    if wants_opening:
+        _report_opening(lake)
+    _say_what_follows(lake, imported)
+
+
+def _sum_earlier_rows(run: Run, sum_up: Callable[[Lake, Summer, list[Span]], None]) -> None:
+    """Ask Gamma which markets were open at the folder's start, and sum the archive's earlier rows of those."""
+    of_markets = open_run(run.settings.model_copy(update={"start": None, "end": None}), ["markets", "missing_markets"])
+    run_steps(of_markets)
+    if missing := prepare_opening(of_markets):
+        with summing(run.lake, run.coverage().own_start, with_unknown=False) as summer:
+            sum_up(run.lake, summer, missing)
+
+
+def _report_opening(lake: Lake) -> None:
+    """Print whether the folder now knows what wallets held at its start."""
+    folder = Folder.open(lake)
+    if missing := time_missing_from_opening(folder, folder.coverage.own_start):
+        say(f"The opening positions still lack {show_spans(missing)}. {how_to_get_opening(lake)}")
+    else:
+        say(f"The folder knows what wallets held at its start, {show_time(folder.coverage.own_start)} UTC.")
 
 
 def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Imported | None:
@@ -121,9 +169,14 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
         events = [event for event in catalog.EVENTS if event is FILLS or not run.why_not_kept(event.table)]
         intake = Intake(run.lake, window)
         imported = import_folder(intake, source, events, lambda folder, event: Coverage(folder).scope(event))
+        if imported.spans and not run.why_not_kept(OPENING_POSITIONS):
+            sum_held_fills(run.lake, run.coverage().own_start, source)
+            remove_superseded_openings(run.lake)
         if imported.spans:
             derive_all(run)
     _report(run.lake, source.root, window, imported, "")
+    if run.coverage().opening:
+        _report_opening(run.lake)
     say(f"Other events and markets came too, and the tables are made. {lake.command('sync')} carries on from there.")
 
 
@@ -156,7 +209,7 @@ def _report(lake: Lake, origin: Path | str, window: Span, imported: Imported, ho
 
 def _say_what_follows(lake: Lake, imported: Imported) -> None:
     start = lake.manifest().start
-    if start is not None and imported.spans[-1].end < start:
+    if start is not None and imported.spans and imported.spans[-1].end < start:
         say(
             f"The folder starts later, at {show_time(start)} UTC. To fill the time between, run with "
             f"POLY_START={imported.spans[0].start}."

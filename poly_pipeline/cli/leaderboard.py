@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from poly_pipeline.answers.asking import ask
-from poly_pipeline.answers.figures.leaderboard import top_wallets
+from poly_pipeline.answers.figures.leaderboard import rank_wallets
+from poly_pipeline.answers.folder import read_folder
 from poly_pipeline.answers.planning.basis import pnl_column
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.ranking import ORDERS, Ranking
@@ -16,7 +16,7 @@ _CHIEF_COLUMNS = ("wallet", "name", "volume_usd", "roi", "win_rate")
 
 def show_leaderboard(question: Question, ranking: Ranking, count: int, *, as_json: bool, data_dir: Path | None) -> None:
     """Print the leading wallets. An ordinary terminal gets the chief figures, and CSV and JSON have them all."""
-    answered = ask(answering.lake_at(data_dir), question, top_wallets, ranking, count)
+    answered = read_folder(answering.lake_at(data_dir), lambda folder: rank_wallets(folder, question, ranking, count))
     rows = answered.value
     if sys.stdout.isatty() and not as_json and terminal.console().width < _WIDE_SCREEN:
         shown = {*_CHIEF_COLUMNS, pnl_column(answered.plan.basis), ORDERS[ranking.by].column}

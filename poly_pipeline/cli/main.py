@@ -11,7 +11,7 @@ import click
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.spans import parse_duration
 from poly_pipeline.cli import questions
-from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, window_options
+from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, opening_option, window_options
 from poly_pipeline.model.origins import V1_ARCHIVE
 from poly_pipeline.settings import load_settings, source_names
 
@@ -59,7 +59,7 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
     run_demo(data_dir, port if ui else None)
 
 
-@main.command(epilog=example("sync --wallet @Theo4 -d theo", "sync --start 30d", "sync --follow --keep 90d"))
+@main.command(epilog=example("sync --wallet @Theo4 -d theo", "sync --start 30d --opening", "sync --follow --keep 90d"))
 @click.option("--source", type=_SOURCES, help="Where fills come from.  [POLY_SOURCE]")
 @click.option("--start", help=f"Included: {TIME}, or `all`.  [POLY_START]")
 @click.option("--end", help=f"Excluded: {TIME}.  [POLY_END]")
@@ -71,6 +71,7 @@ def demo(ui: bool, port: int, data_dir: Path) -> None:
     "--scan", is_flag=True, default=None, help="Read every block of a focus's time, with no index.  [POLY_SCAN]"
 )
 @click.option("--keep", help="Drop whole days older than this, such as 90d.  [POLY_KEEP]")
+@opening_option
 @click.option("--dry-run", is_flag=True, help="Say what a run would fetch and drop, and store nothing.")
 @click.option(
     "--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB or an hour, or a first cut by --keep."
@@ -131,6 +132,7 @@ def doctor(source: str | None, data_dir: Path | None) -> None:
 @click.argument("file")
 @click.option("--skip-bad-lines", is_flag=True, help="Leave out lines that cannot be read, and save them in backup/.")
 @window_options
+@opening_option
 @focus_options
 @data_dir_option
 def import_(file: str, skip_bad_lines: bool, start: str | None, end: str | None, **options: Any) -> None:

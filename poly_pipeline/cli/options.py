@@ -61,7 +61,13 @@ answer_options = _together(
 basis_option: Decorator = click.option(
     "--basis",
     type=click.Choice(["ledger", "trades", "new_trades"]),
-    help="What P&L counts. By default the fullest that the folder can know.",
+    help="What P&L counts. By default ledger where the folder has all of that, and else trades.",
+)
+opening_option: Decorator = click.option(
+    "--opening",
+    is_flag=True,
+    default=None,
+    help="Also sum up what wallets held before the start, which P&L needs.  [POLY_OPENING]",
 )
 market_options = _together(
     repeatable("--market", "market", "Only this market: an id, slug or URL. Repeatable."),

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.ranking import ORDERS, Ranking
 from poly_pipeline.cli import options
 from poly_pipeline.cli.options import data_dir_option, example, output_option
@@ -28,7 +28,6 @@ def _take_question(given: dict[str, Any], **subject: str | None) -> Question:
     if given.get("as_csv") and given.get("as_json"):
         raise click.UsageError("Give --csv or --json, not both.")
     asked = {field.name: given.pop(field.name) for field in fields(Question) if field.name in given}
-    asked["basis"] = asked.get("basis") or BEST_KNOWN
     asked.update(subject)
     return Question(**asked)
 

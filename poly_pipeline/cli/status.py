@@ -47,6 +47,8 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
     if status.unfinished_lookups:
         named = (f"{count:,} of {name}" for name, count in status.unfinished_lookups.items())
         facts["still sought"] = f"{', '.join(named)}, from outside the folder's time. Later runs go on looking."
+    if status.opening and (status.opening.held_at or status.opening.missing):
+        facts["opening positions"] = status.opening.describe(lake)
     if status.kept_from:
         facts["dropped"] = f"what was before {show_time(status.kept_from)} UTC (POLY_KEEP)"
     if status.damaged_files:

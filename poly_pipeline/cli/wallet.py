@@ -87,9 +87,12 @@ def _totals(plan: Plan, report: WalletReport) -> dict[str, object]:
     totals = report.totals
     won, ended = totals.markets_won, totals.markets_ended
     pnl = estimate(totals.pnl_usd, totals.margin_usd)
+    realised = "not known, since some shares were bought before the folder's start"
+    if totals.realised_usd is not None:
+        realised = f"{dollars(totals.realised_usd)}, and {dollars(totals.unrealised_usd)} unrealised"
     facts: dict[str, object] = {
         pnl_title(plan.basis): f"{pnl}, of which {dollars(totals.in_resolved_markets_usd)} in resolved markets",
-        "realised": f"{dollars(totals.realised_usd)}, and {dollars(totals.unrealised_usd)} unrealised",
+        "realised": realised,
         "win rate": f"{won / ended:.0%}: {won:,} of {ended:,} resolved markets" if ended else "none yet",
         "volume": dollars(totals.volume_usd),
         "fees": dollars(totals.fee_usd),

@@ -12,6 +12,7 @@ from poly_pipeline.base.spans import show_duration, show_spans
 from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.events.event import KEY
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.pipeline.poly_data.exports import EXPORTED
 from poly_pipeline.pipeline.quality.status import WITH_A_STATUS, table_status
@@ -38,7 +39,7 @@ def group(asset: Asset) -> str:
         return GROUP_OF_CORE_ASSETS
     if catalog.is_ledger(asset.table):
         return "ledger"
-    if asset.table in CARRIED:
+    if asset.table in (*CARRIED, OPENING_POSITIONS):
         return GROUP_OF_DAILY_TABLES
     if asset.table not in catalog.BY_TIME:
         return "market_lookups"

@@ -52,6 +52,7 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     focus_markets: str | None = Field(default=None, description="POLY_FOCUS_MARKETS: keep only these markets.")
     scan: bool | None = Field(default=None, description="POLY_SCAN: read every block of a focus's time.")
     keep: str | None = Field(default=None, description="POLY_KEEP: drop whole days older than this, such as `90d`.")
+    opening: bool | None = Field(default=None, description="POLY_OPENING: sum up what was held before the start.")
     data_dir: str | None = Field(default=None, description="POLY_DATA_DIR: where everything is written.")
     refresh_unresolved: bool = Field(
         default=False, description="Also ask again about traded markets that are unresolved. It is done daily anyway."

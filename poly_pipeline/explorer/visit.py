@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
 
-from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.answers.question import Question
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, is_whole_day, parse_time, show_day
 
@@ -60,7 +60,7 @@ class Visit:
         if start and end and is_whole_day(start) and is_whole_day(end) and parse_time(start) == parse_time(end):
             end = show_day(parse_time(end) + DAY)
         filters: dict[str, Any] = {name: self.each(name) or None for name in _FILTERS[2:] if self.takes(name)}
-        return Question(start=start, end=end, basis=self.get("basis") or BEST_KNOWN, **filters | subject)
+        return Question(start=start, end=end, basis=self.get("basis"), **filters | subject)
 
     def _time(self, name: str) -> str | None:
         value = self.get(name)

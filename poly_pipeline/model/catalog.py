@@ -9,6 +9,7 @@ from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.focus import FolderKind
 from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.opening_tables import OPENING_TABLES
 from poly_pipeline.model.price_history import MARKET_PRICES
 from poly_pipeline.model.profiles import PROFILES
 from poly_pipeline.model.schema import Table
@@ -32,7 +33,7 @@ DERIVED = _inputs_first(declared_in("poly_pipeline.model.tables", Derived))
 EVENT_OF = {event.table: event for event in EVENTS}
 RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
 BY_TIME = (*EVENT_OF, *RECIPE_OF)  # each of their files covers a range of time
-STORED = (MARKETS, *BY_TIME, *CARRIED, MARKET_PRICES, PROFILES)
+STORED = (MARKETS, *BY_TIME, *CARRIED, *OPENING_TABLES, MARKET_PRICES, PROFILES)
 
 
 @cache
@@ -45,6 +46,8 @@ def needs(table: Table, *, with_optional: bool = False) -> frozenset[Table]:
         return frozenset(CARRIED).union(
             *(needs(each, with_optional=with_optional) for each in (WALLET_FLOWS, DAILY_CLOSE))
         )
+    if table in OPENING_TABLES:
+        return frozenset(OPENING_TABLES)
     recipe = RECIPE_OF.get(table)
     inputs = list(recipe.inputs) if recipe else []
     if recipe and with_optional:
@@ -56,6 +59,8 @@ def kept_for(table: Table) -> tuple[FolderKind, ...]:
     """Return the kinds of folder that can have this table."""
     if table is MARKET_PRICES:
         return ("wallets",)
+    if table in OPENING_TABLES:
+        return ("everyone",)
     if table in CARRIED and table is not WALLET_DAYS:
         return ("everyone", "markets")
     return EVENT_OF.get(table, FILLS).kept_for

@@ -79,3 +79,8 @@ MARKETS = table(
 def created_before(second: int) -> pl.Expr:
     """Return whether a market existed before this second. One with no known creation time counts as existing."""
     return (pl.col("created_at") < to_datetime(second)).fill_null(True)
+
+
+def paid_out_before(second: int) -> pl.Expr:
+    """Return an expression that is true for the markets that, by Gamma's word, had paid out before this second."""
+    return (pl.col("resolved") & (pl.col("closed_at").dt.epoch("s") < second)).fill_null(False)

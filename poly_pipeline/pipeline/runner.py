@@ -85,7 +85,8 @@ class Runner:
                 self._made.append(asset)
                 yield self._record_report(Made(asset))
             yield from self._check(step)
-        if self._run.added["open_markets"]:  # The last step has changed markets, from which derived tables take labels.
+        # The last steps can change the labels of derived tables, and the positions that they begin with.
+        if self._run.added["open_markets"] or self._run.added["opening_positions"]:
             for step in DERIVING:
                 self._make(step)
         yield from self._later_changes()

@@ -14,6 +14,7 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import DAILY_MARKS, FIRST_DAYS, SNAPSHOTS, WALLET_DAYS
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.price_history import MARKET_PRICES
 from poly_pipeline.model.profiles import PROFILES
 from poly_pipeline.model.schema import Table
@@ -24,6 +25,7 @@ from poly_pipeline.pipeline.derive.update import derive
 from poly_pipeline.pipeline.ingest import markets
 from poly_pipeline.pipeline.ingest.fetch import fetch
 from poly_pipeline.pipeline.ingest.finish import finish, tidy_up
+from poly_pipeline.pipeline.ingest.opening_positions import update_opening_positions
 from poly_pipeline.pipeline.ingest.other_events import update_other_events
 from poly_pipeline.pipeline.ingest.plan import plan_fills, time_of_other_events
 from poly_pipeline.pipeline.ingest.prices import update_prices
@@ -208,6 +210,10 @@ STEPS = (
     Step(
         (Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN_MARKETS_DESCRIPTION),),
         _walk_open_markets,
+    ),
+    # This can take days, so everything else comes first.
+    Step(
+        (Asset(OPENING_POSITIONS.name, OPENING_POSITIONS, (FILLS.name,), ("open_markets",)),), update_opening_positions
     ),
 )
 ASSETS = {asset.name: asset for step in STEPS for asset in step.assets}

@@ -20,7 +20,10 @@ from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.recorded import recorded_world
 
-KINDS = ("window", "no ledger", "kept", "wallet", "event", "market", "extract", "lagging", "behind", "subgraph")
+KINDS = (
+    *("window", "no ledger", "kept", "wallet", "event", "market", "extract", "lagging", "behind", "subgraph"),
+    *("opening synced", "opening imported"),
+)
 OF_CASH = ("payments", "lots")  # they take no market
 TAKES_A_WINDOW = ("fills", "trades", "candles", "prices", "volume", "positions", "pnl", "activity", *OF_CASH)
 TAKES_A_WALLET = ("fills", "trades", "positions", "pnl", "activity", *OF_CASH)
@@ -75,6 +78,10 @@ def folder_of(kind, full, chance):
         made.run(start=start)
     elif kind == "kept":
         made.run(start=start).run(keep=f"{(int(time.time()) - moment) // DAY + 1}d")
+    elif kind == "opening synced":
+        made.run(start=moment - chance.randrange(HOUR, DAY), ledger=ledger, opening=True)
+    elif kind == "opening imported":
+        made.cli("import", rig.folder, "--start", moment - chance.randrange(HOUR, DAY))
     elif kind == "wallet":
         wallet = chance.choice(rig.table("trades")["maker"].to_list())
         return made.run(focus_wallets=wallet), {"wallet": wallet}
@@ -175,7 +182,8 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
     cured, compared = None, 0
     for number in range(12):
         call, asked, as_of = question_for(full, focus, chance)
-        if call == "positions" and not rig.lake.manifest().ledger:  # it is of the trades alone, as its note says
+        is_of_trades_alone = not rig.lake.manifest().ledger or rig.status()["rows"].get("opening_positions")
+        if call == "positions" and is_of_trades_alone:
             continue
         if call == "markets" and not asked.keys() & {"market", "event"}:  # each folder lists those that it needs
             continue
@@ -191,6 +199,9 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
             assert "focus" in [note["kind"] for note in ours.attrs["notes"]], what
             asked |= {"market": [market.market_id for market in answering.lake.manifest().focus.markets]}
             warned = [each for each in warned if "all that the folder keeps" not in each]
+        if any("not of all time" in each for each in warned):
+            asked |= {"start": ours.attrs["period"]["start"]}
+            warned = [each for each in warned if "not of all time" not in each]
         theirs, full_warned = ask(full[0], call, asked, ours.attrs["as_of"] if as_of or call != "markets" else None)
         assert not full_warned, what
         if lacks := [each for each in warned if "ends at" not in each]:
@@ -203,6 +214,9 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
         )
         if has_pools and call in ("candles", "prices", "volume", "pnl"):  # the recording's pools are of no real era
             continue
+        if call == "pnl" and "wallet" in asked and answering.status()["rows"].get("opening_positions"):
+            # A cost from before the opening positions is not known.
+            theirs.loc[ours["unrealised_usd"].isna(), ["realised_usd", "unrealised_usd"]] = float("nan")
         if kind == "behind" and call == "trades":  # a fee is null until its refund is held
             is_known = ours["fee_usd"].notna().to_numpy()
             ours, theirs = ours[is_known], theirs[is_known]

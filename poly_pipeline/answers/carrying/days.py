@@ -12,8 +12,10 @@ from poly_pipeline.answers.carrying.flows import as_flows, flow_columns
 from poly_pipeline.answers.carrying.marks import Marks
 from poly_pipeline.answers.carrying.walk import Walk, days_in
 from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.planning.stored_days import start_of_days
 from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.session import Session
+from poly_pipeline.answers.sql.inputs import OPENING_FLOWS
 from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.base.spans import DAY, Span, midnight, subtract
 from poly_pipeline.model.carried_tables import WALLET_DAYS
@@ -42,6 +44,8 @@ def days_of_named_wallets(session: Session, wallets: Codes) -> Iterator[Day]:
     """
     plan, database = session.plan, session.database
     rows = session.inputs.rows(plan.flows.name)
+    if plan.opening:
+        rows = pl.concat([session.inputs.rows(OPENING_FLOWS), rows])
     if rows.is_empty():
         return
     marks, books = Marks(database, Codes()), Books()
@@ -63,7 +67,7 @@ def stored_time(plan: Plan) -> Span:
     if plan.markets is not None:
         return Span(0, 0)
     start = plan.window.start
-    if start > plan.folder.coverage.folder_time[0].start:
+    if start > start_of_days(plan.folder.coverage):
         start = midnight(start + DAY - 1)
     return Span(start, plan.stored.until)
 
@@ -75,7 +79,10 @@ def rows_to_read(plan: Plan) -> int:
     for span in subtract(plan.window, [stored] if stored.seconds else []):
         walked = replace(plan, window=span)
         first = walked.snapshot.second if walked.snapshot else walked.history.start
-        count += walked.snapshot.part.rows if walked.snapshot else 0
+        if walked.snapshot:
+            count += walked.snapshot.part.rows
+        elif walked.opening:
+            count += sum(part.rows for part in walked.opening.parts)
         count += sum(part.rows for part in files.parts(plan.slice(plan.flows, Span(first, span.end))))
     return count
 

@@ -17,6 +17,10 @@ from poly_pipeline.model.schema import UNIT, Table, to_raw
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 NO_TOKEN = -1
+# What a row of `wallet_flows` comes to, in millionths.
+SHARES_OF_FILLS = to_raw(pl.col("bought_shares")) - to_raw(pl.col("sold_shares")) - to_raw(pl.col("fee_shares"))
+CASH_OF_FILLS = to_raw(pl.col("sold_usd")) - to_raw(pl.col("bought_usd")) - to_raw(pl.col("cash_fee_usd"))
+VOLUME = to_raw(pl.col("bought_usd")) + to_raw(pl.col("sold_usd"))
 _MAKER_VOLUME = to_raw(pl.col("maker_usd")).fill_null(np.nan)  # The files of an earlier release lack it.
 
 
@@ -59,7 +63,7 @@ def flow_columns(plan: Plan, wallets: Codes, tokens: Codes, labels: Codes) -> li
     columns = {
         "wallet": pl.col("wallet").cast(wallets.dtype),
         "token_id": pl.col("token_id").cast(tokens.dtype),
-        "volume": _raw("bought_usd") + _raw("sold_usd"),
+        "volume": VOLUME,
         "fees": _raw("fee_usd"),
     }
     doubts = pl.col("unknown_fee_fills")
@@ -68,8 +72,8 @@ def flow_columns(plan: Plan, wallets: Codes, tokens: Codes, labels: Codes) -> li
             doubts += pl.col("date").dt.epoch("s").is_in(unrefunded) & (pl.col("fee_usd") > 0)
         columns |= {
             "market_id": pl.col("market_id").cast(labels.dtype),
-            "shares": _raw("bought_shares") - _raw("sold_shares") - _raw("fee_shares"),
-            "cash": _raw("sold_usd") - _raw("bought_usd") - _raw("cash_fee_usd"),
+            "shares": SHARES_OF_FILLS,
+            "cash": CASH_OF_FILLS,
             "maker_volume": _MAKER_VOLUME,
         }
     else:

@@ -1,6 +1,6 @@
 """Taking everyone's books through a window, a few days at a time, so that memory follows the open positions alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,19 +8,32 @@ import polars as pl
 
 from poly_pipeline.answers.carrying.books import Books, Day
 from poly_pipeline.answers.carrying.codes import Array, Codes
-from poly_pipeline.answers.carrying.flows import NO_TOKEN, Flows, as_flows, flows_slice, read_flows
-from poly_pipeline.answers.carrying.marking import open_for_marks
+from poly_pipeline.answers.carrying.flows import (
+    CASH_OF_FILLS,
+    NO_TOKEN,
+    SHARES_OF_FILLS,
+    VOLUME,
+    Flows,
+    as_flows,
+    flows_slice,
+    read_flows,
+)
+from poly_pipeline.answers.carrying.marking import marks_of_opening, open_for_marks
 from poly_pipeline.answers.carrying.marks import IS_PAID, Marks
 from poly_pipeline.answers.carrying.positions import Rows
 from poly_pipeline.answers.planning.plan import Plan
-from poly_pipeline.answers.planning.stored_days import Snapshot
 from poly_pipeline.answers.scanning.opening_rows import marks_at
 from poly_pipeline.base.spans import DAY, Span, midnight, to_datetime
 from poly_pipeline.model.carried_tables import DAILY_MARKS, SNAPSHOTS
-from poly_pipeline.model.schema import from_raw, to_raw
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
+from poly_pipeline.model.schema import Table, from_raw, to_raw
+from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 
 ROWS_AT_ONCE = 2_000_000  # Days are read until they have this many rows of flows, and then booked together.
+# A stored position's shares and cash in millionths, and whether it was traded.
+_OF_A_SNAPSHOT = (to_raw(pl.col("shares")), to_raw(pl.col("cash_usd")), pl.col("has_traded"))
+_OF_OPENING_POSITIONS = (SHARES_OF_FILLS, CASH_OF_FILLS, (VOLUME > 0).alias("has_traded"))
 
 
 def days_in(span: Span) -> list[Span]:
@@ -32,7 +45,9 @@ def days_in(span: Span) -> list[Span]:
 
 
 class Walk:
-    """A pass through the plan's window for all wallets. It begins at the plan's snapshot, or at the first flows.
+    """A pass through the plan's window for all wallets.
+
+    It begins at the plan's snapshot, or else at its opening positions, or else at the first flows.
 
     While `days` has just yielded a day, the other methods describe the books at that day's end.
     """
@@ -51,8 +66,11 @@ class Walk:
         plan = self._plan
         opening = DAILY_MARKS.empty()
         if plan.snapshot:
-            opening = self._load(plan.snapshot)
             start = plan.snapshot.second
+            opening = self._load(marks_at(plan.folder.scan, start), SNAPSHOTS, [plan.snapshot.part], _OF_A_SNAPSHOT)
+        elif plan.opening:
+            start, marks = plan.opening.until, marks_of_opening(plan, plan.opening)
+            opening = self._load(marks, OPENING_POSITIONS, plan.opening.parts, _OF_OPENING_POSITIONS)
         else:
             parts = plan.folder.scan.files.parts(plan.slice(plan.flows, plan.history))
             start = parts[0].day if parts else plan.window.end
@@ -83,23 +101,25 @@ class Walk:
                 date=pl.lit(to_datetime(self._second - 1).date()),
             ).select(SNAPSHOTS.schema.names())
 
-    def _load(self, snapshot: Snapshot) -> pl.DataFrame:
-        """Fill the books from a snapshot, and return the marks that go with it."""
+    def _load(
+        self, marks: pl.DataFrame, table: Table, parts: Sequence[Part], amounts: Sequence[pl.Expr]
+    ) -> pl.DataFrame:
+        """Fill the books from stored positions, and return those of their marks that are still needed."""
         plan = self._plan
-        opening = marks_at(plan.folder.scan, snapshot.second).filter(~IS_PAID)
+        opening = marks.filter(~IS_PAID)
         if plan.markets is not None:
             opening = opening.join(plan.markets, on="market_id", how="semi", maintain_order="left")
-        # The wanted tokens get the first numbers, in the order that they had when the snapshot was sorted.
+        # The wanted tokens get the first numbers, in the order that they had when a snapshot was sorted.
         wanted = len(self._tokens.of(opening["token_id"]))
-        with StoredTable(plan.folder.lake, SNAPSHOTS).scanning(snapshot.part) as stored:
-            rows = stored.select(
-                pl.col("wallet").cast(self._wallets.dtype).to_physical().cast(pl.Int64),
-                pl.col("token_id").cast(self._tokens.dtype).to_physical().cast(pl.Int64),
-                to_raw(pl.col("shares", "cash_usd")),
-                "has_traded",
-            )
-            for batch in rows.filter(pl.col("token_id") < wanted).collect_batches(chunk_size=1_000_000):
-                self._books.positions.add(Rows.of(*(column.to_numpy() for column in batch)))
+        for part in parts:
+            with StoredTable(plan.folder.lake, table).scanning(part) as stored:
+                rows = stored.select(
+                    pl.col("wallet").cast(self._wallets.dtype).to_physical().cast(pl.Int64),
+                    pl.col("token_id").cast(self._tokens.dtype).to_physical().cast(pl.Int64),
+                    *amounts,
+                )
+                for batch in rows.filter(pl.col("token_id") < wanted).collect_batches(chunk_size=1_000_000):
+                    self._books.positions.add(Rows.of(*(column.to_numpy() for column in batch)))
         return opening
 
     def _read_from(self, start: int) -> tuple[Span, pl.DataFrame]:

@@ -11,6 +11,7 @@ from poly_pipeline.answers.figures.pnl_notes import note_doubts
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Reads
 from poly_pipeline.answers.session import Session
+from poly_pipeline.answers.sql.inputs import OPENING_FLOWS
 from poly_pipeline.model.schema import exact_sum, from_raw, to_raw
 
 # What groups the tokens of one market. Tokens of an unknown market go by their condition, or else stand alone.
@@ -36,6 +37,7 @@ def by_token(session: Session) -> pl.DataFrame:
     found = session.database.frame(f"FROM {pnl_relation(session)} ORDER BY wallet, token_id")
     if session.plan.wallets is not None:
         found = _with_realised_pnl(found, *open_lots(session))
+        found = _without_unknown_costs(found, session.inputs.rows(OPENING_FLOWS))
     note_doubts(session, found)
     return found
 
@@ -63,13 +65,18 @@ def pnl_relation(session: Session) -> str:
     return "(FROM _pnl SEMI JOIN chosen_markets USING (market_id))"
 
 
+def sum_if_known(name: str) -> pl.Expr:
+    """Return an expression for a column's sum, which is null if any of its values is."""
+    return pl.when(~pl.col(name).has_nulls()).then(pl.col(name).sum())
+
+
 def sum_by_market(tokens: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of `by_token` with each market's outcomes taken together. An unknown amount stays unknown."""
     amounts = [name for name in ("pnl_usd", "realised_usd", "unrealised_usd") if name in tokens.columns]
     flags = pl.col("flag").drop_nulls().str.split("; ").explode().unique(maintain_order=True).str.join("; ")
     rows = tokens.group_by("wallet", MARKET_KEY, maintain_order=True).agg(
         pl.col("market_id", "condition_id").first(),
-        *(pl.when(~pl.col(name).has_nulls()).then(pl.col(name).sum().round(9)) for name in amounts),
+        *(sum_if_known(name).round(9) for name in amounts),
         (exact_sum("bought_usd") + exact_sum("sold_usd")).round(6).alias("volume_usd"),
         exact_sum("fee_usd"),
         pl.col("resolved").any(),
@@ -96,3 +103,11 @@ def _with_realised_pnl(tokens: pl.DataFrame, first_lots: pl.DataFrame, last_lots
     return tokens.with_columns(at_end["entry_price"], unrealised_usd=change.round(9)).with_columns(
         realised_usd=(pl.col("pnl_usd") - pl.col("unrealised_usd")).round(9)
     )
+
+
+def _without_unknown_costs(tokens: pl.DataFrame, opening: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows with null for all that depends on a cost from before these opening positions."""
+    bought_before = opening.filter(pl.col("bought_shares") > 0).select("wallet", "token_id", is_unknown=True)
+    rows = tokens.join(bought_before, on=["wallet", "token_id"], how="left", maintain_order="left")
+    figures = ("entry_price", "unrealised_usd", "realised_usd")
+    return rows.with_columns(pl.when(pl.col("is_unknown").is_null()).then(name) for name in figures).drop("is_unknown")

@@ -1,6 +1,5 @@
 """The bases of P&L: what each counts, and from which table."""
 
-from poly_pipeline.answers.question import BEST_KNOWN
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
@@ -17,19 +16,24 @@ BASES = {
 
 
 def default_flows(coverage: Coverage) -> Table:
-    """Return the table from which P&L is computed by default: the ledger's where that is kept, else the fills'."""
+    """Return the fullest table of flows that the folder has: the ledger's where that is kept, else the fills'."""
     if coverage.manifest.ledger and coverage.parts(BALANCE_CHANGES):
         return BALANCE_CHANGES
     return WALLET_FLOWS
+
+
+def flows_of_pnl(coverage: Coverage) -> Table:
+    """Return the table from which P&L is computed by default. Opening positions know only trades, and so decide it."""
+    return WALLET_FLOWS if coverage.opening else default_flows(coverage)
 
 
 def first_choice_of_basis(coverage: Coverage, asked: str | None) -> str:
     """Return the basis that was asked for, or else the folder's default."""
     if asked in BASES:
         return asked
-    if asked not in (BEST_KNOWN, None):
+    if asked is not None:
         raise PipelineError(f"`basis` is one of {', '.join(BASES)}, and not {asked!r}.")
-    return LEDGER if default_flows(coverage) is BALANCE_CHANGES else TRADES
+    return LEDGER if flows_of_pnl(coverage) is BALANCE_CHANGES else TRADES
 
 
 def flows_of(basis: str) -> Table:

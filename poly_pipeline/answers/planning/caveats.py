@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from poly_pipeline.answers.planning.basis import default_flows
-from poly_pipeline.answers.planning.stored_days import matching_days, recorded_end
+from poly_pipeline.answers.planning.basis import flows_of_pnl
+from poly_pipeline.answers.planning.stored_days import matching_days, recorded_end, start_of_days
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, midnight, show_spans, union
 from poly_pipeline.markets.freshness import is_being_refetched
@@ -11,6 +11,7 @@ from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.catalog import BY_TIME, EVENT_OF, needs
 from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.opening_tables import OPENING_TABLES
 from poly_pipeline.model.profiles import PROFILES
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.activity import ACTIVITY
@@ -32,9 +33,9 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
         if behind := intersect(days_behind(coverage), [window]):
             text = f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}."
             yield Note("behind", text, sync)
-        yield from caveats(coverage, default_flows(coverage), window)
+        yield from caveats(coverage, flows_of_pnl(coverage), window)
         return
-    if table is PROFILES:
+    if table is PROFILES or table in OPENING_TABLES:
         return
     if table not in BY_TIME:
         if StoredTable(lake, table).lost(coverage.parts(table)) or is_being_refetched(lake):
@@ -69,8 +70,8 @@ def days_behind(coverage: Coverage) -> list[Span]:
 
     The last minutes do not count, since an update may be under way.
     """
-    until, made = matching_days(coverage).until, recorded_end(coverage.lake)
-    flows = intersect(coverage.held(default_flows(coverage)), [Span(until, END_OF_TIME)])
+    until, made = max(matching_days(coverage).until, start_of_days(coverage)), recorded_end(coverage.lake)
+    flows = intersect(coverage.held(flows_of_pnl(coverage)), [Span(until, END_OF_TIME)])
     is_being_updated = bool(flows) and midnight(made - 1) <= flows[0].start and flows[-1].end - USUAL_LAG < made
     return [] if is_being_updated else flows
 

@@ -1,14 +1,16 @@
 """Checking that a folder holds all that a figure depends on. If it does not, the figure is refused."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import default_flows
+from poly_pipeline.answers.planning.basis import flows_of_pnl
 from poly_pipeline.answers.planning.caveats import caveats, days_behind
 from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.planning.stored_days import start_of_days
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import (
     ALL_TIME,
@@ -19,21 +21,27 @@ from poly_pipeline.base.spans import (
     show_spans,
     show_time,
     subtract,
+    total_seconds,
     union,
 )
-from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.markets import MARKETS, paid_out_before
 from poly_pipeline.model.schema import Table
+from poly_pipeline.store.coverage.opening import Opening
+from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable
 
 _FIRST_TRADE_AFTER = 120  # A market trades this many seconds after its creation at the soonest.
-_CREATED, _CLOSED = pl.col("created_at").dt.epoch("s").fill_null(0), pl.col("closed_at").dt.epoch("s")
+_CREATED = pl.col("created_at").dt.epoch("s").fill_null(0)
 
 
-class Lack(NamedTuple):
+@dataclass(frozen=True)
+class Lack:
     """Some time that a folder does not hold: why that matters, and the command that would fetch it."""
 
     cause: str
     cure: str
+    is_before_start: bool = False  # All of that time lies before the folder's own, so opening positions can stand in.
 
     def refusal(self, figure: str, instead: str = "") -> CannotKnow:
         """Return the error that refuses this figure. `instead` can name another that the folder does know."""
@@ -114,28 +122,67 @@ def incomplete_time(folder: Folder, table: Table, window: Span) -> list[Span]:
     return gaps
 
 
-def missing_history(folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None) -> Lack | None:
+def missing_history(
+    folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None, opening: Opening | None = None
+) -> Lack | None:
     """Return what the table lacks of the markets' rows, from their creation to the window's end, or None.
 
-    Markets that had paid out before the window do not count, since nothing in them can gain or lose any more.
+    Markets that had paid out before the window do not count, since nothing in them can gain or lose any more. With
+    `opening`, those positions stand in for the rows before them.
     """
     coverage = folder.coverage
-    gaps = coverage.lacking(table, Span(0, window.end))
-    oldest = _oldest_market(folder, gaps[-1], markets, min(window.start, gaps[-1].end)) if gaps else None
+    gaps = coverage.gaps_before(window.end, table, opening)
+    if not gaps:
+        return None
+    known_since = max(gaps[-1].end, opening.until if opening else 0)
+    oldest = _oldest_market(folder, gaps[-1], markets, min(window.start, known_since))
     if oldest is None:
         return None
     gap = next(gap for gap in gaps if oldest.created < gap.end)
-    cause = f"it begins on {show_day(gap.end)}" if gap.end <= coverage.folder_time[0].start else f"it lacks {gap}"
+    if opening and gap.start < opening.until:
+        cause = f"its opening positions lack {gap}"
+    elif gap.end <= coverage.folder_time[0].start:
+        cause = f"it begins on {show_day(gap.end)}"
+    else:
+        cause = f"it lacks {gap}"
     if oldest.market_id and oldest.created:
         cause += f", and market {oldest.market_id} was created on {show_day(oldest.created)}"
     is_start_known = markets is not None and oldest.created > 0
-    return Lack(cause, coverage.sync_for(max(oldest.created, gap.start) if is_start_known else None))
+    cure = coverage.sync_for(max(oldest.created, gap.start) if is_start_known else None)
+    return Lack(cause, cure, is_before_start=gaps[-1].end <= min(window.start or END_OF_TIME, coverage.own_start))
 
 
 def lack_of_opening_positions(folder: Folder) -> Lack | None:
     """Return why the folder cannot know what wallets held at its start, or None if it can."""
-    start = folder.coverage.folder_time[0].start if folder.coverage.folder_time else 0
-    return missing_history(folder, default_flows(folder.coverage), Span(start, start), None)
+    coverage = folder.coverage
+    start = start_of_days(coverage)
+    lack = missing_history(folder, flows_of_pnl(coverage), Span(start, start), None, coverage.opening)
+    if lack and not (coverage.manifest.focus or coverage.manifest.made_up):
+        return replace(lack, cure=how_to_get_opening(coverage.lake))
+    return lack
+
+
+def time_missing_from_opening(folder: Folder, start: int) -> list[Span]:
+    """Return the time whose fills must still be summed for the folder to know what was held at this second.
+
+    It goes back to the creation of the oldest market that was open then, or to the beginning if no market is stored.
+    """
+    coverage = folder.coverage
+    usable = [None, *(each for each in coverage.openings if each.until <= start)]
+    gaps = min((coverage.gaps_before(start, ORDER_FILLED, each) for each in usable), key=total_seconds)
+    buckets = coverage.parts(MARKETS)
+    if not (gaps and buckets):
+        return gaps
+    found = MarketTable(folder.lake).gather(
+        buckets, lambda rows: rows.filter(~paid_out_before(start)).select(_CREATED.min().fill_null(start))
+    )
+    created = min(each.item() for each in found)
+    return intersect(gaps, [Span(created, start)]) if gaps[-1].end > created + _FIRST_TRADE_AFTER else []
+
+
+def how_to_get_opening(lake: Lake) -> str:
+    """Return a sentence with the command that completes the folder's opening positions."""
+    return f"{lake.command('sync --opening')} sums up the earlier trades, and keeps none of them."
 
 
 def time_of_known_pnl(folder: Folder) -> Span:
@@ -143,8 +190,8 @@ def time_of_known_pnl(folder: Folder) -> Span:
     coverage = folder.coverage
     if not coverage.folder_time or lack_of_opening_positions(folder):
         return Span(0, 0)
-    held = Span(coverage.folder_time[0].start, folder.end)
-    gaps = coverage.lacking(default_flows(coverage), held)
+    held = Span(start_of_days(coverage), folder.end)
+    gaps = coverage.lacking(flows_of_pnl(coverage), held)
     return Span(held.start, gaps[0].start) if gaps else held
 
 
@@ -156,7 +203,7 @@ def days_to_make(folder: Folder) -> list[Span]:
 
 def _oldest_market(folder: Folder, gap: Span, markets: pl.DataFrame | None, open_at: int) -> _OldMarket | None:
     """Return a market that may have traded before the gap's end, and that had not paid out by the second `open_at`."""
-    has_paid_out = (pl.col("resolved") & (open_at > _CLOSED) & (gap.end <= open_at)).fill_null(False)
+    has_paid_out = paid_out_before(open_at) & (gap.end <= open_at)
 
     def oldest_of(rows: pl.LazyFrame) -> pl.LazyFrame:
         found = rows.filter(gap.end > _CREATED + _FIRST_TRADE_AFTER, ~has_paid_out)

@@ -15,6 +15,7 @@ from poly_pipeline.base.spans import Span
 from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.schema import Table
+from poly_pipeline.store.coverage.opening import Opening
 from poly_pipeline.store.soundness import find_damage
 from poly_pipeline.store.table import StoredTable
 
@@ -46,6 +47,7 @@ class Plan:
     wallets: list[str] | None = None  # None means all wallets.
     basis: str | None = None  # It is set only where the answer has a P&L.
     has_opening: bool = True  # What was held before the window counts.
+    opening: Opening | None = None  # These positions stand in for all flows and prices before them.
     stored: StoredDays = field(default_factory=StoredDays)  # The days of the carried tables that the answer may use.
     only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are kept.
     asked_end: int | None = None  # The end that the question gave, which can be later than the moment.
@@ -58,7 +60,9 @@ class Plan:
 
     @property
     def history(self) -> Span:
-        """The time whose flows are read: the window, and all before it if opening positions count."""
+        """The time whose flows are read: the window and, if earlier holdings count, all unsummed time before it."""
+        if self.opening:
+            return Span(self.opening.until, self.window.end)
         return Span(0, self.window.end) if self.has_opening else self.window
 
     @cached_property

@@ -8,12 +8,20 @@ import polars as pl
 from poly_pipeline.answers.carrying.payout_changes import current_days
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning import completeness
-from poly_pipeline.answers.planning.basis import BASES, NEW_TRADES, default_flows, first_choice_of_basis, flows_of
+from poly_pipeline.answers.planning.basis import (
+    NEW_TRADES,
+    default_flows,
+    first_choice_of_basis,
+    flows_of,
+    flows_of_pnl,
+)
 from poly_pipeline.answers.planning.caveats import USUAL_LAG, caveats
 from poly_pipeline.answers.planning.needs import Needs
+from poly_pipeline.answers.planning.opening import note_on_period, notes_on_opening, opening_for, refusal_of_pnl
 from poly_pipeline.answers.planning.plan import Plan, Reads
+from poly_pipeline.answers.planning.stored_days import start_of_days
 from poly_pipeline.answers.planning.subjects import Subjects, find_markets, find_subjects, lives_in_focus
-from poly_pipeline.answers.question import BEST_KNOWN, Question
+from poly_pipeline.answers.question import Question
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import ALL_TIME, END_OF_TIME, HOUR, Span, parse_time, show_time
@@ -32,21 +40,21 @@ def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
     if needs.precondition:
         needs.precondition(folder, question)
     asked = _asked_window(question)
-    if needs.valuation != "pnl":
+    if needs.valuation is None:
         return _plan_on_basis(folder, question, needs, asked, None)
+    if needs.valuation == "movements":
+        return _with_all_movements(_plan_on_basis(folder, question, needs, asked, None))
     basis = first_choice_of_basis(folder.coverage, needs.basis or question.basis)
     plan = _plan_on_basis(folder, question, needs, asked, basis)
     if basis == NEW_TRADES:
         return plan
-    lack = completeness.missing_history(folder, plan.flows, plan.window, plan.markets)
-    if lack is None:
-        return _with_opening_positions(plan)
-    if question.basis != BEST_KNOWN or needs.basis:
-        instead = f'`basis="{NEW_TRADES}"`, or `--basis {NEW_TRADES}`, gives {BASES[NEW_TRADES]}. For the whole P&L:'
-        raise lack.refusal("what was held before", instead)
-    fallback = _plan_on_basis(folder, question, needs, asked, NEW_TRADES)
-    why = Note("basis", f"The folder cannot know earlier holdings: {lack.cause}.", lack.cure, is_warning=False)
-    return replace(fallback, notes=(*fallback.notes, why))
+    opening, lack = opening_for(plan)
+    if lack:
+        raise refusal_of_pnl(replace(plan, question=replace(question, basis=needs.basis or question.basis)), lack)
+    if opening and question.start is None:
+        since_the_opening = make_plan(folder, replace(question, start=opening.until), needs)
+        return replace(since_the_opening, notes=(note_on_period(since_the_opening), *since_the_opening.notes))
+    return _with_earlier_holdings(replace(plan, opening=opening))
 
 
 def plan_of_stored_days(folder: Folder) -> Plan | None:
@@ -55,14 +63,19 @@ def plan_of_stored_days(folder: Folder) -> Plan | None:
     if not known.seconds:
         return None
     try:
-        return make_plan(folder, Question(start=known.start, end=known.end), DAYS_NEEDS)
+        plan = make_plan(folder, Question(start=known.start, end=known.end), DAYS_NEEDS)
     except CannotKnow:
         return None
+    # The days stay right even if a market turns up for which the opening positions are needed after all.
+    return replace(plan, opening=folder.coverage.opening)
 
 
 def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span, basis: str | None) -> Plan:
     """Return the plan for a given basis of P&L, or for none, having checked that the window is held."""
-    flows = flows_of(basis) if basis else default_flows(folder.coverage)
+    if basis:
+        flows = flows_of(basis)
+    else:
+        flows = flows_of_pnl(folder.coverage) if needs.valuation else default_flows(folder.coverage)
     checked, required = needs.checked_tables(folder), needs.all_tables(folder)
     if needs.valuation:
         checked, required = (flows, *checked), (DAILY_CLOSE, flows, *required)
@@ -98,7 +111,7 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
         subjects.markets,
         subjects.wallets,
         basis,
-        has_opening=sums_whole_lives,  # For a P&L, `_with_opening_positions` sets it once that is found possible.
+        has_opening=sums_whole_lives,  # For a P&L, `_with_earlier_holdings` sets it once that is found possible.
         asked_end=None if question.end is None else asked.end,
         only_traded_markets=reads_files,
     )
@@ -110,11 +123,24 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
     return replace(plan, notes=tuple(notes))
 
 
-def _with_opening_positions(plan: Plan) -> Plan:
+def _with_all_movements(plan: Plan) -> Plan:
+    """Return the plan with the opening positions, if it has no start and they hold what the folder lacks."""
+    if plan.question.start is not None or not plan.folder.coverage.opening:
+        return plan
+    opening, lack = opening_for(plan)
+    if lack or not opening:
+        return plan
+    plan = replace(plan, opening=opening)
+    text = f"Markets that had paid out before {show_time(opening.until)} UTC are left out."
+    left_out = Note("earlier life", text, plan.folder.coverage.sync_for(None), is_warning=False)
+    return replace(plan, notes=(left_out, *plan.notes, *notes_on_opening(plan)))
+
+
+def _with_earlier_holdings(plan: Plan) -> Plan:
     """Return the plan of a P&L that also counts what was held before the window."""
-    coverage = plan.folder.coverage
-    notes = (*plan.notes, *caveats(coverage, plan.flows, Span(0, plan.window.end)))
-    return _with_stored_days(replace(plan, has_opening=True, notes=notes))
+    plan, coverage = replace(plan, has_opening=True), plan.folder.coverage
+    notes = (*plan.notes, *caveats(coverage, plan.flows, plan.history), *notes_on_opening(plan))
+    return _with_stored_days(replace(plan, notes=notes))
 
 
 def for_all_wallets(plan: Plan) -> Plan:
@@ -126,9 +152,11 @@ def for_all_wallets(plan: Plan) -> Plan:
 
 def _with_stored_days(plan: Plan) -> Plan:
     """Return the plan with the stored days that it may use. They serve questions about everyone, on their basis."""
-    if plan.reads is Reads.LISTED_FILES and plan.has_opening and plan.flows is default_flows(plan.folder.coverage):
-        return replace(plan, stored=current_days(plan))
-    return plan
+    coverage = plan.folder.coverage
+    if plan.reads is not Reads.LISTED_FILES or not plan.has_opening or plan.flows is not flows_of_pnl(coverage):
+        return plan
+    begins_before_them = max(plan.window.start, coverage.folder_time[0].start) < start_of_days(coverage)
+    return plan if begins_before_them else replace(plan, stored=current_days(plan))
 
 
 def _asked_window(question: Question) -> Span:

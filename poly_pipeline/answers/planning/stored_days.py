@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from poly_pipeline.answers.planning.basis import default_flows
+from poly_pipeline.answers.planning.basis import flows_of_pnl
 from poly_pipeline.base.spans import DAY, Span, midnight
 from poly_pipeline.model.carried_tables import CARRIED, SNAPSHOTS, VERSION, WALLET_DAYS
 from poly_pipeline.model.events.combos import COMBOS
@@ -49,7 +49,7 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredDays:
-    """The days that can be used. They run from the folder's start with no gap."""
+    """The days that can be used. They run from `start_of_days` with no gap."""
 
     days: tuple[StoredDay, ...] = ()
     snapshots: tuple[Snapshot, ...] = ()
@@ -69,6 +69,13 @@ class StoredDays:
 def record_file(lake: Lake) -> StateFile:
     """Return the file in which a run notes the days that it has made."""
     return lake.state_file(State.SETTLED, WALLET_DAYS.name)
+
+
+def start_of_days(coverage: Coverage) -> int:
+    """Return the second at which the stored days begin: at the opening positions, or else at the folder's start."""
+    if coverage.opening:
+        return coverage.opening.until
+    return coverage.folder_time[0].start if coverage.folder_time else 0
 
 
 def recorded_end(lake: Lake) -> int:
@@ -99,7 +106,7 @@ def matching_days(coverage: Coverage) -> StoredDays:
 
 def input_digests(coverage: Coverage, ends: list[int]) -> list[str]:
     """Return, for each of these seconds in order, a digest of the flows, prices and resolutions before it."""
-    flows = default_flows(coverage)
+    flows = flows_of_pnl(coverage)
     waiting = [
         (part.start, _id_of_daily_file(table, part))
         for table in dict.fromkeys((flows, WALLET_FLOWS, DAILY_CLOSE))
@@ -110,6 +117,8 @@ def input_digests(coverage: Coverage, ends: list[int]) -> list[str]:
     waiting += [(part.start, part.rows_id) for part in coverage.parts(RESOLUTIONS) if part.focus != LOOKED_UP]
     waiting.sort(reverse=True)
     digest = hashlib.sha256(f"{VERSION} {flows.name}".encode())
+    if coverage.opening:
+        digest.update(coverage.opening.id.encode())
     if coverage.manifest.focus.wallets:
         # There a new price can value a transfer of any earlier day, so any change puts every day out of date.
         digest.update(_digest_of(coverage, (flows, DAILY_CLOSE, MARKET_PRICES, *_REFERENCES)).encode())

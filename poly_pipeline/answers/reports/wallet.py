@@ -47,8 +47,8 @@ class WalletTotals:
     pnl_usd: float
     margin_usd: float | None  # How far the P&L can be off, where it rests on sampled prices.
     in_resolved_markets_usd: float  # The part of the P&L that comes from those.
-    realised_usd: float
-    unrealised_usd: float
+    realised_usd: float | None  # This and the next are None where a cost lies before the opening positions.
+    unrealised_usd: float | None
     rewards_usd: float | None  # They come on top of the P&L. It is None where they are not known.
     volume_usd: float
     fee_usd: float
@@ -143,12 +143,13 @@ def _totals(session: Session, tokens: pl.DataFrame) -> WalletTotals:
     rewards = payments.rewards_if_known(session)
     screened = screener.trading_figures(session).select(_FROM_THE_SCREENER).to_dicts()
     knows_holdings = session.plan.basis != NEW_TRADES
+    knows_costs = not tokens["unrealised_usd"].has_nulls()
     return WalletTotals(
         pnl_usd=total("pnl_usd"),
         margin_usd=margin_of(session.notes),
         in_resolved_markets_usd=total("pnl_usd", tokens.filter("resolved")),
-        realised_usd=total("realised_usd"),
-        unrealised_usd=total("unrealised_usd"),
+        realised_usd=total("realised_usd") if knows_costs else None,
+        unrealised_usd=total("unrealised_usd") if knows_costs else None,
         rewards_usd=None if rewards is None else total("rewards_usd", rewards),
         volume_usd=round(total("bought_usd") + total("sold_usd"), 6),
         fee_usd=total("fee_usd"),
@@ -178,4 +179,5 @@ def _grouped(folder: Folder, tokens: pl.DataFrame, by: Grouping) -> pl.DataFrame
         tags = pl.when(pl.col("tags").list.len() > 0).then("tags").otherwise(pl.concat_list("category"))
         markets = markets.with_columns(tag=tags).explode("tag")
     groups = markets.group_by(pl.col(by).fill_null("none"), maintain_order=True)
-    return groups.agg(pl.len().alias("markets"), *(pl.col(name).sum() for name in _AMOUNTS))
+    sums = (pnl.sum_if_known(name) if name.endswith("realised_usd") else pl.col(name).sum() for name in _AMOUNTS)
+    return groups.agg(pl.len().alias("markets"), *sums)

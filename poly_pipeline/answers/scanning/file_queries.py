@@ -2,7 +2,7 @@
 
 import glob
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -56,6 +56,15 @@ class FileQueries:
         self._register(edge_rows, edges.edge_rows())
         is_whole_day = f"since < {wanted.window.end} AND NOT list_contains({edges.cut_days}::BIGINT[], {day})"
         return f"FROM ({rows}) WHERE {is_whole_day} UNION ALL BY NAME FROM {edge_rows}"
+
+    def query_of_parts(self, table: Table, parts: Sequence[Part]) -> str:
+        """Return the query for all rows of just these files, of which there must be at least one."""
+        stored = StoredTable(self._coverage.lake, table)
+        self._tables_read.add(table)
+        if self.compares_checksums:
+            require_undamaged(stored, parts)
+        paths = (quoted(glob.escape(stored.path(part.name).as_posix())) for part in parts)
+        return f"FROM read_parquet([{', '.join(paths)}], hive_partitioning = false)"
 
     def have_files_changed(self) -> bool:
         """Return whether a run has changed any table that was read, since the folder was listed."""

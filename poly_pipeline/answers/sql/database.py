@@ -14,12 +14,13 @@ from poly_pipeline.answers.scanning.opening_rows import as_closes, marks_at
 from poly_pipeline.answers.scanning.slices import Slice, is_summed
 from poly_pipeline.answers.scanning.stored_rows import TooLarge, bytes_of_a_row
 from poly_pipeline.answers.sql.definitions import definitions, words_in
-from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, Inputs
+from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, OPENING_CLOSES, OPENING_FLOWS, Inputs
 from poly_pipeline.answers.sql.macros import macros_for
 from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
@@ -99,9 +100,15 @@ class Database:
         if wanted is None:
             since = ", 0::BIGINT AS since" if is_summed(table) else ""
             self.connection.execute(f"CREATE VIEW {name} AS SELECT *{since} FROM ({empty_query(table)})")
-        elif self.plan.reads is Reads.CHOSEN_ROWS:
+        elif self.plan.reads is Reads.CHOSEN_ROWS or name == OPENING_CLOSES:
             rows = self._inputs.rows(name)
             self.register(name, table.conform(rows) if table is MARKETS else rows)
+        elif name == OPENING_FLOWS and (opening := self.plan.opening):
+            positions = self.files.query_of_parts(OPENING_POSITIONS, opening.parts)
+            self.connection.execute(
+                f"CREATE VIEW {name} AS {empty_query(table)} UNION ALL BY NAME "
+                f"SELECT * EXCLUDE (held_at), {opening.until - 1}::BIGINT AS since FROM ({positions})"
+            )
         elif name == GAMMA_MARKETS and self.plan.only_traded_markets:
             self.define("_traded_keys")
             is_traded = " OR ".join(f"{column} IN (FROM _traded_keys)" for column in _MARKET_KEYS)
@@ -120,14 +127,14 @@ class Database:
             return []
         marks = marks_at(self.plan.folder.scan, snapshot.second)
         if table is DAILY_CLOSE:
-            self.register("_opening_closes", as_closes(marks))
-            return ["FROM _opening_closes"]
-        self.register("_opening_tokens", marks.select("token_id", "condition_id"))
+            self.register("_snapshot_closes", as_closes(marks))
+            return ["FROM _snapshot_closes"]
+        self.register("_snapshot_tokens", marks.select("token_id", "condition_id"))
         held = self.files.query(Slice(SNAPSHOTS, snapshot.part.span))
         values = {name: "0" for name, dtype in table.schema.items() if dtype.is_numeric()}
         if table is BALANCE_CHANGES:
             values |= {"shares": "shares", "condition_id": "condition_id"}
-            held = f"FROM ({held}) LEFT JOIN _opening_tokens USING (token_id)"
+            held = f"FROM ({held}) LEFT JOIN _snapshot_tokens USING (token_id)"
         else:
             values |= {"bought_shares": "shares"}
         columns = ", ".join(f"{value} AS {name}" for name, value in values.items())

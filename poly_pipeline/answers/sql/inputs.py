@@ -7,7 +7,8 @@ from functools import cached_property
 import polars as pl
 
 from poly_pipeline.answers.planning.plan import Plan, Reads
-from poly_pipeline.answers.scanning.slices import Slice, Where
+from poly_pipeline.answers.scanning.opening_rows import opening_closes, opening_flows
+from poly_pipeline.answers.scanning.slices import Slice, Where, where_filters
 from poly_pipeline.answers.sql.related_keys import CollateralPots, RelatedKeys, collateral_pots, related_keys
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.model import catalog
@@ -17,6 +18,7 @@ from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
 from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
 from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.price_history import MARKET_PRICES
 from poly_pipeline.model.schema import SECOND, Table
 from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
@@ -39,12 +41,16 @@ _FOR_TRANSFERS = {
 }
 # These tell the open interest which conditions share a pot of collateral.
 POT_MARKETS, POT_TOKENS = "_pot_markets", "_pot_tokens"
+# The plan's opening positions and their prices, as rows of the daily tables that they stand in for.
+OPENING_FLOWS, OPENING_CLOSES = "_opening_flows", "_opening_closes"
 # Each input by its name in SQL, with the table that its rows come from.
 INPUTS = {
     **{table.name: table for table in catalog.STORED if table is not MARKETS},
     GAMMA_MARKETS: MARKETS,
     POT_MARKETS: MARKETS,
     POT_TOKENS: CONDITION_TOKENS,
+    OPENING_FLOWS: WALLET_FLOWS,
+    OPENING_CLOSES: DAILY_CLOSE,
     **_FOR_TRANSFERS,
 }
 _FLOWS = (WALLET_FLOWS, BALANCE_CHANGES)
@@ -69,6 +75,8 @@ class Inputs:
         plan, table = self.plan, INPUTS[name]
         if name in _FOR_TRANSFERS:
             return self._slice_for_transfers(name)
+        if name in (OPENING_FLOWS, OPENING_CLOSES):
+            return Slice(table) if plan.opening and not plan.snapshot else None
         if table not in plan.tables and table not in _REFERENCE:
             return None
         where: Where = {}
@@ -100,7 +108,8 @@ class Inputs:
         if table is DAILY_CLOSE:
             return Span(0, plan.window.end)
         if table in (*_FLOWS, COLLATERAL_CHANGES):
-            return plan.history
+            # A user's own query may name the table itself, and must then see all its rows.
+            return plan.history if plan.is_for_one_result else Span(0, plan.window.end)
         # A statement's opening worth needs all earlier payments, which only a folder of wallets has.
         if table in (ACTIVITY, *_CASH) and self._folder.focus.wallets:
             return plan.history
@@ -119,6 +128,13 @@ class Inputs:
         return None if name == OWN_TRADES else Slice(INPUTS[name], since_midnight)
 
     def _read_related(self, name: str, wanted: Slice) -> pl.DataFrame:
+        plan = self.plan
+        if name == OPENING_FLOWS and plan.opening:
+            return opening_flows(self._folder.lake, plan.opening, plan.slice(OPENING_POSITIONS).where, plan.wallets)
+        if name == OPENING_CLOSES and plan.opening:
+            closes = opening_closes(self._folder.lake, plan.opening)
+            is_chosen = plan.reads is Reads.CHOSEN_ROWS
+            return closes.filter(where_filters(self._conditions_for(DAILY_CLOSE))) if is_chosen else closes
         if name == GAMMA_MARKETS:
             return self._keys.markets
         if name == POT_MARKETS:
@@ -168,4 +184,4 @@ class Inputs:
     def _keys(self) -> RelatedKeys:
         plan = self.plan
         naming_tokens = [self.rows(table.name) for table in (plan.flows, ACTIVITY) if table in plan.tables]
-        return related_keys(plan, naming_tokens)
+        return related_keys(plan, [*naming_tokens, self.rows(OPENING_FLOWS)])

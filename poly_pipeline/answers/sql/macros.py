@@ -8,7 +8,7 @@ from poly_pipeline.answers.planning.cash_tables import payment_tables, reward_ta
 from poly_pipeline.answers.planning.caveats import days_without_refunds
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.file_queries import quoted
-from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span, intersect, show_day
+from poly_pipeline.base.spans import END_OF_TIME, HOUR, intersect, show_day
 from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, RAMPS, SPONSORS, SYSTEM_ADDRESSES, addresses
 from poly_pipeline.model.payers import NO_REWARD
 from poly_pipeline.model.tables.activity import ACTIVITY
@@ -41,6 +41,7 @@ def _constants_of_time(plan: Plan) -> dict[str, object]:
         "_start": plan.window.start,
         "_end": plan.window.end,
         "_flows_from": plan.history.start,
+        "_opening_day": f"DATE '{show_day(plan.opening.until if plan.opening else 0)}'",
         "_last_day": "current_date" if moment == END_OF_TIME else f"DATE '{show_day(moment - 1)}'",
         "_hides_markets_from": as_of or END_OF_TIME,
         "_gamma_may_lead": 0 if as_of else HOUR,  # A run asks Gamma after it has read the chain.
@@ -49,8 +50,8 @@ def _constants_of_time(plan: Plan) -> dict[str, object]:
 
 def _constants_of_the_folder(plan: Plan) -> dict[str, object]:
     coverage = plan.folder.coverage
-    gaps = coverage.lacking(plan.flows, Span(0, plan.moment))
-    flows_whole_since = max(plan.history.start, gaps[-1].end if gaps else 0)
+    gaps = coverage.gaps_before(plan.moment, plan.flows, plan.opening)
+    flows_whole_since = max(0 if plan.opening else plan.history.start, gaps[-1].end if gaps else 0)
     return {
         "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
         "_flows_whole_since": f"to_timestamp({flows_whole_since})",

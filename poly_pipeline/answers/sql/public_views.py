@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import default_flows
+from poly_pipeline.answers.planning.basis import default_flows, flows_of_pnl
 from poly_pipeline.answers.planning.cash_tables import REWARDS_ONLY, payment_tables
 from poly_pipeline.answers.planning.caveats import USUAL_LAG, caveats
 from poly_pipeline.answers.planning.completeness import incomplete_time, lack_of_opening_positions
@@ -17,16 +17,18 @@ from poly_pipeline.answers.sql.database import Database, open_database
 from poly_pipeline.answers.sql.inputs import Inputs
 from poly_pipeline.answers.sql.view_schemas import COMPLETE_DAY, VIEWS
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, midnight, show_time
+from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, intersect, midnight, show_time
 from poly_pipeline.model import catalog
-from poly_pipeline.model.carried_tables import CARRIED, WALLET_DAYS
+from poly_pipeline.model.carried_tables import CARRIED, FIRST_DAYS, WALLET_DAYS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.collateral_changes import COLLATERAL_CHANGES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.store.coverage.folder import Coverage
+from poly_pipeline.store.coverage.opening import Opening
 from poly_pipeline.store.lake import Lake
 
 if TYPE_CHECKING:
@@ -60,8 +62,17 @@ def plan_for_views(folder: Folder, as_of: int | None, names: Collection[str] | N
         frozenset(catalog.STORED),
         default_flows(coverage),
         Reads.GROWING_FILES if as_of is None else Reads.LISTED_FILES,
+        opening=_opening_for_views(coverage, moment),
         notes=tuple(_notes_on_views(folder, names, moment)),
     )
+
+
+def _opening_for_views(coverage: Coverage, moment: int) -> Opening | None:
+    """Return the opening positions for the view `positions`, unless a stored day has rows from both sides of them."""
+    opening = coverage.opening
+    if opening is None or opening.until > moment or default_flows(coverage) is not WALLET_FLOWS:
+        return None
+    return None if intersect(coverage.folder_time, [Span(midnight(opening.until), opening.until)]) else opening
 
 
 def publish(database: Database, names: Collection[str]) -> None:
@@ -90,7 +101,7 @@ def connect(plan: Plan) -> "duckdb.DuckDBPyConnection":
 def open_for_checks(lake: Lake, since: int = 0, memory: int | None = None) -> AbstractContextManager[Database]:
     """Open a database on the wallets' flows from the midnight `since` on, and on the markets that those name."""
     plan = plan_for_views(Folder.open(lake), None, ())
-    plan = replace(plan, window=Span(since, END_OF_TIME), has_opening=False, only_traded_markets=True)
+    plan = replace(plan, window=Span(since, END_OF_TIME), has_opening=False, opening=None, only_traded_markets=True)
     return open_database(Inputs(plan), memory)
 
 
@@ -111,7 +122,7 @@ def _query_of_view(database: Database, view: Table) -> str:
 
 def _timed_by(coverage: Coverage, table: Table) -> Table:
     """Return the table whose coverage says what time this one holds. A carried table has no file for an idle day."""
-    return default_flows(coverage) if table in CARRIED else table
+    return flows_of_pnl(coverage) if table in CARRIED else table
 
 
 def _tables_behind(coverage: Coverage, name: str) -> tuple[Table, ...]:
@@ -133,6 +144,8 @@ def _why_absent(folder: Folder, name: str) -> str | None:
     for table in _tables_behind(coverage, name):
         if why := coverage.why_absent(table):
             return why
+        if table is FIRST_DAYS and coverage.opening:
+            return f"Opening positions do not say when a wallet first traded. {coverage.sync_for(None)}"
         if table in CARRIED and not coverage.parts(WALLET_DAYS):
             if lack := lack_of_opening_positions(folder):
                 return str(lack.refusal(f"{name}, which needs what was held before"))

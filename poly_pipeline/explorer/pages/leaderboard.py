@@ -1,11 +1,12 @@
 """The page of the wallets that won or traded most."""
 
 import re
+from dataclasses import replace
 
-from poly_pipeline.answers.asking import ask_folder
-from poly_pipeline.answers.figures.leaderboard import top_wallets
+from poly_pipeline.answers.figures.leaderboard import NO_PNL, rank_wallets
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import BASES, pnl_column, pnl_title
+from poly_pipeline.answers.planning.basis import BASES, NEW_TRADES, pnl_column, pnl_title
+from poly_pipeline.answers.planning.opening import HoldingsUnknown
 from poly_pipeline.answers.ranking import ORDERS, Ranking
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.explorer import naming, table
@@ -27,14 +28,30 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
     }
     page.choices["order"], page.numbers = _DIRECTIONS, _MINIMUMS
     basis = add_ranking(page, folder, visit, _asked_ranking(visit))
-    page.details.append(Link(f"P&L counts {BASES[basis]}."))
+    if basis:
+        page.details.append(Link(f"P&L counts {BASES[basis]}."))
     page.details += [Link(note.text) for note in page.notes if note.kind == "minimum"]
 
 
-def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> str:
-    """Add a table of every wallet, and return the basis of their P&L."""
-    answered = ask_folder(folder, visit.question(), top_wallets, ranking)
-    rows, basis = page.present(answered).with_row_index("rank", 1), str(answered.plan.basis)
+def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> str | None:
+    """Add a table of every wallet, and return the basis of their P&L, or None if the folder cannot know that.
+
+    Unless the URL asks for an order, such a folder's wallets are ranked by volume.
+    """
+    try:
+        answered = rank_wallets(folder, visit.question(), ranking, None)
+    except HoldingsUnknown:
+        if visit.get("by"):
+            offer_new_trades(page, visit)
+            raise
+        ranking = replace(ranking, by="volume")
+        if "by" in page.choices:  # The default comes first.
+            page.choices["by"] = {"volume": ORDERS["volume"].title} | page.choices["by"]
+        answered = rank_wallets(folder, visit.question(), ranking, None)
+    rows, basis = page.present(answered).with_row_index("rank", 1), answered.plan.basis
+    if basis is None:
+        page.details += [Link(str(note)) for note in answered.notes if note.kind == NO_PNL]
+        offer_new_trades(page, visit)
     figures = (
         table.gain(pnl_title(basis), pnl_column(basis)),
         table.money("Rewards", "rewards_usd"),
@@ -55,6 +72,12 @@ def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> s
     columns += [each if each.name in always_shown else each.minor for each in figures if each.name in rows.columns]
     page.add(Section("Wallets", table=Table(rows, columns, at_first=100)))
     return basis
+
+
+def offer_new_trades(page: Page, visit: Visit) -> None:
+    """Add a link to the same page on the one basis that needs no earlier holdings."""
+    path = visit.path or "leaderboard"
+    page.details.append(Link("Show the P&L of new trades", visit.link(path, id=visit.get("id"), basis=NEW_TRADES)))
 
 
 def _asked_ranking(visit: Visit) -> Ranking:

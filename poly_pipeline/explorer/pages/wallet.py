@@ -8,12 +8,14 @@ from poly_pipeline.answers.asking import Refusal, ask_folder
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import NEW_TRADES, pnl_title
 from poly_pipeline.answers.planning.lookup import wallet_address
+from poly_pipeline.answers.planning.opening import HoldingsUnknown
 from poly_pipeline.answers.reports.wallet import WalletTotals, describe_style, no_trades_error, terms_in_use
 from poly_pipeline.answers.reports.wallet_history import Account, wallet_history
 from poly_pipeline.base.text import dollars, estimate, percent
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import BLUE, GREY, Chart
 from poly_pipeline.explorer.page import Figure, Link, Page, Section
+from poly_pipeline.explorer.pages.leaderboard import offer_new_trades
 from poly_pipeline.explorer.table import Column, Table, tone_of
 from poly_pipeline.explorer.visit import Visit
 
@@ -33,9 +35,12 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
     address = wallet_address(visit.named("wallet"), folder)
     page.title = naming.wallet_title(address, folder)
     page.details += [Link(address), Link("Profile on Polymarket", f"https://polymarket.com/profile/{address}")]
-    answered = ask_folder(
-        folder, visit.question(wallet=address), wallet_history, waits_for_rank=bool(visit.get("rank"))
-    )
+    try:
+        question = visit.question(wallet=address)
+        answered = ask_folder(folder, question, wallet_history, waits_for_rank=bool(visit.get("rank")))
+    except HoldingsUnknown:
+        offer_new_trades(page, visit)
+        raise
     history, basis = page.present(answered), answered.plan.basis
     if not history.report.totals.positions and not folder.focus.wallets:
         raise no_trades_error(answered.plan, address)

@@ -57,7 +57,7 @@ _SAVE_EVERY = 30  # seconds
 def update_carried_tables(lake: Lake) -> int:
     """Bring the carried tables up to date, and return the number of rows that `wallet_days` has gained.
 
-    They hold only the days whose P&L the folder can know, so one that began after an open market did has none.
+    They hold only the days whose P&L the folder can know, so one that lacks its opening positions has none.
     """
     shutil.rmtree(lake.state / "snapshots", ignore_errors=True)  # An earlier release kept them there, as a cache.
     with ExitStack() as stack:
@@ -90,7 +90,7 @@ class _Update:
         lacking = self._snapshot_seconds - {each.second for each in stored.snapshots}
         start = min([stored.until, *(second - DAY for second in lacking)])
         if start < plan.window.end:
-            start = midnight(max(start, plan.window.start))
+            start = max(midnight(max(start, plan.window.start)), plan.history.start)
         self._days = [self._without_unwanted_snapshot(day) for day in stored.before(start).days]
         self._plan = replace(plan, window=Span(start, plan.window.end))
         ends = [day.end for day in days_in(self._plan.window)]
@@ -134,7 +134,9 @@ class _Update:
             first_days = pl.DataFrame({"wallet": wallets.texts(new)}).with_columns(
                 date=to_datetime(day.span.start).date()
             )
-            rows = {WALLET_DAYS: as_wallet_days([day], wallets), DAILY_MARKS: walk.marks(), FIRST_DAYS: first_days}
+            rows = {WALLET_DAYS: as_wallet_days([day], wallets), DAILY_MARKS: walk.marks()}
+            if not plan.opening:  # With opening positions, an old wallet would look new.
+                rows[FIRST_DAYS] = first_days
             files = self._write_all(day, rows)
             if day.span.end in self._snapshot_seconds:
                 files[SNAPSHOTS.name] = self._write_snapshot(day, walk)
@@ -178,7 +180,7 @@ def snapshot_seconds(plan: Plan) -> set[int]:
     """
     if plan.wallets:
         return set()
-    days = [part for part in plan.folder.coverage.parts(plan.flows) if part.rows and part.start < plan.window.end]
+    days = [part for part in plan.folder.coverage.parts(plan.flows) if part.rows and part.span.overlaps(plan.window)]
     seconds = set[int]()
     for period_of, since in ((_month, 0), (_week, plan.window.end - _WEEKLY_FOR)):
         rows = 0

@@ -31,7 +31,7 @@ THOROUGH_EVERY = 60.0
 # Trades wait up to a minute for a Gamma that is down, so it is left alone for a good while longer.
 GAMMA_PAUSE = 300.0
 
-_LISTINGS = {"markets", "open_markets", "profiles"}  # Only a thorough update makes these.
+_LISTINGS = {"markets", "open_markets", "profiles", "opening_positions"}  # Only a thorough update makes these.
 _FROM_GAMMA = {*_LISTINGS, "missing_markets"}
 _EVENTS = {event.name for event in EVENTS}
 _UP_TO_TRADES = {*_EVENTS, "missing_markets", TRADES.name}

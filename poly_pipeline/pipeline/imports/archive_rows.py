@@ -14,8 +14,9 @@ from poly_pipeline.model.schema import CASH, INTEGER, TEXT, to_raw
 from poly_pipeline.pipeline.imports.intake import aggressor_value
 
 NUMBERS = ("token_amount", "usdc_amount", "price", "fee_usdc")
+ONLY_STORED = ("order_hash", "builder")  # No figure depends on these columns.
 PRICE_TOLERANCE = 1e-4  # The price in the file may be rounded.
-_TOKEN = "^[1-9][0-9]*$"
+TOKEN_PATTERN = "^[1-9][0-9]*$"
 
 
 class Layout(NamedTuple):
@@ -66,6 +67,14 @@ def fills_of(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     )
 
 
+def traded_token(layout: Layout) -> pl.Expr:
+    """Return an expression for the token of an archive's row. It is null if the row exchanges no cash."""
+    if layout is V2_LAYOUT:
+        return pl.col("token_asset_id")
+    given, got = pl.col("maker_asset_id"), pl.col("taker_asset_id")
+    return pl.when(given == CASH).then(got).when(got == CASH).then(given)
+
+
 def _rules(layout: Layout) -> dict[str, pl.Expr]:
     """Return the conditions that a valid row meets, each keyed by the message for a row that fails it."""
     shares, cash, price, fee = map(pl.col, NUMBERS)
@@ -85,12 +94,11 @@ def _rules(layout: Layout) -> dict[str, pl.Expr]:
         "usdc_amount over token_amount is not the file's own price": (shares == 0)
         | (price.is_finite() & ((cash / shares - price).abs() <= PRICE_TOLERANCE * price.clip(1))),
     }
+    has_a_token = traded_token(layout).str.contains(TOKEN_PATTERN)
     if layout is V1_LAYOUT:
-        given, got = pl.col("maker_asset_id"), pl.col("taker_asset_id")
-        token = pl.when(given == CASH).then(got).when(got == CASH).then(given)
-        rules["maker_asset_id and taker_asset_id are not 0 and a token id"] = token.str.contains(_TOKEN)
+        rules["maker_asset_id and taker_asset_id are not 0 and a token id"] = has_a_token
     else:
-        rules["token_asset_id is not a token id"] = pl.col("token_asset_id").str.contains(_TOKEN)
+        rules["token_asset_id is not a token id"] = has_a_token
         sides = ["BUY", "SELL", "buy", "sell"]
         rules["maker_direction is neither BUY nor SELL"] = pl.col("maker_direction").is_in(sides)
     return {cause: ok.fill_null(False) for cause, ok in rules.items()}

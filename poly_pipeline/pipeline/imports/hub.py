@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,13 +19,17 @@ from huggingface_hub.utils.tqdm import tqdm
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress, show_bytes
 from poly_pipeline.base.spans import DAY, Span, intersect, parse_time, union, without
-from poly_pipeline.model.events.contracts import V1, V2_EXCHANGES, names
+from poly_pipeline.model.events.contracts import EXCHANGES, V1, V2_EXCHANGES, names
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.origins import IMPORT
-from poly_pipeline.pipeline.imports.archives import FILLS_FOLDER, NO_CHANGE, ArchiveFile, import_archive
+from poly_pipeline.pipeline.imports.archive_reading import FILLS_FOLDER, NO_CHANGE, ArchiveFile
+from poly_pipeline.pipeline.imports.archive_sums import sum_archive
+from poly_pipeline.pipeline.imports.archives import import_archive
 from poly_pipeline.pipeline.imports.csv_files import Imported
 from poly_pipeline.pipeline.imports.intake import Intake, is_held
+from poly_pipeline.pipeline.opening_positions.summing import Summer
 from poly_pipeline.sources.secrets import Redactor
+from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.state import State
@@ -68,27 +72,44 @@ class HubArchive:
 
     def import_into(self, intake: Intake) -> Imported:
         """Download and import each file that may add rows, and delete it once its rows are stored."""
-        rows = added = 0
         record = _ImportedFiles(intake, self._repo)
         to_download = [file for file in self.files if _may_add_rows(intake, file, record.time_imported_from(file))]
         spans = [span for file in self.files if file not in to_download for span in intake.wanted([file.span])]
-        size = sum(file.size for file in to_download)
-        log.info("To download: %s of the archive's %s files, %s.", len(to_download), len(self.files), show_bytes(size))
-        folder = intake.lake.state_path(State.DOWNLOADS)
-        with intake.lake.lock("downloads"), Progress(f"Downloading {self._repo}", "MB", size / 1e6) as progress:
-            for file in to_download:
+        results: list[Imported] = []
+
+        def store(file: HubFile, path: Path) -> None:
+            results.append(import_archive(intake, [ArchiveFile(path)], path, has_later_files=file != self.files[-1]))
+            record.add(file)
+
+        self._with_each(intake.lake, to_download, store)
+        spans += (span for each in results for span in each.spans)
+        return Imported(union(spans), sum(each.rows for each in results), sum(each.added for each in results))
+
+    def sum_into(self, lake: Lake, summer: Summer, wanted: list[Span]) -> None:
+        """Download each file with wanted time that the opening positions lack, the newest first, and sum it up."""
+
+        def is_needed(file: HubFile) -> bool:
+            exchanges = (each for each in EXCHANGES if each.name in file.exchanges)
+            return bool(intersect(wanted, summer.opening.gaps_of(exchanges, file.span)))
+
+        def sum_up(file: HubFile, path: Path) -> None:
+            sum_archive(lake, summer, wanted, [ArchiveFile(path)], path, has_later_files=file != self.files[-1])
+
+        self._with_each(lake, list(filter(is_needed, reversed(self.files))), sum_up)
+
+    def _with_each(self, lake: Lake, files: list[HubFile], use: Callable[[HubFile, Path], None]) -> None:
+        """Download each of these files, pass it to `use`, and delete it before the next."""
+        size = sum(file.size for file in files)
+        log.info("To download: %s of the archive's %s files, %s.", len(files), len(self.files), show_bytes(size))
+        folder = lake.state_path(State.DOWNLOADS)
+        with lake.lock("downloads"), Progress(f"Downloading {self._repo}", "MB", size / 1e6) as progress:
+            for file in files:
                 try:
-                    path = self._download(file, folder, progress)
-                    imported = import_archive(intake, [ArchiveFile(path)], path, has_later_files=file != self.files[-1])
+                    use(file, self._download(file, folder, progress))
                 except PipelineError as error:
                     raise PipelineError(str(error).replace(NO_CHANGE, "The files before it are stored.")) from None
                 finally:
                     shutil.rmtree(folder, ignore_errors=True)
-                record.add(file)
-                spans += imported.spans
-                rows += imported.rows
-                added += imported.added
-        return Imported(union(spans), rows, added)
 
     def _download(self, file: HubFile, folder: Path, progress: Progress) -> Path:
         bar = bar_that_advances(progress)

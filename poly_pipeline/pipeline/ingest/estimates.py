@@ -174,18 +174,26 @@ def archive_advice(run: Run, holes: list[Hole]) -> str | None:
     Return None if the archives do not have what the run wants, or have no more than half of its time.
     """
     scanned = union(hole.span for hole in holes if hole.moments is None and FILLS.name in hole.tables)
-    published = intersect(scanned, [Span(FIRST_FILL_DAY, midnight(int(time.time())) - DAY)])
-    if run.keeps_ledger or run.settings.made_up or 2 * total_seconds(published) <= total_seconds(scanned):
+    archives = archives_with(scanned)
+    if run.keeps_ledger or run.settings.made_up or not archives:
         return None
-    start = midnight(published[0].start)
-    end = midnight(published[-1].end - 1) + DAY
-    window = f"--start {show_day(start)} --end {show_day(end)}"
-    commands = (
-        run.lake.command(f"import {archive} {window}{_focus_flags(run)}")
-        for archive, exchanges in ((V1_ARCHIVE, V1_EXCHANGES), (V2_ARCHIVE, V2_EXCHANGES))
-        if exchanges[0].life.overlaps(Span(start, end))
-    )
+    published = _published(scanned)
+    window = f"--start {show_day(published[0].start)} --end {show_day(published[-1].end - 1 + DAY)}"
+    commands = (run.lake.command(f"import {archive} {window}{_focus_flags(run)}") for archive in archives)
     return f"The public archives have most of that time, and are quicker: {', then '.join(commands)}, and then sync."
+
+
+def archives_with(spans: list[Span]) -> list[str]:
+    """Return the public archives that have some of this time, or none unless together they have more than half."""
+    published = _published(spans)
+    if 2 * total_seconds(published) <= total_seconds(spans):
+        return []
+    archives = ((V1_ARCHIVE, V1_EXCHANGES), (V2_ARCHIVE, V2_EXCHANGES))
+    return [archive for archive, exchanges in archives if intersect(published, [exchanges[0].life])]
+
+
+def _published(spans: list[Span]) -> list[Span]:
+    return intersect(spans, [Span(FIRST_FILL_DAY, midnight(int(time.time())) - DAY)])
 
 
 def _focus_flags(run: Run) -> str:

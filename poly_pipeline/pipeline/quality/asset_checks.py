@@ -6,6 +6,7 @@ from functools import partial
 from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import SNAPSHOTS, WALLET_DAYS
 from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.price_history import MARKET_PRICES
 from poly_pipeline.model.tables.activity import ACTIVITY, UNBOOKED
 from poly_pipeline.model.tables.trades import TRADES
@@ -60,6 +61,12 @@ def _checks() -> Iterator[Check]:
         "equals_flows",
         "Each day has the volume and the fees of its flows.",
         carried_checks.days_equal_flows,
+    )
+    yield Check(
+        OPENING_POSITIONS.name,
+        "whole",
+        "With POLY_OPENING, they go back to the oldest market that was open at the folder's start.",
+        carried_checks.opening_is_whole,
     )
     for name, law in ledger_checks.LAWS.items():
         yield Check(ACTIVITY.name, name, f"In every transaction, {law}.", partial(ledger_checks.law_holds, law))

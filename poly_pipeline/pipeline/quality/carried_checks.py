@@ -1,9 +1,9 @@
-"""The checks of `wallet_days` and of the tables that are made with it."""
+"""The checks of `wallet_days`, of the tables that are made with it, and of the positions that it begins with."""
 
 import polars as pl
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import default_flows
+from poly_pipeline.answers.planning.basis import flows_of_pnl
 from poly_pipeline.answers.planning.completeness import days_to_make, lack_of_opening_positions
 from poly_pipeline.answers.planning.stored_days import matching_days
 from poly_pipeline.answers.scanning.slices import Slice, Where
@@ -11,6 +11,7 @@ from poly_pipeline.base.spans import Span, intersect, show_day, show_spans, tota
 from poly_pipeline.base.text import dollars
 from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.schema import exact_sum
+from poly_pipeline.pipeline.quality.status import opening_status
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.runner import Finding
 from poly_pipeline.store.checklist import checklist
@@ -28,11 +29,22 @@ def days_are_current(run: Run) -> Finding:
     return Finding(True, "It covers what the fills do.", {"seconds behind": 0})
 
 
+def opening_is_whole(run: Run) -> Finding:
+    """Check that the opening positions lack no time, if the folder has any or is meant to."""
+    coverage = run.coverage()
+    if not (coverage.opening or run.settings.opening):
+        return Finding(True, "The folder has no opening positions, and POLY_OPENING asks for none.")
+    status = opening_status(coverage)
+    figures: dict[str, int | float] = {"seconds missing": total_seconds(status.missing)}
+    # POLY_KEEP carries forward whatever a folder knows, so positions that nobody asked for may well lack time.
+    return Finding(not (status.missing and run.settings.opening), status.describe(run.lake), figures)
+
+
 @again_if_replaced
 def days_equal_flows(run: Run) -> Finding:
     """Check that each new day has the same volume and fees as the flows of that day."""
     folder = Folder.of(run.coverage())
-    until, flows = matching_days(folder.coverage).until, default_flows(folder.coverage)
+    until, flows = matching_days(folder.coverage).until, flows_of_pnl(folder.coverage)
     own: Where = {"wallet": folder.focus.wallets} if folder.focus.wallets else {}
     with checklist(run.lake, "days_equal_flows", folder.coverage.parts(WALLET_DAYS)) as done:
         pending = [part for part in done.pending() if part.end <= until]

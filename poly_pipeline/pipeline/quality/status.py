@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.completeness import days_to_make
+from poly_pipeline.answers.planning.completeness import days_to_make, how_to_get_opening, time_missing_from_opening
 from poly_pipeline.answers.planning.stored_days import matching_days
 from poly_pipeline.base.spans import (
     END_OF_TIME,
@@ -64,6 +64,21 @@ class TableStatus:
 
 
 @dataclass(frozen=True)
+class OpeningStatus:
+    """What the folder knows of the positions that wallets held at its start."""
+
+    held_at: int | None  # The second of its opening positions. It is None if it has none, or needs none.
+    missing: list[Span]  # The earlier time that must still be summed before the folder knows everyone's P&L.
+
+    def describe(self, lake: Lake) -> str:
+        """Return sentences that say whether P&L is known, and what to do if it is not."""
+        if not self.missing:
+            return f"Whole, as of {show_time(self.held_at)} UTC." if self.held_at else "None are needed."
+        state = "Not whole" if self.held_at else "Not known"
+        return f"{state}: they lack {show_spans(self.missing, 2)}. {how_to_get_opening(lake)}"
+
+
+@dataclass(frozen=True)
 class Status:
     """The facts about a folder that the `status` command reports."""
 
@@ -88,6 +103,7 @@ class Status:
     unfinished_windows: list[Span]
     rests_on: Footing
     unfinished_lookups: dict[str, int]
+    opening: OpeningStatus | None  # A folder with a focus has none.
 
 
 def read_status(lake: Lake, source: str = "") -> Status:
@@ -139,6 +155,7 @@ def read_status(lake: Lake, source: str = "") -> Status:
         unfinished_windows=list(manifest.windows),
         rests_on=coverage.footing,
         unfinished_lookups=unfinished_lookups(lake),
+        opening=None if manifest.focus or manifest.start is None else opening_status(coverage),
     )
 
 
@@ -169,6 +186,12 @@ def health_problems(lake: Lake, status: Status, tables: list[str], max_lag: int,
     if status.damaged_files:
         faults.append(f"Damaged: {', '.join(status.damaged_files)}. Run {lake.command('verify --offline')}.")
     return faults
+
+
+def opening_status(coverage: Coverage) -> OpeningStatus:
+    """Return how far the opening positions of a folder of everyone have been summed."""
+    missing = time_missing_from_opening(Folder.of(coverage), coverage.own_start)
+    return OpeningStatus(coverage.opening.until if coverage.opening else None, missing)
 
 
 def table_status(coverage: Coverage, table: Table) -> TableStatus:

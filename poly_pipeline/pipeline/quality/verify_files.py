@@ -14,6 +14,7 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS, OPENING_TABLES
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.activity import UNBOOKED
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
@@ -25,6 +26,7 @@ from poly_pipeline.pipeline.poly_data.exports import mirrors_of, protect_csv_if_
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE
 from poly_pipeline.pipeline.quality.checks import key_columns, key_fault
 from poly_pipeline.pipeline.quality.ledger_checks import describe_fault, negative_balances
+from poly_pipeline.pipeline.quality.status import opening_status
 from poly_pipeline.store import parquet
 from poly_pipeline.store.coverage.folder import Coverage, faults_in
 from poly_pipeline.store.lake import Lake
@@ -75,6 +77,8 @@ class FileVerifier:
         coverage = Coverage(self._lake)
         if WALLET_DAYS in tables and not self.report.faults and days_to_make(Folder.of(coverage)):
             self.report.behind.append(WALLET_DAYS.name)
+        if OPENING_POSITIONS in tables and coverage.opening and not self.report.faults:
+            self.report.notes.append(f"Opening positions: {opening_status(coverage).describe(self._lake)}")
         described = csv_range(coverage.manifest, coverage.parts(ORDER_FILLED))
         if described and read_cursor(self._lake) != described.cursor:
             self.report.behind.append(CURSOR_FILE.name)
@@ -218,6 +222,8 @@ class FileVerifier:
         if leaves_hole and (not self.is_read_only or not moves):
             self.report.holes.append(part.span)
             outcome = f"{part.span} is a hole again"
+        if stored.table in OPENING_TABLES and not outcome:
+            outcome = f"the opening positions are lost, and {self._lake.command('sync --opening')} sums them again"
         if self.is_read_only:
             outcome = "the folder is read-only, so it is left as it is"
         elif stored.table is ORDER_FILLED:

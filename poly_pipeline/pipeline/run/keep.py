@@ -8,7 +8,10 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, END_OF_TIME, Span, intersect, midnight, show_day, show_spans, subtract, union
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.origins import IMPORT
+from poly_pipeline.pipeline.opening_positions.held_fills import sum_held_fills
+from poly_pipeline.pipeline.opening_positions.saving import remove_openings
 from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.store.commit import drop_outside, parts_outside
@@ -52,7 +55,7 @@ def parts_to_drop(run: Run) -> list[Part]:
 def drop_old_days(run: Run) -> None:
     """Drop the days that are older than POLY_KEEP. The folder's start must be settled already.
 
-    The start is moved first, so that a kill leaves extra days and no hole.
+    The start is moved first, so that a kill leaves extra days and no hole. No day goes before its positions are stored.
     """
     if run.settings.keep != run.keep:
         log.info("POLY_KEEP does not apply to a folder with a focus, so nothing is dropped.")
@@ -68,12 +71,12 @@ def drop_old_days(run: Run) -> None:
         return
     protect_csv_if_imports_lost(lake)
     spared = _time_to_spare(fills, first)
+    kept = [*spared, Span(first, END_OF_TIME)]
+    if parts_outside(fills.parts(), kept):
+        _carry_positions_forward(run, first)
     # Facts, such as resolutions, are never dropped, since they say what later rows are worth.
     tables = [*reversed(catalog.RECIPE_OF), *(event.table for event in reversed(catalog.EVENTS) if not event.fact)]
-    dropped = {
-        table: drop_outside(StoredTable(lake, table), [*spared, Span(first, END_OF_TIME)], table in catalog.EVENT_OF)
-        for table in tables
-    }
+    dropped = {table: drop_outside(StoredTable(lake, table), kept, table in catalog.EVENT_OF) for table in tables}
     if dropped[ORDER_FILLED]:
         log.info("POLY_KEEP dropped %s fills from before %s.", f"{dropped[ORDER_FILLED]:,}", show_day(first))
     if spared:
@@ -83,6 +86,13 @@ def drop_old_days(run: Run) -> None:
             show_spans(spared),
             lake.command("verify"),
         )
+
+
+def _carry_positions_forward(run: Run, first: int) -> None:
+    """Sum all that the folder knows of the time before `first` into its opening positions."""
+    if not run.why_not_kept(OPENING_POSITIONS):
+        sum_held_fills(run.lake, first, run.lake)
+    remove_openings(run.lake, lambda second: second < first)
 
 
 def _with_start_moved(manifest: Manifest, first: int, held_spans: list[Span]) -> Manifest:

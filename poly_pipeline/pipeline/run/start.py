@@ -9,6 +9,7 @@ from poly_pipeline.base.spans import HOUR, Span, show_time
 from poly_pipeline.model.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.pipeline.imports.adoption import adopt
+from poly_pipeline.pipeline.opening_positions.saving import finish_interrupted_save
 from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.pipeline.run.focusing import settle_focus
 from poly_pipeline.pipeline.run.keep import first_kept, refuse_with_ledger
@@ -34,6 +35,7 @@ def refuse_unusable_folder(run: Run) -> None:
 def adopt_folder(run: Run) -> None:
     """Adopt whatever poly_data left in the folder, and store the settings that the folder remembers."""
     adopt(run.lake, run.settings.made_up, believe_cursor=run.settings.start is None)
+    finish_interrupted_save(run.lake)
     settle_focus(run)
     run.lake.change_manifest(
         lambda manifest: replace(manifest, ledger=run.keeps_ledger).with_payers(run.settings.reward_payers)

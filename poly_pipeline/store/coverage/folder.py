@@ -13,6 +13,7 @@ from poly_pipeline.base.spans import (
     parse_time,
     show_day,
     subtract,
+    total_seconds,
     union,
     without,
 )
@@ -20,6 +21,7 @@ from poly_pipeline.model.catalog import EVENT_OF, RECIPE_OF, is_ledger, kept_for
 from poly_pipeline.model.events.contracts import FIRST_FILL_DAY, FIRST_LEDGER_DAY, V1
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.opening_tables import OPENING_POSITIONS, OPENING_PRICES
 from poly_pipeline.model.origins import SUBGRAPH
 from poly_pipeline.model.payers import with_known
 from poly_pipeline.model.schema import Table
@@ -27,6 +29,7 @@ from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.store.coverage.footing import Footing, footing
 from poly_pipeline.store.coverage.layout import Layout
+from poly_pipeline.store.coverage.opening import Opening, stored_openings
 from poly_pipeline.store.coverage.settled import settled_until
 from poly_pipeline.store.coverage.stale_lookups import StaleLookups
 from poly_pipeline.store.lake import Lake
@@ -108,9 +111,39 @@ class Coverage:
         """The time that the folder is about, which is the time of its fills."""
         return held(self.parts(ORDER_FILLED), with_tails=True)
 
+    @property
+    def own_start(self) -> int:
+        """The second at which the fills around the folder's start begin. Opening positions are made for it."""
+        start = self.manifest.start or 0
+        around = (span.start for span in self.folder_time if span.start <= start <= span.end)
+        return max(next(around, start), self.manifest.kept_from)
+
     @cached_property
     def footing(self) -> Footing:
         return footing(self.lake, self.parts)
+
+    @cached_property
+    def openings(self) -> list[Opening]:
+        """All the folder's opening positions, the earliest first. There are two while its start is being moved."""
+        return stored_openings(self.parts(OPENING_POSITIONS), self.parts(OPENING_PRICES))
+
+    @cached_property
+    def opening(self) -> Opening | None:
+        """The opening positions with which the least earlier time is unknown, or None if the fills do as well alone."""
+        if not self.openings:
+            return None
+        end = self.openings[-1].until
+        return min([None, *self.openings], key=lambda each: total_seconds(self.gaps_before(end, ORDER_FILLED, each)))
+
+    def opening_at(self, second: int) -> Opening:
+        """Return the opening positions at this second. Where the folder has none, they sum up no time."""
+        return next((each for each in self.openings if each.until == second), Opening(second))
+
+    def gaps_before(self, end: int, table: Table, opening: Opening | None = None) -> list[Span]:
+        """Return the time before `end` that the table lacks. Opening positions stand in for its rows before them."""
+        if opening is None:
+            return self.lacking(table, Span(0, end))
+        return union([*opening.gaps, *self.lacking(table, Span(opening.until, end))])
 
     def held(self, table: Table) -> list[Span]:
         """Return the time for which the table holds rows, if only those of some contracts. `whole` is stricter."""
@@ -209,6 +242,8 @@ class Coverage:
         kinds = kept_for(table)
         if self.manifest.focus.kind not in kinds:
             words = "--wallet ADDRESS" if "wallets" in kinds else "--ledger"
+            if table in (OPENING_POSITIONS, OPENING_PRICES):
+                words = "--opening"
             cure = f"`poly-pipeline sync {words} -d ANOTHER_FOLDER`."
             return f"That needs {table.name}, which only a folder of {' or of '.join(kinds)} has: {cure}"
         if is_ledger(table, of_markets=bool(self.manifest.focus.markets)) and not self.manifest.ledger:

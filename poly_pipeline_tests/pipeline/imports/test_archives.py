@@ -9,7 +9,7 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, END_OF_TIME, HOUR, Span, midnight, parse_time
 from poly_pipeline.model.events.contracts import EXCHANGES
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.pipeline.imports import archives, silences, sorting
+from poly_pipeline.pipeline.imports import archive_reading, archives, silences, sorting
 from poly_pipeline.sandbox.world import Fill
 from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
@@ -26,7 +26,7 @@ OVERLAP = parse_time("2026-04-20T10:00")
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     shrink_limits(monkeypatch.setattr)
-    monkeypatch.setattr(archives, "ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(archive_reading, "ROWS_AT_ONCE", 50)
     monkeypatch.setattr(sorting, "_MOST_PILES", 2)
 
 
@@ -216,11 +216,11 @@ def test_a_download_that_is_cut_short_is_refused(tmp_path):
     assert not (tmp_path / "data").exists()
 
 
-@pytest.mark.parametrize("step", ["fills_of", "_publish"])
-def test_an_import_that_is_stopped_goes_on(tmp_path, monkeypatch, step):
+@pytest.mark.parametrize(("module", "step"), [(archive_reading, "fills_of"), (archives, "_publish")])
+def test_an_import_that_is_stopped_goes_on(tmp_path, monkeypatch, module, step):
     for day in (FIRST_DAY, FIRST_DAY + DAY):
         write_archive(tmp_path / f"set/{day}.parquet", [fill for fill in TWO_DAYS if midnight(fill.second) == day])
-    work, calls = getattr(archives, step), []
+    work, calls = getattr(module, step), []
 
     def stop_the_fourth(*arguments):
         calls.append(step)
@@ -228,7 +228,7 @@ def test_an_import_that_is_stopped_goes_on(tmp_path, monkeypatch, step):
             raise PipelineError("stopped")
         return work(*arguments)
 
-    monkeypatch.setattr(archives, step, stop_the_fourth)
+    monkeypatch.setattr(module, step, stop_the_fourth)
     cli("import", tmp_path / "set", expect=1)
     cli("import", tmp_path / "set")
     assert_holds(tmp_path / "data", TWO_DAYS)

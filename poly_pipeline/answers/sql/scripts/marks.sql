@@ -9,7 +9,7 @@ WITH closes AS (
     SELECT market_id, token_id, date, since, coalesce(book_close, close) AS close,
         coalesce(_second(book_traded_at), _second(traded_at), since) AS traded,
         traded_at IS NOT NULL AND book_close IS NULL AS is_of_a_pool
-    FROM daily_close
+    FROM (FROM daily_close UNION ALL BY NAME FROM _opening_closes)
 )
 SELECT token_id, date, since, traded, is_of_a_pool, close AS mark FROM closes WHERE token_id IS NOT NULL
 UNION ALL

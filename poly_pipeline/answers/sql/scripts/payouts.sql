@@ -86,6 +86,7 @@ SELECT * EXCLUDE (payouts), payouts[outcome_index + 1] AS payout, true AS is_pai
         ('0x' || _position_hex(token_id)[63:])::BIGINT AS outcome_index, 2 AS outcomes
     FROM (
         SELECT token_id FROM daily_close WHERE market_id IS NULL
+        UNION SELECT token_id FROM _opening_closes WHERE market_id IS NULL
         UNION SELECT leg FROM combos
         UNION SELECT token_id FROM balance_changes WHERE _v2_module(condition_id) IS NOT NULL
     ) WHERE condition_id IS NOT NULL

@@ -1,0 +1,75 @@
+"""Deciding whether a P&L gets what was held before its window from the folder's flows or its opening positions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from poly_pipeline.answers.planning.basis import BASES, LEDGER, NEW_TRADES
+from poly_pipeline.answers.planning.completeness import Lack, how_to_get_opening, missing_history
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.base.notes import CannotKnow, Note
+from poly_pipeline.base.spans import Span, show_time
+from poly_pipeline.base.text import plural
+from poly_pipeline.model.markets import MARKETS, created_before, paid_out_before
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
+from poly_pipeline.store.coverage.opening import Opening
+from poly_pipeline.store.lookups.market_table import MarketTable
+
+
+class HoldingsUnknown(CannotKnow):
+    """The folder does not know what was held before the window, so it can give no P&L but that of new trades."""
+
+
+def opening_for(plan: Plan) -> tuple[Opening | None, Lack | None]:
+    """Return the opening positions that the plan needs, if any, and what the folder lacks even with those."""
+    folder, opening = plan.folder, plan.folder.coverage.opening
+    lack = missing_history(folder, plan.flows, plan.window, plan.markets)
+    if lack is None or opening is None or plan.flows is not WALLET_FLOWS:
+        return None, lack
+    start = opening.until if plan.question.start is None else plan.window.start
+    if not opening.until <= start < plan.window.end:
+        return None, lack
+    return opening, missing_history(folder, plan.flows, Span(start, plan.window.end), plan.markets, opening)
+
+
+def notes_on_opening(plan: Plan) -> Iterator[Note]:
+    """Yield a note if open markets have turned up that the plan's opening positions were summed without."""
+    opening, table = plan.opening, MarketTable(plan.folder.lake)
+    if opening is None or opening.unlisted_markets is None:
+        return
+    is_left_out = pl.col("looked_up") & ~pl.col("market_id").is_in(opening.unlisted_markets)
+    was_open = created_before(opening.until) & ~paid_out_before(opening.until)
+    buckets = [bucket for bucket in plan.folder.coverage.parts(MARKETS) if bucket.notes["looked_up"][0]]
+    found = table.gather(buckets, lambda rows: rows.filter(is_left_out, was_open).select("market_id"))
+    left_out = {market for rows in found for market in rows["market_id"]}
+    if plan.markets is not None:
+        left_out.intersection_update(plan.markets["market_id"])
+    if left_out:
+        text = (
+            f"The opening positions lack {plural(len(left_out), 'market')} that Gamma lists nowhere and that turned up "
+            f"later, such as {min(left_out)}. What was held there before is not counted."
+        )
+        cure = f"Delete lake/opening_positions, and {plan.folder.lake.command('sync --opening')} sums them again."
+        yield Note("unlisted markets", text, cure, rows=len(left_out))
+
+
+def note_on_period(plan: Plan) -> Note:
+    """Return the note for a P&L that was asked for with no start, and that begins at the opening positions."""
+    text = f"This is the P&L since {show_time(plan.window.start)} UTC, when the folder begins, and not of all time."
+    return Note("earlier life", text, plan.folder.coverage.sync_for(None))
+
+
+def refusal_of_pnl(plan: Plan, lack: Lack) -> HoldingsUnknown:
+    """Return the error for a P&L whose earlier holdings are not known, with each way out that fits the question."""
+    coverage, question = plan.folder.coverage, plan.question
+    instead = f'`basis="{NEW_TRADES}"`, or `--basis {NEW_TRADES}`, gives {BASES[NEW_TRADES]}. For the whole P&L:'
+    can_have_opening = not (coverage.manifest.focus or coverage.manifest.made_up)
+    # The fills of a few markets are fetched sooner than those of all that were open.
+    is_about_few_markets = question.market is not None or question.event is not None
+    if can_have_opening and lack.is_before_start and question.basis != LEDGER and not is_about_few_markets:
+        lack = replace(lack, cure=how_to_get_opening(coverage.lake))
+    if can_have_opening and plan.wallets and len(plan.wallets) == 1:
+        quickest = f"`poly-pipeline sync --wallet {plan.wallets[0]} -d ANOTHER_FOLDER` fetches this wallet in minutes."
+        lack = replace(lack, cure=f"{quickest} Or {lack.cure}")
+    return HoldingsUnknown(str(lack.refusal("what was held before", instead)))

@@ -1,0 +1,1 @@
+"""Summing the fills from before a folder's start into its opening positions, without keeping them."""

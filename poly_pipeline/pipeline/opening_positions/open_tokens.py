@@ -1,0 +1,54 @@
+"""Which tokens could still gain or lose at some second. Only their positions need be carried past it."""
+
+import numpy as np
+import polars as pl
+
+from poly_pipeline.base.spans import DAY
+from poly_pipeline.model.events.token_ids import COMBO_MODULE, MAY_BE_OF_A_KNOWN_MODULE, module_of
+from poly_pipeline.model.market_parsing import LABEL_INPUTS, token_labels
+from poly_pipeline.model.markets import MARKETS, paid_out_before
+from poly_pipeline.store.keys import keys_of
+from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.lookups.market_table import MarketTable
+
+# The chain can resolve a market after Gamma has closed it, and trades can follow both.
+_GRACE = 3 * DAY
+
+
+class OpenTokens:
+    """The tokens of a folder's markets that had not paid out by `until`, with their labels."""
+
+    def __init__(self, lake: Lake, until: int) -> None:
+        self._table = MarketTable(lake)
+        columns = [*LABEL_INPUTS, "created_at", "looked_up"]
+        found = self._table.gather(
+            self._table.parts(), lambda rows: rows.filter(~paid_out_before(until - _GRACE)).select(columns)
+        )
+        markets = pl.concat([MARKETS.empty().select(columns), *found])
+        created = pl.col("created_at").dt.epoch("s").fill_null(0)
+        self.markets = markets["market_id"]
+        self.unlisted_markets: list[str] = markets.filter("looked_up", created < until)["market_id"].to_list()
+        labels = token_labels(markets).sort(pl.col("market_id").str.zfill(20), "nonusdc_side")
+        labels = labels.unique("token_id", keep="first")
+        self._labels = labels.sort(keys_of(labels["token_id"]))
+        self._keys = keys_of(self._labels["token_id"]).to_numpy()
+
+    def labels(self, tokens: pl.Series) -> pl.DataFrame:
+        """Return a row of labels for each of these distinct tokens that is open."""
+        # A join would go through all open tokens at each call, and there can be a million.
+        places = np.unique(self._keys.searchsorted(keys_of(tokens).to_numpy()))
+        return self._labels[places[places < len(self._keys)]].filter(pl.col("token_id").is_in(tokens.implode()))
+
+    def among(self, tokens: pl.Series, *, with_unknown: bool) -> pl.Series:
+        """Return the open ones among these tokens, each once. A combo has no market, and always counts as open.
+
+        With `with_unknown` so does any token whose market the folder lacks. That suits fills which a folder has held,
+        since it has looked their markets up. In other fills, such a market closed before the folder's start.
+        """
+        distinct = tokens.unique().drop_nulls().alias("token_id")
+        if with_unknown:
+            others = self._table.unknown(distinct)
+        else:
+            candidates = distinct.to_frame().filter(MAY_BE_OF_A_KNOWN_MODULE).to_series()
+            others = pl.Series([each for each in candidates if module_of(each) == COMBO_MODULE], dtype=pl.String)
+        return pl.concat([self.labels(distinct)["token_id"], others])
