@@ -12,15 +12,16 @@ import psutil
 
 from benchmarks.bench import Bench, Figure
 from benchmarks.measures.fetching import dagster, decoding, ledger, sqd, subgraph
-from benchmarks.measures.files import archive_import, csv_import, trades
+from benchmarks.measures.files import archive_import, csv_import, opening, trades
 from benchmarks.measures.focusing import focus
 from benchmarks.measures.month import month
 from benchmarks.measures.querying import holders, queries
 from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
 _FETCHING = (sqd, dagster, decoding, subgraph, ledger, focus)
-_OTHERS = (trades, csv_import, archive_import, history, ledger_history, following, busy_day, month, queries, holders)
-MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_OTHERS)}
+_FILES = (trades, csv_import, archive_import, opening)
+_OTHERS = (history, ledger_history, following, busy_day, month, queries, holders)
+MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_FILES, *_OTHERS)}
 
 
 def show(figure: Figure) -> None:

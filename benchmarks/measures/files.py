@@ -7,9 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks import data
+from benchmarks import data, lives
 from benchmarks.bench import Bench, Figure, memory
-from benchmarks.folders import expect_rows, new_folder, parts_of, store
+from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, store
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
 from benchmarks.timing import Timing, baseline, cli, job, timed
@@ -80,21 +80,55 @@ def csv_import(bench: Bench) -> Iterator[Figure]:
 
 
 def archive_import(bench: Bench) -> Iterator[Figure]:
-    folder, blocks, archive = (
-        new_folder(bench.scratch / "data"),
-        bench.blocks(10_000_000),
-        bench.scratch / "OrderFilled",
-    )
+    folder, blocks = new_folder(bench.scratch / "data"), bench.blocks(10_000_000)
     store(folder, data.FIRST_BLOCK, blocks)
-    archive.mkdir()
-    for day in sorted({path.parent for path in parts_of(folder, "order_filled")}):
-        name = day.name.removeprefix("date=").replace("-", "_")
-        _as_archive(pl.scan_parquet(sorted(day.glob("*.parquet")))).sink_parquet(archive / f"{name}.parquet")
+    archive = _archive_of(folder)
     rows = blocks * data.FILLS_A_BLOCK
     with serving(Prepared()) as services:
         ours, copy = _import_and_copy(bench, archive, rows, services.env())
     yield bench.ratio(f"Import of {rows:,} archive rows / a bare Parquet copy", ours, copy, 4)
     yield memory("That import", ours, 1)
+
+
+def opening(bench: Bench) -> Iterator[Figure]:
+    """Archive rows from two months before a folder's start, and from just before it, where every market is open."""
+    blocks = bench.blocks(10_000_000)
+    rows, first = blocks * data.FILLS_A_BLOCK, data.FIRST_BLOCK - 60 * data.BLOCKS_A_DAY
+    source = lives.folder_of(bench.scratch / "data", first, blocks, 1)
+    archive, folder = _archive_of(source), bench.scratch / "summed"
+
+    def summed(start: int) -> Timing:
+        new_folder(folder, start, traded=False)
+        shutil.copytree(source / "lake" / MARKETS.name, folder / "lake" / MARKETS.name, dirs_exist_ok=True)
+        return cli("import", archive, "--start", start, "--opening", folder=folder, env=env)
+
+    with serving(Prepared()) as services:
+        env = services.env(csv=False)
+        plain = partial(imported, archive, rows, bench.scratch / "imported", env=env)
+        for when, start, at_most in (
+            ("two months before", data.DAY_ONE, 0.5),
+            ("just before", data.time_of(first + blocks), None),
+        ):
+            ours, theirs = bench.by_turns(partial(summed, start), plain)
+            files = list(folder.glob("lake/opening_positions/*/*"))
+            positions, fills = pl.scan_parquet(files).select(pl.len(), pl.sum("fills")).collect().row(0)
+            expect_rows(folder, "order_filled", 0)
+            detail = (
+                f"; {fills / rows:.0%} are open, and give {positions:,} positions in {bytes_of(files) / 1e6:.0f} MB"
+            )
+            name = f"Summing {rows:,} archive rows from {when} the start / importing them"
+            yield bench.ratio(name, ours, theirs, at_most, detail)._replace(peak_bytes=0)
+            yield memory("That summing", ours, 2)._replace(peak_bytes=0)
+
+
+def _archive_of(folder: Path) -> Path:
+    """The folder's fills, in a file for each day."""
+    archive = folder.with_name("OrderFilled")
+    archive.mkdir()
+    for day in sorted({path.parent for path in parts_of(folder, "order_filled")}):
+        name = day.name.removeprefix("date=").replace("-", "_")
+        _as_archive(pl.scan_parquet(sorted(day.glob("*.parquet")))).sink_parquet(archive / f"{name}.parquet")
+    return archive
 
 
 def _as_archive(fills: pl.LazyFrame) -> pl.LazyFrame:

@@ -33,6 +33,7 @@ from poly_pipeline.pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_fol
 from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.pipeline.run.focusing import settle_focus
 from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.run.start import settle_start
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import Settings
@@ -81,8 +82,7 @@ def _from_archive(
             raise PipelineError("--opening sums up the rows before a start. Give one, such as --start 30d.")
         imported = take_in(Intake(lake, window))
         if wants_opening:
-            # An archive that ends before the window has only opening positions to give.
-            set_start_if_missing(lake, window.start, names(EXCHANGES), "the window")
+            _start_no_later_than(run, window.start)
             _sum_earlier_rows(run, sum_up)
     if imported.spans or not wants_opening:
         _report(lake, origin, window, imported, " for the archive's exchanges, unverified")
@@ -92,12 +92,20 @@ def _from_archive(
     _say_what_follows(lake, imported)
 
 
+def _start_no_later_than(run: Run, second: int) -> None:
+    """Make the folder begin at this second, unless it begins earlier, since its opening positions are for its start."""
+    # An archive that ends before that second has brought no row that would set the start.
+    set_start_if_missing(run.lake, second, names(EXCHANGES), "the window")
+    if second < run.coverage().own_start:
+        settle_start(open_run(run.settings.model_copy(update={"start": second, "end": None, "keep": None})))
+
+
 def _sum_earlier_rows(run: Run, sum_up: Callable[[Lake, Summer, list[Span]], None]) -> None:
     """Ask Gamma which markets were open at the folder's start, and sum the archive's earlier rows of those."""
     of_markets = open_run(run.settings.model_copy(update={"start": None, "end": None}), ["markets", "missing_markets"])
     run_steps(of_markets)
     if missing := prepare_opening(of_markets):
-        with summing(run.lake, run.coverage().own_start, with_unknown=False) as summer:
+        with summing(run.lake, run.coverage().own_start, missing_since=missing[0].start) as summer:
             sum_up(run.lake, summer, missing)
 
 

@@ -42,7 +42,7 @@ def recorded(tmp_path_factory):
         )
 
 
-def test_a_folder_that_began_later_refuses_pnl_and_its_commands_go_on_under_another_name(serve):
+def test_a_folder_that_began_later_refuses_pnl_and_gives_that_of_new_trades_under_another_name(serve):
     rig = serve(
         world_of([*swap(0, usd=20), *swap(2 * DAY, usd=50), *swap(3 * DAY, usd=90)]), start=DAY_ONE + 2 * DAY
     ).run()
@@ -50,10 +50,10 @@ def test_a_folder_that_began_later_refuses_pnl_and_its_commands_go_on_under_anot
         Reader(rig.folder).pnl(T, market="1", start=DAY_ONE + 2 * DAY)
     new = Reader(rig.folder).pnl(T, basis="new_trades")
     assert (new["pnl_usd"][0], new["basis"][0], new.attrs["basis"]) == (40, "new_trades", "new_trades")
-    ranked = rig.cli("top", "wallets")
+    ranked = rig.cli("top", "wallets", "--basis", "new_trades")
     assert (rows_of(ranked)[0]["new_trades_pnl_usd"], "basis new_trades" in ranked.stderr) == ("40", True)
-    assert "P&L of new trades" in rig.cli("wallet", T).stdout
-    assert "cannot know" in rig.cli("top", "wallets", "--basis", "trades", expect=1).output
+    assert "P&L of new trades" in rig.cli("wallet", T, "--basis", "new_trades").stdout
+    assert "cannot know" in rig.cli("top", "wallets", expect=1).output
     assert "volume held" in rig.cli("market", "1").stdout
     whole = rig.run(start=DAY_ONE).cli("top", "wallets", "--start", DAY_ONE + 2 * DAY)
     assert (rows_of(whole)[0]["pnl_usd"], "basis trades" in whole.stderr) == ("110", True)

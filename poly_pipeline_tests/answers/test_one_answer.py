@@ -52,7 +52,10 @@ def demo():
     return made_up_world(7, end - 7 * DAY, end, 500, markets=8, cash=True)
 
 
-@pytest.fixture(scope="module", params=[recorded_world, demo])
+WORLDS = (demo, recorded_world)
+
+
+@pytest.fixture(scope="module", params=WORLDS)
 def full(request, tmp_path_factory):
     with Sandbox(world := request.param(), chunks=ONE_CHUNK) as sandbox:
         settings = {"start": "all", "ledger": True, "csv": False, "markets": "all", "workers": 1}
@@ -175,8 +178,16 @@ def cases():
             yield pytest.param(kind, seed, marks=pytest.mark.very_slow if seed else pytest.mark.slow)
 
 
+def skip_unless_its_turn(request, kind):
+    """CI has time for each kind of folder in one of the two worlds."""
+    world = WORLDS[KINDS.index(kind) % len(WORLDS)]
+    if request.node.callspec.params["full"] is not world and not request.config.getoption("--very-slow"):
+        pytest.skip("very slow; `make test-slow` and `.ci/run --very-slow` run it")
+
+
 @pytest.mark.parametrize(("kind", "seed"), list(cases()))
-def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_it(full, kind, seed):
+def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_it(request, full, kind, seed):
+    skip_unless_its_turn(request, kind)
     chance = random.Random(f"{kind} {seed}")
     rig, focus = folder_of(kind, full, chance)
     cured, compared = None, 0

@@ -46,7 +46,7 @@ def churning_world():
     """Markets come and go. Each exchange has a match every two hours, so that no archive looks as if it lacked rows."""
     chance, lives, markets, fills = random.Random(1), {}, [], []
     for number in range(1, 17):
-        born = FIRST - HOUR if number <= 6 else FIRST + chance.randrange(9 * DAY)
+        born = FIRST if number <= 6 else FIRST + chance.randrange(9 * DAY)
         ends = born + chance.randrange(DAY, 10 * DAY)
         # Each exchange always has an open market.
         if number <= 2:
@@ -83,7 +83,7 @@ def full(tmp_path_factory):
                 for name, fills in by_file
             }
         settings = {"start": None, "csv": False, "workers": 2, "skip": "profiles"}
-        yield Rig(sandbox, folder / "full", settings).run(start=FIRST - HOUR)
+        yield Rig(sandbox, folder / "full", settings).run(start=FIRST)
 
 
 @pytest.fixture
@@ -158,8 +158,7 @@ def killed_at(monkeypatch, count):
 def drawn_cases():
     for seed in range(6):
         for way in WAYS:
-            marks = [] if seed == 0 else pytest.mark.very_slow
-            yield pytest.param(way, seed, marks=marks)
+            yield pytest.param(way, seed, marks=pytest.mark.very_slow if seed else pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("way", "seed"), list(drawn_cases()))
@@ -192,6 +191,7 @@ def test_a_folder_that_keep_has_cut_ten_times_has_the_full_folders_leaderboard(f
     assert_same_answers(late, full, FIRST + 10 * DAY, random.Random(0))
 
 
+@pytest.mark.slow
 def test_an_earlier_start_or_a_repair_counts_no_position_twice(full, late):
     chance, first_start, earlier_start = random.Random(2), FIRST + 8 * DAY + 5_000, FIRST + 5 * DAY + 9_000
     from_source(full, late, first_start)
@@ -205,6 +205,28 @@ def test_an_earlier_start_or_a_repair_counts_no_position_twice(full, late):
     late.run(start="all")
     assert late.table("opening_positions").is_empty()
     assert_equal(Reader(late.folder).wallets(), Reader(full.folder).wallets())
+
+
+def test_positions_summed_back_to_the_oldest_open_market_replace_later_ones_that_go_back_further(full, late):
+    imported(full, late, END - HOUR)
+    start = END - DAY
+    late.run(start=start, opening=True)
+    assert late.table("opening_positions")["held_at"].unique().to_list() == [to_datetime(start)]
+    assert_equal(*(Reader(rig.folder).pnl(start=start) for rig in (late, full)))
+
+
+@pytest.mark.slow
+def test_an_archive_moves_the_start_of_a_folder_that_began_later(full, late):
+    start = FIRST + 5 * DAY
+    late.run(start=END - DAY)
+    from_archives(full, late, start)
+    assert_same_answers(late, full, start, random.Random(4))
+
+
+def test_keep_carries_on_the_positions_that_exist_even_if_they_are_skipped(full, late):
+    cut_by_keep(full, late, FIRST + 8 * DAY)
+    late.run(keep="2d", skip="profiles,opening_positions")
+    assert_equal(*(Reader(rig.folder).pnl(start=END - 2 * DAY) for rig in (late, full)))
 
 
 def test_only_the_archive_files_since_the_oldest_open_market_are_read_and_none_twice(full, late):

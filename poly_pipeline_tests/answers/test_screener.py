@@ -212,7 +212,7 @@ def test_a_folder_that_began_late_has_no_days_and_no_first_day(serve):
     rig = serve(world_of([*swap(0), *swap(2 * DAY)]), start=V1_ERA + DAY).run()
     reader = Reader(rig.folder)
     for refused in (reader.wallets, lambda: reader.table("wallet_days")):
-        with pytest.raises(PipelineError, match=r"cannot know.*sync --start all"):
+        with pytest.raises(PipelineError, match=r"cannot know.*sync --opening"):
             refused()
     assert reader.wallets(basis="new_trades")["first_day"].isna().tolist() == [True, True]
 

@@ -123,7 +123,9 @@ def test_two_periods_add_up_to_their_whole_and_its_pnl_is_that_of_pnl(rig, days)
     assert (before["opening_usd"], before["closing_usd"]) == (0, after["opening_usd"])
     assert after["closing_usd"] == whole["closing_usd"]
     for name in (*LINES, "fee_usd", "maker_rebates_usd"):
-        assert before[name] + after[name] == pytest.approx(whole[name], abs=1e-9)
+        # Each part of the day that is cut rounds the worth of its transfers to a millionth.
+        rounding = 1.001e-6 if name in ("transferred_usd", "pnl_usd") else 1e-9
+        assert before[name] + after[name] == pytest.approx(whole[name], abs=rounding)
     assert after["pnl_usd"] == pytest.approx(reader.pnl(wallet, start=cut)["pnl_usd"].sum(), abs=1e-4)
     assert (f"{after['first_day']:%F}", after["first_funder"]) == ("2026-04-19", BANK)
     daily = days[days["wallet"] == wallet]["time_weighted_return"]

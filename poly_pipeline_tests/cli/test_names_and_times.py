@@ -82,7 +82,7 @@ def test_a_url_a_slug_with_capitals_and_a_year_name_their_market(serve):
 @pytest.mark.parametrize("form", ["https://polymarket.com/@{}", "https://polymarket.com/profile/%40{}", "@{}"])
 def test_a_name_that_looks_like_an_address_is_looked_up_on_every_page(serve, form):
     name = "0x" + "EF" * 20
-    rig = serve(world_of(swap(0)), ledger=False)
+    rig = serve(world_of(swap(0)), ledger=False, start=None)
     lookalikes = [{"name": f"{name}-{number}", "proxyWallet": T} for number in range(45)]
     rig.sandbox.gamma.profiles = [*lookalikes, {"name": name, "proxyWallet": M}]
     assert rig.run(focus_wallets=form.format(name)).lake.manifest().focus.wallets == (M,)

@@ -21,6 +21,17 @@ from poly_pipeline_tests.recorded import recorded_world
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 EVENT_NAMED = {event.name: event for event in EVENTS if "everyone" in event.kept_for}
 QUICK = ("markets",)
+# Each of these fails in a way of its own. The ledger's other events fail as `transfers` does.
+UNLIKE = (
+    "order_filled",
+    "fee_refunds",
+    "resolutions",
+    "transfers",
+    "pools",
+    "markets",
+    "missing_markets",
+    "open_markets",
+)
 
 
 def update_job():
@@ -66,7 +77,9 @@ def refuse(rig, name):
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in QUICK else pytest.param(name, marks=pytest.mark.slow)
+        name
+        if name in QUICK
+        else pytest.param(name, marks=pytest.mark.slow if name in UNLIKE else pytest.mark.very_slow)
         for name in (*EVENT_NAMED, "markets", "missing_markets", "open_markets")
     ],
 )

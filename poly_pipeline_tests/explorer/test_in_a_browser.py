@@ -205,8 +205,8 @@ def test_a_wallets_folder_opens_on_its_wallet_whose_rows_add_up_and_fit_a_phone(
     with exploring(own) as page:
         page.goto("/")
         for text in ("@Maker", "https://polymarket.com/@maker"):
-            search(shown(page, "@maker"), text)
-        assert figures(shown(page, "@maker"))["Worth"] == amounts(printed(own, "statement", "--csv"), "closing_usd")[0]
+            search(shown(page, "@Maker"), text)
+        assert figures(shown(page, "@Maker"))["Worth"] == amounts(printed(own, "statement", "--csv"), "closing_usd")[0]
         titles = page.locator("#closed-positions th").all_inner_texts()
         terms = [
             column(page, "closed-positions", title) for title in titles[titles.index("Bought") : titles.index("P&L")]

@@ -96,8 +96,10 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, copied, na
         "theo": {"focus_wallets": "@Theo4"},
         "election": {"focus_events": facts["event"], "scan": facts["format"] == 3},
     }
-    # The release also looked up a neg-risk event's questions, which no table reads.
-    rig.assert_same_as(services.beside("fresh").run(**asked[name]), but=["neg_risk_markets"] * (name == "theo"))
+    # The release also looked up a neg-risk event's questions, which no table reads. A wallet's days rest on sampled
+    # prices, which were finer when they were new.
+    may_differ = ["neg_risk_markets", "wallet_days"] if name == "theo" else []
+    rig.assert_same_as(services.beside("fresh").run(**asked[name]), but=may_differ)
     if name == "theo":
         assert Reader(rig.folder).statement()["pnl_usd"][0] == pytest.approx(Reader(rig.folder).pnl()["pnl_usd"].sum())
 

@@ -41,7 +41,7 @@ class Lack:
 
     cause: str
     cure: str
-    is_before_start: bool = False  # All of that time lies before the folder's own, so opening positions can stand in.
+    is_before_start: bool = False  # The folder's start lies between that time and the window.
 
     def refusal(self, figure: str, instead: str = "") -> CannotKnow:
         """Return the error that refuses this figure. `instead` can name another that the folder does know."""
@@ -149,7 +149,7 @@ def missing_history(
         cause += f", and market {oldest.market_id} was created on {show_day(oldest.created)}"
     is_start_known = markets is not None and oldest.created > 0
     cure = coverage.sync_for(max(oldest.created, gap.start) if is_start_known else None)
-    return Lack(cause, cure, is_before_start=gaps[-1].end <= min(window.start or END_OF_TIME, coverage.own_start))
+    return Lack(cause, cure, is_before_start=gaps[-1].end <= coverage.own_start <= (window.start or window.end))
 
 
 def lack_of_opening_positions(folder: Folder) -> Lack | None:

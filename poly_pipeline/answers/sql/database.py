@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +44,10 @@ class Database:
         self.plan = plan = inputs.plan
         self._inputs = inputs
         self.connection = duckdb.connect()
-        self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        # In a notebook without ipywidgets, DuckDB draws no bar and refuses this setting.
+        with suppress(duckdb.InvalidInputException):
+            self.connection.execute("SET enable_progress_bar = false")
         # Without this, an ASOF join whose size DuckDB cannot estimate compares every row with every other.
         self.connection.execute("SET asof_loop_join_threshold = 0")
         self.connection.execute("ATTACH ':memory:' AS internal (HIDDEN true); USE internal")
@@ -138,7 +141,8 @@ class Database:
         else:
             values |= {"bought_shares": "shares"}
         columns = ", ".join(f"{value} AS {name}" for name, value in values.items())
-        return [f"SELECT wallet, token_id, {columns}, {snapshot.second - 1} AS since FROM ({held}) WHERE shares <> 0"]
+        since = snapshot.second - 1
+        return [f"SELECT wallet, token_id, date, {columns}, {since} AS since FROM ({held}) WHERE shares <> 0"]
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from poly_pipeline.pipeline.ingest import markets
 from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, archives_with, estimate_for
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.opening_positions.held_fills import remove_superseded_openings, sum_held_fills
+from poly_pipeline.pipeline.opening_positions.open_tokens import GRACE
 from poly_pipeline.pipeline.opening_positions.summing import EarlierFills, Summer, summing
 from poly_pipeline.pipeline.run.opening import Run
 
@@ -44,7 +45,7 @@ def update_opening_positions(run: Run) -> None:
 def prepare_opening(run: Run) -> list[Span]:
     """List the markets that were open at the folder's start, sum its own earlier fills, and return the time missing."""
     start = run.coverage().own_start
-    run.added["open_markets"] += markets.walk_listings(run, start, quickly=False, caught_up=run.includes("markets"))
+    run.added["open_markets"] += markets.walk_listings(run, max(1, start - GRACE), quickly=False)
     if not time_missing_from_opening(Folder.of(run.coverage()), start):
         return []
     sum_held_fills(run.lake, start, run.lake)
@@ -67,15 +68,16 @@ def describe_reading(run: Run, missing: list[Span], start: int) -> tuple[float, 
 def _sum_from_source(run: Run, missing: list[Span]) -> None:
     """Sum all of the missing time that the source has, the newest first, so that recent markets are known soonest."""
     start, exchanges = run.coverage().own_start, run.scope(FILLS).contracts
-    with summing(run.lake, start, with_unknown=False) as summer:
-        readable = intersect(missing, summer.opening.gaps_of(each for each in EXCHANGES if each.name in exchanges))
+    with summing(run.lake, start, missing_since=missing[0].start) as summer:
+        of_the_source = (each for each in EXCHANGES if each.name in exchanges)
+        readable = intersect(missing, summer.opening.gaps_of(of_the_source, Span(0, run.head())))
         if readable:
             log.info("%s", describe_reading(run, readable, start)[1])
             _Reading(run, summer).sum_up(readable)
     if left := intersect(missing, summer.opening.gaps):
         raise PipelineError(
-            f"The opening positions lack {show_spans(left)}, since a subgraph has only the V1 exchanges. "
-            f"{run.lake.command('sync --opening --source sqd')} reads the others."
+            f"The opening positions lack {show_spans(left)}, which {run.source.name} does not have for every exchange. "
+            f"{run.lake.command('sync --opening --source sqd')} reads it."
         )
 
 

@@ -42,7 +42,7 @@ def sum_held_fills(lake: Lake, until: int, source: Lake) -> None:
     base = min(bases, key=lambda each: total_seconds(with_the_fills(each).gaps))
     if base is own and with_the_fills(own) == own.opening:
         return
-    with summing(lake, until, base, with_unknown=True) as summer:
+    with summing(lake, until, base) as summer:
         new = [
             part for part in parts if summer.opening.with_summed(part.contracts, _whole_time(part)) != summer.opening
         ]
@@ -60,7 +60,7 @@ def remove_superseded_openings(lake: Lake) -> None:
     def is_superseded(second: int) -> bool:
         if second <= max(coverage.manifest.start or 0, in_use.until if in_use else 0):
             return False
-        return not without(coverage.gaps_before(second, ORDER_FILLED, in_use), coverage.opening_at(second).gaps)
+        return not without(coverage.harmful_gaps(second, in_use), coverage.opening_at(second).gaps)
 
     remove_openings(lake, is_superseded)
 

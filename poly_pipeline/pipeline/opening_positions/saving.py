@@ -113,7 +113,7 @@ def remove_openings(lake: Lake, is_unwanted: Callable[[int], bool]) -> None:
 
 
 def _still_open(rows: pl.DataFrame, tokens: OpenTokens) -> pl.DataFrame:
-    return rows.filter(pl.col("token_id").is_in(tokens.among(rows["token_id"], with_unknown=True).implode()))
+    return rows.filter(pl.col("token_id").is_in(tokens.among(rows["token_id"]).implode()))
 
 
 def _summed(found: list[pl.DataFrame], held_at: pl.Expr) -> pl.DataFrame:

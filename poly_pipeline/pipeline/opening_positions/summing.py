@@ -45,14 +45,15 @@ class EarlierFills(NamedTuple):
 class Summer:
     """The opening positions at one second, while fills are being added. `summing` makes one."""
 
-    def __init__(self, lake: Lake, until: int, base: Base | None, *, with_unknown: bool) -> None:
-        self._lake, self._with_unknown = lake, with_unknown
-        self._tokens = OpenTokens(lake, until)
+    def __init__(self, lake: Lake, until: int, base: Base | None, missing_since: int | None) -> None:
+        self._lake = lake
+        self._tokens = OpenTokens(lake, until, with_unknown=missing_since is None)
         self._stored = Coverage(lake).opening_at(until)
         self._base = base or Base(lake, self._stored)
         self.opening = replace(self._base.opening, until=until, parts=())  # It counts the unsaved fills too.
-        if not with_unknown:
-            self.opening = replace(self.opening, unlisted_markets=self._unlisted_markets_summed_all_along())
+        if missing_since is not None:
+            unlisted = self._unlisted_markets_summed_all_along()
+            self.opening = replace(self.opening, unlisted_markets=unlisted, needed_since=missing_since)
         self._has_changes = self._base != Base(lake, self._stored)
         # Wallets and tokens are long texts that repeat, so the waiting rows hold numbers in their place.
         self._text_codes = pl.Categorical(pl.Categories.random())
@@ -60,8 +61,8 @@ class Summer:
         self._save_at = time.monotonic() + SAVE_EVERY
 
     def open_among(self, tokens: pl.Series) -> pl.Series:
-        """Return those of the tokens whose fills are to be summed, each once."""
-        return self._tokens.among(tokens, with_unknown=self._with_unknown)
+        """Return those of the tokens whose fills are to be summed."""
+        return self._tokens.among(tokens)
 
     def of_open_tokens(self, fills: pl.DataFrame) -> pl.DataFrame:
         """Return the fills that are to be summed. A match is within one market, so it is kept or left out whole."""
@@ -141,13 +142,14 @@ class _InputsWithOpenTokens(RecipeInputs):
 
 
 @contextmanager
-def summing(lake: Lake, until: int, base: Base | None = None, *, with_unknown: bool) -> Iterator[Summer]:
+def summing(lake: Lake, until: int, base: Base | None = None, *, missing_since: int | None = None) -> Iterator[Summer]:
     """Yield a `Summer` of the positions at `until`, and save its sums afterwards, after a failure or Ctrl-C too.
 
-    It goes on from `base`, and by default from what the folder has for that second. `OpenTokens.among` explains
-    `with_unknown`.
+    It goes on from `base`, and by default from what the folder has for that second. Give `missing_since` for fills
+    from an archive or a source: the first second that the folder's open markets lack. Only those markets are then
+    summed.
     """
-    summer = Summer(lake, until, base, with_unknown=with_unknown)
+    summer = Summer(lake, until, base, missing_since)
     try:
         yield summer
     finally:

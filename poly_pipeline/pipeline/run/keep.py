@@ -90,7 +90,8 @@ def drop_old_days(run: Run) -> None:
 
 def _carry_positions_forward(run: Run, first: int) -> None:
     """Sum all that the folder knows of the time before `first` into its opening positions."""
-    if not run.why_not_kept(OPENING_POSITIONS):
+    # Positions that exist are the only copy, so they are carried on even if POLY_SKIP names them.
+    if run.coverage().openings or not run.why_not_kept(OPENING_POSITIONS):
         sum_held_fills(run.lake, first, run.lake)
     remove_openings(run.lake, lambda second: second < first)
 

@@ -133,7 +133,13 @@ class Coverage:
         if not self.openings:
             return None
         end = self.openings[-1].until
-        return min([None, *self.openings], key=lambda each: total_seconds(self.gaps_before(end, ORDER_FILLED, each)))
+        return min([None, *self.openings], key=lambda each: total_seconds(self.harmful_gaps(end, each)))
+
+    def harmful_gaps(self, end: int, opening: Opening | None) -> list[Span]:
+        """Return the time before `end` whose fills are neither held nor summed, and may be of an open market."""
+        return intersect(
+            self.gaps_before(end, ORDER_FILLED, opening), [Span(opening.needed_since if opening else 0, end)]
+        )
 
     def opening_at(self, second: int) -> Opening:
         """Return the opening positions at this second. Where the folder has none, they sum up no time."""

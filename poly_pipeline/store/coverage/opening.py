@@ -21,6 +21,7 @@ class Opening:
     summed: Mapping[str, Sequence[Span]] = field(default_factory=dict)  # The time that is in the sums, by exchange.
     # Where only the markets known at the time were summed, these were the known ones that Gamma lists nowhere.
     unlisted_markets: Sequence[str] | None = None
+    needed_since: int = 0  # No market that was open is known to be older, so earlier gaps do no harm.
     parts: tuple[Part, ...] = ()
 
     @property
@@ -64,7 +65,8 @@ class Opening:
 
     def footer_notes(self, file_count: int) -> dict[str, object]:
         """Return what each file's footer says of the whole."""
-        return {"until": self.until, "summed": self.summed, "unlisted": self.unlisted_markets, "files": file_count}
+        of_markets = {"unlisted": self.unlisted_markets, "needed_since": self.needed_since}
+        return {"until": self.until, "summed": self.summed, "files": file_count, **of_markets}
 
 
 def stored_openings(positions: Iterable[Part], prices: Iterable[Part]) -> list[Opening]:
@@ -77,7 +79,7 @@ def stored_openings(positions: Iterable[Part], prices: Iterable[Part]) -> list[O
     for parts in by_lineage.values():
         notes = parts[0].notes
         summed = {exchange: union(spans) for exchange, spans in notes["summed"].items()}
-        opening = Opening(notes["until"], summed, notes["unlisted"], tuple(parts))
+        opening = Opening(notes["until"], summed, notes["unlisted"], notes["needed_since"], tuple(parts))
         if len(parts) == notes["files"] and opening.prices_file in prices_files:
             found.append(opening)
     return sorted(found, key=lambda opening: opening.until)
