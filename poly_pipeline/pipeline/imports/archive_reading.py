@@ -1,7 +1,7 @@
 """Reading the Parquet files of the public archives: which days they cover, and their rows in time order."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -16,7 +16,16 @@ from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.base.spans import DAY, HOUR, Span, midnight, show_day, union
 from poly_pipeline.model.events.contracts import EXCHANGES, names
 from poly_pipeline.model.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
-from poly_pipeline.pipeline.imports.archive_rows import NUMBERS, V1_LAYOUT, V2_LAYOUT, BadRow, Layout, fills_of
+from poly_pipeline.pipeline.imports.archive_rows import (
+    NUMBERS,
+    TOKEN_PATTERN,
+    V1_LAYOUT,
+    V2_LAYOUT,
+    BadRow,
+    Layout,
+    fills_of,
+    traded_token,
+)
 from poly_pipeline.pipeline.imports.silences import doubted_time
 from poly_pipeline.pipeline.imports.sorting import Census, cut_at, sort_at
 from poly_pipeline.store.lake import Lake
@@ -28,6 +37,8 @@ NO_CHANGE = "Nothing was stored."
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _V3 = next(each for each in EXCHANGES if each.name == "v3")
 
+TokenChoice = Callable[[pl.Series], pl.Series]  # It returns those of some distinct tokens whose rows are wanted.
+
 
 class ArchiveFile:
     """One Parquet file of an archive. The constructor refuses a file with an unknown layout."""
@@ -38,13 +49,15 @@ class ArchiveFile:
             self.layout = _layout_of(path, file.schema_arrow)
             self.rows = file.metadata.num_rows
 
-    def chunks(self, days: Span, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def chunks(
+        self, days: Span, columns: Sequence[str], of_tokens: TokenChoice | None = None
+    ) -> Iterator[pl.DataFrame]:
         """Yield the rows within `days` in chunks, with `columns` and with their time as `timestamp`."""
         second = pl.col(self.layout.time).cast(INTEGER, strict=False)
         latest = int(time.time()) + HOUR
         with self._opened() as file:
             for batch in file.iter_batches(ROWS_AT_ONCE, self._row_groups(file, days), [self.layout.time, *columns]):
-                rows = pl.DataFrame(batch)
+                rows = pl.DataFrame(self._chosen_rows(batch, of_tokens) if of_tokens else batch)
                 if not rows.select(second.is_between(0, latest).fill_null(False).all()).item():
                     raise PipelineError(
                         f"{self.path} has a {self.layout.time} that is not a past time in Unix seconds. {NO_CHANGE}"
@@ -53,6 +66,16 @@ class ArchiveFile:
                     *(pl.col(name).cast(NUMBER if name in NUMBERS else TEXT) for name in columns),
                     timestamp=as_time(second),
                 )
+
+    def _chosen_rows(self, batch: pa.RecordBatch, of_tokens: TokenChoice) -> pa.RecordBatch:
+        """Return the rows of the chosen tokens. A batch with a malformed token is kept whole, to be refused later."""
+        token = traded_token(self.layout)
+        naming = pl.DataFrame(batch.select(list(set(token.meta.root_names())))).cast(TEXT)
+        tokens = naming.select(token).to_series()
+        distinct = tokens.unique()
+        if not distinct.str.contains(TOKEN_PATTERN).fill_null(False).all():
+            return batch
+        return batch.filter(tokens.is_in(of_tokens(distinct).implode()).to_arrow())
 
     def _row_groups(self, file: pq.ParquetFile, days: Span) -> list[int]:
         """Return the numbers of the row groups that may have rows within `days`.
@@ -96,8 +119,9 @@ class FileGroup:
     def layout(self) -> Layout:
         return self.files[0].layout
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (chunk for file in self.files for chunk in file.chunks(self.days, columns))
+    def chunks(self, columns: Sequence[str], of_tokens: TokenChoice | None = None) -> Iterator[pl.DataFrame]:
+        """Yield the chunks of each file in turn."""
+        return (chunk for file in self.files for chunk in file.chunks(self.days, columns, of_tokens))
 
 
 def archive_files(path: Path) -> list[ArchiveFile] | None:
@@ -166,11 +190,16 @@ class GroupContents:
         hours = (seconds // HOUR * HOUR).unique(maintain_order=True)
         self.doubted = doubted_time(lake, group.files[0].path.name, hours.to_list(), self.days)
 
-    def pieces(self, columns: Sequence[str], scratch: Path) -> Iterator[tuple[Span, pl.DataFrame]]:
-        """Yield the rows in time order, about a part's worth at once, each piece with the time that it covers."""
+    def pieces(
+        self, columns: Sequence[str], scratch: Path, of_tokens: TokenChoice | None = None
+    ) -> Iterator[tuple[Span, pl.DataFrame]]:
+        """Yield the rows in time order, about a part's worth at once, each piece with the time that it covers.
+
+        With `of_tokens`, files that are in order leave out the rows of other tokens, before those cost any work.
+        """
         starts = self.census.starts()
         days = {day.start: day for day in self.days}
-        chunks = read_ahead(self.group.chunks(columns))
+        chunks = read_ahead(self.group.chunks(columns, of_tokens if self.census.is_sorted else None))
         pieces = cut_at(chunks, starts) if self.census.is_sorted else sort_at(chunks, starts, scratch / "sort")
         for index, rows in enumerate(pieces):
             day = days[midnight(starts[index])]

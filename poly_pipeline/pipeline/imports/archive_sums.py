@@ -11,7 +11,7 @@ from poly_pipeline.base.spans import Span, intersect, midnight, without
 from poly_pipeline.model.events.fee_refunds import REFUNDS
 from poly_pipeline.model.schema import TEXT
 from poly_pipeline.pipeline.imports.archive_reading import ArchiveFile, GroupContents, groups_of
-from poly_pipeline.pipeline.imports.archive_rows import ONLY_STORED, TOKEN_PATTERN, traded_token
+from poly_pipeline.pipeline.imports.archive_rows import ONLY_STORED
 from poly_pipeline.pipeline.imports.csv_stage import stage_folder
 from poly_pipeline.pipeline.imports.intake import Intake
 from poly_pipeline.pipeline.opening_positions.summing import EarlierFills, Summer
@@ -49,14 +49,11 @@ def _open_fills(contents: GroupContents, summer: Summer, wanted: list[Span], scr
 
 
 def _open_rows(contents: GroupContents, summer: Summer, scratch: Path) -> Iterator[Piece]:
-    """Yield the group's pieces with just the rows of open tokens. Most rows are thus never checked or converted."""
+    """Yield the group's pieces without the columns that no sum needs, and where possible without closed tokens."""
     layout = contents.group.layout
     unread = [name for name in layout.columns if name in ONLY_STORED]
-    for span, rows in contents.pieces([name for name in layout.columns[1:] if name not in unread], scratch):
-        tokens = rows.select(traded_token(layout)).to_series()
-        distinct = tokens.unique()
-        if distinct.str.contains(TOKEN_PATTERN).fill_null(False).all():  # Otherwise the later check names the row.
-            rows = rows.filter(tokens.is_in(summer.open_among(distinct).implode()))
+    columns = [name for name in layout.columns[1:] if name not in unread]
+    for span, rows in contents.pieces(columns, scratch, summer.open_among):
         yield span, rows.with_columns(pl.lit(None, TEXT).alias(name) for name in unread)
 
 

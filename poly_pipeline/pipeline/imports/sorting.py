@@ -67,7 +67,9 @@ def cut_at(chunks: Iterable[pl.DataFrame], starts: list[int]) -> Iterator[pl.Dat
             chunk = chunk[size:]
             cuts.popleft()
         waiting.append(chunk)
-    yield pl.concat(waiting)
+    last = pl.concat(waiting)
+    yield last
+    yield from (last.clear() for _ in cuts)  # Some pieces are empty if rows were left out after they were counted.
 
 
 def sort_at(chunks: Iterable[pl.DataFrame], starts: list[int], scratch: Path) -> Iterator[pl.DataFrame]:
