@@ -245,6 +245,16 @@ def test_only_the_archive_files_since_the_oldest_open_market_are_read_and_none_t
     assert downloaded() == ["2026_04_16"]  # It is the newest, which may have grown.
 
 
+def test_the_source_is_asked_only_for_the_exchanges_that_an_archive_lacked(full, late):
+    start = FIRST + 9 * DAY
+    late.cli("import", ARCHIVES[1], "--start", start, "--opening")
+    late.run().sandbox.requests.clear()
+    late.run(opening=True)
+    asked = str([each.body for each in late.asked("sqd")])
+    assert (V1_EXCHANGE.address in asked, V2_EXCHANGE.address in asked) == (True, False)
+    assert_equal(*(Reader(rig.folder).pnl(start=start) for rig in (late, full)))
+
+
 def test_without_an_opening_pnl_is_refused_by_every_face_and_volume_is_not(full, late):
     """Case 161."""
     start = FIRST + 9 * DAY

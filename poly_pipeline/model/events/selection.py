@@ -46,6 +46,7 @@ class Selection:
     keys: Sequence[str] | None = None  # only logs whose first indexed argument is one of these
     with_ledger: bool = False  # a transaction is in the focus for a transfer too, and not only for a fill
     payers: Sequence[str] = tuple(with_known())
+    left_out: Sequence[str] = ()  # addresses of contracts whose logs need not be asked for; they may still come
 
     @cached_property
     def requests(self) -> list[list[LogFilter]]:
@@ -70,7 +71,8 @@ class Selection:
             ]
         paid = _filters_by_contract(event for event in self.events if event.is_by_payer)
         by_payer = [LogFilter(each.addresses, [*each.topics, _as_topics(self.payers)]) for each in paid]
-        return [[*_filters_by_contract(event for event in self._events_to_decode if not event.is_by_payer), *by_payer]]
+        others = (event for event in self._events_to_decode if not event.is_by_payer)
+        return [[*_filters_by_contract(others, self.left_out), *by_payer]]
 
     @property
     def is_narrow(self) -> bool:
@@ -153,10 +155,10 @@ class Selection:
         )
 
 
-def _filters_by_contract(events: Iterable[Event]) -> list[LogFilter]:
+def _filters_by_contract(events: Iterable[Event], left_out: Sequence[str] = ()) -> list[LogFilter]:
     """Return filters for these events by address and first topic alone. Decoding drops whatever else they match."""
     pairs = [(each.address, log.topic) for event in events for log in event.logs for each in log.contracts]
-    named = sorted({address for address, _ in pairs if address})
+    named = sorted({address for address, _ in pairs if address and address not in left_out})
     from_named = sorted({topic for address, topic in pairs if address})
     from_any_address = sorted({topic for address, topic in pairs if not address})
     filters = []

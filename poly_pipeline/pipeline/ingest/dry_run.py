@@ -49,7 +49,7 @@ class DryRun(NamedTuple):
         missing = time_missing_from_opening(Folder.of(coverage), start)
         if not missing:
             return 0, ""
-        seconds, text = describe_reading(run, missing, start)
+        seconds, text = describe_reading(run, missing, coverage.opening_at(start))
         if not coverage.parts(MARKETS):
             text += " That is the most: they go back only to the oldest open market, which is not known yet."
         return seconds, text

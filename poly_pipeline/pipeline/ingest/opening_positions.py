@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -15,14 +16,16 @@ from poly_pipeline.base.spans import DAY, HOUR, Span, intersect, show_duration, 
 from poly_pipeline.model.events.contracts import EXCHANGES
 from poly_pipeline.model.events.fee_refunds import FEE_REFUNDS, REFUNDS
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.pipeline.ingest import markets
-from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, archives_with, estimate_for
+from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, archives_with, estimate
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.opening_positions.held_fills import remove_superseded_openings, sum_held_fills
 from poly_pipeline.pipeline.opening_positions.open_tokens import GRACE
 from poly_pipeline.pipeline.opening_positions.summing import EarlierFills, Summer, summing
 from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.store.coverage.opening import Opening
 
 log = logging.getLogger(__name__)
 
@@ -52,15 +55,18 @@ def prepare_opening(run: Run) -> list[Span]:
     return time_missing_from_opening(Folder.of(run.coverage()), start)
 
 
-def describe_reading(run: Run, missing: list[Span], start: int) -> tuple[float, str]:
+def describe_reading(run: Run, missing: list[Span], opening: Opening) -> tuple[float, str]:
     """Return about how many seconds it takes to read this time from the source, and sentences that say so."""
-    seconds = estimate_for(run, [Hole(span, (FILLS.name,)) for span in missing]).seconds
+    holes, of_fills = [Hole(span, (FILLS.name,)) for span in missing], run.request((FILLS,)).selection
+    seconds = estimate(run.source, run.settings, holes, lambda hole: _narrowed(of_fills, opening, hole.span)).seconds
     text = (
         f"The opening positions need {show_duration(total_seconds(missing))} of earlier trades "
         f"({show_spans(missing)}). Reading them from {run.source.name} takes about {show_duration(seconds)}."
     )
     if seconds > SLOW_PLAN and not run.settings.made_up:
-        commands = [run.lake.command(f"import {each} --start {start} --opening") for each in archives_with(missing)]
+        # The archives may lack the V3 exchange, so they are of no help where only that is missing.
+        helpful = archives_with(intersect(missing, opening.gaps_of(each for each in EXCHANGES if each.name != "v3")))
+        commands = [run.lake.command(f"import {each} --start {opening.until} --opening") for each in helpful]
         text += f" The public archives are quicker: {', then '.join(commands)}." if commands else ""
     return seconds, text
 
@@ -72,13 +78,18 @@ def _sum_from_source(run: Run, missing: list[Span]) -> None:
         of_the_source = (each for each in EXCHANGES if each.name in exchanges)
         readable = intersect(missing, summer.opening.gaps_of(of_the_source, Span(0, run.head())))
         if readable:
-            log.info("%s", describe_reading(run, readable, start)[1])
+            log.info("%s", describe_reading(run, readable, summer.opening)[1])
             _Reading(run, summer).sum_up(readable)
     if left := intersect(missing, summer.opening.gaps):
         raise PipelineError(
             f"The opening positions lack {show_spans(left)}, which {run.source.name} does not have for every exchange. "
             f"{run.lake.command('sync --opening --source sqd')} reads it."
         )
+
+
+def _narrowed(selection: Selection, opening: Opening, span: Span) -> Selection:
+    """Return the selection without the exchanges whose fills of this time are all in the sums, as from an archive."""
+    return replace(selection, left_out=[each.address for each in EXCHANGES if not opening.unsummed(each.name, span)])
 
 
 class _Reading:
@@ -115,7 +126,7 @@ class _Reading:
 
     def _read(self, window: Span) -> EarlierFills:
         fills, refunds, count = [ORDER_FILLED.empty()], [FEE_REFUNDS.empty()], 1
-        for page in self._run.source.pages(window, self._request.selection):
+        for page in self._run.source.pages(window, _narrowed(self._request.selection, self._summer.opening, window)):
             count += page.rows
             if FILLS in page.events:
                 fills.append(self._summer.of_open_tokens(page.events[FILLS].rows))
