@@ -121,7 +121,7 @@ def test_a_name_must_match_exactly(serve):
     assert f"@Theo44 is {M}" in rig.cli("sync", "--wallet", "@theo", expect=1).output
     assert "No single profile" in rig.cli("sync", "--wallet", "@nobody", expect=1).output
     rig.cli("sync", "--wallet", "https://polymarket.com/@theo4")
-    assert T in rig.cli("wallet", "@Theo4").stdout
+    assert T in rig.cli("wallet", "@Theo4", "--basis", "new_trades").stdout
     assert f"sync --wallet {M}" in rig.cli("wallet", M, expect=1).output
     assert "sync --market" in rig.cli("market", "2", expect=1).output
 
