@@ -175,7 +175,9 @@ def comparable(frame, kind, call):
 def cases():
     for seed in range(4):
         for kind in KINDS:
-            yield pytest.param(kind, seed, marks=pytest.mark.very_slow if seed else pytest.mark.slow)
+            # CI has "event" for "market", and test_opening.py for "kept".
+            is_in_ci = seed == 0 and kind not in ("kept", "market")
+            yield pytest.param(kind, seed, marks=pytest.mark.slow if is_in_ci else pytest.mark.very_slow)
 
 
 def skip_unless_its_turn(request, kind):
