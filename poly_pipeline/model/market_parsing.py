@@ -200,3 +200,8 @@ def _number(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
+
+
+def one_label_each(labels: pl.DataFrame) -> pl.DataFrame:
+    """Return rows of `token_labels` with each token once. If two markets have it, the lower id wins."""
+    return labels.sort(pl.col("market_id").str.zfill(20), "nonusdc_side").unique("token_id", keep="first")

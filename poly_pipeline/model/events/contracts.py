@@ -34,12 +34,13 @@ V1_EXCHANGES = (
     Contract("v1_ctf", "0x4bfb41d5b3570defd03c39a9a4d8de6bd8b8982e", _V1),
     Contract("v1_neg_risk", "0xc5d563a36ae78145c45a50134d48a1215220f80a", _V1),
 )
+V3_EXCHANGE = Contract("v3", "0xe3333700ca9d93003f00f0f71f8515005f6c00aa", _PROTOCOL_V2)
 # These share one layout of OrderFilled.
 V2_EXCHANGES = (
     Contract("v2_ctf", "0xe111180000d2663c0091e4f400237545b87b996b", _V2),
     Contract("v2_neg_risk", "0xe2222d279d744050d28e00520010520000310f59", _V2),
     Contract("v2_neg_risk_2", "0xe2222d002000ba0053cef3375333610f64600036", _V2),
-    Contract("v3", "0xe3333700ca9d93003f00f0f71f8515005f6c00aa", _PROTOCOL_V2),
+    V3_EXCHANGE,
 )
 EXCHANGES = (*V1_EXCHANGES, *V2_EXCHANGES)
 V1 = names(V1_EXCHANGES)

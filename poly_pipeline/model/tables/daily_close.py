@@ -3,7 +3,7 @@
 import polars as pl
 
 from poly_pipeline.model import schema
-from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.events.contracts import V3_EXCHANGE
 from poly_pipeline.model.schema import DAY_OF_ROW, NUMBER, TEXT, TIME, table
 from poly_pipeline.model.tables.candles import FIRST_OUTCOME_PRICE, IS_BINARY, PRICE_INPUTS, priced_trades
 from poly_pipeline.model.tables.derived import DAY_FILES, ByDay, Derived, Inputs
@@ -26,12 +26,10 @@ DAILY_CLOSE = table(
     version=5,
 )
 
-_V3 = next(each.address for each in EXCHANGES if each.name == "v3")
-
 
 def _build(inputs: Inputs) -> pl.DataFrame:
     # A combo is bought by a mint against its other side, and no market links the two.
-    is_minted = (pl.col("taker") == _V3) & (pl.col("token_id") != pl.col("token_id").shift())
+    is_minted = (pl.col("taker") == V3_EXCHANGE.address) & (pl.col("token_id") != pl.col("token_id").shift())
     prices = priced_trades(inputs, also=is_minted & ~IS_BINARY)
     token = pl.when(~IS_BINARY).then("token_id")
     return prices.select(

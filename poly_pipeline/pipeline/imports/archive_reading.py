@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.read_ahead import read_ahead
 from poly_pipeline.base.spans import DAY, HOUR, Span, midnight, show_day, union
-from poly_pipeline.model.events.contracts import EXCHANGES, names
+from poly_pipeline.model.events.contracts import V3_EXCHANGE, names
 from poly_pipeline.model.schema import INTEGER, NUMBER, SECOND, TEXT, as_time
 from poly_pipeline.pipeline.imports.archive_rows import (
     NUMBERS,
@@ -35,7 +35,6 @@ _MOST_USUAL_GAPS = 10  # By chance, only one gap between fills in 20,000 is long
 FILLS_FOLDER = "OrderFilled"
 NO_CHANGE = "Nothing was stored."
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
-_V3 = next(each for each in EXCHANGES if each.name == "v3")
 
 TokenChoice = Callable[[pl.Series], pl.Series]  # It returns those of some distinct tokens whose rows are wanted.
 
@@ -176,11 +175,11 @@ class GroupContents:
         self.group = group
         self.census = Census()
         self._days_with_v3: set[int] = set()
-        may_have_v3 = group.layout is V2_LAYOUT and _V3.life.overlaps(group.days)
+        may_have_v3 = group.layout is V2_LAYOUT and V3_EXCHANGE.life.overlaps(group.days)
         for chunk in group.chunks(["taker"] if may_have_v3 else []):
             self.census.add(chunk.select(SECOND).to_series())
             if may_have_v3:
-                on_v3 = chunk.filter(pl.col("taker").str.to_lowercase() == _V3.address)
+                on_v3 = chunk.filter(pl.col("taker").str.to_lowercase() == V3_EXCHANGE.address)
                 self._days_with_v3.update(on_v3.select(SECOND // DAY * DAY).to_series().unique())
         seconds = self.census.counts()["second"]
         self.days = [Span(day, day + DAY) for day in (seconds // DAY * DAY).unique(maintain_order=True)]
@@ -223,7 +222,7 @@ class GroupContents:
         The archive is not known to read the V3 exchange, so a day covers V3 only if it has a row from it.
         """
         has_v3 = midnight(span.start) in self._days_with_v3
-        return names(each for each in self.group.layout.exchanges if each is not _V3 or has_v3)
+        return names(each for each in self.group.layout.exchanges if each is not V3_EXCHANGE or has_v3)
 
 
 def _last_day_looks_complete(seconds: pl.Series) -> bool:

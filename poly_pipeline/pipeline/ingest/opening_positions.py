@@ -13,7 +13,7 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.read_ahead import work_ahead
 from poly_pipeline.base.spans import DAY, HOUR, Span, intersect, show_duration, show_spans, show_time, total_seconds
-from poly_pipeline.model.events.contracts import EXCHANGES
+from poly_pipeline.model.events.contracts import EXCHANGES, V3_EXCHANGE
 from poly_pipeline.model.events.fee_refunds import FEE_REFUNDS, REFUNDS
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.model.events.selection import Selection
@@ -65,7 +65,8 @@ def describe_reading(run: Run, missing: list[Span], opening: Opening) -> tuple[f
     )
     if seconds > SLOW_PLAN and not run.settings.made_up:
         # The archives may lack the V3 exchange, so they are of no help where only that is missing.
-        helpful = archives_with(intersect(missing, opening.gaps_of(each for each in EXCHANGES if each.name != "v3")))
+        archived = (each for each in EXCHANGES if each is not V3_EXCHANGE)
+        helpful = archives_with(intersect(missing, opening.gaps_of(archived)))
         commands = [run.lake.command(f"import {each} --start {opening.until} --opening") for each in helpful]
         text += f" The public archives are quicker: {', then '.join(commands)}." if commands else ""
     return seconds, text

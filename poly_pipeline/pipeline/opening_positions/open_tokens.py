@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from poly_pipeline.base.spans import DAY
 from poly_pipeline.model.events.token_ids import COMBO_MODULE, MAY_BE_OF_A_KNOWN_MODULE, module_of
-from poly_pipeline.model.market_parsing import LABEL_INPUTS, token_labels
+from poly_pipeline.model.market_parsing import LABEL_INPUTS, one_label_each, token_labels
 from poly_pipeline.model.markets import MARKETS, paid_out_before
 from poly_pipeline.store.keys import keys_of
 from poly_pipeline.store.lake import Lake
@@ -36,8 +36,7 @@ class OpenTokens:
         created = pl.col("created_at").dt.epoch("s").fill_null(0)
         self.markets = markets["market_id"]
         self.unlisted_markets: list[str] = markets.filter("looked_up", created < until)["market_id"].to_list()
-        labels = token_labels(markets).sort(pl.col("market_id").str.zfill(20), "nonusdc_side")
-        labels = labels.unique("token_id", keep="first")
+        labels = one_label_each(token_labels(markets))
         self._labels = labels.sort(keys_of(labels["token_id"])).rechunk()
         self._keys = keys_of(self._labels["token_id"]).to_numpy()
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from poly_pipeline.base.read_ahead import work_ahead
 from poly_pipeline.base.spans import HOUR, to_datetime
-from poly_pipeline.model.market_parsing import LABEL_INPUTS, later_tokens, token_labels
+from poly_pipeline.model.market_parsing import LABEL_INPUTS, later_tokens, one_label_each, token_labels
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import TEXTS
 from poly_pipeline.model.tables.derived import LABELS
@@ -97,7 +97,7 @@ class MarketTable(StoredTable):
         is_hit = pl.col("market_id").hash().is_in(pl.Series(np.concatenate(hits)).implode())
         found = self.gather(buckets_hit, lambda markets: markets.select(LABEL_INPUTS).filter(is_hit))
         labels = token_labels(pl.concat(found)).filter(pl.col("token_id").is_in(tokens.implode()))
-        return labels.sort(pl.col("market_id").str.zfill(20), "nonusdc_side").unique("token_id", keep="first")
+        return one_label_each(labels)
 
     def unknown(self, tokens: pl.Series) -> pl.Series:
         """Return the tokens that no market has, judging by their hashed keys alone."""
