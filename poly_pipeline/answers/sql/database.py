@@ -1,5 +1,6 @@
 """The DuckDB database of one answer."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -96,7 +97,8 @@ class Database:
         # be slow and go out of date, so there it is a view.
         if not self.plan.is_for_one_result:
             statement = statement.replace("CREATE TABLE", "CREATE VIEW")
-        self.connection.execute(statement)
+        # DuckDB would otherwise check each view with all the views under it, and do that again for the query.
+        self.connection.execute(re.sub(r"CREATE VIEW \w+", r"\g<0> WITH (DEFER_BINDING)", statement, count=1))
 
     def _define_input(self, name: str) -> None:
         table, wanted = INPUTS[name], self._inputs.slice_of(name)
