@@ -10,6 +10,7 @@ from poly_pipeline.model.events.contracts import CTF, EXCHANGES, PUSD, V1
 from poly_pipeline.model.events.resolutions import RESOLVED
 from poly_pipeline.model.schema import UNIT
 from poly_pipeline.sandbox.abi import ChainLog
+from poly_pipeline.sandbox.oracle import OracleQuestion
 from poly_pipeline.sandbox.transaction import ADAPTER, Condition, Transaction
 from poly_pipeline.sandbox.world import Fill, World
 from poly_pipeline_tests.builders import iso, market, resolved, some_hash
@@ -57,6 +58,19 @@ class Story:
         fields = {"negRisk": True, "negRiskMarketID": f"0x{256:064x}"} if neg_risk else {}
         return self.list_on_gamma(condition, second, **fields)
 
+    def asked_market(self, second=START, **fields):
+        """A market whose question is put to UMA's oracle. Returns that question and the condition."""
+        asked = OracleQuestion(f"q: title: Question {len(self._listed) + 1}?".encode() * 3)
+        return asked, self.list_on_gamma(asked.condition, second, **fields)
+
+    def propose(self, second, asked, price, requested=START):
+        with self.at(second) as step:
+            asked.propose(step, requested, price)
+
+    def dispute(self, second, asked, price, requested=START):
+        with self.at(second) as step:
+            asked.dispute(step, requested, price)
+
     def list_on_gamma(self, condition, second=START, **fields):
         known = {"conditionId": condition.id, "createdAt": iso(second), "events": [{"id": "1", "slug": EVENT}]}
         version = {} if condition.oracle else {"version": "v2"}
@@ -73,9 +87,15 @@ class Story:
         resting, own = (0, condition.tokens[1 - outcome], size - cash, size), (0, condition.tokens[outcome], cash, size)
         self._match(second, condition, (BANK if wallet == OTHER else OTHER, resting), (wallet, own), fee)
 
-    def sell(self, second, condition, outcome, shares, usd, fee=0):
+    def sell(self, second, condition, outcome, shares, usd, fee=0, wallet=WALLET):
         token, size, cash = condition.tokens[outcome], millionths(shares), millionths(usd)
-        self._match(second, condition, (OTHER, (0, token, cash, size)), (WALLET, (token, 0, size, cash)), fee)
+        self._match(
+            second,
+            condition,
+            (BANK if wallet == OTHER else OTHER, (0, token, cash, size)),
+            (wallet, (token, 0, size, cash)),
+            fee,
+        )
 
     def redeem(self, second, condition, shares):
         """So many shares of each outcome, at the payouts that it was resolved with."""

@@ -53,7 +53,7 @@ def run_python(code):
 def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     end = int(time.time()) - 600
-    thinner_demo = made_up_world(7, end - 7 * DAY, end, 700, markets=16, cash=True)
+    thinner_demo = made_up_world(7, end - 7 * DAY, end, 700, markets=16, proposals=True)
     rig = serve(thinner_demo).beside("demo-data").run(ledger=True)
     rig.beside("theo").run(start=None, focus_wallets=market_maker(thinner_demo), scan=True).folder.rename(
         rig.folder / "market-maker"
@@ -76,10 +76,11 @@ def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
             assert all(path.stat().st_size for path in written) if written else len(shown.splitlines()) > 1, words
 
     assert found["curve"]["happened"].between(0, 1).all()
-    assert (found["copied"]["follower_price"] - found["copied"]["price"]).abs().median() < 0.05
-    assert 0 < len(found["copied"]) < len(found["buys"])
+    assert (found["copied"]["copy_price"] - found["copied"]["price"]).abs().median() < 0.05
+    assert 0 < len(found["copied"]) < len(found["trades"])
     assert found["whales"]["share"].groupby("outcome").sum().tolist() == pytest.approx([1, 1])
     assert Path("favourites.png").stat().st_size
+    assert Path("calibration.png").stat().st_size
 
     Path("my_project.py").write_text(blocks("docs/recipes.md", "python")[-1], encoding="utf-8")
     with rig.applied():

@@ -4,19 +4,20 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
 from poly_pipeline.answers.asking import Answer, answer
 from poly_pipeline.answers.figures import holdings, market_data, market_states, pnl, prices, statement
 from poly_pipeline.answers.figures.pnl_notes import margin_of, note_estimate
+from poly_pipeline.answers.figures.proposals import first_milestones, milestones
 from poly_pipeline.answers.planning.basis import BASES
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.question import Question
@@ -114,7 +115,9 @@ def _draw_prices(session: Session, figure: Plot) -> str:
     interval = _interval_for(candles) if candles.height else "1h"
     market = markets.row(0, named=True)
     if markets.height > 1:
-        _draw_outcomes(prices.prices(session, interval, fill=True, markets=markets), figure.subplots())
+        axes = figure.subplots()
+        _draw_outcomes(prices.prices(session, interval, fill=True, markets=markets), axes)
+        _draw_milestones(first_milestones(markets, session.plan.window.end), axes)
         return str(market["event_title"] or market["event_slug"]) if question.event else "Prices"
     locked = trading.open_interest(session)
     if isinstance(locked, trading.OpenInterest) and locked.days.height:
@@ -125,6 +128,7 @@ def _draw_prices(session: Session, figure: Plot) -> str:
     else:
         price_axes, volume_axes = figure.subplots(2, sharex=True, height_ratios=[3, 1])
         _draw_market(market, market_data.resample(candles, interval), interval, price_axes, volume_axes)
+    _draw_milestones(milestones(market, session.plan.window.end), price_axes)
     return str(market["question"])
 
 
@@ -154,6 +158,15 @@ def _draw_market(market: dict[str, Any], bars: pl.DataFrame, interval: str, pric
     volume.bar(times, bars["shares"], width=width * 0.85, align="edge", color=_GREY)
     volume.set_ylabel(f"Shares / {interval}")
     volume.yaxis.set_major_formatter("{x:,.0f}")
+
+
+def _draw_milestones(times: dict[str, datetime], axes: Any) -> None:
+    """Draw a labelled vertical line at each time that is not before the drawn prices."""
+    for height, (word, time) in zip((0.6, 0.35), times.items(), strict=False):
+        if date2num(time) >= axes.get_xlim()[0]:
+            axes.axvline(time, color=_RED if word == "disputed" else _GREY, ls=":", lw=1.2)
+            place = {"xycoords": axes.get_xaxis_transform(), "xytext": (-3, 0), "textcoords": "offset points"}
+            axes.annotate(word, (date2num(time), height), rotation=90, ha="right", va="center", fontsize=9, **place)
 
 
 def _draw_outcomes(rows: pl.DataFrame, axes: Axes) -> None:

@@ -1,7 +1,7 @@
 """The public Python API: a data folder's tables as pandas DataFrames."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -18,6 +18,7 @@ from poly_pipeline.answers.figures import (
     statement,
 )
 from poly_pipeline.answers.figures.arguments import Duration
+from poly_pipeline.answers.figures.forecasts import forecasts
 from poly_pipeline.answers.figures.lots import disposals
 from poly_pipeline.answers.figures.statement import Period
 from poly_pipeline.answers.figures.taker_prices import taker_prices
@@ -137,14 +138,35 @@ class Reader(ReaderBase):
         place = None if side is None else _SIDES.index(side.lower())
         return self._frame(asked, prices.prices, interval, fill=fill, side=place).set_index("timestamp")
 
-    def price_at(self, rows: pd.DataFrame, *, delay: Duration = 0, within: Duration = "1h") -> "pd.Series[float]":
+    def price_at(
+        self, rows: pd.DataFrame, *, delay: Duration = 0, within: Duration = "1h", details: bool = False
+    ) -> "pd.Series[float] | pd.DataFrame":
         """Return for each row the next price at which a taker traded its token on its side; NaN if none did in time.
 
         `rows` has `token_id`, `timestamp`, and `side` (BUY or SELL) or a trade's `maker_direction`. The search begins
         `delay` after the row's time, in a later second at least, and lasts for `within`: seconds, "5m" or a timedelta.
+        `details` gives a frame that also has `traded_at`, and a `status` that is "unknown" where the data ends first.
         """
-        found = self._frame(Question(), taker_prices, as_orders(rows), delay, within)
-        return found.set_index(rows.index)["price"]
+        found = self._frame(Question(), taker_prices, as_orders(rows), delay, within).set_index(rows.index)
+        return found if details else found["price"]
+
+    def forecasts(
+        self,
+        market: Names = None,
+        *,
+        horizons: Duration | Iterable[Duration] = "1d",
+        start: Moment | None = None,
+        end: Moment | None = None,
+        event: Names = None,
+        tag: Names = None,
+        series: Names = None,
+    ) -> pd.DataFrame:
+        """Return, per resolved market and horizon, the first outcome's last price that long before `known_at`.
+
+        That is the first proposal of a result, or else the earlier of the market's end and its resolution. `start` and
+        `end` choose markets by it.
+        """
+        return self._frame(Question(market, None, start, end, event, tag, series), forecasts, horizons)
 
     def volume(
         self,

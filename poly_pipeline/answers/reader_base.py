@@ -61,7 +61,8 @@ class ReaderBase:
         def scan_in(folder: Folder) -> tuple[pl.LazyFrame, Plan]:
             plan = public_views.plan_for_views(folder, self._as_of, [name])
             if tables[name] is MARKETS and self._as_of is not None:
-                return ask_folder(folder, Question(as_of=self._as_of), market_states.markets).value.lazy(), plan
+                then = ask_folder(folder, Question(as_of=self._as_of), market_states.markets, MARKETS.schema.names())
+                return then.value.lazy(), plan
             return folder.scan.lazy(Slice(tables[name], plan.window)), plan
 
         rows, plan = read_folder(self._lake, scan_in, self._max_bytes)

@@ -21,6 +21,8 @@ from poly_pipeline.cli.terminal import console, say, show_table
 from poly_pipeline.settings import load_query_settings
 from poly_pipeline.store.lake import Lake
 
+_SHOWN_IF_FILLED = ("name", "proposed_at", "disputed_at", "proposal_status")
+
 
 def lake_at(data_dir: Path | None) -> Lake:
     """Return the folder that was named, or else the one in the settings."""
@@ -76,8 +78,7 @@ def say_notes(notes: Iterable[Note], *, stderr: bool) -> None:
 def show_frame(rows: pl.DataFrame) -> None:
     """Print the rows as a table for people. Transaction hashes are too wide to read, and only the CSV has them."""
     rows = rows.drop("transaction_hash", strict=False)
-    if "name" in rows.columns and not rows["name"].count():
-        rows = rows.drop("name")
+    rows = rows.drop(name for name in _SHOWN_IF_FILLED if name in rows.columns and not rows[name].count())
     numeric = [name for name, kind in rows.schema.items() if kind.is_numeric()]
     cells = ([_cell(name, value) for name, value in row.items()] for row in rows.to_dicts())
     show_table(rows.columns, cells, numeric)

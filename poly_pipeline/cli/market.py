@@ -7,6 +7,7 @@ import polars as pl
 
 from poly_pipeline.answers.asking import Answered, Refusal, ask
 from poly_pipeline.answers.figures import market_states
+from poly_pipeline.answers.figures.proposals import describe_proposal
 from poly_pipeline.answers.folder import read_folder
 from poly_pipeline.answers.planning.lookup import search_markets
 from poly_pipeline.answers.question import Question
@@ -83,6 +84,8 @@ def _facts(report: MarketReport) -> dict[str, object]:
         "outcomes": " / ".join(map(str, market_states.outcomes_of(market))),
         "state": report.state,
     }
+    if proposal := describe_proposal(market):
+        facts["oracle"] = proposal
     if market["series"]:
         facts["series"] = market["series"]
     if market["starts_at"]:

@@ -90,10 +90,12 @@ def verify_online(
             dict.fromkeys(fault for span in spans for fault in _damage(run.lake, span, [e.table for e in events]))
         )
         # Facts that were only looked up hold no time to compare, and events with senders take requests of their own.
-        events = [event for event in events if not (run.focus.wallets and event.fact)]
+        events = [event for event in events if not event.is_only_looked_up(run.focus)]
         if not events:
-            raise PipelineError(f"A folder of wallets only looks {chosen[0].name} up, so it has no time to compare.")
-        groups = [[event for event in events if not event.senders], *([event] for event in events if event.senders)]
+            raise PipelineError(
+                f"A folder of {run.focus.kind} only looks {chosen[0].name} up, so it has no time to compare."
+            )
+        groups = [[event for event in events if not event.waits_for], *([event] for event in events if event.waits_for)]
         result = Comparison()
         for group in groups:
             if group:

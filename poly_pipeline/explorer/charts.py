@@ -1,7 +1,8 @@
 """Charts over time, as data. static/explorer.js has Plotly draw them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 import polars as pl
@@ -27,6 +28,7 @@ class Chart:
     colours: Sequence[str] = (BLUE,)
     legend: Sequence[str] = field(default_factory=tuple)  # The text beside the name of each series.
     pale: Sequence[bool] = field(default_factory=tuple)  # For each bar, whether it is hatched.
+    milestones: Mapping[str, datetime] = field(default_factory=dict)  # Each is drawn as a labelled vertical line.
 
     @property
     def names(self) -> list[str]:
@@ -42,6 +44,7 @@ class Chart:
                 for each, colour in zip(series, self.colours, strict=True)
             ],
             "pale": list(self.pale),
+            "milestones": {label: f"{time:%Y-%m-%d %H:%M:%S}" for label, time in self.milestones.items()},
         }
 
 

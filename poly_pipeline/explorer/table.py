@@ -93,12 +93,16 @@ def gain(title: str, name: str) -> Column:
     return Column(title, name, lambda row: Cell(dollars(row[name]), tone=tone_of(row[name])), "number")
 
 
+def time(title: str, name: str) -> Column:
+    return Column(title, name, lambda row: Cell(f"{row[name]:%Y-%m-%d %H:%M}" if row[name] else ""), "time")
+
+
 def _transaction(row: Row) -> Cell:
     found = row["transaction_hash"]
     return Cell(f"{found[:8]}…", f"https://polygonscan.com/tx/{found}") if found else Cell("")
 
 
-TIME = Column("Time", "timestamp", lambda row: Cell(f"{row['timestamp']:%Y-%m-%d %H:%M}"), "time")
+TIME = time("Time", "timestamp")
 TRANSACTION = Column("Transaction", "transaction_hash", _transaction).minor
 OUTCOME = text("Outcome", "outcome", "name")
 MOVE = number("Move", "move", lambda move: f"+{cents(move)}" if move > 0 else cents(move), is_gain=True)

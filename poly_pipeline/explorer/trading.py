@@ -1,5 +1,7 @@
 """Laying out the sections that the reports on a market, an event and the whole folder share."""
 
+from datetime import datetime
+
 import polars as pl
 
 from poly_pipeline.answers.asking import Refusal
@@ -28,13 +30,17 @@ def add_volume(page: Page, volume: Volume, *, is_half: bool = False) -> None:
     page.add(Section("Volume by day", is_half, chart=chart, caption=caption))
 
 
-def add_prices(page: Page, prices: PriceLines | Refusal, colours: list[str], remark: str = "") -> None:
+def add_prices(
+    page: Page, prices: PriceLines | Refusal, colours: list[str], milestones: dict[str, datetime], remark: str = ""
+) -> None:
     """Add a chart of prices, with a line in each of the colours. `remark` ends its caption."""
     if isinstance(prices, Refusal):
         page.add(Section("Price", refusal=prices.refused))
         return
     last_prices = prices.rows.drop("timestamp").select(pl.all().drop_nulls().last()).row(0)
-    chart = Chart("prices", prices.rows, colours, [cents(price) for price in last_prices])
+    first = prices.rows["timestamp"].first()
+    shown = {word: time for word, time in milestones.items() if isinstance(first, datetime) and time >= first}
+    chart = Chart("prices", prices.rows, colours, [cents(price) for price in last_prices], milestones=shown)
     caption = f"The last price of each {prices.interval}, carried on while nothing trades. {remark}"
     page.add(Section("Price", chart=chart, caption=caption.strip()))
 

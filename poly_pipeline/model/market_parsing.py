@@ -137,6 +137,7 @@ def _parse(market: dict[str, Any]) -> dict[str, Any]:
         "description": _text(market.get("description")),
         "game_start_at": parse_gamma_time(market.get("gameStartTime")),
         "neg_risk_id": _neg_risk_id(market),
+        "neg_risk_request_id": (_text(market.get("negRiskRequestID")) or "").lower() or None,
         "disputed": states[-1] == "disputed",
         "was_disputed": "disputed" in states,
         "more_payouts": payouts[2:] or None,

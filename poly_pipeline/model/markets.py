@@ -60,7 +60,8 @@ MARKETS = table(
     ("parent_event_id", TEXT, "Where its event is part of another, as a game's totals are: that event."),
     ("series", TEXT, "The slug of the series in which its event recurs."),
     ("starts_at", TIME, "For a recurring market, when the period that decides it starts."),
-    version=2,
+    ("neg_risk_request_id", TEXT, "For a neg-risk market, the hash by which UMA's oracle knows its question."),
+    version=3,
     files=(f"[0-9][0-9][0-9]/ids-{'[0-9]' * 9}.parquet", "other/ids-other-[0-9][0-9].parquet"),
     indexed=(
         "condition_id",

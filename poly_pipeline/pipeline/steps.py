@@ -12,6 +12,7 @@ from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.markets.freshness import is_daily_refresh_due
 from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import DAILY_MARKS, FIRST_DAYS, SNAPSHOTS, WALLET_DAYS
+from poly_pipeline.model.events.oracle_logs import PROPOSED
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS
@@ -31,6 +32,7 @@ from poly_pipeline.pipeline.ingest.plan import plan_fills, time_of_other_events
 from poly_pipeline.pipeline.ingest.prices import update_prices
 from poly_pipeline.pipeline.ingest.profiles import update_profiles
 from poly_pipeline.pipeline.ingest.proof import confirm_skipped_time
+from poly_pipeline.pipeline.ingest.proposals import update_proposals
 from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.opening import Run
 
@@ -190,7 +192,9 @@ _CARRYING = Step(
     ),
     _carry_forward,
 )
-_OTHER_EVENTS = tuple(Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each is not FILLS)
+_OTHER_EVENTS = tuple(
+    Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each not in (FILLS, PROPOSED)
+)
 _BY_RECIPE = tuple(_deriving_steps())
 DERIVING = (*_BY_RECIPE, _CARRYING)  # These need no network.
 # The steps are ordered so that trades are ready as early as possible.
@@ -211,7 +215,8 @@ STEPS = (
         (Asset("open_markets", MARKETS, ("missing_markets",), description=_OPEN_MARKETS_DESCRIPTION),),
         _walk_open_markets,
     ),
-    # This can take days, so everything else comes first.
+    # These two can take days, so everything else comes first.
+    Step((Asset(PROPOSED.name, PROPOSED.table, (FILLS.name,), ("resolutions", "open_markets")),), update_proposals),
     Step(
         (Asset(OPENING_POSITIONS.name, OPENING_POSITIONS, (FILLS.name,), ("open_markets",)),), update_opening_positions
     ),

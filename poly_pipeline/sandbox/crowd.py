@@ -62,8 +62,9 @@ class Crowd(Trading):
         for question in self.questions:
             question.opens, question.closes = start, self._block_at(question.closes)[0]
             is_native = question.exchange in native
-            on_ctf = Condition.on_ctf(oracle, int(question.condition, 16))
+            on_ctf = self._plain_condition(question, oracle)
             self._assign_condition(question, Condition.in_module(question.tokens[0]) if is_native else on_ctf)
+        self.questions += self._recurring_questions(start, end)
         walks = [self._walk() for _ in CANDIDATES]
         for place, (name, walk) in enumerate(zip(CANDIDATES, walks, strict=True)):
             text = f"Will {name} win the {ELECTION['title']}?"
@@ -71,7 +72,7 @@ class Crowd(Trading):
             candidate = _Candidate(600_002 + place, text, EXCHANGES[1], (0, 0), "", start, closes, walk, rivals=walks)
             self._assign_condition(candidate, Condition.on_ctf(ADAPTER, event + place))
             self.questions.append(candidate)
-        self._election = [self._condition(each) for each in self.questions[markets:]]
+        self._election = [self._condition(each) for each in self.questions[-len(CANDIDATES) :]]
         self._unprepared = list(map(self._condition, self.questions))
         self._unresolved = sorted(self.questions, key=lambda question: question.closes)
         self._unredeemed: list[tuple[Question, str]] = []
@@ -115,12 +116,20 @@ class Crowd(Trading):
         listed = super().listed(now)
         for place, market in enumerate(listed[: -len(CANDIDATES)]):
             market["events"][0]["title"] = market["question"]
-            market |= _tagged(TAGS[place % len(TAGS)])
+            market |= tagged(TAGS[place % len(TAGS)])
         event = f"0x{self._election[0].neg_risk_id:064x}"
         for name, market in zip(CANDIDATES, listed[-len(CANDIDATES) :], strict=True):
             market |= {"events": [dict(ELECTION)], "groupItemTitle": name, "negRiskMarketID": event}
-            market |= _tagged("politics", "elections")
+            market |= tagged("politics", "elections")
         return listed
+
+    def _plain_condition(self, question: Question, oracle: str) -> Condition:
+        """Return the condition of a market that is on Conditional Tokens, and no candidate in the election."""
+        return Condition.on_ctf(oracle, int(question.condition, 16))
+
+    def _recurring_questions(self, start: int, end: int) -> list[Question]:
+        """Return the markets of a recurring series, with their conditions assigned. A plain crowd has none."""
+        return []
 
     def _split(self, transaction: Transaction, condition: Condition, wallet: str) -> None:
         amount = self._chance.randint(1, 20) * 10**7
@@ -192,5 +201,6 @@ class Crowd(Trading):
         return transaction.logs
 
 
-def _tagged(*tags: str) -> Market:
+def tagged(*tags: str) -> Market:
+    """Return the fields with which Gamma gives a market these tags."""
     return {"category": tags[0].title(), "tags": [{"slug": tag, "label": tag.title()} for tag in tags]}

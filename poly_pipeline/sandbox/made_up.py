@@ -9,6 +9,7 @@ from poly_pipeline.model.events.contracts import EXCHANGES, V1_EXCHANGES
 from poly_pipeline.sandbox.abi import ChainLog
 from poly_pipeline.sandbox.cash import PayingCrowd
 from poly_pipeline.sandbox.crowd import Crowd
+from poly_pipeline.sandbox.demo_crowd import DemoCrowd
 from poly_pipeline.sandbox.trading import Trading
 from poly_pipeline.sandbox.world import Fill, World
 
@@ -27,15 +28,19 @@ def made_up_world(
     growing: bool = False,
     ledger: bool = False,
     cash: bool = False,
+    proposals: bool = False,
 ) -> World:
     """Return a world with `matches` matches at random times from `start` to `end`, on the exchanges open at `start`.
 
     With `ledger` it is a whole chain from `start` on, with an election beside the `markets`: see `Crowd`. With `cash`
-    it also has every transfer of cash. With `growing`, trading goes on after `end` as the clock advances.
+    it also has every transfer of cash, and with `proposals` all that and the oracle's logs: see `DemoCrowd`. With
+    `growing`, trading goes on after `end` as the clock advances.
     """
     on = [each for each in (V1_EXCHANGES if v1_only else EXCHANGES) if each.life.start <= start]
     kind = Trading
-    if cash:
+    if proposals:
+        kind = DemoCrowd
+    elif cash:
         kind = PayingCrowd
     elif ledger:
         kind = Crowd
@@ -57,7 +62,7 @@ def made_up_world(
 def demo_world(now: int, *, growing: bool) -> World:
     """Return the demo's world: a week of trading, with its ledger and cash, that ends ten minutes before `now`."""
     end = now - 600
-    return made_up_world(7, end - 7 * DAY, end, 2_400, markets=16, growing=growing, cash=True)
+    return made_up_world(7, end - 7 * DAY, end, 2_400, markets=16, growing=growing, proposals=True)
 
 
 def market_maker(world: World) -> str:

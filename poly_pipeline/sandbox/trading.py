@@ -50,8 +50,11 @@ class Question:
     closes: int
     walk: list[float]
     shares_traded: int = 0
+    known_from: int | None = None  # From this second on, everyone knows the result.
 
     def price(self, second: int) -> float:
+        if self.known_from is not None and second >= self.known_from:
+            return float(self.comes_true)
         step = self.step(second)
         return NormalDist().cdf(self.walk[step] / math.sqrt(STEPS - step))
 

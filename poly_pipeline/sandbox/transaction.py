@@ -16,9 +16,8 @@ from poly_pipeline.model.events.neg_risk_markets import NEG_RISK_PREPARED
 from poly_pipeline.model.events.redemptions import REDEEMED
 from poly_pipeline.model.events.resolutions import RESOLVED
 from poly_pipeline.model.events.splits import SPLIT
-from poly_pipeline.model.events.token_ids import collateral_of, ctf_token, position_condition
+from poly_pipeline.model.events.token_ids import binary_condition, collateral_of, ctf_token, position_condition
 from poly_pipeline.model.events.transfers import BATCH, SINGLE
-from poly_pipeline.model.events.words import keccak256
 from poly_pipeline.sandbox.abi import ChainLog, encode
 from poly_pipeline.sandbox.world import Fill
 
@@ -37,7 +36,7 @@ class Condition:
     @classmethod
     def on_ctf(cls, oracle: str, question: int) -> "Condition":
         """Return the condition of Conditional Tokens for this oracle and question, with its real ids."""
-        named = "0x" + keccak256(bytes.fromhex(f"{oracle[2:]}{question:064x}{2:064x}")).hex()
+        named = binary_condition(oracle, f"0x{question:064x}")
         yes, no = (int(ctf_token(named, outcome, collateral_of(oracle))) for outcome in range(2))
         return cls(named, (yes, no), oracle, question)
 
@@ -67,6 +66,7 @@ class Transaction:
     def __init__(self, second: int, block: int, first_index: int, transaction_hash: str) -> None:
         self.logs: list[Fill | ChainLog] = []
         self.cash = Counter[str]()  # each actor's change of cash, which is logged only if the caller uses `pay`
+        self.second = second
         self._place = (second, block)
         self._first_index = first_index
         self._hash = transaction_hash

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from poly_pipeline.store import files, format_1
 
-FORMAT_VERSION = 3  # the version of a data folder as a whole
+FORMAT_VERSION = 4  # the version of a data folder as a whole
+CHECKSUMS_SINCE = 3  # the version from which the manifest and the state files have checksums
 PART_FORMAT = 2  # the version in which the Parquet files last changed
 
 # A file's checksum with this label covers the bytes before the Parquet footer, and not the footer itself.

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import files
-from poly_pipeline.store.formats import FORMAT_VERSION
+from poly_pipeline.store.formats import CHECKSUMS_SINCE
 from poly_pipeline.store.manifest import Manifest, read_manifest
 from poly_pipeline.store.migration import RECORDS, FormerRecord, migrate_state
 from poly_pipeline.store.state import State, StateFile
@@ -39,7 +39,7 @@ class Lake:
         return self.state / kind.name_for(owner)
 
     def state_file(self, kind: State, owner: str = "") -> StateFile:
-        if kind in RECORDS and not self._is_migrated and self._stored_version() < FORMAT_VERSION:
+        if kind in RECORDS and not self._is_migrated and self._version_to_migrate():
             return FormerRecord(self.state_path(kind, owner))
         return StateFile(self.state_path(kind, owner))
 
@@ -57,7 +57,7 @@ class Lake:
         """
         with self.lock("manifest"):
             manifest = change(self.manifest())
-            if (version := self._stored_version()) < FORMAT_VERSION:
+            if version := self._version_to_migrate():
                 migrate_state(self.state, version)
             for path in (self.manifest_file, self.state_path(State.MANIFEST_COPY)):
                 files.save_json(path, manifest.as_stored())
@@ -154,11 +154,11 @@ class Lake:
             )
         return None
 
-    def _stored_version(self) -> int:
-        """Return the folder's format version. A manifest that is absent or has a checksum counts as today's."""
+    def _version_to_migrate(self) -> int | None:
+        """Return the folder's format version if its state files are from before they had checksums, and else None."""
         stored = files.load_json(self.manifest_file)
         version = stored.get("format_version")
-        return version if isinstance(version, int) and "crc32" not in stored else FORMAT_VERSION
+        return version if isinstance(version, int) and version < CHECKSUMS_SINCE and "crc32" not in stored else None
 
 
 class LakeWithManifest(Lake):

@@ -10,7 +10,7 @@ from poly_pipeline.base.spans import Span
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.payers import Payers
 from poly_pipeline.store import files
-from poly_pipeline.store.formats import FORMAT_VERSION, translate_manifest
+from poly_pipeline.store.formats import CHECKSUMS_SINCE, FORMAT_VERSION, translate_manifest
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _parse(content: bytes, path: Path) -> Manifest:
             f"{path} has format version {version}, and this poly-pipeline reads up to {FORMAT_VERSION}. "
             "It was written by a newer release: upgrade poly-pipeline."
         )
-    if ("crc32" in stored or version == FORMAT_VERSION) and stored.pop("crc32") != _checksum(stored):
+    if ("crc32" in stored or version >= CHECKSUMS_SINCE) and stored.pop("crc32") != _checksum(stored):
         raise ValueError("it does not match its checksum")
     del stored["format_version"]
     stored["windows"] = tuple(Span(*span) for span in stored.get("windows", ()))

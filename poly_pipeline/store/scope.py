@@ -11,8 +11,8 @@ from poly_pipeline.store.parts import Part, Parts
 class Scope:
     """What a range of an event must hold in order not to be a hole.
 
-    It must hold each of the contracts while that was live and, with a focus, each member's rows during its life. Payers
-    count as contracts.
+    It must hold each of the contracts while that was live and, with a focus, each member's rows during its life. The
+    addresses that a log's filter lets through count as contracts.
     """
 
     def __init__(
@@ -20,10 +20,11 @@ class Scope:
         event: Event,
         contracts: Collection[str] | None = None,
         members: Mapping[str, Span] | None = None,
-        payers: Iterable[str] = (),
+        payers: Collection[str] = (),
     ) -> None:
         self._lives = {each.name: each.life for each in event.contracts if contracts is None or each.name in contracts}
-        self._lives |= dict.fromkeys(payers, ALL_TIME)
+        filters = (log.only for log in event.logs if log.only)
+        self._lives |= {each.name: each.life for only in filters for each in only.contracts(payers)}
         self.event_version = event.table.version
         self._members = members
         self.contracts = frozenset(self._lives)

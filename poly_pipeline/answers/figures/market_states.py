@@ -7,13 +7,15 @@ import polars as pl
 
 from poly_pipeline.answers.asking import answer
 from poly_pipeline.answers.figures.arguments import columns_of
+from poly_pipeline.answers.figures.proposals import with_proposals
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.session import Session
 from poly_pipeline.answers.sql.related_keys import resolutions_of
+from poly_pipeline.answers.sql.view_schemas import MARKETS_VIEW
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import END_OF_TIME, show_time, to_datetime
 from poly_pipeline.model.markets import MARKETS, created_before
-from poly_pipeline.model.schema import TIME
+from poly_pipeline.model.schema import TEXT, TIME
 
 # Gamma gives these columns as they are today, so at an earlier moment they may have been different.
 _CHANGING = (
@@ -26,14 +28,26 @@ _STATE_INPUTS = ("market_id", "condition_id", "token1", "alt_token1", "answer1",
 @answer(Needs(is_limited_to_focus=False))
 def markets(session: Session, columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Return the plan's markets as they stood at its moment, without those that were created after it."""
-    plan, names = session.plan, columns_of(MARKETS, columns)
-    read = list(dict.fromkeys([*names, *_STATE_INPUTS, "created_at"]))
+    names = columns_of(MARKETS_VIEW, columns)
+    stored = [name for name in names if name in MARKETS.schema]
+    if stored == names:
+        return _planned_markets(session, stored).select(names)
+    return with_all_states(session, stored).select(names)
+
+
+def with_all_states(session: Session, columns: Sequence[str]) -> pl.DataFrame:
+    """Return these stored columns of the plan's markets, with all that `as_they_stood` and `with_proposals` add."""
+    return with_proposals(session, _planned_markets(session, [*columns, "neg_risk_request_id"]))
+
+
+def _planned_markets(session: Session, columns: Sequence[str]) -> pl.DataFrame:
+    plan, read = session.plan, list(dict.fromkeys([*columns, *_STATE_INPUTS, "created_at"]))
     if plan.markets is None:
         found = session.folder.markets_where({}, read)
     else:
         found = session.folder.markets_by_id(plan.markets["market_id"].to_list(), read)
         found = plan.markets.select("market_id").join(found, on="market_id", maintain_order="left")
-    return as_they_stood(session, found.filter(created_before(plan.moment))).select(names)
+    return as_they_stood(session, found.filter(created_before(plan.moment)))
 
 
 @answer(markets.needs)
@@ -56,11 +70,12 @@ def first_outcome_payouts(session: Session, ids: list[str]) -> pl.DataFrame:
 
 
 def as_they_stood(session: Session, gamma_markets: pl.DataFrame) -> pl.DataFrame:
-    """Return the markets with the state that they had at the plan's moment, and with the column `resolved_at`."""
+    """Return the markets with the state that they had at the plan's moment, with `resolved_at` and its `oracle`."""
     plan = session.plan
     resolutions = resolutions_of(plan, gamma_markets)
     has_changed_since = pl.any_horizontal(pl.col("closed_at", "updated_at") >= to_datetime(plan.moment))
-    found = gamma_markets.with_columns(resolved_at=pl.when("resolved").then(pl.coalesce("closed_at", "updated_at")))
+    resolved_at = pl.when("resolved").then(pl.coalesce("closed_at", "updated_at"))
+    found = gamma_markets.with_columns(resolved_at=resolved_at, oracle=pl.lit(None, TEXT))
     if resolutions.is_empty() and found.filter(has_changed_since).is_empty():
         return found  # Gamma's word stands, and DuckDB need not be loaded.
     database = session.database
@@ -68,7 +83,8 @@ def as_they_stood(session: Session, gamma_markets: pl.DataFrame) -> pl.DataFrame
     database.register("given_resolutions", resolutions)
     then = database.relation(
         "WITH given_payouts AS (FROM _payouts_by_condition(given_resolutions)) "
-        f"SELECT market_id, resolved_at, {', '.join(_CHANGING)} FROM _as_they_stood(given_markets, 'given_payouts')"
+        f"SELECT market_id, resolved_at, oracle, {', '.join(_CHANGING)} "
+        "FROM _as_they_stood(given_markets, 'given_payouts')"
     ).pl()
     then = then.cast({"resolved_at": TIME, **{name: MARKETS.schema[name] for name in _CHANGING}})
     return found.update(then, on="market_id", include_nulls=True)
@@ -77,8 +93,10 @@ def as_they_stood(session: Session, gamma_markets: pl.DataFrame) -> pl.DataFrame
 def describe_state(market: Mapping[str, Any]) -> str:
     """Return a market's state in words, such as "open" or "resolved: Yes won"."""
     if not market["resolved"]:
-        if market["disputed"]:
+        if market["disputed"] or market["disputed_at"]:
             return "disputed"
+        if market["proposed_at"]:
+            return "result proposed"
         return "closed, not resolved" if market["closed"] else "open"
     payouts = [market["payout1"], market["payout2"], *(market["more_payouts"] or ())]
     paying = [f"{name} pays {payout:g}" for name, payout in zip(outcomes_of(market), payouts, strict=False) if payout]
@@ -87,7 +105,7 @@ def describe_state(market: Mapping[str, Any]) -> str:
         state += f": {market['winner']} won"
     elif paying:
         state += f": {', '.join(paying)}"
-    return f"{state}, after a dispute" if market["was_disputed"] else state
+    return f"{state}, after a dispute" if market["was_disputed"] or market["disputed_at"] else state
 
 
 def outcomes_of(market: Mapping[str, Any]) -> list[str]:
@@ -105,4 +123,4 @@ def search_results(session: Session, found: pl.DataFrame) -> pl.DataFrame:
     """Return the markets that a search has found, as they stood at the moment, with the column `state`."""
     if (as_of := session.plan.question.as_of) is not None:
         found = found.filter(created_before(as_of))
-    return with_states(as_they_stood(session, found))
+    return with_states(with_proposals(session, as_they_stood(session, found)))

@@ -14,6 +14,7 @@ from poly_pipeline.answers.session import Session
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import Span, to_datetime
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
+from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import TIME
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
@@ -36,7 +37,7 @@ def prices(
     """
     bars = market_data.candles(session, interval, markets).select("market_id", "timestamp", "close")
     if markets is None:
-        markets = market_states.markets(session)
+        markets = market_states.markets(session, MARKETS.schema.names())
     if fill:
         bars = _fill_idle_intervals(session, bars, markets, parse_interval(interval))
     is_one_market = markets.height == 1 and session.plan.question.event is None

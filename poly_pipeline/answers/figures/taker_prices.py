@@ -12,8 +12,9 @@ from poly_pipeline.answers.planning.subjects import PLANNED_COLUMNS
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.scanning.slices import Slice, Where
 from poly_pipeline.answers.session import Session
-from poly_pipeline.base.notes import CannotKnow
-from poly_pipeline.base.spans import Span, bridged
+from poly_pipeline.base.notes import CannotKnow, Note
+from poly_pipeline.base.spans import Span, bridged, show_time
+from poly_pipeline.base.text import plural
 from poly_pipeline.model.schema import SECOND
 from poly_pipeline.model.tables.trades import TRADES
 
@@ -21,17 +22,21 @@ _NEAR = 3_600  # Two windows that are this many seconds apart, or fewer, are rea
 _COLUMNS = ["timestamp", "token_id", "maker_direction", "price", "is_taker_order"]
 
 
-def _require_other_takers(folder: Folder, _: Question) -> None:
+def require_everyones_trades(folder: Folder, _: Question) -> None:
+    """Raise CannotKnow if the folder keeps only some wallets."""
     if folder.focus.wallets:
         raise CannotKnow(
-            f"This folder keeps only {folder.focus}, so it lacks other takers' trades. `poly-pipeline sync --market "
+            f"This folder keeps only {folder.focus}, so it lacks other people's trades. `poly-pipeline sync --market "
             "MARKET -d ANOTHER_FOLDER` fetches them."
         )
 
 
-@answer(Needs(also_reads=(TRADES,), is_limited_to_focus=False, precondition=_require_other_takers))
+@answer(Needs(also_reads=(TRADES,), is_limited_to_focus=False, precondition=require_everyones_trades))
 def taker_prices(session: Session, orders: pl.DataFrame, delay: Duration, within: Duration) -> pl.DataFrame:
-    """Return, for each order's `token_id`, `side` and `timestamp`, the `price` of the next taker who traded so."""
+    """Return, for each order's `token_id`, `side` and `timestamp`, the next trade of a taker on that side.
+
+    That is its `price` and `traded_at`, with a `status`: "traded", "no trade", or "unknown" if the folder ends first.
+    """
     # The search begins in a later second at least, since an order cannot know its place within its own second.
     soonest = SECOND + max(1, whole_seconds(delay, "delay"))
     patience = whole_seconds(within, "within")
@@ -48,7 +53,21 @@ def taker_prices(session: Session, orders: pl.DataFrame, delay: Duration, within
         tolerance=patience,
         check_sortedness=False,
     )
-    return numbered.join(priced.select("place", "price"), on="place", how="left", maintain_order="left").select("price")
+    status = (
+        pl.when(pl.col("price").is_not_null())
+        .then(pl.lit("traded"))
+        .when(pl.col("soonest") + patience < session.plan.moment)
+        .then(pl.lit("no trade"))
+        .otherwise(pl.lit("unknown"))
+    )
+    found = priced.select("place", "price", traded_at="timestamp", status=status)
+    if unknown := found.filter(status="unknown").height:
+        text = (
+            f"For {plural(unknown, 'row')} the search runs past {show_time(session.plan.moment)} UTC, where the data "
+            "ends. There a missing price does not mean that nobody traded."
+        )
+        session.note(Note("ends early", text, "`details=True` tells the two apart.", rows=unknown))
+    return numbered.select("place").join(found, on="place", how="left", maintain_order="left").drop("place")
 
 
 def _taker_trades(session: Session, tokens: pl.Series, windows: list[Span]) -> pl.DataFrame:

@@ -31,7 +31,7 @@ from poly_pipeline.store.coverage.opening import Opening
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable
 
-_FIRST_TRADE_AFTER = 120  # A market trades this many seconds after its creation at the soonest.
+FIRST_TRADE_AFTER = 120  # A market trades this many seconds after its creation at the soonest.
 _CREATED = pl.col("created_at").dt.epoch("s").fill_null(0)
 
 
@@ -177,7 +177,7 @@ def time_missing_from_opening(folder: Folder, start: int) -> list[Span]:
         buckets, lambda rows: rows.filter(~paid_out_before(start)).select(_CREATED.min().fill_null(start))
     )
     created = min(each.item() for each in found)
-    return intersect(gaps, [Span(created, start)]) if gaps[-1].end > created + _FIRST_TRADE_AFTER else []
+    return intersect(gaps, [Span(created, start)]) if gaps[-1].end > created + FIRST_TRADE_AFTER else []
 
 
 def how_to_get_opening(lake: Lake) -> str:
@@ -206,7 +206,7 @@ def _oldest_market(folder: Folder, gap: Span, markets: pl.DataFrame | None, open
     has_paid_out = paid_out_before(open_at) & (gap.end <= open_at)
 
     def oldest_of(rows: pl.LazyFrame) -> pl.LazyFrame:
-        found = rows.filter(gap.end > _CREATED + _FIRST_TRADE_AFTER, ~has_paid_out)
+        found = rows.filter(gap.end > _CREATED + FIRST_TRADE_AFTER, ~has_paid_out)
         return found.select("market_id", _CREATED).bottom_k(1, by="created_at")
 
     if markets is not None:

@@ -24,7 +24,7 @@ class EventReport:
 
     event: dict[str, Any]  # Its `event_id`, `event_slug`, `event_title` and `tags`.
     # A row for each market, the highest price first: `market_id`, `outcome`, `price`, the column that `volume_column`
-    # names, `payout`, `price_of` and `state`.
+    # names, `payout`, `price_of`, `state`, `proposed_at`, `disputed_at` and `proposal_status`.
     outcomes: pl.DataFrame
     volume: trading.Volume
     is_volume_whole: bool  # It is false where no start was given, and the folder began after one of the markets did.
@@ -96,6 +96,7 @@ def _report_on(session: Session, markets: pl.DataFrame) -> EventReport:
             pl.when("resolved").then("payout1").alias("payout"),
             pl.col("answer1").alias("price_of"),
             "state",
+            *("proposed_at", "disputed_at", "proposal_status"),
         )
         .sort("price", "market_id", descending=True, nulls_last=True)
     )

@@ -12,7 +12,7 @@ from poly_pipeline.answers.figures.prices import last_prices_before
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.reports import trading
 from poly_pipeline.answers.session import Session
-from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.answers.sql.view_schemas import MARKETS_VIEW
 from poly_pipeline.model.schema import TIME
 from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
@@ -72,7 +72,7 @@ def market_report(session: Session) -> MarketReport:
 def market_report_with_charts(session: Session) -> tuple[MarketReport, MarketCharts]:
     """Return the report on the plan's one market, and its charts."""
     report = market_report(session)
-    lines = trading.price_lines(session, report.trading.volume, pl.DataFrame([report.market], MARKETS.schema))
+    lines = trading.price_lines(session, report.trading.volume, pl.DataFrame([report.market], MARKETS_VIEW.schema))
     return report, MarketCharts(lines, trading.largest_trades(session))
 
 

@@ -56,7 +56,7 @@ class Database:
         self.files = FileQueries(plan.folder.scan.files, self.register, scratch if plan.is_for_one_result else None)
         flows = "flows_of_ledger" if plan.flows is BALANCE_CHANGES else "flows_of_fills"
         self._undefined_statements = macros_for(plan, self.connection)
-        for script in ("basics", "payouts", "marks", flows, "pnl", "margins", "ledger", "payments"):
+        for script in ("basics", "payouts", "proposals", "marks", flows, "pnl", "margins", "ledger", "payments"):
             self._undefined_statements |= definitions(script, self.connection)
         self._undefined_inputs = set(INPUTS)
         if plan.only_traded_markets:

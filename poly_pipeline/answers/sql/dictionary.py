@@ -1,7 +1,8 @@
 """The data dictionary, made from the schemas: `make dictionary` writes it to docs/."""
 
-from poly_pipeline.answers.sql.view_schemas import VIEWS
+from poly_pipeline.answers.sql.view_schemas import MARKETS_VIEW, VIEWS
 from poly_pipeline.model.catalog import STORED
+from poly_pipeline.model.markets import MARKETS
 
 _INTRODUCTION = """\
 # Data dictionary
@@ -18,7 +19,7 @@ that day, such as its first or its last.
 def data_dictionary() -> str:
     """Return the dictionary's page as Markdown."""
     lines = [_INTRODUCTION]
-    for table in (*STORED, *VIEWS):
+    for table in (*(MARKETS_VIEW if each is MARKETS else each for each in STORED), *VIEWS):
         lines += [f"## {table.name}", "", table.description, "", "| Column | Type | Meaning |", "|---|---|---|"]
         lines += [*(f"| `{column.name}` | {column.kind} | {column.meaning} |" for column in table.columns), ""]
     return "\n".join(lines)

@@ -14,6 +14,7 @@ from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFERS
 from poly_pipeline.model.events.combos import COMBOS
+from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
 from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
@@ -56,7 +57,7 @@ INPUTS = {
 _FLOWS = (WALLET_FLOWS, BALANCE_CHANGES)
 _CASH = (CASH_TRANSFERS, REWARD_TRANSFERS, SPONSORED_REWARDS)
 # These describe tokens. Any answer may read them without declaring them, since a lag in them loses no row.
-_REFERENCE = (MARKETS, COMBOS, CONDITION_TOKENS, RESOLUTIONS, MARKET_PRICES)
+_REFERENCE = (MARKETS, COMBOS, CONDITION_TOKENS, RESOLUTIONS, ORACLE_LOGS, MARKET_PRICES)
 
 
 class Inputs:

@@ -9,7 +9,9 @@ from poly_pipeline.answers.planning.caveats import days_without_refunds
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.file_queries import quoted
 from poly_pipeline.base.spans import END_OF_TIME, HOUR, intersect, show_day
+from poly_pipeline.model.events import contracts
 from poly_pipeline.model.events.contracts import DISPERSE, FEE_WALLET, RAMPS, SPONSORS, SYSTEM_ADDRESSES, addresses
+from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS, PROPOSED, REQUESTED_WITHIN
 from poly_pipeline.model.payers import NO_REWARD
 from poly_pipeline.model.tables.activity import ACTIVITY
 from poly_pipeline.store.coverage.folder import Coverage
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 def macros_for(plan: Plan, connection: "duckdb.DuckDBPyConnection") -> dict[str, str]:
     """Return the statement that creates each macro, by the macro's name."""
     constants = _constants_of_time(plan) | _constants_of_the_folder(plan) | _constants_of_addresses(plan)
+    constants |= _constants_of_the_oracle(plan.folder.coverage)
     constants["_booked_spans"] = _booked_spans_expression(plan, connection)
     statements = {name: f"CREATE MACRO {name}() AS {value}" for name, value in constants.items()}
     focus = plan.folder.focus
@@ -69,6 +72,22 @@ def _constants_of_addresses(plan: Plan) -> dict[str, object]:
         "_ramps": _list_of(RAMPS),
         "_own_contracts": _list_of(SYSTEM_ADDRESSES),
         "_paying_for_anyone": _list_of([DISPERSE, *sponsors]),
+    }
+
+
+def _constants_of_the_oracle(coverage: Coverage) -> dict[str, object]:
+    # Any other folder only looks proposals up, so that finding none proves nothing.
+    held = [] if coverage.manifest.focus else coverage.whole(ORACLE_LOGS)
+    return {
+        "_proposal_spans": f"{[list(span) for span in held]}::BIGINT[][]",
+        "_requested_within": REQUESTED_WITHIN,
+        "_too_early_price": quoted(str(-(2**255))),
+        "_first_uma_second": PROPOSED.live[0].start,
+        "_first_uma_adapter": quoted(contracts.FIRST_UMA_ADAPTER.address),
+        "_sports_uma_adapter": quoted(contracts.SPORTS_UMA_ADAPTER.address),
+        "_direct_uma_adapters": _list_of(addresses(contracts.DIRECT_UMA_ADAPTERS)),
+        "_neg_risk_adapter": quoted(contracts.NEG_RISK_ADAPTER.address),
+        "_price_feed_resolver": quoted(contracts.PRICE_FEED_RESOLVER),
     }
 
 

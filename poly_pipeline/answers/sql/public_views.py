@@ -15,11 +15,12 @@ from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.scanning.file_queries import quoted
 from poly_pipeline.answers.sql.database import Database, open_database
 from poly_pipeline.answers.sql.inputs import Inputs
-from poly_pipeline.answers.sql.view_schemas import COMPLETE_DAY, VIEWS
+from poly_pipeline.answers.sql.view_schemas import COMPLETE_DAY, MARKETS_VIEW, VIEWS
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, intersect, midnight, show_time
 from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import CARRIED, FIRST_DAYS, WALLET_DAYS
+from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
@@ -40,7 +41,7 @@ _DAILY = {name: table for name, table in _STORED.items() if "date" in table.sche
 PUBLIC = {
     **_STORED,
     **{name: replace(table, columns=(*table.columns, COMPLETE_DAY)) for name, table in _DAILY.items()},
-    **{view.name: view for view in VIEWS},
+    **{view.name: view for view in (MARKETS_VIEW, *VIEWS)},
 }
 
 
@@ -132,6 +133,7 @@ def _tables_behind(coverage: Coverage, name: str) -> tuple[Table, ...]:
     return {
         "positions": (default_flows(coverage), DAILY_CLOSE, MARKETS, RESOLUTIONS),
         "tokens": (MARKETS, RESOLUTIONS),
+        "proposals": (ORACLE_LOGS, MARKETS, RESOLUTIONS),
         "balances": (BALANCE_CHANGES,),
         "open_interest": (COLLATERAL_CHANGES,),
         "payments": payment_tables(coverage),

@@ -1,12 +1,50 @@
 """The columns of the views that are worked out from the stored tables."""
 
+from dataclasses import replace
+
 from poly_pipeline.model import schema
+from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.payers import REWARD_KINDS
 from poly_pipeline.model.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, Column, table
 
 PNL_CAVEAT = (
     "This is trading P&L within the ranges held. Without the ledger, splits, merges, transfers and pool trades are not "
     "in it."
+)
+
+MARKETS_VIEW = replace(
+    MARKETS,
+    description=f"{MARKETS.description} Only its view and Reader.markets have the last three columns.",
+    columns=(
+        *MARKETS.columns,
+        Column("proposed_at", TIME, "When a result was first proposed to UMA's oracle."),
+        Column("disputed_at", TIME, "When a proposed result was first disputed, of the disputes that are held."),
+        Column(
+            "proposal_status",
+            TEXT,
+            "proposed; none, if it resolved with no proposal; or not held, if the folder lacks its first proposal or "
+            "cannot tell whether it had one. Null for an unresolved market of which no proposal or dispute is held.",
+        ),
+    ),
+)
+
+PROPOSALS = table(
+    "proposals",
+    "One row per proposed result and market; a view. A first dispute starts a new round, with a proposal of its own.",
+    schema.MARKET,
+    ("condition_id", TEXT, "The market's condition. Null where nothing that is held ties the question to one."),
+    ("proposed_at", TIME, "When it was proposed. Null where the folder holds only its dispute."),
+    ("proposer", TEXT, "Who proposed it."),
+    ("result", TEXT, "The outcome that it names, 50-50 or too early. Null for a game's scores and an unknown market."),
+    ("proposed_payout", NUMBER, "What it would pay for a share of the first outcome: 1, 0.5 or 0."),
+    ("expires_at", TIME, "Until when it could be disputed."),
+    ("disputed_at", TIME, "When it was disputed. Null if it was not."),
+    ("disputer", TEXT, "Who disputed it."),
+    ("stood", FLAG, "The market paid what was proposed. Null until it is resolved, and for a game's scores."),
+    ("requested_at", TIME, "When its round began: at the market's creation, or at the dispute of the round before."),
+    ("adapter", TEXT, "The contract of Polymarket's that asked."),
+    ("question_hash", TEXT, "The Keccak hash of the question's text."),
+    ("transaction_hash", TEXT, "The proposal's transaction."),
 )
 
 TOKENS = table(
@@ -99,4 +137,4 @@ COMPLETE_DAY = Column(
     "complete", FLAG, "False where the folder holds only part of that day, such as its first or its last."
 )
 
-VIEWS = (TOKENS, POSITIONS, BALANCES, OPEN_INTEREST, PAYMENTS)
+VIEWS = (PROPOSALS, TOKENS, POSITIONS, BALANCES, OPEN_INTEREST, PAYMENTS)

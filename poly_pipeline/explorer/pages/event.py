@@ -3,6 +3,7 @@
 import polars as pl
 
 from poly_pipeline.answers.asking import ask_folder
+from poly_pipeline.answers.figures.proposals import first_milestones
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.reports.event import event_report_with_charts
 from poly_pipeline.explorer import naming, table, trading
@@ -10,6 +11,8 @@ from poly_pipeline.explorer.charts import MOST_LINES, colours_of
 from poly_pipeline.explorer.page import Figure, Page, Section
 from poly_pipeline.explorer.table import Table, cents
 from poly_pipeline.explorer.visit import Visit
+
+_MILESTONES = {"Proposed": "proposed_at", "Disputed": "disputed_at"}
 
 
 def build(page: Page, folder: Folder, visit: Visit) -> None:
@@ -29,8 +32,9 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
 
     colours, drawn = colours_of(outcomes["market_id"]), charts.drawn_markets
     remark = f"These are the {len(drawn)} most traded of {outcomes.height:,} outcomes."
+    proposed = first_milestones(outcomes, plan.window.end)
     trading.add_prices(
-        page, charts.prices, [colours[each] for each in drawn], remark if len(drawn) < outcomes.height else ""
+        page, charts.prices, [colours[each] for each in drawn], proposed, remark if len(drawn) < outcomes.height else ""
     )
     columns = (
         naming.market(visit, "Outcome", "outcome"),
@@ -38,6 +42,7 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
         table.price("Price", "price"),
         table.money("Volume", report.volume_column),
         table.text("State", "state", "name").minor,
+        *(table.time(title, name).minor for title, name in _MILESTONES.items() if outcomes[name].count()),
     )
     coloured = outcomes.with_columns(colour=pl.col("market_id").replace_strict(colours))
     page.add(Section("Outcomes", table=Table(coloured, columns, at_first=20)))

@@ -4,6 +4,7 @@ import polars as pl
 
 from poly_pipeline.answers.asking import ask_folder
 from poly_pipeline.answers.figures import market_states
+from poly_pipeline.answers.figures.proposals import describe_proposal, milestones
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.lookup import event_markets
 from poly_pipeline.answers.planning.plan import Plan
@@ -49,6 +50,8 @@ def _add_heading(page: Page, visit: Visit, market: Row) -> None:
         page.figures.append(Figure("Result", state.removeprefix("resolved: "), "result"))
     else:
         page.details.append(Link(state.capitalize()))
+    if proposal := describe_proposal(market):
+        page.details.append(Link(proposal[0].upper() + proposal[1:]))
     event = naming.event_of(visit, market)
     page.details.append(Link(event.text, event.url))
     page.details += naming.tags_and_source(visit, market["tags"], "market", market["slug"])
@@ -61,7 +64,9 @@ def _add_trading(
         page.figures.append(Figure(f"Last price of {market['answer1']}", cents(traded.last_price)))
     page.figures += trading.volume_figures(traded.volume, is_whole=traded.is_volume_whole)
     colours = colours_of(event_markets(plan.folder, market["event_id"] or "")["market_id"])
-    trading.add_prices(page, charts.prices, [colours.get(market["market_id"], BLUE)])
+    trading.add_prices(
+        page, charts.prices, [colours.get(market["market_id"], BLUE)], milestones(market, plan.window.end)
+    )
     trading.add_volume(page, traded.volume, is_half=traded.open_interest is not None)
     trading.add_open_interest(page, traded.open_interest)
     if isinstance(traded.holders, pl.DataFrame) and traded.holders.height:

@@ -54,6 +54,11 @@ function draw(element) {
     hoverlabel: { bgcolor: colour("page"), font: { color: colour("text") } },
     hovermode: "x unified",
     showlegend: false,
+    shapes: Object.entries(chart.milestones).map(([text, time], place) => ({
+      type: "line", x0: time, x1: time, yref: "paper", y0: 0, y1: 1,
+      line: { width: 1.2, dash: "dot", color: colour(text === "disputed" ? "down" : "muted") },
+      label: { text, textangle: -90, textposition: place ? "start" : "middle", xanchor: "right", font: { size: 11, color: colour("muted") } },
+    })),
     uirevision: location.pathname + new URLSearchParams(location.search).getAll("start") + new URLSearchParams(location.search).getAll("end"),
     xaxis: { ...axis, ...days, type: "date", showgrid: false },
     yaxis: { ...axis, ...unit, rangemode: "tozero" },

@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import CASH_TOKENS
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, wide
+from poly_pipeline.model.events.words import value, wide
 from poly_pipeline.model.schema import TEXT, WIDE
 
 CASH_TRANSFERS = event_table(
@@ -17,7 +17,7 @@ CASH_TRANSFERS = event_table(
 CASH_TRANSFER = Log(
     CASH_TOKENS,
     "Transfer(address* sender, address* receiver, uint256 amount)",
-    {"sender": address("sender"), "receiver": address("receiver"), "amount": wide("amount")},
+    {"sender": value("sender"), "receiver": value("receiver"), "amount": wide("amount")},
     wallets=("sender", "receiver"),
 )
 CASH_MOVED = Event(CASH_TRANSFERS, (CASH_TRANSFER,), is_ledger=True, kept_for=("wallets",), is_per_wallet=True)

@@ -3,7 +3,7 @@
 from poly_pipeline.model import schema
 from poly_pipeline.model.events.contracts import MODULES
 from poly_pipeline.model.events.event import ITEM, Event, Fact, Log, event_table
-from poly_pipeline.model.events.words import bytes32, token
+from poly_pipeline.model.events.words import digits, value
 from poly_pipeline.model.schema import TEXT
 
 COMBOS = event_table(
@@ -18,7 +18,7 @@ COMBOS = event_table(
 COMBINATION = Log(
     MODULES,
     "CombinatorialConditionPrepared(bytes31* condition, uint256[] legs)",
-    {"condition_id": bytes32("condition"), "leg": token("legs")},
+    {"condition_id": value("condition"), "leg": digits("legs")},
     one_row_per=("legs",),
 )
 COMBINED = Event(COMBOS, (COMBINATION,), is_ledger=True, fact=Fact("condition_id"))

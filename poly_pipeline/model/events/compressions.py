@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import MODULES
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, token, wide
+from poly_pipeline.model.events.words import digits, value, wide
 from poly_pipeline.model.schema import TEXT, WIDE
 
 COMPRESSIONS = event_table(
@@ -18,9 +18,9 @@ COMPRESSIONS = event_table(
 )
 
 _COLUMNS = {
-    "actor": address("actor"),
-    "token_id": token("old"),
-    "new_token_id": token("new"),
+    "actor": value("actor"),
+    "token_id": digits("old"),
+    "new_token_id": digits("new"),
     **{name: wide(name) for name in ("amount", "new_amount", "cash")},
 }
 _TOKENS, _AMOUNTS = "address* actor, uint256* old, uint256* new", "uint256 amount, uint256 new_amount, uint256 cash"
@@ -32,7 +32,7 @@ COMPRESSED = Event(
         Log(
             MODULES,
             f"Compressed({_TOKENS}, address recipient, {_AMOUNTS})",
-            {**_COLUMNS, "recipient": address("recipient")},
+            {**_COLUMNS, "recipient": value("recipient")},
         ),
     ),
     is_ledger=True,

@@ -3,7 +3,7 @@
 from poly_pipeline.model import schema
 from poly_pipeline.model.events.contracts import CTF
 from poly_pipeline.model.events.event import Event, Fact, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, integer
+from poly_pipeline.model.events.words import value
 from poly_pipeline.model.schema import INTEGER, TEXT
 
 CONDITIONS = event_table(
@@ -20,10 +20,10 @@ PREPARATION = Log(
     (CTF,),
     "ConditionPreparation(bytes32* condition, address* oracle, bytes32* question, uint256 slots)",
     {
-        "condition_id": bytes32("condition"),
-        "oracle": address("oracle"),
-        "question_id": bytes32("question"),
-        "outcomes": integer("slots"),
+        "condition_id": value("condition"),
+        "oracle": value("oracle"),
+        "question_id": value("question"),
+        "outcomes": value("slots"),
     },
 )
 PREPARED = Event(CONDITIONS, (PREPARATION,), is_ledger=True, prices_markets=True, fact=Fact("condition_id"))

@@ -90,6 +90,33 @@ REDEEMERS = (
     Contract("redeemer_3", "0xa1200000d0002264c9a1698e001292d00e1b00af", _V2),
 )
 
+_UMA = living("2022-01-01")
+UMA_ORACLES = (
+    Contract("uma_oracle_1", "0xbb1a8db2d4350976a11cdfa60a1d43f97710da49", _UMA),
+    Contract("uma_oracle_2", "0xee3afe347d5c74317041e2618c49534daf887c24", _UMA),
+    Contract("uma_managed_oracle", "0x2c0367a9db231ddebd88a94b4f6461a6e47c58b1", _UMA),
+)
+# The adapters put Polymarket's questions to those oracles. These report the result themselves, under the text's hash.
+DIRECT_UMA_ADAPTERS = (
+    Contract("uma_adapter_2", "0x6a9d222616c90fca5754cd1333cfd9b7fb6a4f74", _UMA),
+    Contract("uma_adapter_3", "0x157ce2d672854c848c9b79c49a8cc6cc89176a49", _UMA),
+    Contract("uma_adapter_4", "0x65070be91477460d8a7aeeb94ef92fe056c2f2a7", _UMA),
+)
+FIRST_UMA_ADAPTER = Contract("uma_adapter_1", "0xcb1822859cef82cd2eb4e6276c7916e692995130", _UMA)
+SPORTS_UMA_ADAPTER = Contract("uma_sports_adapter", "0xb21182d0494521cf45dbbeebb5a3acaab6d22093", _UMA)
+NEG_RISK_UMA_ADAPTERS = (
+    Contract("uma_neg_risk_adapter", "0x2f5e3684cb1f318ec51b00edba38d79ac2c0aa9d", _UMA),
+    Contract("uma_neg_risk_adapter_4", "0x69c47de9d4d3dad79590d61b9e05918e03775f24", _UMA),
+)
+UMA_ADAPTERS = (FIRST_UMA_ADAPTER, *DIRECT_UMA_ADAPTERS, *NEG_RISK_UMA_ADAPTERS, SPORTS_UMA_ADAPTER)
+NEG_RISK_OPERATORS = (
+    Contract("neg_risk_operator", "0x71523d0f655b41e805cec45b17163f528b59b820", _UMA),
+    Contract("neg_risk_operator_4", "0x661992aebf6becf7ba5abb66f6b0bf62aa7a2e93", _UMA),
+)
+PRICE_FEED_RESOLVER = (
+    "0x58e1745bedda7312c4cddb72618923da1b90efde"  # resolves crypto's up/down markets, with no proposal
+)
+
 NOBODY = "0x" + "00" * 20  # where minted shares come from, and burnt ones go
 CONVERTED_NO = "0xa5ef39c3d3e10d0b270233af41cac69796b12966"  # holds the No shares that conversions use up
 ROUTER = "0x12121212006e4cd160d18e3f00711da5c3372600"

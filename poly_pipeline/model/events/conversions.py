@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import MODULES, NEG_RISK_ADAPTER
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, integer, wide
+from poly_pipeline.model.events.words import value, wide, word
 from poly_pipeline.model.schema import INTEGER, TEXT, WIDE
 
 CONVERSIONS = event_table(
@@ -16,7 +16,7 @@ CONVERSIONS = event_table(
     ("recipient", TEXT, "Who got the Yes shares. Protocol V2 only."),
 )
 
-_SHARED = {"actor": address("actor"), "neg_risk_id": bytes32("event"), "amount": wide("amount")}
+_SHARED = {"actor": value("actor"), "neg_risk_id": value("event"), "amount": wide("amount")}
 
 CONVERTED = Event(
     CONVERSIONS,
@@ -24,12 +24,12 @@ CONVERTED = Event(
         Log(
             (NEG_RISK_ADAPTER,),
             "PositionsConverted(address* actor, bytes32* event, uint256* questions, uint256 amount)",
-            {**_SHARED, "index_set": bytes32("questions")},
+            {**_SHARED, "index_set": word("questions")},
         ),
         Log(
             MODULES,
             "PositionConverted(address* actor, bytes29* event, address* recipient, uint256 place, uint256 amount)",
-            {**_SHARED, "place": integer("place"), "recipient": address("recipient")},
+            {**_SHARED, "place": value("place"), "recipient": value("recipient")},
         ),
     ),
     is_ledger=True,

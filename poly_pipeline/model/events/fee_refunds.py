@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import FEE_MODULES, OLD_FEE_MODULES
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, integer, token
+from poly_pipeline.model.events.words import digits, value
 from poly_pipeline.model.schema import INTEGER, TEXT
 
 FEE_REFUNDS = event_table(
@@ -16,7 +16,7 @@ FEE_REFUNDS = event_table(
     indexed=["wallet"],
 )
 
-_SHARED = {"wallet": address("to"), "asset_id": token("id"), "amount": integer("refund")}
+_SHARED = {"wallet": value("to"), "asset_id": digits("id"), "amount": value("refund")}
 
 REFUNDS = Event(
     FEE_REFUNDS,
@@ -25,7 +25,7 @@ REFUNDS = Event(
         Log(
             FEE_MODULES,
             "FeeRefunded(bytes32* order, address* to, uint256 id, uint256 refund, uint256* charged)",
-            {**_SHARED, "order_hash": bytes32("order"), "fee_charged": integer("charged")},
+            {**_SHARED, "order_hash": value("order"), "fee_charged": value("charged")},
         ),
     ),
 )

@@ -3,7 +3,7 @@
 from poly_pipeline.model.events.contracts import CTF, MODULES, NEG_RISK_ADAPTER
 from poly_pipeline.model.events.event import Event, Log, event_table
 from poly_pipeline.model.events.splits import BASIC, CTF_COLUMNS, HORIZONTAL, HORIZONTAL_COLUMNS, ON_CTF, SPLITS
-from poly_pipeline.model.events.words import address
+from poly_pipeline.model.events.words import value
 from poly_pipeline.model.schema import TEXT
 
 MERGES = event_table(
@@ -21,7 +21,7 @@ MERGED = Event(
         Log(
             MODULES,
             "PositionsMerged(address* actor, bytes31* condition, address* recipient, uint256 amount)",
-            {**BASIC, "recipient": address("recipient")},
+            {**BASIC, "recipient": value("recipient")},
         ),
         Log(MODULES, f"HorizontalMerge({HORIZONTAL})", HORIZONTAL_COLUMNS),
     ),

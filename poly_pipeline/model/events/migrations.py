@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import MODULES
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, integer, token, wide
+from poly_pipeline.model.events.words import digits, value, wide
 from poly_pipeline.model.schema import INTEGER, TEXT, WIDE
 
 MIGRATIONS = event_table(
@@ -19,10 +19,10 @@ MIGRATION = Log(
     MODULES,
     "PositionMigrated(address* wallet, bytes31* condition, uint256* position, uint256 outcome, uint256 amount)",
     {
-        "wallet": address("wallet"),
-        "condition_id": bytes32("condition"),
-        "token_id": token("position"),
-        "outcome_index": integer("outcome"),
+        "wallet": value("wallet"),
+        "condition_id": value("condition"),
+        "token_id": digits("position"),
+        "outcome_index": value("outcome"),
         "amount": wide("amount"),
     },
 )

@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import NEG_RISK_ADAPTER
 from poly_pipeline.model.events.event import Event, Fact, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, integer
+from poly_pipeline.model.events.words import value
 from poly_pipeline.model.schema import INTEGER, TEXT
 
 NEG_RISK_MARKETS = event_table(
@@ -22,12 +22,12 @@ NEG_RISK_PREPARED = Event(
         Log(
             (NEG_RISK_ADAPTER,),
             "MarketPrepared(bytes32* event, address* oracle, uint256 fee, bytes text)",
-            {"neg_risk_id": bytes32("event"), "oracle": address("oracle"), "fee_bips": integer("fee")},
+            {"neg_risk_id": value("event"), "oracle": value("oracle"), "fee_bips": value("fee")},
         ),
         Log(
             (NEG_RISK_ADAPTER,),
             "QuestionPrepared(bytes32* event, bytes32* question, uint256 place, bytes text)",
-            {"neg_risk_id": bytes32("event"), "question_id": bytes32("question"), "place": integer("place")},
+            {"neg_risk_id": value("event"), "question_id": value("question"), "place": value("place")},
         ),
     ),
     is_ledger=True,

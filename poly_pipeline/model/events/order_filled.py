@@ -6,7 +6,7 @@ from poly_pipeline.base.spans import ALL_TIME
 from poly_pipeline.model import schema
 from poly_pipeline.model.events.contracts import V1_EXCHANGES, V2_EXCHANGES
 from poly_pipeline.model.events.event import Event, Log
-from poly_pipeline.model.events.words import address, bytes32, integer, token
+from poly_pipeline.model.events.words import digits, value, values
 from poly_pipeline.model.schema import CASH, INTEGER, TEXT, table
 
 ORDER_FILLED = table(
@@ -36,16 +36,16 @@ ORDER_FILLED = table(
 _PARTIES = "bytes32* order, address* maker, address* taker"
 _AMOUNTS = "uint256 maker_amount, uint256 taker_amount, uint256 fee"
 _SHARED = {
-    "order_hash": bytes32("order"),
-    **{name: address(name) for name in ("maker", "taker")},
-    **{name: integer(name) for name in ("maker_amount", "taker_amount", "fee")},
+    "order_hash": value("order"),
+    **values("maker", "taker"),
+    **values("maker_amount", "taker_amount", "fee"),
 }
-_BUYS, _SELLS = integer("side") == 0, integer("side") == 1
+_BUYS, _SELLS = value("side") == 0, value("side") == 1
 
 V1_FILL = Log(
     V1_EXCHANGES,
     f"OrderFilled({_PARTIES}, uint256 given, uint256 got, {_AMOUNTS})",
-    {**_SHARED, "maker_asset_id": token("given"), "taker_asset_id": token("got")},
+    {**_SHARED, "maker_asset_id": digits("given"), "taker_asset_id": digits("got")},
     wallets=("maker",),
 )
 V2_FILL = Log(
@@ -53,9 +53,9 @@ V2_FILL = Log(
     f"OrderFilled({_PARTIES}, uint8 side, uint256 token, {_AMOUNTS}, bytes32 builder, bytes32 metadata)",
     {
         **_SHARED,
-        "maker_asset_id": pl.when(_BUYS).then(pl.lit(CASH)).when(_SELLS).then(token("token")),
-        "taker_asset_id": pl.when(_BUYS).then(token("token")).otherwise(pl.lit(CASH)),
-        "builder": bytes32("builder"),
+        "maker_asset_id": pl.when(_BUYS).then(pl.lit(CASH)).when(_SELLS).then(digits("token")),
+        "taker_asset_id": pl.when(_BUYS).then(digits("token")).otherwise(pl.lit(CASH)),
+        "builder": value("builder"),
     },
     wallets=("maker",),
 )

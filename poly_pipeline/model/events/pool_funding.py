@@ -4,7 +4,7 @@ import polars as pl
 
 from poly_pipeline.model.events.contracts import ANY_POOL
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, wide, wides
+from poly_pipeline.model.events.words import value, whole_list, wide
 from poly_pipeline.model.schema import FLAG, TEXT, WIDE, WIDES
 
 POOL_FUNDING = event_table(
@@ -17,7 +17,7 @@ POOL_FUNDING = event_table(
     ("fees", WIDE, "Earned fees paid out on removal, in millionths."),
 )
 
-_COLUMNS = {"wallet": address("wallet"), "amounts": wides("amounts"), "pool_shares": wide("shares")}
+_COLUMNS = {"wallet": value("wallet"), "amounts": whole_list(wide("amounts")), "pool_shares": wide("shares")}
 
 FUNDED = Event(
     POOL_FUNDING,

@@ -1,9 +1,9 @@
 """Cash that leaves pools. A withdrawal of earned fees logs nothing else."""
 
 from poly_pipeline.model.events.contracts import USDCE
-from poly_pipeline.model.events.event import Event, Log, event_table
+from poly_pipeline.model.events.event import Among, Event, Log, event_table
 from poly_pipeline.model.events.pools import POOL_CREATED
-from poly_pipeline.model.events.words import address, wide
+from poly_pipeline.model.events.words import value, wide
 from poly_pipeline.model.schema import TEXT, WIDE
 
 POOL_PAYOUTS = event_table(
@@ -18,6 +18,7 @@ POOL_PAYOUTS = event_table(
 PAYMENT = Log(
     (USDCE,),
     "Transfer(address* pool, address* wallet, uint256 amount)",
-    {"pool": address("pool"), "wallet": address("wallet"), "amount": wide("amount")},
+    {"pool": value("pool"), "wallet": value("wallet"), "amount": wide("amount")},
+    only=Among("pool", POOL_CREATED),
 )
-PAID_OUT = Event(POOL_PAYOUTS, (PAYMENT,), is_ledger=True, senders=POOL_CREATED)
+PAID_OUT = Event(POOL_PAYOUTS, (PAYMENT,), is_ledger=True)

@@ -4,7 +4,7 @@ import polars as pl
 
 from poly_pipeline.model.events.contracts import ANY_POOL
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, integer, wide
+from poly_pipeline.model.events.words import value, wide
 from poly_pipeline.model.schema import INTEGER, TEXT, WIDE
 
 POOL_SWAPS = event_table(
@@ -19,8 +19,8 @@ POOL_SWAPS = event_table(
 )
 
 _COLUMNS = {
-    "wallet": address("wallet"),
-    "outcome_index": integer("outcome"),
+    "wallet": value("wallet"),
+    "outcome_index": value("outcome"),
     **{name: wide(name) for name in ("shares", "cash", "fee")},
 }
 _ARGUMENTS = "address* wallet, uint256 cash, uint256 fee, uint256* outcome, uint256 shares"

@@ -4,7 +4,7 @@ import polars as pl
 
 from poly_pipeline.model.events.contracts import CTF, POOL_FACTORY, USDCE
 from poly_pipeline.model.events.event import Event, Fact, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, wide
+from poly_pipeline.model.events.words import value, values, wide
 from poly_pipeline.model.schema import INTEGER, TEXT, WIDE
 
 POOLS = event_table(
@@ -29,10 +29,10 @@ CREATION = Log(
     "FixedProductMarketMakerCreation(address* creator, address pool, address* tokens, address* collateral, "
     "bytes32[] conditions, uint256 fee)",
     {
-        **{name: address(name) for name in ("pool", "creator", "collateral")},
-        "token_contract": address("tokens"),
-        "condition_id": bytes32("conditions").list.first(),
-        "conditions": bytes32("conditions").list.len(),
+        **values("pool", "creator", "collateral"),
+        "token_contract": value("tokens"),
+        "condition_id": value("conditions").list.first(),
+        "conditions": value("conditions").list.len(),
         "fee": wide("fee"),
     },
 )

@@ -3,7 +3,7 @@
 from poly_pipeline.model import schema
 from poly_pipeline.model.events.contracts import CTF, MODULES, NEG_RISK_ADAPTER, REDEEMERS
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, condition_of, integers, token, wide
+from poly_pipeline.model.events.words import condition_of, digits, value, whole_list, wide
 from poly_pipeline.model.schema import INTEGERS, TEXT, WIDE
 
 REDEMPTIONS = event_table(
@@ -21,9 +21,9 @@ REDEMPTIONS = event_table(
     ("recipient", TEXT, "Who got the cash. A module only."),
 )
 
-_PAID = {"actor": address("actor"), "payout": wide("payout")}
-_OF_CONDITION = {**_PAID, "condition_id": bytes32("condition")}
-_OF_TOKEN = {**_PAID, "condition_id": condition_of("position"), "token_id": token("position")}
+_PAID = {"actor": value("actor"), "payout": wide("payout")}
+_OF_CONDITION = {**_PAID, "condition_id": value("condition")}
+_OF_TOKEN = {**_PAID, "condition_id": condition_of("position"), "token_id": digits("position")}
 
 REDEEMED = Event(
     REDEMPTIONS,
@@ -34,20 +34,20 @@ REDEEMED = Event(
             "uint256[] sets, uint256 payout)",
             {
                 **_OF_CONDITION,
-                "collateral": address("collateral"),
-                "parent": bytes32("parent"),
-                "index_sets": integers("sets"),
+                "collateral": value("collateral"),
+                "parent": value("parent"),
+                "index_sets": whole_list(value("sets")),
             },
         ),
         Log(
             (NEG_RISK_ADAPTER,),
             "PayoutRedemption(address* actor, bytes32* condition, uint256[] amounts, uint256 payout)",
-            {**_OF_CONDITION, "amounts": integers("amounts")},
+            {**_OF_CONDITION, "amounts": whole_list(value("amounts"))},
         ),
         Log(
             MODULES,
             "PositionRedeemed(address* actor, uint256* position, address* recipient, uint256 amount, uint256 payout)",
-            {**_OF_TOKEN, "amount": wide("amount"), "recipient": address("recipient")},
+            {**_OF_TOKEN, "amount": wide("amount"), "recipient": value("recipient")},
         ),
         Log(REDEEMERS, "Redemption(address* actor, uint256* position, uint256 payout)", _OF_TOKEN),
     ),

@@ -6,7 +6,7 @@ from poly_pipeline.model import schema
 from poly_pipeline.model.events.contracts import CTF, MODULES
 from poly_pipeline.model.events.event import Event, Fact, Log, event_table
 from poly_pipeline.model.events.token_ids import deciding_conditions
-from poly_pipeline.model.events.words import address, bytes32, wide
+from poly_pipeline.model.events.words import value, wide
 from poly_pipeline.model.schema import NUMBER, NUMBERS, TEXT
 
 RESOLUTIONS = event_table(
@@ -44,16 +44,16 @@ RESOLVED = Event(
             "ConditionResolution(bytes32* condition, address* oracle, bytes32* question, uint256 slots, "
             "uint256[] numerators)",
             {
-                "condition_id": bytes32("condition"),
+                "condition_id": value("condition"),
                 "payouts": _fractions("numerators"),
-                "oracle": address("oracle"),
-                "question_id": bytes32("question"),
+                "oracle": value("oracle"),
+                "question_id": value("question"),
             },
         ),
         Log(
             MODULES,
             "ConditionResolved(bytes31* condition, uint256[] result)",
-            {"condition_id": bytes32("condition"), "payouts": _fractions("result")},
+            {"condition_id": value("condition"), "payouts": _fractions("result")},
         ),
     ),
     fact=Fact("condition_id", related_keys=deciding_conditions, implied_keys=_losers),

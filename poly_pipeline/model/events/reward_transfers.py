@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from poly_pipeline.model.events.cash_transfers import CASH_TRANSFER, CASH_TRANSFERS
 from poly_pipeline.model.events.contracts import REWARD_TOKENS
-from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.event import Among, Event
 
 REWARD_TRANSFERS = replace(
     CASH_TRANSFERS,
@@ -13,5 +13,5 @@ REWARD_TRANSFERS = replace(
     "Not all are rewards: the view payments has those.",
     indexed=("receiver",),
 )
-REWARD_TRANSFER = replace(CASH_TRANSFER, contracts=REWARD_TOKENS)
-REWARDED = Event(REWARD_TRANSFERS, (REWARD_TRANSFER,), is_ledger=True, kept_for=("everyone",), is_by_payer=True)
+REWARD_TRANSFER = replace(CASH_TRANSFER, contracts=REWARD_TOKENS, only=Among("sender", "payers"))
+REWARDED = Event(REWARD_TRANSFERS, (REWARD_TRANSFER,), is_ledger=True, kept_for=("everyone",))

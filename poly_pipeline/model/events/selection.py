@@ -45,7 +45,7 @@ class Selection:
     focus: Focus = Focus()  # noqa: RUF009
     keys: Sequence[str] | None = None  # only logs whose first indexed argument is one of these
     with_ledger: bool = False  # a transaction is in the focus for a transfer too, and not only for a fill
-    payers: Sequence[str] = tuple(with_known())
+    payers: Sequence[str] = tuple(with_known())  # the addresses for a filter among "payers"
     left_out: Sequence[str] = ()  # addresses of contracts whose logs need not be asked for; they may still come
 
     @cached_property
@@ -59,7 +59,7 @@ class Selection:
             return [
                 [
                     LogFilter(each.addresses, [*each.topics, chunk, *wallet_topic], whole_transactions=bool(wallets))
-                    for each in _filters_by_contract(self.events)
+                    for each in _filters_by_contract(_logs_of(self.events))
                 ]
                 for chunk in chunks
             ]
@@ -69,10 +69,13 @@ class Selection:
             return [
                 [*_filters_by_wallet(deciding, wallets, whole_transactions=True), *_filters_by_wallet(own, wallets)]
             ]
-        paid = _filters_by_contract(event for event in self.events if event.is_by_payer)
-        by_payer = [LogFilter(each.addresses, [*each.topics, _as_topics(self.payers)]) for each in paid]
-        others = (event for event in self._events_to_decode if not event.is_by_payer)
-        return [[*_filters_by_contract(others, self.left_out), *by_payer]]
+        plain, filtered = [], []
+        for log in _logs_of(self._events_to_decode):
+            if log.only and log.only.is_sent_to_the_source and log in self._wanted_topics:
+                filtered.append(_filter_at(log.place_of(log.only.argument), [log], self._wanted_topics[log]))
+            else:
+                plain.append(log)
+        return [[*_filters_by_contract(plain, self.left_out), *filtered]]
 
     @property
     def is_narrow(self) -> bool:
@@ -85,11 +88,7 @@ class Selection:
             first_argument = pl.col("topics").list.get(1, null_on_oob=True).str.to_lowercase()
             logs = logs.filter(first_argument.is_in(self._key_topics))
         with _DECODING:
-            decoded = decode(logs, self._events_to_decode)
-        for event in (event for event in self.events if event.is_by_payer):
-            decoded[event] = decoded[event]._replace(
-                rows=decoded[event].rows.filter(pl.col("sender").is_in(self.payers))
-            )
+            decoded = decode(logs, self._events_to_decode, self._wanted_topics)
         return self.kept(decoded) if self.focus and self.keys is None else decoded
 
     def kept(self, decoded: dict[Event, Decoded]) -> dict[Event, Decoded]:
@@ -117,6 +116,13 @@ class Selection:
                 is_kept = self._names_the_focus(event) if event in by_row else in_a_hit
                 kept[event] = decoded[event]._replace(rows=filled[event].filter(is_kept))
         return kept
+
+    @cached_property
+    def _wanted_topics(self) -> dict[Log, list[str]]:
+        """The topics that each log's own filter lets through. Another event's facts come as `keys` instead."""
+        filters = {log: log.only for log in _logs_of(self._events_to_decode) if log.only}
+        known = {log: only for log, only in filters.items() if not isinstance(only.addresses, Event)}
+        return {log: _as_topics(addresses(only.contracts(self.payers))) for log, only in known.items()}
 
     @cached_property
     def _key_topics(self) -> list[str]:
@@ -155,9 +161,13 @@ class Selection:
         )
 
 
-def _filters_by_contract(events: Iterable[Event], left_out: Sequence[str] = ()) -> list[LogFilter]:
-    """Return filters for these events by address and first topic alone. Decoding drops whatever else they match."""
-    pairs = [(each.address, log.topic) for event in events for log in event.logs for each in log.contracts]
+def _logs_of(events: Iterable[Event]) -> list[Log]:
+    return [log for event in events for log in event.logs]
+
+
+def _filters_by_contract(logs: Iterable[Log], left_out: Sequence[str] = ()) -> list[LogFilter]:
+    """Return filters for these logs by address and first topic alone. Decoding drops whatever else they match."""
+    pairs = [(each.address, log.topic) for log in logs for each in log.contracts]
     named = sorted({address for address, _ in pairs if address and address not in left_out})
     from_named = sorted({topic for address, topic in pairs if address})
     from_any_address = sorted({topic for address, topic in pairs if not address})
@@ -174,17 +184,17 @@ def _filters_by_wallet(
 ) -> list[LogFilter]:
     """Return a filter for each topic position at which a log of these events can name one of the wallets."""
     by_place = defaultdict[int, list[Log]](list)
-    for log in (log for event in events for log in event.logs):
+    for log in _logs_of(events):
         for name in log.wallets:
             by_place[log.place_of(name)].append(log)
-    return [
-        LogFilter(
-            sorted({address for log in logs for address in addresses(log.contracts)}),
-            [sorted({log.topic for log in logs}), *(None for _ in range(1, place)), wallets],
-            whole_transactions,
-        )
-        for place, logs in sorted(by_place.items())
-    ]
+    filters = (_filter_at(place, logs, wallets) for place, logs in sorted(by_place.items()))
+    return [each._replace(whole_transactions=whole_transactions) for each in filters]
+
+
+def _filter_at(place: int, logs: list[Log], topics: list[str]) -> LogFilter:
+    """Return a filter for those logs of these kinds that have one of the topics at this position."""
+    emitters = sorted({address for log in logs for address in addresses(log.contracts)})
+    return LogFilter(emitters, [sorted({log.topic for log in logs}), *(None for _ in range(1, place)), topics])
 
 
 def _as_topics(values: Iterable[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import CTF, MODULES, NEG_RISK_ADAPTER
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, bytes32, integers, wide
+from poly_pipeline.model.events.words import value, whole_list, wide
 from poly_pipeline.model.schema import INTEGERS, TEXT, WIDE
 
 SPLITS = event_table(
@@ -20,18 +20,18 @@ SPLITS = event_table(
 )
 
 ON_CTF = "address* actor, address collateral, bytes32* parent, bytes32* condition, uint256[] partition, uint256 amount"
-BASIC = {"actor": address("actor"), "condition_id": bytes32("condition"), "amount": wide("amount")}
+BASIC = {"actor": value("actor"), "condition_id": value("condition"), "amount": wide("amount")}
 CTF_COLUMNS = {
     **BASIC,
-    "collateral": address("collateral"),
-    "parent": bytes32("parent"),
-    "partition": integers("partition"),
+    "collateral": value("collateral"),
+    "parent": value("parent"),
+    "partition": whole_list(value("partition")),
 }
 HORIZONTAL = "address* actor, bytes29* event, address* recipient, uint256 amount"
 HORIZONTAL_COLUMNS = {
-    "actor": address("actor"),
-    "neg_risk_id": bytes32("event"),
-    "recipient": address("recipient"),
+    "actor": value("actor"),
+    "neg_risk_id": value("event"),
+    "recipient": value("recipient"),
     "amount": wide("amount"),
 }
 
@@ -43,7 +43,7 @@ SPLIT = Event(
         Log(
             MODULES,
             "PositionsSplit(address* actor, bytes31* condition, address* yes_to, address no_to, uint256 amount)",
-            {**BASIC, "recipient": address("yes_to"), "second_recipient": address("no_to")},
+            {**BASIC, "recipient": value("yes_to"), "second_recipient": value("no_to")},
         ),
         Log(MODULES, f"HorizontalSplit({HORIZONTAL})", HORIZONTAL_COLUMNS),
     ),

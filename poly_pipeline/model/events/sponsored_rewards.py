@@ -2,7 +2,7 @@
 
 from poly_pipeline.model.events.contracts import SPONSORS
 from poly_pipeline.model.events.event import Event, Log, event_table
-from poly_pipeline.model.events.words import address, wide
+from poly_pipeline.model.events.words import value, wide
 from poly_pipeline.model.schema import TEXT, WIDE
 
 SPONSORED_REWARDS = event_table(
@@ -16,7 +16,7 @@ SPONSORED_REWARDS = event_table(
 DISTRIBUTION = Log(
     SPONSORS,
     "DistributedRewards(address* wallet, uint256 amount)",
-    {"wallet": address("wallet"), "amount": wide("amount")},
+    {"wallet": value("wallet"), "amount": wide("amount")},
     wallets=("wallet",),
 )
 DISTRIBUTED = Event(

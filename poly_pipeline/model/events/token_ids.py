@@ -27,6 +27,11 @@ def ctf_token(condition: str, outcome: int, collateral: str = USDCE.address) -> 
     return str(int.from_bytes(keccak256(bytes.fromhex(collateral[2:]) + collection.to_bytes(32))))
 
 
+def binary_condition(oracle: str, question: str) -> str:
+    """Return the id of the condition with two outcomes on which this oracle reports the answer to this question."""
+    return "0x" + keccak256(bytes.fromhex(oracle[2:] + question[2:]) + (2).to_bytes(32)).hex()
+
+
 def collateral_of(oracle: str) -> str:
     """Return the address of the collateral that Polymarket uses for the conditions of this oracle."""
     return WCOL.address if oracle == NEG_RISK_ADAPTER.address else USDCE.address

@@ -5,7 +5,7 @@ import polars as pl
 from poly_pipeline.model import schema
 from poly_pipeline.model.events.contracts import CTF, POSITION_MANAGER
 from poly_pipeline.model.events.event import ITEM, Event, Log, event_table
-from poly_pipeline.model.events.words import address, token, wide
+from poly_pipeline.model.events.words import digits, values, wide
 from poly_pipeline.model.schema import FLAG, TEXT, WIDE
 
 TRANSFERS = event_table(
@@ -24,8 +24,8 @@ TRANSFERS = event_table(
 _CONTRACTS = (CTF, POSITION_MANAGER)
 _PARTIES = "address* operator, address* sender, address* receiver"
 _COLUMNS = {
-    **{name: address(name) for name in ("operator", "sender", "receiver")},
-    "token_id": token("id"),
+    **values("operator", "sender", "receiver"),
+    "token_id": digits("id"),
     "amount": wide("value"),
 }
 

@@ -1,6 +1,7 @@
-"""The forms in which a log's argument can be read. Each gives null for a word that it cannot take.
+"""The expressions with which a log's columns read its arguments.
 
-An argument that is a list gives a list. `arguments` makes the columns that these expressions name.
+`value` decodes an argument by its ABI type. The others give a number or a text in another form. Each gives null for
+a value that its form cannot take, and a list for an argument that is a list.
 """
 
 from enum import StrEnum, auto
@@ -12,11 +13,13 @@ ZERO_BYTES32 = "0x" + "0" * 64
 
 
 class Form(StrEnum):
-    ADDRESS = auto()
-    BYTES32 = auto()
-    INTEGER = auto()
+    """A way to read an argument. The function of the same name describes it."""
+
+    VALUE = auto()
     WIDE = auto()
-    TOKEN = auto()
+    DIGITS = auto()
+    WORD = auto()
+    HASH_OF = auto()
 
 
 def keccak256(content: bytes) -> bytes:
@@ -28,43 +31,45 @@ def column_name(argument: str, form: Form) -> str:
     return f"{argument} as {form}"
 
 
-def address(argument: str) -> pl.Expr:
-    return pl.col(column_name(argument, Form.ADDRESS))
+def value(argument: str) -> pl.Expr:
+    """Read an argument as its ABI type says.
+
+    An integer, signed or not, must fit 64 signed bits. An address and `bytes` become lower-case hex text, as does a
+    `bytesN`, padded to 32 bytes. A `string` must be UTF-8.
+    """
+    return pl.col(column_name(argument, Form.VALUE))
 
 
-def bytes32(argument: str) -> pl.Expr:
-    return pl.col(column_name(argument, Form.BYTES32))
-
-
-def integer(argument: str) -> pl.Expr:
-    """Read an argument as a number under 2^63."""
-    return pl.col(column_name(argument, Form.INTEGER))
+def values(*arguments: str) -> dict[str, pl.Expr]:
+    """Return a column for each of these arguments, with the argument's name and its `value`."""
+    return {argument: value(argument) for argument in arguments}
 
 
 def wide(argument: str) -> pl.Expr:
-    """Read an argument as a number under 10^38."""
+    """Read an integer of up to 38 digits."""
     return pl.col(column_name(argument, Form.WIDE))
 
 
-def token(argument: str) -> pl.Expr:
-    """Read all 256 bits of an argument as decimal text."""
-    return pl.col(column_name(argument, Form.TOKEN))
+def digits(argument: str) -> pl.Expr:
+    """Read an integer of any size, such as a token id, as decimal text."""
+    return pl.col(column_name(argument, Form.DIGITS))
 
 
-def integers(argument: str) -> pl.Expr:
-    """Read a list of numbers under 2^63. The whole list is null if one is larger."""
-    return _all_or_null(integer(argument))
+def word(argument: str) -> pl.Expr:
+    """Read an integer as its 32 bytes of hex, as suits a bit mask."""
+    return pl.col(column_name(argument, Form.WORD))
 
 
-def wides(argument: str) -> pl.Expr:
-    """Read a list of numbers under 10^38. The whole list is null if one is larger."""
-    return _all_or_null(wide(argument))
+def hash_of(argument: str) -> pl.Expr:
+    """Read the Keccak hash of `bytes` or a `string`. Where such an argument is indexed, a log has nothing else."""
+    return pl.col(column_name(argument, Form.HASH_OF))
 
 
 def condition_of(position: str) -> pl.Expr:
     """Read a Protocol V2 token as its condition, which is its id with the last byte set to zero."""
-    return bytes32(position).str.head(64) + "00"
+    return word(position).str.head(64) + "00"
 
 
-def _all_or_null(values: pl.Expr) -> pl.Expr:
-    return pl.when(values.list.drop_nulls().list.len() == values.list.len()).then(values)
+def whole_list(elements: pl.Expr) -> pl.Expr:
+    """Return a list that is null as a whole if one of its elements is, so that its log counts as odd."""
+    return pl.when(elements.list.drop_nulls().list.len() == elements.list.len()).then(elements)

@@ -30,6 +30,7 @@ from poly_pipeline.store.parts import LOOKED_UP, Part
 from poly_pipeline.store.scope import Scope, held
 from poly_pipeline.store.table import StoredTable, again_if_replaced
 
+_IDS_OF_A_MARKET = ("condition_id", "neg_risk_id", "neg_risk_request_id")
 _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
 # These are the columns by which an event's row can refer to a market or a pool.
 _REFERENCE_COLUMNS = ("token_id", "maker_asset_id", "taker_asset_id", "condition_id", "neg_risk_id", "pool")
@@ -80,7 +81,7 @@ def import_folder(
     set_start_if_missing(lake, first, frozenset(manifest.exchanges), str(source.root))
     lake.change_manifest(lambda ours: replace(ours, payers=manifest.payers).with_payers(ours.payers))
 
-    without_senders = {event: each for event, each in theirs.items() if not event.senders}
+    without_senders = {event: each for event, each in theirs.items() if not event.waits_for}
     rows = added = 0
     batches = _batches_in_focus(intake, without_senders) if intake.focus else _all_batches(intake, without_senders)
     for event, batch in batches:
@@ -97,7 +98,7 @@ def import_folder(
     if intake.focus.wallets:  # The facts may refer to more markets.
         _copy_markets(intake, source, events)
     for event in events:
-        if event.senders and event.senders in theirs:
+        if event.waits_for and event.waits_for in theirs:
             _copy_by_senders(intake, event, theirs, scope_of)
         join_small_parts(StoredTable(lake, event.table), spans)
     return Imported(spans, rows, added)
@@ -132,7 +133,7 @@ def _batches_in_focus(intake: Intake, theirs: dict[Event, _SourceTable]) -> Iter
     Whether a row belongs to it depends on the other tables, so all are read side by side, in pieces of time that lie
     within one part of each.
     """
-    copied_by_time = {event: each for event, each in theirs.items() if not (event.fact and intake.focus.wallets)}
+    copied_by_time = {event: each for event, each in theirs.items() if not event.is_only_looked_up(intake.focus)}
     edges = sorted({edge for each in copied_by_time.values() for part in each.parts for edge in part.span})
     pieces = [Span(*pair) for pair in pairwise(edges) if intake.wanted([Span(*pair)])]
     with Progress("Copying the focus", "parts", len(pieces)) as progress:
@@ -213,7 +214,7 @@ def _copy_facts(intake: Intake, event: Event, theirs: _SourceTable, events: Sequ
     is_needed = pl.lit(True)
     if intake.focus and event.fact:
         markets = MarketTable(intake.lake)
-        of_markets = markets.gather(markets.parts(), lambda rows: rows.select("condition_id", "neg_risk_id"))
+        of_markets = markets.gather(markets.parts(), lambda rows: rows.select(_IDS_OF_A_MARKET))
         # A pool's own logs name it only as their contract.
         named = _distinct_values(intake.lake, events, [event.fact.column, "contract"])
         keys = [named, *(each for found in of_markets for each in found)]
@@ -234,18 +235,18 @@ def _copy_facts(intake: Intake, event: Event, theirs: _SourceTable, events: Sequ
 def _copy_by_senders(
     intake: Intake, event: Event, theirs: dict[Event, _SourceTable], scope_of: Callable[[Lake, Event], Scope]
 ) -> None:
-    """Copy an event that is fetched only for certain senders, which the facts of `event.senders` name.
+    """Copy an event that is fetched only for certain senders, which the facts of `event.waits_for` name.
 
     Such a table is complete only for the senders that its folder knows, and for that folder's focus. So nothing is
     copied unless the other folder has all of this folder's senders and members.
     """
-    if not (event.senders and event.senders.fact):
+    if not (event.waits_for and event.waits_for.fact):
         return
     lake = intake.lake
     source = theirs[event].table.lake
-    column = event.senders.fact.column
-    senders = _distinct_values(lake, [event.senders], [column])
-    their_senders = _distinct_values(source, [event.senders], [column])
+    column = event.waits_for.fact.column
+    senders = _distinct_values(lake, [event.waits_for], [column])
+    their_senders = _distinct_values(source, [event.waits_for], [column])
     their_focus = source.manifest().focus
     scope = scope_of(lake, event)
     lacks_members = their_focus and intake.focus.members.keys() - their_focus.members.keys()

@@ -105,12 +105,12 @@ def add_moments_or_scan(run: Run, holes: list[Hole]) -> list[Hole]:
 
 
 def guided_by_cash(event: Event, run: Run, holes: list[Hole]) -> list[Hole]:
-    """Return the holes of an event with `senders`, with the seconds in which those senders paid cash as moments.
+    """Return the holes of an event that waits for its senders, with the seconds in which those paid cash as moments.
 
     What the senders paid a wallet is among its cash transfers, so those show where to read. A payment in time that was
     skipped earlier adds a hole.
     """
-    if not (event.senders and event.senders.fact) or run.why_not_kept(CASH_TRANSFERS):
+    if not (event.waits_for and event.waits_for.fact) or run.why_not_kept(CASH_TRANSFERS):
         return holes
     senders = pl.col("sender").is_in(run.request((event,)).selection.keys or [])
     paid = _stored_seconds(run, CASH_TRANSFERS, [ALL_TIME], senders)
@@ -125,7 +125,7 @@ def to_read_again(coverage: Coverage, event: Event, spans: list[Span], source: s
     Ranges up to an hour apart are joined, since a short stretch costs less to read again than to jump over.
     """
     replaceable = filter(coverage.scope(event, source).may_replace, coverage.parts(event.table))
-    skipped = [] if event.senders else skipped_time(replaceable)
+    skipped = [] if event.waits_for else skipped_time(replaceable)
     return bridged(intersect(skipped, spans), HOUR)
 
 

@@ -50,6 +50,15 @@ def look_up_facts(run: Run, event: Event) -> None:
             _Lookups(run, event).update(NEEDS[event])
 
 
+def store_looked_up(run: Run, event: Event, rows: pl.DataFrame, end: int) -> None:
+    """Store those of the rows that lie before `end` and that the table lacks. They cover no time."""
+    if rows.height:
+        with StoredTable(run.lake, event.table).transaction() as table:
+            run.added[event.name] += add_looked_up(table, event, Span(0, end), rows, run.source.name)
+            table.save_index()
+            update_index(table)
+
+
 @dataclass
 class _Sought:
     """The state of the search for one key that is needed and not yet found."""
@@ -254,11 +263,7 @@ class _Lookups:
         rows = rows.filter(self._end > SECOND, self._fact.is_told)
         if rows.is_empty():
             return
-        with self._table.transaction() as table:
-            added = add_looked_up(table, self._event, Span(0, self._end), rows, self._run.source.name)
-            self._run.added[self._event.name] += added
-            table.save_index()
-            update_index(table)
+        store_looked_up(self._run, self._event, rows, self._end)
         if self._run.focus.markets:
             # These rows can lie in time that the folder holds but skipped, which must then be read.
             read_skipped(self._run, [Span(second, second + 1) for second in rows.select(SECOND).to_series()])

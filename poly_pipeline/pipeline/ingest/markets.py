@@ -15,7 +15,7 @@ from poly_pipeline.markets.walks import Walker, locked_market_table
 from poly_pipeline.model.events.combos import COMBOS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.events.transfers import TRANSFERS
-from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.markets import MARKETS, created_before, paid_out_before
 from poly_pipeline.model.schema import TEXT, Table
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.pipeline.run.focusing import refresh_focus
@@ -79,16 +79,23 @@ def refresh_unresolved(run: Run) -> int:
 
 
 def complete_upgraded(run: Run) -> int:
-    """Ask Gamma again about looked-up markets that an older release stored, and return how many have changed.
+    """Ask Gamma again about markets that an older release stored, and return how many have changed.
 
-    They lack the newer columns, and no listing would bring those.
+    Looked-up ones lack the newer columns, and no listing would bring those. A neg-risk market needs the id of its
+    request where the chain's log of that lies before the folder's start.
     """
+    start = run.coverage().own_start
+    needs_request = pl.col("neg_risk") & pl.col("neg_risk_request_id").is_null() & created_before(start)
+    needs_request &= ~paid_out_before(start) & (not run.focus)
     with _updating_markets(run) as table:
         changed = 0
         for bucket in table.parts():
-            if not bucket.notes.get("ask_again"):
+            asks_again = bucket.notes.get("ask_again", False)
+            if not (asks_again or bucket.notes.get("lacks_requests")):
                 continue
-            ids = table.rows_of(bucket, ["market_id", "looked_up"]).filter("looked_up")["market_id"].to_list()
+            ids = (
+                table.rows_of(bucket).filter(needs_request | (pl.col("looked_up") & asks_again))["market_id"].to_list()
+            )
             changed += store_answers(table, "Completing markets", ids, lambda some: look_up(run.gamma, "id", some))
             table.mark_asked(bucket)
         return changed

@@ -33,9 +33,9 @@ def update_other_events(run: Run) -> Failures:
         except PipelineError as error:
             failures[event.name] = str(error)
     for event in events:
-        if event.senders and event.senders.name in failures:
-            failures[event.name] = failures[event.senders.name]
-        elif event.senders:
+        if event.waits_for and event.waits_for.name in failures:
+            failures[event.name] = failures[event.waits_for.name]
+        elif event.waits_for:
             with _hurry_after_failure(run, failures):
                 later = plan_by_senders(run, event, planned.wanted)
                 failures |= finish(run, later, fetch(run, later.holes))

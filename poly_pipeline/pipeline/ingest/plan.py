@@ -8,8 +8,10 @@ from functools import partial
 from itertools import pairwise
 
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.spans import (
     ALL_TIME,
+    DAY,
     Span,
     intersect,
     show_duration,
@@ -21,7 +23,9 @@ from poly_pipeline.base.spans import (
     without,
 )
 from poly_pipeline.model.events.event import Event
+from poly_pipeline.model.events.oracle_logs import PROPOSED
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
+from poly_pipeline.pipeline.ingest.estimates import estimate_for
 from poly_pipeline.pipeline.ingest.guide import add_moments_or_scan, guided_by_cash, to_read_again
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.poly_data.cursor import csv_range
@@ -71,26 +75,35 @@ def plan_fills(run: Run) -> Plan:
     if settings.end is not None and settings.end > head:
         log.warning("POLY_END is past the source's head, %s UTC, so this run ends there.", show_time(head))
     _announce(run, planned.holes, "To fetch")
-    _announce(
-        run,
-        _find_holes(run, time_of_other_events(run), _other_events(run), []),
-        "After the trades, to fetch",
-    )
+    _announce_later_work(run)
     return planned
 
 
 def plan_other_events(run: Run) -> Plan:
-    """Return the plan for the events other than fills. Each is to hold the same time as the fills do."""
+    """Return the plan for the events other than fills. Each is to hold the same time as the fills do.
+
+    Proposals share these requests. Time that only they lack is left to `plan_last_event`, since no table waits for it.
+    """
     events = _other_events(run)
-    if not events:
+    sharing = [event for event in events if event is PROPOSED]
+    return _plan_for_time_of_fills(run, [event for event in events if event not in sharing], sharing)
+
+
+def plan_last_event(run: Run, event: Event) -> Plan:
+    """Return the plan for the time of the fills that an event still lacks at the end of a run."""
+    return _plan_for_time_of_fills(run, [event], [])
+
+
+def _plan_for_time_of_fills(run: Run, leading: list[Event], sharing: list[Event]) -> Plan:
+    if not leading:
         return Plan([], {}, [])
     wanted = time_of_other_events(run)
     if not run.includes(FILLS.name):
         prepare_folder(run, to_fetch=True)
         wanted = union([*wanted, wanted_span(run)])
-    if _find_holes(run, wanted, events, []):  # An import can reach past this source's head.
+    if _find_holes(run, wanted, leading, []):  # An import can reach past this source's head.
         wanted = intersect(wanted, [Span(0, run.head())])
-    planned = _plan(run, wanted, events, [])
+    planned = _plan(run, wanted, leading, sharing)
     _announce(run, planned.holes, "To fetch")
     return planned
 
@@ -124,7 +137,7 @@ def _look_for_new_members(run: Run) -> None:
 
 def _other_events(run: Run) -> list[Event]:
     """Return the events that the run fetches, except the fills and those that must wait for their senders."""
-    return [event for event in run.events() if event is not FILLS and not event.senders]
+    return [event for event in run.events() if event is not FILLS and not event.waits_for]
 
 
 def time_of_other_events(run: Run) -> list[Span]:
@@ -190,6 +203,18 @@ def _with_exchanges_and_window(run: Run, manifest: Manifest, wanted: Span, has_h
     if has_holes and run.is_one_off:
         manifest = replace(manifest, windows=tuple(union([*manifest.windows, wanted])))
     return manifest
+
+
+def _announce_later_work(run: Run) -> None:
+    """Log what the other events lack of the time whose fills are held. For over a day, also log what that costs."""
+    holes = _find_holes(run, intersect(time_of_other_events(run), [Span(0, run.head())]), _other_events(run), [])
+    _announce(run, holes, "After the trades, to fetch")
+    if total_seconds(hole.span for hole in holes) > DAY and not run.focus:
+        with suppress(PipelineError):  # The fetch itself reports such a failure.
+            size = estimate_for(run, holes)
+            skip = ",".join(dict.fromkeys(name for hole in holes for name in hole.tables))
+            cost = f"{show_duration(size.seconds)} and {show_bytes(size.disk)}"
+            log.info("That takes about %s. It can be stopped and resumed, and POLY_SKIP=%s leaves it out.", cost, skip)
 
 
 def _announce(run: Run, holes: list[Hole], opening: str) -> None:

@@ -195,7 +195,7 @@ class Verifier:
             # A tail is known to be incomplete, so rows that are missing from its second are not a difference.
             missing = within(surplus(theirs, ours, columns), part.span)
             differences += _by_hour(event, span, missing, surplus(ours, theirs, columns), is_held=True)
-        if event is self._events[0] and not event.senders:
+        if event is self._events[0] and not event.waits_for:
             for gap in subtract(fetched.span, (part.extent for part in near)):
                 differences += _by_hour(event, gap, within(fetched.rows, gap), fetched.rows.clear(), is_held=False)
         return differences

@@ -164,12 +164,12 @@ class Run:
     def request(self, events: tuple[Event, ...]) -> Request:
         """Return the request for these events, given the folder's focus and payers as they are now.
 
-        An event with `senders` must be passed alone. It is asked for only from the senders that are stored.
+        An event that waits for its senders must be passed alone. It is asked for only from the senders that are stored.
         """
         coverage = self.coverage()
         source = self.settings.source
         keys = None
-        senders = events[0].senders
+        senders = events[0].waits_for
         if senders and senders.fact:
             column = senders.fact.column
             stored = StoredTable(self.lake, senders.table)

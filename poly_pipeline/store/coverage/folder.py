@@ -85,15 +85,15 @@ class Coverage:
         """Return what this source can give of the event for the folder's focus. The default is a chain source."""
         focus = self.manifest.focus
         members = focus.members if focus else None
-        if focus.wallets and event.fact:  # facts lie in other people's transactions, so they are only looked up
+        if event.is_only_looked_up(focus):
             members = {}
         elif focus.wallets and source == SUBGRAPH:  # a subgraph gives the wallets' own rows, not whole transactions
             members = {f"own rows of {name}": life for name, life in focus.members.items()}
-        elif event.senders and (known := self.senders_known(event.senders)):
+        elif event.waits_for and (known := self.senders_known(event.waits_for)):
             members = {f"{name} {known}": life for name, life in (members or {"all": ALL_TIME}).items()}
-        elif event.senders:
+        elif event.waits_for:
             members = {}
-        return Scope(event, V1 if source == SUBGRAPH else None, members, self.payers if event.is_by_payer else ())
+        return Scope(event, V1 if source == SUBGRAPH else None, members, self.payers)
 
     @property
     def payers(self) -> dict[str, str]:
@@ -247,7 +247,7 @@ class Coverage:
         """Return a message that says why the folder is not meant to have this table, or None if it is meant to."""
         kinds = kept_for(table)
         if self.manifest.focus.kind not in kinds:
-            words = "--wallet ADDRESS" if "wallets" in kinds else "--ledger"
+            words = {"everyone": "--ledger", "wallets": "--wallet ADDRESS", "markets": "--market MARKET"}[kinds[-1]]
             if table in (OPENING_POSITIONS, OPENING_PRICES):
                 words = "--opening"
             cure = f"`poly-pipeline sync {words} -d ANOTHER_FOLDER`."

@@ -14,7 +14,7 @@ from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
 
 # An event with senders is left out. It is read where the cash transfers point, so it is as reliable as they are.
-GUIDED_EVENTS = tuple(event for event in EVENTS if not event.senders)
+GUIDED_EVENTS = tuple(event for event in EVENTS if not event.waits_for)
 
 
 @dataclass(frozen=True)

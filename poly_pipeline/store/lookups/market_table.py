@@ -29,6 +29,7 @@ IDS_IN_A_BUCKET = 10_000
 Origin = Literal["listed", "looked_up", "adopted", "passing"]
 Keys = NDArray[np.uint64]
 
+_VERSION_WITH_EVENTS = 2  # This version of the table added the events' titles, the rules, the prices and more.
 _COMPARED = [name for name in MARKETS.schema if name != "updated_at"]
 
 
@@ -46,7 +47,8 @@ class MarketTable(StoredTable):
 
     The notes in a bucket's footer are `labels`, a digest of its token labels; `renamed`, how often each market's labels
     have changed; and `listed` and `looked_up`, the number and a digest of the markets that came each way. The note
-    `ask_again` means that the looked-up markets lack columns that Gamma has.
+    `ask_again` means that the looked-up markets lack columns that Gamma has, and `lacks_requests` that neg-risk ones
+    lack `neg_risk_request_id`.
     """
 
     def __init__(self, lake: Lake) -> None:
@@ -77,14 +79,17 @@ class MarketTable(StoredTable):
                 many = stored.drop_nulls("more_tokens")
                 rows = many.select("condition_id", pl.concat_list("token1", "token2", "more_tokens")).iter_rows()
                 mended = many.with_columns(more_tokens=pl.Series([later_tokens(*row) for row in rows], dtype=TEXTS))
-                marked = bucket._replace(notes={**bucket.notes, "ask_again": True})
+                lacks_most = bucket.may_lack_columns or bucket.event_version < _VERSION_WITH_EVENTS
+                marks = {"ask_again": lacks_most or bucket.notes.get("ask_again", False), "lacks_requests": True}
+                marked = bucket._replace(notes={**bucket.notes, **marks})
                 self._write(transaction, _with_changes(marked, stored, mended))
 
     def mark_asked(self, bucket: Part) -> None:
-        """Clear the bucket's `ask_again` note, once its looked-up markets have been fetched again."""
+        """Clear the bucket's notes of what it lacks, once those markets have been fetched again."""
         with self.transaction() as transaction:
             (current,) = (each for each in transaction.parts() if each.name == bucket.name)
-            transaction.write(current._replace(notes={**current.notes, "ask_again": False}), self.rows_of(current))
+            notes = {**current.notes, "ask_again": False, "lacks_requests": False}
+            transaction.write(current._replace(notes=notes), self.rows_of(current))
 
     def labels(self, tokens: pl.Series) -> pl.DataFrame:
         """Return a row of labels for each token whose market is known. If two markets have it, the lower id wins."""

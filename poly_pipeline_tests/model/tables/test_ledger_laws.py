@@ -34,7 +34,7 @@ def test_the_laws_catch_every_missing_log_but_for_the_kinds_that_the_docs_list(s
         for event in EVENTS
         for kind in event.logs
         for each in kind.contracts
-        if not (event.fact or event.is_per_wallet or event.is_by_payer)
+        if not (event.fact or event.is_per_wallet or event.name == "reward_transfers")
     }
     for log in world.logs:
         if table := tables.get((log.address, log.topics[0])) or tables.get((None, log.topics[0])):

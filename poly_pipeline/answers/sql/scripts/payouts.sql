@@ -20,9 +20,10 @@ WITH known AS (
     SELECT event, arity, [1, 0], max(timestamp) FROM native WHERE yes = 0 AND place < arity
     GROUP BY event, arity HAVING count(DISTINCT place) = arity
 )
-SELECT condition_id, arg_min(payouts, timestamp) AS payouts, min(timestamp) AS resolved_at FROM (
-    SELECT condition_id, payouts, timestamp FROM known
-    UNION ALL SELECT event || printf('%04x00', place), payouts, timestamp FROM implied
+SELECT condition_id, arg_min(payouts, timestamp) AS payouts, min(timestamp) AS resolved_at, any_value(oracle) AS oracle
+FROM (
+    SELECT condition_id, payouts, timestamp, oracle FROM known
+    UNION ALL SELECT event || printf('%04x00', place), payouts, timestamp, NULL FROM implied
 ) GROUP BY condition_id;
 
 CREATE TABLE _chain_payouts AS FROM _payouts_by_condition(resolutions);
@@ -44,14 +45,14 @@ SELECT * EXCLUDE (had_ended, is_current) REPLACE (
 );
 
 CREATE MACRO _with_chain_payouts(market_rows, payout_rows) AS TABLE
-SELECT gamma.* EXCLUDE (ended_at), coalesce(ctf.payouts, module.payouts) AS chain_payouts,
+SELECT gamma.* EXCLUDE (ended_at), coalesce(ctf.payouts, module.payouts) AS chain_payouts, ctf.oracle,
     coalesce(ctf.resolved_at, module.resolved_at, CASE WHEN resolved THEN ended_at END) AS resolved_at
 FROM _as_gamma_knew_them(market_rows) AS gamma
 LEFT JOIN query_table(payout_rows) AS ctf ON ctf.condition_id = gamma.condition_id
 LEFT JOIN query_table(payout_rows) AS module
     ON module.condition_id = coalesce(_position_condition(token1), _position_condition(alt_token1));
 
--- The markets as they stood at the moment, with the time of each one's resolution.
+-- The markets as they stood at the moment, with the time of each one's resolution and the oracle that reported it.
 CREATE MACRO _as_they_stood(market_rows, payout_rows) AS TABLE
 SELECT * EXCLUDE (chain_payouts) REPLACE (
     closed OR chain_payouts IS NOT NULL AS closed, resolved OR chain_payouts IS NOT NULL AS resolved,
@@ -60,10 +61,6 @@ SELECT * EXCLUDE (chain_payouts) REPLACE (
     CASE WHEN chain_payouts IS NULL THEN winner
         ELSE ([answer1, answer2] || coalesce(more_answers, []))[list_position(chain_payouts, 1)] END AS winner
 ) FROM _with_chain_payouts(market_rows, payout_rows);
-
-CREATE VIEW markets AS
-SELECT * EXCLUDE (resolved_at) FROM _as_they_stood(_gamma_markets, _chain_payouts)
-WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
 
 CREATE VIEW _listed_tokens AS
 SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
