@@ -15,12 +15,12 @@ from benchmarks.measures.fetching import dagster, decoding, ledger, sqd, subgrap
 from benchmarks.measures.files import archive_import, csv_import, opening, trades
 from benchmarks.measures.focusing import focus
 from benchmarks.measures.month import month
-from benchmarks.measures.querying import holders, queries
+from benchmarks.measures.querying import forecasts, holders, queries
 from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
 _FETCHING = (sqd, dagster, decoding, subgraph, ledger, focus)
 _FILES = (trades, csv_import, archive_import, opening)
-_OTHERS = (history, ledger_history, following, busy_day, month, queries, holders)
+_OTHERS = (history, ledger_history, following, busy_day, month, queries, holders, forecasts)
 MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_FILES, *_OTHERS)}
 
 

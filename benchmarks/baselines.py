@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import duckdb
 import polars as pl
 
 from benchmarks.timing import run_the_named_job
@@ -42,5 +43,21 @@ def full_scan(folder: str) -> None:
         pl.read_parquet(path).to_pandas()
 
 
+def as_of_join(lake: str, *horizons: str) -> None:
+    """Each proposed market's last price at each horizon, and nothing else."""
+    found = duckdb.sql(f"""
+        WITH asked AS (
+            SELECT market_id, timestamp - to_seconds(unnest([{", ".join(horizons)}])) AS before, payout1
+            FROM '{lake}/markets/*/*.parquet' JOIN '{lake}/oracle_logs/*/*.parquet' USING (condition_id)
+        ), prices AS (
+            SELECT market_id, timestamp, CASE nonusdc_side WHEN 'token1' THEN price ELSE 1 - price END AS price
+            FROM '{lake}/trades/*/*.parquet' WHERE NOT is_taker_order AND price BETWEEN 0 AND 1
+        )
+        SELECT asked.*, price FROM asked ASOF LEFT JOIN prices
+            ON prices.market_id = asked.market_id AND prices.timestamp < before
+    """).df()
+    print(found["market_id"].nunique(), found["price"].count(), round(found["price"].sum()))
+
+
 if __name__ == "__main__":
-    run_the_named_job(plain_trades, full_scan)
+    run_the_named_job(plain_trades, full_scan, as_of_join)

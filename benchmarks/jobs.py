@@ -47,6 +47,11 @@ def market(market_id: str) -> None:
     print(len(Reader().trades(market_id)), len(Reader().candles(market_id, interval="1h")))
 
 
+def forecasts(*horizons: str) -> None:
+    found = Reader().forecasts(horizons=map(int, horizons)).query("known_from == 'proposal'")
+    print(found["market_id"].nunique(), found["price"].count(), round(found["price"].sum()))
+
+
 def holders(market_id: str) -> None:
     print(len(Reader().holders(market_id)))
 
@@ -67,4 +72,4 @@ def page(path: str, *parameters: str) -> None:
 
 
 if __name__ == "__main__":
-    run_the_named_job(steps, follow, command, wallet, market, holders, trades_of, page)
+    run_the_named_job(steps, follow, command, wallet, market, forecasts, holders, trades_of, page)

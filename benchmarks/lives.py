@@ -12,6 +12,7 @@ import polars as pl
 from benchmarks import data
 from benchmarks.folders import BLOCKS_AT_ONCE, new_folder, store_rows
 from poly_pipeline.base.spans import DAY, HOUR, Span
+from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS, PROPOSED
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS, RESOLVED
 from poly_pipeline.model.schema import SECOND, as_time
@@ -22,6 +23,7 @@ SLOTS = 4_000
 TAGS = 8  # Each slot's markets have one of them. The first, topic-0, has the hottest market.
 HOTTEST, RARE = 0, SLOTS  # two slots whose market lasts throughout
 _SHARE_OF_SLOTS = {1: 0.07, 3: 0.2, 7: 0.2, 30: 0.48, 365: 0.05}  # by the days that their markets live
+PROPOSED_BEFORE = 45 * 60  # the median time from a proposal to its resolution
 _FIRST_SECOND = data.DAY_ONE - 301 * DAY
 
 
@@ -65,6 +67,9 @@ def folder_of(folder: Path, first: int, blocks: int, every: int) -> Path:
         oracle=pl.lit("0x" + "0a" * 20),
     )
     store_rows(folder, RESOLVED, Span(start, data.DAY_ONE), RESOLUTIONS.conform(resolutions))
+    proposals = resolutions.with_columns(timestamp=as_time(SECOND - PROPOSED_BEFORE), kind=pl.lit("proposal"))
+    proposals = proposals.with_columns(question_hash="condition_id", requested_at=as_time(pl.lit(start, pl.Int64)))
+    store_rows(folder, PROPOSED, Span(start, data.DAY_ONE), ORACLE_LOGS.conform(proposals.filter(start <= SECOND)))
     for done in range(0, blocks, BLOCKS_AT_ONCE):
         low, count = first + done * every, min(BLOCKS_AT_ONCE, blocks - done)
         span = Span(data.time_of(low), data.time_of(low + count * every))

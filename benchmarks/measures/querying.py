@@ -63,6 +63,24 @@ def questions(bench: Bench, folders: list[Path], env: dict[str, str]) -> Iterato
     yield Figure("Indexes and other state, % of the longer lake", 100 * bytes_of(state) / lake, "", 5)
 
 
+def forecasts(bench: Bench) -> Iterator[Figure]:
+    """On five months, in which 100,000 markets resolve."""
+    blocks, horizons = bench.blocks(2_000_000), (300, HOUR, DAY)
+    every = _spacing(blocks)
+    folder = lives.folder_of(bench.scratch / "data", data.FIRST_BLOCK - 5 * blocks * every, 5 * blocks, every)
+    with serving(Prepared()) as services:
+        where = {"folder": folder, "env": services.env(csv=False)}
+        job("steps", "trades", **where)
+        ours, plain = bench.by_turns(
+            partial(job, "forecasts", *horizons, **where),
+            partial(baseline, "as_of_join", folder / "lake", *horizons, **where),
+        )
+    (markets, prices, _), (_, plain_prices, _) = (map(int, each.output.split()[-3:]) for each in (ours, plain))
+    expect("prices", prices, plain_prices)
+    name = f"forecasts of {markets:,} markets at three horizons, on {rows_of(folder, 'trades'):,} fills / an as-of join"
+    yield bench.ratio(name, ours, plain, 2, f", in {ours.peak_bytes / 1e9:.1f} GB against {plain.peak_bytes / 1e9:.1f}")
+
+
 def holders(bench: Bench) -> Iterator[Figure]:
     """With the ledger, of a market that traded on 3 days of the last 30."""
     blocks, folders = bench.blocks(300_000), []
