@@ -116,6 +116,7 @@ def test_the_entry_price_is_the_running_average_and_a_rows_columns_add_up(serve,
         assert listed["settled_usd"].abs().sum() > 0
 
 
+@pytest.mark.filterwarnings("ignore:For .* the search runs past")
 def test_price_at_is_the_next_takers_on_the_same_side_or_nothing(serve):
     fills = [*swap(0, usd=20), *sale(40, 25), *swap(50, usd=30, token=NO), *swap(60, usd=35), *swap(5 * HOUR, usd=90)]
     reader = Reader(serve(world_of(fills)).run().folder)

@@ -137,7 +137,7 @@ def test_top_markets_and_trades(vote):
 def test_an_event_lists_and_plots_its_outcomes_and_its_title_is_searched(vote):
     rows = listing(vote, "event", "https://polymarket.com/event/vote", "--plot", "event.svg")
     assert [list(row.values()) for row in rows] == [
-        ["1", "'=Ann", "0.8", "180", "", "Yes"],
+        ["1", "'=Ann", "0.8", "180", "", "Yes", "", "", ""],
         ["2", "Bob", "0.3", "30", "0", "Yes"],
     ]
     assert "The big ballot" in Path("event.svg").read_text(encoding="utf-8")

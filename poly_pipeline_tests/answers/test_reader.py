@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.answers.sql.view_schemas import VIEWS
+from poly_pipeline.answers.sql.view_schemas import MARKETS_VIEW, VIEWS
 from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.model.catalog import STORED
 from poly_pipeline_tests.builders import V1_ERA, YES, M, T, market, order, swap, world_of
@@ -78,7 +78,7 @@ def test_mistakes_get_helpful_messages(rig, tmp_path):
 def test_every_view_has_its_documented_columns(serve, filled):
     rig = serve(world_of(swap(0)))
     connection = Reader((rig.run() if filled else rig.fetch()).folder).connect()
-    for table in (*STORED, *VIEWS):
+    for table in {each.name: each for each in (*STORED, MARKETS_VIEW, *VIEWS)}.values():
         added = {"complete": pl.Boolean} if table in STORED and "date" in table.schema else {}
         assert connection.sql(f"FROM {table.name} LIMIT 0").pl().schema == {**table.schema, **added}
 

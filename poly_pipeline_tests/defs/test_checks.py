@@ -45,7 +45,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     rig.world.markets[-1]["question"] = "![x](http://127.0.0.1:9/x.png) <b>|"
     result = execute(rig)
     assert result.success
-    assert (len(result.get_asset_check_evaluations()), failed(result)) == (19, {})
+    assert (len(result.get_asset_check_evaluations()), failed(result)) == (20, {})
     for spec in (spec for spec in defs.resolve_all_asset_specs() if spec.key.path[-1] != "days"):
         assert spec.freshness_policy
         assert spec.description.startswith("One row per")

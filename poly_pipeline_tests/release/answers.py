@@ -17,6 +17,7 @@ def now_and_then(folder, call, text, format_version):
     if call == "markets" and format_version < 3:
         stored = reader.table("markets").collect().to_pandas().set_index("market_id").loc[found["market_id"]]
         is_later = found["updated_at"].isna().to_numpy() | (stored["closed_at"] >= found.attrs["as_of"]).to_numpy()
+        found = found[then.columns]
         found[is_later] = stored.reset_index()[found.columns][is_later]
     now = pd.read_csv(io.StringIO(found.to_csv(index=False)), dtype=str)[then.columns]
     if call == "positions":  # the release knew payouts from after the folder's end

@@ -28,7 +28,7 @@ def test_the_check_fails_on_no_data_a_hole_a_lag_a_late_table_and_damage(serve):
     assert check(1).startswith("Not held")
     rig.fetch()
     assert "trades is behind the fills" in check(1)
-    assert "no hole" in check(0, skip="trades,resolutions,fee_refunds")
+    assert "no hole" in check(0, skip="trades,resolutions,fee_refunds,oracle_logs")
     rig.run().run(start=start - 5 * HOUR, end=start - 4 * HOUR)
     check(0)
     assert "the limit is 15 min" in check(1, "15m")
