@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
+import platformdirs
 from pydantic import (
     AliasChoices,
     ByteSize,
@@ -32,8 +33,8 @@ _FOCUS_FLAGS = {"wallet": "focus_wallets", "event": "focus_events", "market": "f
 Names = Annotated[tuple[str, ...], NoDecode]
 
 
-class QuerySettings(BaseSettings):
-    """The settings that reading a folder needs. They stand apart so that a wrong fetch setting stops no query."""
+class _CommonSettings(BaseSettings):
+    """How settings are read, and those that both reading and writing a folder need."""
 
     model_config = SettingsConfigDict(
         env_prefix="POLY_",
@@ -46,16 +47,9 @@ class QuerySettings(BaseSettings):
         validate_by_name=True,
     )
 
-    data_dir: Path = Path("data")
     memory: ByteSize | None = None
-
-    @field_validator("data_dir")
-    @classmethod
-    def _absolute(cls, value: Path) -> Path:
-        try:
-            return local_folder(value)
-        except PipelineError as error:
-            raise ValueError(str(error)) from None
+    cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("poly-pipeline"))
+    cache_size: ByteSize = ByteSize(20 * 10**9)
 
     @field_validator("memory")
     @classmethod
@@ -65,7 +59,14 @@ class QuerySettings(BaseSettings):
         return value
 
 
-class Settings(QuerySettings):
+class QuerySettings(_CommonSettings):
+    """The settings that reading a folder needs. They stand apart so that a wrong fetch setting stops no query."""
+
+    data_dir: str = "data"  # It can be the URL of a published folder.
+
+
+class Settings(_CommonSettings):
+    data_dir: Path = Path("data")
     source: str = "sqd"
     start: int | Literal["all"] | None = None
     end: int | None = None
@@ -91,6 +92,9 @@ class Settings(QuerySettings):
     data_api_url: SecretStr = SecretStr("https://data-api.polymarket.com")
     celery_url: SecretStr | None = None
     notify_url: SecretStr | None = None
+    publish_url: SecretStr | None = None  # It can be a path too.
+    publish_tables: Names = ()
+    publish_grace: int = DAY  # seconds
     sqd_token: SecretStr | None = None
     hypersync_token: SecretStr | None = Field(
         None, validation_alias=AliasChoices("poly_hypersync_token", "hypersync_api")
@@ -106,6 +110,27 @@ class Settings(QuerySettings):
     def names_a_focus(self) -> bool:
         return bool(self.focus_wallets or self.focus_events or self.focus_markets)
 
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, value: Path) -> Path:
+        try:
+            return local_folder(value)
+        except PipelineError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("publish_url", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: object) -> object:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("publish_grace", mode="before")
+    @classmethod
+    def _any_duration(cls, value: str | int) -> int:
+        seconds = value if isinstance(value, int) else parse_duration(value)
+        if seconds is None or seconds < 0:
+            raise ValueError("It must be a length of time, such as 6h or 30d")
+        return seconds
+
     @field_validator("source", "markets", mode="before")
     @classmethod
     def _any_letter_case(cls, value: str) -> str:
@@ -119,7 +144,7 @@ class Settings(QuerySettings):
             raise ValueError(f"It must be {', '.join(others)} or {last}")
         return value
 
-    @field_validator("skip", "focus_wallets", "focus_events", "focus_markets", mode="before")
+    @field_validator("skip", "publish_tables", "focus_wallets", "focus_events", "focus_markets", mode="before")
     @classmethod
     def _with_commas_between(cls, value: object) -> tuple[str, ...]:
         """Split a text, or each text of a collection, at its commas."""
@@ -163,8 +188,9 @@ class Settings(QuerySettings):
     @field_validator("*")
     @classmethod
     def _url(cls, value: Any, info: ValidationInfo) -> Any:
-        """Check and trim each URL setting but `notify_url`."""
-        if value is None or not str(info.field_name).endswith("_url") or info.field_name == "notify_url":
+        """Check and trim each URL of a service. Other libraries judge `notify_url` and `publish_url`."""
+        is_a_services = str(info.field_name).endswith("_url") and info.field_name not in ("notify_url", "publish_url")
+        if value is None or not is_a_services:
             return value
         schemes = ("redis", "rediss") if info.field_name == "celery_url" else ("http", "https")
         try:
@@ -191,17 +217,23 @@ class Settings(QuerySettings):
         return self
 
 
+def is_url(location: str) -> bool:
+    """Return whether the text is a URL, and not a path. One letter before the colon is a Windows drive."""
+    return re.match(r"[a-zA-Z][\w+.-]+://", location) is not None
+
+
 def local_folder(path: Path) -> Path:
     """Return the absolute path of a data folder, and refuse a URL."""
     # As a path, s3://bucket is the folder "s3:". One letter is a Windows drive.
     if scheme := re.match(r"([a-zA-Z][\w+.-]+):/", path.as_posix()):
         raise PipelineError(
-            f"A data folder must be on a disk, and {scheme[1]}:// is a URL. Use a local folder, and copy it there."
+            f"A data folder must be on a disk, and {scheme[1]}:// is a URL. Use a local folder, and `publish` it there."
         )
     return path.expanduser().absolute()
 
 
-S = TypeVar("S", bound=QuerySettings)
+ARGUMENTS = (*Settings.model_fields, *_FOCUS_FLAGS)  # These are the names that `sync` and `build_defs` take.
+S = TypeVar("S", bound=_CommonSettings)
 
 
 def source_names() -> list[str]:
@@ -225,9 +257,9 @@ def load_settings(**overrides: Any) -> Settings:
     return _load(Settings, overrides)
 
 
-def load_query_settings(**overrides: Any) -> QuerySettings:
-    """Read just the settings that a question needs, and apply each override that is not None."""
-    return _load(QuerySettings, overrides)
+def load_query_settings() -> QuerySettings:
+    """Read just the settings that a question needs."""
+    return _load(QuerySettings, {})
 
 
 def _load(kind: type[S], overrides: dict[str, Any]) -> S:

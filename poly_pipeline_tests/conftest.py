@@ -18,6 +18,16 @@ pytest.register_assert_rewrite("poly_pipeline_tests.ledger")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
+# A bucket library that lacks credentials would ask a cloud's metadata address for some.
+MADE_UP_CLOUD = {
+    "AWS_ACCESS_KEY_ID": "made-up-id",
+    "AWS_SECRET_ACCESS_KEY": "made-up-secret",
+    "AWS_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--system", action="store_true", help="also run the tests that need a browser, servers or pip")
@@ -68,10 +78,12 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     """No test sees the developer's settings, and none can reach a real service, unless that is asked for."""
     if request.config.getoption("--live") and request.path.parent.name == "live":
         return
-    for name in [name for name in os.environ if name.startswith(("POLY_", "DAGSTER_", "HYPERSYNC_"))]:
+    for name in [name for name in os.environ if name.startswith(("POLY_", "DAGSTER_", "HYPERSYNC_", "AWS_"))]:
         monkeypatch.delenv(name)
     for setting in SERVICES.values():
         monkeypatch.setenv(setting, "http://127.0.0.1:9")
+    for name, value in MADE_UP_CLOUD.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("POLY_RETRY_FOR", "0")
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -14,7 +14,7 @@ PACKAGE = PROJECT / "poly_pipeline"
 LAYERS = [
     *("base", "model", "settings", "store", "sources", "markets", "answers"),
     *(f"pipeline.{name}" for name in ("poly_data", "opening_positions", "imports", "derive", "run", "ingest")),
-    *("pipeline.steps", "pipeline.runner", "pipeline.quality", "pipeline.follow"),
+    *("pipeline.publishing", "pipeline.steps", "pipeline.runner", "pipeline.quality", "pipeline.follow"),
 ]
 MAY_IMPORT = {
     **{name: set(LAYERS[:place]) for place, name in enumerate(LAYERS)},
@@ -22,6 +22,7 @@ MAY_IMPORT = {
     "sandbox": {"base", "model"},
     "defs": {*LAYERS, "dagster"},
     "definitions": {"settings", "defs", "dagster"},
+    "component": {"settings", "definitions", "dagster"},
     "explorer": set(LAYERS),
     "cli": {*LAYERS, "sandbox", "defs", "explorer"},
 }

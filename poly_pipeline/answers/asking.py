@@ -88,6 +88,8 @@ def describe(plan: Plan, notes: list[Note]) -> dict[str, Any]:
     }
     if plan.basis:
         about["basis"] = plan.basis
+    if fingerprint := plan.folder.lake.fingerprint:
+        about["fingerprint"] = fingerprint
     return about
 
 

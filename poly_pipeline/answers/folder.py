@@ -37,6 +37,7 @@ class Folder:
     @staticmethod
     def open(lake: Lake, max_bytes: int | None = None) -> "Folder":
         """Return the folder as it is now. Reading more than `max_bytes` of rows at once is refused."""
+        lake = lake.newest()
         lake.require_data()
         return Folder.of(Coverage(lake), max_bytes)
 

@@ -24,8 +24,6 @@ from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 
-POLL_EVERY = 0.2
-
 
 class Position(NamedTuple):
     """A place in the stream of trades: a second, and how many of its trades have been passed.
@@ -61,7 +59,7 @@ def follow_in_batches(
     """
     if not min_usd >= 0:
         raise PipelineError(f"The least size must be 0 dollars or more, not {min_usd}.")
-    return _Tail(Lake(lake.root, for_one_run=True), question, min_usd, position, note).batches()
+    return _Tail(lake.for_following(), question, min_usd, position, note).batches()
 
 
 class _Tail:
@@ -89,16 +87,18 @@ class _Tail:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the wanted trades as runs store them, until the question's end."""
-        stored = StoredTable(self._lake, TRADES)
         while self._position.second < self._end:
-            listed = stored.parts()
+            listed = self._stored_parts()
             rows, reached = read_folder(self._lake, self._read_next_part)
             is_waiting = reached == self._position
             self._position = reached
             if rows is not None and rows.height:
                 yield rows
-            while is_waiting and stored.parts() == listed:
-                time.sleep(POLL_EVERY)
+            while is_waiting and self._stored_parts() == listed:
+                time.sleep(self._lake.seconds_between_polls)
+
+    def _stored_parts(self) -> list[Part]:
+        return StoredTable(self._lake.newest(), TRADES).parts()
 
     def _find_subjects(self, folder: Folder) -> Subjects:
         subjects = find_subjects(folder, self._question)

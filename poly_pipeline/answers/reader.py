@@ -37,7 +37,7 @@ _SIDES = ("yes", "no")
 
 
 class Reader(ReaderBase):
-    """Reads a data folder, also while a run writes to it.
+    """Reads a data folder, also while a run writes to it, or a published one by its URL or path.
 
     `market` is an id, slug, condition id, token id or URL, and `wallet` an address or its URL; each may be a list.
     `event` is an id, slug or URL, `tag` a tag or a category, and `series` the slug of a series of recurring markets.

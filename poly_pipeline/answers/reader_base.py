@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec
 
 import pandas as pd
@@ -24,8 +23,7 @@ from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import Moment, parse_time
 from poly_pipeline.model import catalog
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.settings import load_query_settings, local_folder
-from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.locations import lake_at
 
 if TYPE_CHECKING:
     import duckdb
@@ -43,7 +41,7 @@ class ReaderBase:
         max_bytes: int | None = None,
         as_of: Moment | None = None,
     ) -> None:
-        self._lake = Lake(local_folder(Path(data_dir)) if data_dir else load_query_settings().data_dir)
+        self._lake = lake_at(data_dir)
         self._max_bytes = max_bytes
         self._as_of = None if as_of is None else max(1, parse_time(as_of))
         self._lake.require_data()

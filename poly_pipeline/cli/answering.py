@@ -18,15 +18,9 @@ from poly_pipeline.base.spans import END_OF_TIME, show_time
 from poly_pipeline.base.text import dollars, printable
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import console, say, show_table
-from poly_pipeline.settings import load_query_settings
 from poly_pipeline.store.lake import Lake
 
 _SHOWN_IF_FILLED = ("name", "proposed_at", "disputed_at", "proposal_status")
-
-
-def lake_at(data_dir: Path | None) -> Lake:
-    """Return the folder that was named, or else the one in the settings."""
-    return Lake(load_query_settings(data_dir=data_dir).data_dir)
 
 
 def show_rows(answered: Answered[Any], rows: pl.DataFrame, *, as_json: bool = False, as_csv: bool = False) -> None:
@@ -59,6 +53,8 @@ def say_heading(plan: Plan, *, stderr: bool) -> None:
     lines = []
     if plan.moment < END_OF_TIME:
         lines.append(f"As of {show_time(plan.moment)} UTC.")
+    if fingerprint := plan.folder.lake.fingerprint:
+        lines.append(f"Version {fingerprint}.")
     if plan.basis:
         lines.append(f"P&L basis {plan.basis}: {BASES[plan.basis]}.")
     if focus := plan.folder.focus:

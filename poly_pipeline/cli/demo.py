@@ -38,6 +38,13 @@ from poly_pipeline.store.table import StoredTable
 
 _DAGSTER_HOME = "dagster_home"
 _WALLETS_FOLDER = "market-maker"
+_DAGSTER_YAML = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+run_launcher: {module: poly_pipeline.defs.launcher, class: LocalRunLauncher}
+run_monitoring: {enabled: true, poll_interval_seconds: 30}
+concurrency: {runs: {tag_concurrency_limits: [{key: poly_pipeline/backfill, limit: 1}]}}
+"""
 
 
 def run_demo(folder: Path, ui_port: int | None) -> None:
@@ -73,6 +80,11 @@ def _fresh_lake(folder: Path) -> Lake:
     """
     lake = Lake(local_folder(folder))
     refuse_mixing(lake, made_up=True)
+    if _processes_using(lake.state / _DAGSTER_HOME):
+        raise PipelineError(
+            f"Dagster's UI is open on {lake.root}, and a new demo would delete its files. End that demo with Ctrl-C, "
+            "or name another folder with --data-dir. Questions and `explore` work beside it."
+        )
     if lake.exists():
         for path in _files_of_the_last_demo(lake):
             if path.is_dir():
@@ -138,7 +150,7 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
 def _new_dagster_home(lake: Lake) -> Path:
     home = lake.state / _DAGSTER_HOME
     home.mkdir()
-    (home / "dagster.yaml").write_text("telemetry: {enabled: false}\nnux: {enabled: false}\n", encoding="utf-8")
+    (home / "dagster.yaml").write_text(_DAGSTER_YAML, encoding="utf-8")
     return home
 
 

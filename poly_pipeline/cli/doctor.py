@@ -2,7 +2,6 @@
 
 import platform
 from importlib.metadata import version
-from pathlib import Path
 
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.cli.terminal import say
@@ -12,7 +11,7 @@ from poly_pipeline.settings import load_settings
 _STYLES = {"ok": None, "warning": "yellow", "FAILED": "red"}
 
 
-def run_doctor(source: str | None, data_dir: Path | None) -> bool:
+def run_doctor(source: str | None, data_dir: str | None) -> bool:
     """Print the versions and the result of each check, and return whether a run should work."""
     settings = load_settings(source=source, data_dir=data_dir)
     versions = ", ".join(f"{name} {version(name)}" for name in ("poly-pipeline", "dagster", "polars", "duckdb"))

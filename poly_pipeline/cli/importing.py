@@ -39,16 +39,19 @@ from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import Settings
 from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.locations import lake_at
 
 
 def run_import(file: Path | str, skip_bad_lines: bool, settings: Settings, start: str | None, end: str | None) -> None:
-    """Import the rows from `start` to `end`. `file` is a local path, or as a string names an archive on the hub."""
+    """Import the rows from `start` to `end`. `file` is a local path or, as a string, anything else."""
     first = 0 if start is None or start.strip().lower() == "all" else parse_time(start)
     window = Span(first, ALL_TIME.end if end is None else parse_time(end))
     if not window.seconds:
         raise PipelineError(f"The start must lie before the end, and they are {window}.")
     # What cannot be read at all is refused before the folder is touched.
-    if isinstance(file, str):
+    if isinstance(file, str) and not file.lower().startswith(("hf://", "https://huggingface.co/datasets/")):
+        _from_data_folder(lake_at(file), settings, window)
+    elif isinstance(file, str):
         from poly_pipeline.pipeline.imports.hub import HubArchive
 
         hub = HubArchive(file)
@@ -161,10 +164,12 @@ def _from_csv_files(path: Path, skip_bad_lines: bool, run: Run, window: Span) ->
 def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
     """Import the events and markets of another data folder, and make the derived tables."""
     source.require_data()
+    if why := source.why_withheld(FILLS.table):
+        raise PipelineError(why)
     theirs = source.manifest()
     lake = Lake(settings.data_dir)
     if lake.root.exists() and source.root.samefile(lake.root):
-        raise PipelineError(f"{source.root} cannot be imported into itself. Name another folder with -d.")
+        raise PipelineError(f"{source.name} cannot be imported into itself. Name another folder with -d.")
     # Unless the settings say otherwise, a new folder keeps the ledger if the one that it is made from does.
     keeps_ledger = settings.ledger
     if keeps_ledger is None and lake.manifest().start is None and theirs.ledger:
@@ -172,9 +177,10 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
     run = open_run(settings.model_copy(update={"made_up": theirs.made_up, "ledger": keeps_ledger}))
     with showing_progress():
         _prepare(run, "torn_end", source)
-        adopt_focus_or_refuse(run.lake, theirs.focus, str(source.root))
+        adopt_focus_or_refuse(run.lake, theirs.focus, source.name)
         run.lake.change_manifest(lambda manifest: replace(manifest, ledger=run.keeps_ledger))
         events = [event for event in catalog.EVENTS if event is FILLS or not run.why_not_kept(event.table)]
+        events = [event for event in events if not source.why_withheld(event.table)]
         intake = Intake(run.lake, window)
         imported = import_folder(intake, source, events, lambda folder, event: Coverage(folder).scope(event))
         if imported.spans and not run.why_not_kept(OPENING_POSITIONS):
@@ -182,7 +188,7 @@ def _from_data_folder(source: Lake, settings: Settings, window: Span) -> None:
             remove_superseded_openings(run.lake)
         if imported.spans:
             derive_all(run)
-    _report(run.lake, source.root, window, imported, "")
+    _report(run.lake, source.name, window, imported, "")
     if run.coverage().opening:
         _report_opening(run.lake)
     say(f"Other events and markets came too, and the tables are made. {lake.command('sync')} carries on from there.")

@@ -1,7 +1,6 @@
 """The command `top wallets`."""
 
 import sys
-from pathlib import Path
 
 from poly_pipeline.answers.figures.leaderboard import rank_wallets
 from poly_pipeline.answers.folder import read_folder
@@ -9,14 +8,15 @@ from poly_pipeline.answers.planning.basis import pnl_column
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.ranking import ORDERS, Ranking
 from poly_pipeline.cli import answering, terminal
+from poly_pipeline.store.locations import lake_at
 
 _WIDE_SCREEN = 220  # A terminal with this many columns has room for every figure.
 _CHIEF_COLUMNS = ("wallet", "name", "volume_usd", "roi", "win_rate")
 
 
-def show_leaderboard(question: Question, ranking: Ranking, count: int, *, as_json: bool, data_dir: Path | None) -> None:
+def show_leaderboard(question: Question, ranking: Ranking, count: int, *, as_json: bool, data_dir: str | None) -> None:
     """Print the leading wallets. An ordinary terminal gets the chief figures, and CSV and JSON have them all."""
-    answered = read_folder(answering.lake_at(data_dir), lambda folder: rank_wallets(folder, question, ranking, count))
+    answered = read_folder(lake_at(data_dir), lambda folder: rank_wallets(folder, question, ranking, count))
     rows = answered.value
     if sys.stdout.isatty() and not as_json and terminal.console().width < _WIDE_SCREEN:
         shown = {*_CHIEF_COLUMNS, pnl_column(answered.plan.basis), ORDERS[ranking.by].column}

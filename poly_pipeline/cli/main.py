@@ -11,7 +11,15 @@ import click
 from poly_pipeline.base.errors import PipelineError, explain
 from poly_pipeline.base.spans import parse_duration
 from poly_pipeline.cli import questions
-from poly_pipeline.cli.options import TIME, data_dir_option, example, focus_options, opening_option, window_options
+from poly_pipeline.cli.options import (
+    TIME,
+    data_dir_option,
+    example,
+    focus_options,
+    opening_option,
+    repeatable,
+    window_options,
+)
 from poly_pipeline.model.origins import V1_ARCHIVE
 from poly_pipeline.settings import load_settings, source_names
 
@@ -105,7 +113,7 @@ def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: 
 @click.option("--check", is_flag=True, help="For cron and health checks: exit 1 on a hole, damage or a lag.")
 @click.option("--max-lag", default="1h", show_default=True, help="How far behind the clock --check lets the folder be.")
 @data_dir_option
-def status(as_json: bool, check: bool, max_lag: str, data_dir: Path | None) -> None:
+def status(as_json: bool, check: bool, max_lag: str, data_dir: str | None) -> None:
     """Show what the folder holds. Needs no network."""
     from poly_pipeline.cli.status import check_status, show_status
 
@@ -121,7 +129,7 @@ def status(as_json: bool, check: bool, max_lag: str, data_dir: Path | None) -> N
 @main.command(epilog=example("doctor --source rpc"))
 @click.option("--source", type=_SOURCES, help="The source to try.  [POLY_SOURCE]")
 @data_dir_option
-def doctor(source: str | None, data_dir: Path | None) -> None:
+def doctor(source: str | None, data_dir: str | None) -> None:
     """Try the source, Gamma, the proxy, the clock, the disk and the folder. Stores nothing. Exits 1 on a failure."""
     from poly_pipeline.cli.doctor import run_doctor
 
@@ -139,12 +147,30 @@ def import_(file: str, skip_bad_lines: bool, start: str | None, end: str | None,
     """Take in fills from files.
 
     FILE is an orderFilled.csv (plain, .xz, .gz or .zst), a tar archive of a poly_data folder, a Parquet file or folder
-    of a public archive, or another data folder. Of hf://datasets/OWNER/NAME, only the needed files are downloaded.
+    of a public archive, another data folder, or a published one. Of a URL, such as hf://datasets/OWNER/NAME, only the
+    needed files are downloaded.
     """
     from poly_pipeline.cli.importing import run_import
+    from poly_pipeline.store.locations import is_published
 
-    origin = file if "://" in file else click.Path(exists=True, path_type=Path)(file)
+    origin = file if is_published(file) else click.Path(exists=True, path_type=Path)(file)
     run_import(origin, skip_bad_lines, load_settings(**options), start, end)
+
+
+@main.command(epilog=example("publish s3://bucket/polymarket", "publish /srv/www/polymarket --table daily"))
+@click.argument("publish_url", metavar="[DESTINATION]", required=False)
+@repeatable("--table", "publish_tables", "Only this table, or `daily` for all daily ones. Repeatable.")
+@click.option("--grace", "publish_grace", help="How long a replaced version stays readable.  [default: 1d]")
+@click.option("--replace", "takes_over", is_flag=True, help="Take over a destination that holds another folder.")
+@data_dir_option
+def publish(takes_over: bool, **options: Any) -> None:
+    """Upload what is new to a bucket or a path, for others to read.
+
+    DESTINATION is a path, or an s3://, gs:// or az:// URL. By default it is POLY_PUBLISH_URL.
+    """
+    from poly_pipeline.cli.publish import run_publish
+
+    run_publish(load_settings(**options), takes_over=takes_over)
 
 
 @main.command(epilog=example("verify --start 7d --against rpc", "verify --against polymarket -d theo"))

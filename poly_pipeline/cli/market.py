@@ -18,16 +18,17 @@ from poly_pipeline.base.text import dollars
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import say, warn
+from poly_pipeline.store.locations import lake_at
 
 LISTED_MATCHES = 15
 LISTED_HOLDERS = 10
 
 
 def show_market(
-    text: str, question: Question, *, plot: Path | None, as_csv: bool, as_json: bool, data_dir: Path | None
+    text: str, question: Question, *, plot: Path | None, as_csv: bool, as_json: bool, data_dir: str | None
 ) -> None:
     """Print the market that the text names or, if several match, a list of them."""
-    lake = answering.lake_at(data_dir)
+    lake = lake_at(data_dir)
     found, count = read_folder(lake, lambda folder: search_markets(folder, text, LISTED_MATCHES))
     if count > 1:
         matches = ask(lake, Question(as_of=question.as_of), market_states.search_results, found)

@@ -47,7 +47,10 @@ def repeatable(flag: str, name: str, help_text: str) -> Decorator:
 
 
 data_dir_option: Decorator = click.option(
-    "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), help="The data folder.  [POLY_DATA_DIR]"
+    "--data-dir",
+    "-d",
+    type=click.Path(file_okay=False),
+    help="The data folder. To only read, it can be the URL of a published one.  [POLY_DATA_DIR]",
 )
 output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_require_its_folder)
 csv_option: Decorator = click.option("--csv", "as_csv", is_flag=True, help="Print only the listing, as CSV.")

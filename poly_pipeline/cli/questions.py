@@ -129,7 +129,7 @@ def top() -> None:
 @options.market_options
 @_count_option
 @options.answer_options
-def wallets(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
+def wallets(count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
     """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
     from poly_pipeline.cli.leaderboard import show_leaderboard
 
@@ -142,11 +142,12 @@ def wallets(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> N
 @options.market_options
 @_count_option
 @options.answer_options
-def events(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
+def events(count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
     """The busiest events, each with all its markets."""
     from poly_pipeline.answers.asking import ask
     from poly_pipeline.answers.figures.rankings import top_events
-    from poly_pipeline.cli.answering import lake_at, show_rows
+    from poly_pipeline.cli.answering import show_rows
+    from poly_pipeline.store.locations import lake_at
 
     answered = ask(lake_at(data_dir), _take_question(given), top_events, count)
     show_rows(answered, answered.value, as_json=as_json)
@@ -158,11 +159,12 @@ def events(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> No
 @options.market_options
 @_count_option
 @options.answer_options
-def markets(by: Any, count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
+def markets(by: Any, count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
     """The busiest markets, or those whose price moved most."""
     from poly_pipeline.answers.asking import ask
     from poly_pipeline.answers.figures.rankings import top_markets
-    from poly_pipeline.cli.answering import lake_at, show_rows
+    from poly_pipeline.cli.answering import show_rows
+    from poly_pipeline.store.locations import lake_at
 
     answered = ask(lake_at(data_dir), _take_question(given), top_markets, by, count)
     show_rows(answered, answered.value, as_json=as_json)
@@ -173,11 +175,12 @@ def markets(by: Any, count: int, as_json: bool, data_dir: Path | None, **given: 
 @options.market_options
 @_count_option
 @options.answer_options
-def trades(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> None:
+def trades(count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
     """The largest trades, each from its taker's side."""
     from poly_pipeline.answers.asking import ask
     from poly_pipeline.answers.figures.rankings import top_trades
-    from poly_pipeline.cli.answering import lake_at, show_rows
+    from poly_pipeline.cli.answering import show_rows
+    from poly_pipeline.store.locations import lake_at
 
     answered = ask(lake_at(data_dir), _take_question(given), top_trades, count)
     show_rows(answered, answered.value, as_json=as_json)
@@ -193,7 +196,7 @@ def trades(count: int, as_json: bool, data_dir: Path | None, **given: Any) -> No
 @click.option("--notify", is_flag=True, help="Also send the trades to POLY_NOTIFY_URL.")
 @data_dir_option
 def watch(
-    min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None, **asked: Any
+    min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: str | None, **asked: Any
 ) -> None:
     """Print each new trade once, as `sync --follow` or the sensor stores it."""
     from poly_pipeline.cli.watch import run_watch
@@ -204,7 +207,7 @@ def watch(
 @click.command(epilog=example("explore -d demo-data"))
 @click.option("--port", type=click.IntRange(1, 65535), default=8501, show_default=True)
 @data_dir_option
-def explore(data_dir: Path | None, port: int) -> None:
+def explore(data_dir: str | None, port: int) -> None:
     """Serve a read-only page about the folder, to this machine alone. Needs the extra `explore`."""
     from poly_pipeline.cli.explore import run_explore
 

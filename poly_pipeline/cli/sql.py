@@ -16,9 +16,10 @@ from poly_pipeline.answers.sql.view_schemas import PNL_CAVEAT
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spreadsheets import as_spreadsheet_text, csv_header
-from poly_pipeline.cli.answering import lake_at, say_notes
+from poly_pipeline.cli.answering import say_notes
 from poly_pipeline.cli.json_output import stream_json
 from poly_pipeline.cli.terminal import console, say, show_table
+from poly_pipeline.store.locations import lake_at
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ _PLAIN_TYPES = ("boolean", "double", "float", "decimal", "varchar", "date", "big
 
 
 def run_sql(
-    text: str, *, output: Path | None, files: Sequence[Path], as_of: int | None, as_json: bool, data_dir: Path | None
+    text: str, *, output: Path | None, files: Sequence[Path], as_of: int | None, as_json: bool, data_dir: str | None
 ) -> None:
     """Run a user's query, and print its rows or save them to `output`."""
     if output and output.suffix.lower() not in (".csv", ".parquet"):

@@ -14,6 +14,7 @@ from poly_pipeline.answers.question import Question
 from poly_pipeline.base.text import percent
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
+from poly_pipeline.store.locations import lake_at
 
 
 def show_statement(
@@ -24,10 +25,10 @@ def show_statement(
     plot: Path | None,
     as_csv: bool,
     as_json: bool,
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Print each wallet's account, as a whole or by day or month, or else its disposals."""
-    lake = answering.lake_at(data_dir)
+    lake = lake_at(data_dir)
     answered = ask(lake, question, disposals) if lots else ask(lake, question, statement, by)
     is_for_a_program = as_json or as_csv or lots or (by is not None and not sys.stdout.isatty())
     if is_for_a_program:

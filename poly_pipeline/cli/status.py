@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 
 from poly_pipeline.base.progress import show_bytes
 from poly_pipeline.base.spans import show_duration, show_spans, show_time
@@ -11,14 +10,14 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.events.contracts import EXCHANGES, V1, names
 from poly_pipeline.pipeline.quality.status import HeldRange, Status, health_problems, read_status
 from poly_pipeline.settings import load_settings
-from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.locations import lake_at
 
 _ODD_LOGS_SHOWN = 5
 
 
-def show_status(data_dir: Path | None, as_json: bool) -> None:
-    settings = load_settings(data_dir=data_dir)
-    lake = Lake(settings.data_dir)
+def show_status(data_dir: str | None, as_json: bool) -> None:
+    lake = lake_at(data_dir)
+    settings = load_settings(data_dir=lake.root)
     status = read_status(lake, settings.source)
     if as_json:
         print(json.dumps({**asdict(status), "cursor": status.cursor and status.cursor._asdict()}, indent=2))
@@ -41,6 +40,10 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
         "unlabelled trades": f"{status.unlabelled_trades:,}",
         "disk": ", ".join(f"{name} {show_bytes(size)}" for name, size in status.disk_bytes.items()),
     }
+    if status.fingerprint:
+        facts["version"] = status.fingerprint
+    if status.published:
+        facts["last published"] = f"version {status.published['fingerprint']}, to {status.published['destination']}"
     if status.focus:
         facts["focus"] = lake.manifest().focus
         facts["rests on"] = status.rests_on
@@ -61,15 +64,16 @@ def show_status(data_dir: Path | None, as_json: bool) -> None:
     show_facts(facts)
 
 
-def check_status(data_dir: Path | None, max_lag: int) -> bool:
+def check_status(data_dir: str | None, max_lag: int) -> bool:
     """Print the folder's faults, and return whether it has none.
 
     This is meant for cron and health checks, so it asks no service.
     """
     from poly_pipeline.pipeline.run.opening import open_run
 
-    settings = load_settings(data_dir=data_dir)
-    run = open_run(settings)
+    lake = lake_at(data_dir)
+    settings = load_settings(data_dir=lake.root, made_up=lake.manifest().made_up)
+    run = open_run(settings, lake=lake)
     status = read_status(run.lake, run.settings.source)
     kept = [table.name for table in catalog.STORED if not run.why_not_kept(table)]
     faults = health_problems(run.lake, status, kept, max_lag, settings.end)

@@ -1,7 +1,6 @@
 """The `verify` command. Each public function prints what it finds, and returns whether everything agrees."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress_bars import showing_progress
@@ -25,7 +24,7 @@ _POSITIONS_SHOWN = 20  # the largest that agree; all that differ are shown as we
 
 
 def verify_offline(
-    data_dir: Path | None, repair: bool, tables: Sequence[str], start: str | None, end: str | None
+    data_dir: str | None, repair: bool, tables: Sequence[str], start: str | None, end: str | None
 ) -> bool:
     """Check the folder's files against each other. With `repair`, bring the derived ones up to date."""
     settings = load_settings(data_dir=data_dir)
@@ -66,7 +65,7 @@ def verify_online(
     against: str | None,
     force: bool,
     hours: int,
-    data_dir: Path | None,
+    data_dir: str | None,
     repair: bool,
     tables: Sequence[str],
     start: str | None,
@@ -129,7 +128,7 @@ def verify_online(
     return False
 
 
-def verify_balances(data_dir: Path | None) -> bool:
+def verify_balances(data_dir: str | None) -> bool:
     """Compare a sample of the ledger's balances with those that a node reports."""
     run = open_run(load_settings(data_dir=data_dir))
     run.lake.require_data()
@@ -146,7 +145,7 @@ def verify_balances(data_dir: Path | None) -> bool:
     return bool(sampled) and not different
 
 
-def verify_against_polymarket(data_dir: Path | None) -> bool:
+def verify_against_polymarket(data_dir: str | None) -> bool:
     """Compare each focused wallet's totals and positions with Polymarket's own figures."""
     run = open_run(load_settings(data_dir=data_dir))
     run.lake.require_data()

@@ -24,6 +24,7 @@ from poly_pipeline.base.text import dollars, estimate
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import say
+from poly_pipeline.store.locations import lake_at
 
 _WIDE_SCREEN = 130  # A terminal with this many columns has room for each term of a position's P&L.
 _TERM_TITLES = {name: name.removesuffix("_usd") for name in TERMS} | {"cash_fee_usd": "fees"}
@@ -38,10 +39,10 @@ def show_wallet(
     top: int,
     as_csv: bool,
     as_json: bool,
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Print a wallet's positions, or its P&L by market, event or tag, and then its totals."""
-    lake = answering.lake_at(data_dir)
+    lake = lake_at(data_dir)
     answered = ask(lake, question, wallet_report, by, only_open=only_open)
     report, plan, is_for_a_program = answered.value, answered.plan, as_csv or as_json
     if not report.totals.positions:

@@ -4,7 +4,6 @@ import json
 import signal
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -17,22 +16,22 @@ from poly_pipeline.base.text import dollars, plural, printable
 from poly_pipeline.cli.terminal import console, warn
 from poly_pipeline.pipeline.follow.notify import Channel
 from poly_pipeline.settings import load_settings
-from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.locations import lake_at
 
 LINES_IN_A_MESSAGE = 8
 
 
 def run_watch(
-    question: Question, min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: Path | None
+    question: Question, min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: str | None
 ) -> None:
     """Print each new trade that matches the question, until the command is interrupted."""
-    settings = load_settings(data_dir=data_dir)
+    lake = lake_at(data_dir)
+    settings = load_settings(data_dir=lake.root)
     if notify and settings.notify_url is None:
         raise PipelineError("--notify needs POLY_NOTIFY_URL, such as ntfys://ntfy.sh/TOPIC.")
     channel = Channel(settings.notify_url) if notify and settings.notify_url else None
-    lake = Lake(settings.data_dir)
     batches = follow_in_batches(lake, question, min_usd, position, _tell)
-    _tell(f"Watching {settings.data_dir}. New trades land while {lake.command('sync --follow')} or the sensor runs.")
+    _tell(f"Watching {lake.name}. New trades land while {lake.command('sync --follow')} or the sensor runs.")
     if question.start is not None:
         console(stderr=True).print(f"Window: from {show_time(parse_time(question.start))} UTC.")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)

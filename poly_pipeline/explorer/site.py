@@ -3,10 +3,8 @@
 import hashlib
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -22,7 +20,6 @@ from poly_pipeline.explorer.status_line import StatusLine, status_line
 from poly_pipeline.explorer.table import Cell
 from poly_pipeline.explorer.visit import OF_TABLES, Visit
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.state import State
 
 MOST_ROWS_SHOWN = 1_000
 _PAGES = {
@@ -71,9 +68,10 @@ class Site:
 
     def version(self) -> str:
         """Return a digest that changes whenever the folder does."""
-        paths = [self._lake.manifest_file, *sorted(self._lake.state.glob(State.STAMP.name_for("*")))]
-        paths += self._lake.state.glob(State.VERIFIED.name_for("*"))
-        return hashlib.sha256(b"".join(map(_content, paths))).hexdigest()
+        try:
+            return hashlib.sha256(self._lake.change_mark()).hexdigest()
+        except PipelineError:  # A published folder cannot be reached, which the page itself then says.
+            return "unknown"
 
     def html(self, visit: Visit) -> str:
         """Return the page that the visit asks for."""
@@ -114,12 +112,6 @@ class Site:
             return read_folder(self._lake, build_from)
         except (PipelineError, OSError) as error:
             return Built(Page(title, refusal=explain(error)))
-
-
-def _content(path: Path) -> bytes:
-    with suppress(OSError):
-        return path.read_bytes()
-    return b""
 
 
 def _option(visit: Visit, name: str, section: Section) -> str | None:

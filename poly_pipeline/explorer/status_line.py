@@ -24,12 +24,14 @@ def status_line(folder: Folder, page: Page) -> StatusLine:
     coverage, lake = folder.coverage, folder.lake
     moment, held = page.plan.moment if page.plan else folder.end, coverage.folder_time
     facts = [f"As of {show_time(moment)} UTC" if moment < END_OF_TIME else "No fills yet"]
-    details = [f"{lake.root} holds {show_spans(held) or 'no fills yet'}."]
+    details = [f"{lake.name} holds {show_spans(held) or 'no fills yet'}."]
     if coverage.manifest.made_up:
         facts.append("made-up data")
     elif held and (lag := time.time() - held[-1].end) > DAY:
         facts[0] += f", {show_duration(lag)} ago"
         details.append(f"{lake.command('sync')} fetches anything that came since.")
+    if lake.fingerprint:
+        facts.append(f"version {lake.fingerprint}")
     if folder.focus:
         facts += [_size_of(folder.focus), coverage.footing.kind]
         details.append(f"It keeps only {folder.focus}. It is {coverage.footing}")

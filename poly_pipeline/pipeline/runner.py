@@ -1,14 +1,25 @@
 """The runner of the steps, and its one rule for errors: a failure or a blocking check stops only what needs it."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from poly_pipeline.base.errors import Failures, PipelineError, explain, joined
+from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.markets import MARKETS
+from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.steps import ASSETS, DERIVING, STEPS, Asset, Step, asset_of
 from poly_pipeline.store.table import StoredTable
+
+if TYPE_CHECKING:
+    from poly_pipeline.pipeline.publishing.publish import Published
+
+log = logging.getLogger(__name__)
+
+PUBLISHED = "published"  # This asset has no table. It comes after all others, where POLY_PUBLISH_URL is set.
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,13 @@ class Checked(NamedTuple):
         return f"Check {self.check.name} of {self.check.asset} failed: {self.finding.message}"
 
 
-Outcome = Made | Changed | Checked
+class Uploaded(NamedTuple):
+    """A report that the folder has been published."""
+
+    result: "Published"
+
+
+Outcome = Made | Changed | Checked | Uploaded
 
 
 class Runner:
@@ -85,19 +102,46 @@ class Runner:
                 self._made.append(asset)
                 yield self._record_report(Made(asset))
             yield from self._check(step)
-        # The last steps can change the labels of derived tables, and the positions that they begin with.
-        if self._run.added["open_markets"] or self._run.added["opening_positions"]:
-            for step in DERIVING:
-                self._make(step)
+        self._update_what_was_derived_too_early()
         yield from self._later_changes()
+        yield from self._publish()
+
+    def _update_what_was_derived_too_early(self) -> None:
+        """Make the derived tables again if markets or opening positions came after them, or came without them.
+
+        The latter is so when just the failed assets of a run are made again. Trades must get their labels even then.
+        """
+        run = self._run
+        has_new_markets = any(run.added[asset.name] for asset in ASSETS.values() if asset.table is MARKETS)
+        lacks_labels = has_new_markets and not run.includes(TRADES.name) and run.coverage().stale(TRADES_RECIPE)
+        if lacks_labels or run.added["open_markets"] or run.added["opening_positions"]:
+            for step in DERIVING:
+                was_made_before = any(run.coverage().parts(asset.table) for asset in step.assets)
+                self._make(step, even_unselected=bool(lacks_labels) and was_made_before)
+
+    def _publish(self) -> Iterator[Uploaded]:
+        """Publish the folder if the settings name a destination, unless its fills or its trades have failed."""
+        run = self._run
+        if not (run.settings.publish_url and run.includes(PUBLISHED)) or self._stopped & {FILLS.name, TRADES.name}:
+            return
+        try:
+            from poly_pipeline.pipeline.publishing.publish import TERMS, publish  # It needs an extra.
+
+            result = publish(run.lake, run.settings)
+        except (PipelineError, OSError) as error:
+            self._fail({PUBLISHED: explain(error)})
+            return
+        log.info("Version %s is at %s. %s", result.fingerprint, result.destination, TERMS if result.is_first else "")
+        yield Uploaded(result)
 
     def _is_live(self, asset: Asset) -> bool:
         """Return whether the asset is switched on, and no failure has stopped it."""
         return asset.name not in self._stopped and not self._run.why_not_kept(asset.table)
 
-    def _make(self, step: Step) -> list[Asset]:
+    def _make(self, step: Step, *, even_unselected: bool = False) -> list[Asset]:
         """Do the step's work if any of its assets is wanted, and return the assets that were made."""
-        wanted = [asset for asset in step.assets if self._run.includes(asset.name) and self._is_live(asset)]
+        selected = (asset for asset in step.assets if even_unselected or self._run.includes(asset.name))
+        wanted = list(filter(self._is_live, selected))
         if not wanted:
             return []
         try:

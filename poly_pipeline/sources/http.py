@@ -16,10 +16,10 @@ from polars.exceptions import PolarsError
 from requests.adapters import HTTPAdapter
 
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.secrets import Redactor
 from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, Stopped, TimedOut, Transient, WrongShape
 from poly_pipeline.sources.rate_limit import request_budget
-from poly_pipeline.sources.secrets import Redactor
 from poly_pipeline.sources.transport import Exchange, Lines, Reply, TooLarge, proxy_for
 
 log = logging.getLogger(__name__)

@@ -63,13 +63,14 @@ def _matching_parts(table: StoredTable, parts: Sequence[Part], keys: Words) -> l
     """Return the parts whose filter answers "maybe" for at least one of the keys."""
     if not len(keys):
         return []
-    folder = _folder(table)
+    owners = {part.name: f"{table.name}/{_filter_name(part)}" for part in parts}
+    table.lake.bring_state(State.KEYS, owners.values())
     masks = _masks(keys)
     found = []
     at_once = max(1, _PROBES_AT_ONCE // len(keys))
     for first in range(0, len(parts), at_once):
         some = parts[first : first + at_once]
-        read = [_blocks_for(f"{folder}/{_filter_name(part)}", keys) for part in some]
+        read = [_blocks_for(table.lake.state_path(State.KEYS, owners[part.name]), keys) for part in some]
         blocks = np.frombuffer(b"".join(content for _, content in read), np.uint64).reshape(len(some), len(keys), 8)
         sizes = np.array([[size] for size, _ in read], np.uint64)
         is_unsound = blocks[..., 7] != _checksum(blocks, _block_numbers(keys, sizes), sizes)
@@ -142,12 +143,12 @@ def _build_filter(keys: Words) -> Words:
     return blocks
 
 
-def _blocks_for(path: str, keys: Words) -> tuple[int, bytes]:
+def _blocks_for(path: Path, keys: Words) -> tuple[int, bytes]:
     """Return the filter's number of blocks, and the bytes of each key's block.
 
     A filter that cannot be read gives zeros, which fail their checksum.
     """
-    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+    with suppress(OSError), path.open("rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size // _BLOCK_BYTES
         if size and len(keys) > _FEW_KEYS:
             blocks = np.frombuffer(file.read(size * _BLOCK_BYTES), np.uint64).reshape(size, 8)

@@ -4,15 +4,17 @@ import logging
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.model.schema import Table
 from poly_pipeline.store import files
 from poly_pipeline.store.formats import CHECKSUMS_SINCE
+from poly_pipeline.store.listing import Listing, listing_of
 from poly_pipeline.store.manifest import Manifest, read_manifest
 from poly_pipeline.store.migration import RECORDS, FormerRecord, migrate_state
 from poly_pipeline.store.state import State, StateFile
@@ -21,11 +23,18 @@ log = logging.getLogger(__name__)
 
 
 class Lake:
-    """A data folder, whose path is `root`. The tables lie under its `lake/`."""
+    """A data folder, whose path is `root`. The tables lie under its `lake/`.
+
+    `published/lake.py` overrides the methods by which files are found, so that the same code reads a published folder.
+    """
+
+    fingerprint: str | None = None  # Only a published version has one.
+    seconds_between_polls = 0.2  # for a reader that waits for new rows
 
     def __init__(self, root: Path, *, for_one_run: bool = False) -> None:
         """Open the folder. With `for_one_run`, listings are cached, so a change by hand can take a minute to show."""
         self.root = root
+        self.name = str(root)  # This is how messages name the folder.
         self.for_one_run = for_one_run
         self.tables = root / "lake"
         self.state = self.tables / "_state"
@@ -34,6 +43,41 @@ class Lake:
         self.tables_with_checked_filters: set[str] = set()  # A run checks each table's key filters once.
         self._locks: dict[str, FileLock] = {}
         self._is_migrated = False
+
+    def newest(self) -> "Lake":
+        """Return the folder as it is now. One on a disk always shows its present state."""
+        return self
+
+    def for_following(self) -> "Lake":
+        """Return the folder for a reader that lists it again and again."""
+        return Lake(self.root, for_one_run=True)
+
+    def change_mark(self) -> bytes:
+        """Return a value that changes whenever the folder does."""
+        patterns = (kind.name_for("*") for kind in (State.STAMP, State.VERIFIED))
+        content = b""
+        for path in (self.manifest_file, *(path for each in patterns for path in sorted(self.state.glob(each)))):
+            with suppress(OSError):
+                content += path.read_bytes()
+        return content
+
+    def listing(self, table: Table) -> Listing:
+        stamp, index = (self.state_path(kind, table.name) for kind in (State.STAMP, State.INDEX))
+        return listing_of(self.tables / table.name, table.files, stamp, index)
+
+    def file_name(self, table: Table, name: str) -> str:
+        """Return the name under which a part's file lies in its table's folder."""
+        return name
+
+    def bring(self, table: Table, names: Sequence[str]) -> None:
+        """Make sure that these parts' files are on the disk. Call it before they are opened."""
+
+    def bring_state(self, kind: State, owners: Iterable[str]) -> None:
+        """Do the same for several state files, which is quicker than one at a time."""
+
+    def why_withheld(self, table: Table) -> str | None:
+        """Return a message if the table's footers can be read and its rows cannot."""
+        return None
 
     def state_path(self, kind: State, owner: str = "") -> Path:
         return self.state / kind.name_for(owner)

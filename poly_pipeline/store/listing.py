@@ -192,6 +192,23 @@ class Listing:
         return found
 
 
+class FixedListing(Listing):
+    """A list of files that is given, and never changes."""
+
+    def __init__(self, entries: Entries) -> None:
+        self._changed = set()
+        self._set_entries(entries, [])
+
+    def list_files(self, owner: object) -> TableFiles:
+        return self._table_files
+
+    def indexed(self) -> Entries:
+        return self._entries
+
+    def stamp(self) -> bytes:
+        return b""
+
+
 def _overlaps(parts: list[Part]) -> list[tuple[Part, Part]]:
     """Return each part that begins inside an earlier one, as the pair (earlier, later)."""
     found = []

@@ -26,6 +26,7 @@ class Manifest:
     focus: Focus = Focus()  # noqa: RUF009
     kept_from: int = 0  # POLY_KEEP has dropped what was before this
     payers: Payers = ()  # added payers of rewards; none is ever removed, since parts name them
+    id: str = ""  # random, from its first publishing on, so that a destination can tell it from another folder
 
     def with_payers(self, payers: Payers) -> "Manifest":
         """Return the manifest with these payers added. A payer that it already has takes the new kind."""
@@ -46,6 +47,11 @@ def read_manifest(path: Path) -> Manifest | None:
         content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return parse_manifest(content, str(path))
+
+
+def parse_manifest(content: bytes, path: str) -> Manifest:
+    """Return the manifest in these bytes, which came from `path`. It raises as `read_manifest` does."""
     try:
         return _parse(content, path)
     except (LookupError, TypeError, AttributeError) as error:
@@ -53,7 +59,7 @@ def read_manifest(path: Path) -> Manifest | None:
 
 
 @lru_cache(8)  # A run reads the manifest hundreds of times, and one with a focus can be long.
-def _parse(content: bytes, path: Path) -> Manifest:
+def _parse(content: bytes, path: str) -> Manifest:
     stored = translate_manifest(json.loads(content))
     version = stored["format_version"]
     if version > FORMAT_VERSION:

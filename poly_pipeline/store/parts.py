@@ -138,7 +138,7 @@ class Parts(list[Part]):
     def __init__(self, parts: Iterable[Part] = (), files: Sequence[tuple[int, int]] = ()) -> None:
         """Take the parts, and in `files` the size and modification time of each."""
         super().__init__(parts)
-        self._files = files
+        self.sizes_and_times = files
 
     @cached_property
     def stretches(self) -> list[Part]:
@@ -158,8 +158,14 @@ class Parts(list[Part]):
         """
         count = bisect_left(self, second, key=attrgetter("start"))
         if count and (last := self[count - 1]).end > second:
-            return hash(tuple(self._files[: count - 1])), last.start, last.rows_id, last.rows > 0, last.partial_start
-        return hash(tuple(self._files[:count]))
+            return (
+                hash(tuple(self.sizes_and_times[: count - 1])),
+                last.start,
+                last.rows_id,
+                last.rows > 0,
+                last.partial_start,
+            )
+        return hash(tuple(self.sizes_and_times[:count]))
 
 
 def _continues(earlier: Part, part: Part) -> bool:

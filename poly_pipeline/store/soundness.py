@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 from poly_pipeline.base.progress import Progress
+from poly_pipeline.settings import load_query_settings
 from poly_pipeline.store import parquet, sound_files
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import StateFile
@@ -21,8 +20,14 @@ WORTH_REMEMBERING = 50_000_000  # Fewer bytes than this are checked so quickly t
 
 
 def require_undamaged(table: StoredTable, parts: Sequence[Part]) -> None:
-    """Raise DamagedFile if one of these parts does not match its checksum. Files that passed lately are skipped."""
-    if damage := find_damage(table.folder, [part.name for part in parts]):
+    """Raise DamagedFile if one of these parts does not match its checksum. Files that passed lately are skipped.
+
+    Afterwards the files of a published folder are on the disk, where a damaged copy has been replaced.
+    """
+    names = [table.lake.file_name(table.table, part.name) for part in parts]
+    damage = find_damage(table.folder, names)
+    table.bring(parts)
+    if damage and (damage := find_damage(table.folder, names)):
         raise damage[0]
 
 
@@ -33,8 +38,10 @@ def find_damage(
 
     `check` raises DamagedFile, and by default checks a Parquet file. Files that passed it lately are skipped.
     """
+    if not any(True for _ in _not_passed_lately(folder, names)):
+        return []
     folder_id = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:32]
-    saved = StateFile(platformdirs.user_cache_path("poly-pipeline") / "checked" / f"{folder_id}.json")
+    saved = StateFile(load_query_settings().cache_dir.expanduser() / "checked" / f"{folder_id}.json")
     sound_files.restore(str(folder), saved.load().get("passed", {}))
     unchecked = list(_not_passed_lately(folder, names))
     damage = []

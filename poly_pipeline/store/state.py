@@ -35,6 +35,8 @@ class State(Enum):
     SHARES = "shares.json", "Each older part's traded shares by token, for the comparison with Gamma's volume"
     ASKED = "asked.json", "When the index was last asked again about skipped time, and what that cost"
     RANKED = "ranked.json", "When the leading wallets were last looked for, to fetch their names"
+    DIGESTS = "digests.json", "The digest of each published file, so that it is not read again"
+    PUBLISHED = "published.json", "Where the folder was last published, and that version's fingerprint"
     TROUBLE = "trouble.json", "Since when updates have failed, and whether POLY_NOTIFY_URL was told"
     MANIFEST_COPY = "manifest.copy.json", "Stands in for a lost `manifest.json`"
     IMPORT = "import/{}", "An import's rows until the whole file is read"

@@ -19,7 +19,7 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.store import files, parquet
 from poly_pipeline.store.formats import PART_FORMAT
 from poly_pipeline.store.lake import Lake
-from poly_pipeline.store.listing import TableFiles, listing_of
+from poly_pipeline.store.listing import TableFiles
 from poly_pipeline.store.parts import Part, Parts, in_groups
 from poly_pipeline.store.scope import held
 from poly_pipeline.store.state import State, StateFile
@@ -46,8 +46,7 @@ class StoredTable:
         self.table = table
         self.name = table.name
         self.folder = lake.tables / table.name
-        stamp, index = (lake.state_path(kind, self.name) for kind in (State.STAMP, State.INDEX))
-        self._listing = listing_of(self.folder, table.files, stamp, index)
+        self._listing = lake.listing(table)
         self._owner = lake if lake.for_one_run else None
 
     def list_files(self) -> TableFiles:
@@ -96,7 +95,11 @@ class StoredTable:
         return list(dict.fromkeys(names))
 
     def path(self, name: str) -> Path:
-        return self.folder / name
+        return self.folder / self.lake.file_name(self.table, name)
+
+    def bring(self, parts: Iterable[Part]) -> None:
+        """Make sure that these parts' files are on the disk. Those of a published folder are downloaded."""
+        self.lake.bring(self.table, [part.name for part in parts])
 
     def lacks_columns(self, part: Part) -> bool:
         """Return whether the part may have been written before the table had all of today's columns."""
@@ -108,6 +111,7 @@ class StoredTable:
 
         Raise DamagedFile if it is damaged, and FileNotFoundError if it has been replaced.
         """
+        self.bring([part])
         with parquet.scanning(self.path(part.name)) as rows:
             if self.lacks_columns(part):
                 found = rows.collect_schema()
@@ -141,6 +145,7 @@ class StoredTable:
         """Yield the query's result for a few parts at a time, which keeps every core busy with few files open."""
         for first in range(0, len(parts), _OPEN_AT_ONCE):
             some = parts[first : first + _OPEN_AT_ONCE]
+            self.bring(some)
             with ExitStack() as stack:
                 if not any(map(self.lacks_columns, some)):
                     rows = stack.enter_context(parquet.scanning_all([self.path(part.name) for part in some]))

@@ -17,12 +17,13 @@ from poly_pipeline.model.payers import REWARD_KINDS
 from poly_pipeline.sandbox.made_up import made_up_world
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
+from poly_pipeline.store.locations import lake_at
 from poly_pipeline_tests.harness import Rig
 from poly_pipeline_tests.recorded import recorded_world
 
 KINDS = (
     *("window", "no ledger", "kept", "wallet", "event", "market", "extract", "lagging", "behind", "subgraph"),
-    *("opening synced", "opening imported"),
+    *("opening synced", "opening imported", "published"),
 )
 OF_CASH = ("payments", "lots")  # they take no market
 TAKES_A_WINDOW = ("fills", "trades", "candles", "prices", "volume", "positions", "pnl", "activity", *OF_CASH)
@@ -77,6 +78,8 @@ def folder_of(kind, full, chance):
     ledger = chance.random() < 0.7
     if kind == "window":
         made.run(start=moment - chance.randrange(HOUR, DAY), ledger=ledger)
+    elif kind == "published":
+        rig.cli("publish", made.folder)
     elif kind == "no ledger":
         made.run(start=start)
     elif kind == "kept":
@@ -195,7 +198,7 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
     cured, compared = None, 0
     for number in range(12):
         call, asked, as_of = question_for(full, focus, chance)
-        is_of_trades_alone = not rig.lake.manifest().ledger or rig.status()["rows"].get("opening_positions")
+        is_of_trades_alone = not lake_at(rig.folder).manifest().ledger or rig.status()["rows"].get("opening_positions")
         if call == "positions" and is_of_trades_alone:
             continue
         if call == "markets" and not asked.keys() & {"market", "event"}:  # each folder lists those that it needs
@@ -222,10 +225,11 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
             is_behind = kind == "behind" and all("is behind the fills" in each for each in lacks)
             assert kind == "subgraph" or is_behind, (what, lacks)
             continue
-        has_pools = full[0].table("pool_trades").height and answering.new_run().why_not_kept(
-            full[0].stored("pool_trades").table
-        )
-        if has_pools and call in ("candles", "prices", "volume", "pnl"):  # the recording's pools are of no real era
+        pools = full[0].stored("pool_trades").table
+        lacks_pools = kind != "published" and answering.new_run().why_not_kept(pools)
+        if (
+            full[0].table("pool_trades").height and lacks_pools and call in ("candles", "prices", "volume", "pnl")
+        ):  # the recording's pools are of no real era
             continue
         if call == "pnl" and "wallet" in asked and answering.status()["rows"].get("opening_positions"):
             # A cost from before the opening positions is not known.

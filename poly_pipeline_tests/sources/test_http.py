@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.secrets import Redactor
 from poly_pipeline.sandbox.wire import Response, as_json
-from poly_pipeline.sources.secrets import Redactor
 from poly_pipeline.sources.transport import Reply
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import SOURCES, as_rows

@@ -1,5 +1,6 @@
 """The plan of an answer: all that is decided before any figure is worked out."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -16,7 +17,8 @@ from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.schema import Table
 from poly_pipeline.store.coverage.opening import Opening
-from poly_pipeline.store.soundness import find_damage
+from poly_pipeline.store.parquet import DamagedFile
+from poly_pipeline.store.soundness import require_undamaged
 from poly_pipeline.store.table import StoredTable
 
 _WALLET_COLUMNS = ("maker", "wallet")
@@ -68,9 +70,14 @@ class Plan:
     @cached_property
     def snapshot(self) -> Snapshot | None:
         """The newest sound snapshot from before the window. It stands in for all earlier flows and prices."""
-        folder = StoredTable(self.folder.lake, SNAPSHOTS).folder
-        earlier = reversed(self.stored.before(self.window.start).snapshots)
-        return next((each for each in earlier if not find_damage(folder, [each.part.name])), None)
+        if self.folder.lake.why_withheld(SNAPSHOTS):
+            return None
+        earlier = self.stored.before(self.window.start).snapshots
+        for place in reversed(range(len(earlier))):
+            with suppress(DamagedFile):
+                require_undamaged(StoredTable(self.folder.lake, SNAPSHOTS), [earlier[place].part])
+                return earlier[place]
+        return None
 
     def slice(self, table: Table, window: Span | None = None) -> Slice:
         """Return the table's rows of the plan's wallets and markets, by default within the plan's window."""

@@ -55,7 +55,10 @@ class DayEdges:
     def allow_for_growth(self) -> None:
         """Treat the last day as cut if a run has added to its file since it was listed. Call this after reading it."""
         table = self._wanted.table
-        folder = StoredTable(self._files.coverage.lake, table).folder
+        lake = self._files.coverage.lake
+        if lake.fingerprint:  # A published version never changes.
+            return
+        folder = StoredTable(lake, table).folder
         for listed in self._files.coverage.parts(table)[-1:]:
             now = read_part(folder, listed.name)
             if now and now.extent != listed.extent:

@@ -3,6 +3,7 @@
 import glob
 import shutil
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 import polars as pl
@@ -25,8 +26,16 @@ def quoted(text: str) -> str:
 
 def empty_query(table: Table) -> str:
     """Return a query with the table's columns and no rows."""
-    columns = ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in table.columns)
-    return f"SELECT {columns} WHERE false"
+    return f"SELECT {_nulls(table)} WHERE false"
+
+
+def failing_query(table: Table, message: str) -> str:
+    """Return a query with the table's columns that fails with this message."""
+    return f"SELECT {_nulls(table)} WHERE error({quoted(message)})"
+
+
+def _nulls(table: Table) -> str:
+    return ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in table.columns)
 
 
 class FileQueries:
@@ -41,6 +50,10 @@ class FileQueries:
         self._coverage = files.coverage
         self._tables_read: set[Table] = set()
         self.compares_checksums = True
+        # Views that may never be queried must not download a published folder's files. DuckDB asks `files_of` for them.
+        self.downloads_on_demand = False
+        self.is_defining = True
+        self._on_demand: list[tuple[StoredTable, Sequence[Part]]] = []
 
     def query(self, wanted: Slice) -> str:
         """Return the query for the rows of the slice."""
@@ -61,10 +74,19 @@ class FileQueries:
         """Return the query for all rows of just these files, of which there must be at least one."""
         stored = StoredTable(self._coverage.lake, table)
         self._tables_read.add(table)
+        if stored.lake.fingerprint:
+            return self._published_rows(stored, parts)
         if self.compares_checksums:
             require_undamaged(stored, parts)
-        paths = (quoted(glob.escape(stored.path(part.name).as_posix())) for part in parts)
-        return f"FROM read_parquet([{', '.join(paths)}], hive_partitioning = false)"
+        return f"FROM read_parquet([{', '.join(map(quoted, _globs_of(stored, parts)))}], hive_partitioning = false)"
+
+    def files_of(self, number: int) -> list[str]:
+        """Download the files of an on-demand query, and return their globs. A view's definition needs only one."""
+        stored, parts = self._on_demand[number]
+        if self.is_defining:
+            parts = [min(parts, key=attrgetter("rows"))]
+        require_undamaged(stored, parts)
+        return _globs_of(stored, parts)
 
     def have_files_changed(self) -> bool:
         """Return whether a run has changed any table that was read, since the folder was listed."""
@@ -77,17 +99,32 @@ class FileQueries:
         if wanted.window == ALL_TIME:
             parts = list(self._coverage.parts(table))  # A glob also matches the parts that have no rows.
         self._tables_read.add(table)
-        if self.compares_checksums:
-            require_undamaged(stored, parts)
-        patterns = self._file_patterns(stored, parts, wanted)
-        if not patterns:
-            return empty_query(table)
         has_old_files = any(map(stored.lacks_columns, parts))
-        options = f"hive_partitioning = false, union_by_name = {has_old_files}"
-        rows = f"FROM read_parquet([{', '.join(map(quoted, patterns))}], {options})"
+        if stored.lake.fingerprint:
+            rows = f"FROM ({self._published_rows(stored, parts)})"
+        else:
+            if self.compares_checksums:
+                require_undamaged(stored, parts)
+            patterns = self._file_patterns(stored, parts, wanted)
+            if not patterns:
+                return empty_query(table)
+            rows = _reading(f"[{', '.join(map(quoted, patterns))}]", has_old_files)
         if conditions := _conditions(wanted):
             rows += f" WHERE {' AND '.join(conditions)}"
         return f"{empty_query(table)} UNION ALL BY NAME {rows}" if has_old_files else rows
+
+    def _published_rows(self, stored: StoredTable, parts: Sequence[Part]) -> str:
+        """Return the query for all rows of these files of a published folder."""
+        if not parts:
+            return empty_query(stored.table)
+        has_old_files = any(map(stored.lacks_columns, parts))
+        if not self.downloads_on_demand:
+            require_undamaged(stored, parts)
+            return _reading(f"[{', '.join(map(quoted, _globs_of(stored, parts)))}]", has_old_files)
+        if why := stored.lake.why_withheld(stored.table):
+            return failing_query(stored.table, why)
+        self._on_demand.append((stored, parts))
+        return _reading(f"_files_of({len(self._on_demand) - 1})", has_old_files)
 
     def _file_patterns(self, stored: StoredTable, parts: list[Part], wanted: Slice) -> list[str]:
         """Return the globs that DuckDB is to read. Each matches at least one file, since DuckDB fails otherwise."""
@@ -100,6 +137,15 @@ class FileQueries:
             # A run may replace the last day's file between two steps of a query, so the query reads a copy.
             paths[-1] = Path(shutil.copyfile(paths[-1], scratch / f"{stored.name}.parquet"))
         return [glob.escape(path.as_posix()) for path in paths]
+
+
+def _globs_of(stored: StoredTable, parts: Sequence[Part]) -> list[str]:
+    return [glob.escape(stored.path(part.name).as_posix()) for part in parts]
+
+
+def _reading(globs: str, has_old_files: bool) -> str:
+    """Return a query that reads the files which the SQL expression `globs` lists."""
+    return f"FROM read_parquet({globs}, hive_partitioning = false, union_by_name = {has_old_files})"
 
 
 def _conditions(wanted: Slice) -> list[str]:

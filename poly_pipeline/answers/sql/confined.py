@@ -42,7 +42,9 @@ class ConfinedQuery:
             allowed.append(output)
         with open_database(Inputs(plan)) as database:
             # A query that names no view may list them all, and reads none of their files.
-            database.files.compares_checksums = bool(self.names)
+            if not self.names:
+                database.files.compares_checksums = False
+                database.download_on_demand()
             publish(database, self.names or PUBLIC)
             _confine(database.connection, allowed)
             try:

@@ -82,6 +82,12 @@ class Database:
         """Let queries read these rows under this name."""
         self.connection.register(name, rows.to_arrow())
 
+    def download_on_demand(self) -> None:
+        """Let the views that are defined from now on download a published folder's files only when they are queried."""
+        if self.plan.folder.lake.fingerprint:
+            self.files.downloads_on_demand = True
+            self.connection.create_function("_files_of", self.files.files_of, ["INTEGER"], "VARCHAR[]")
+
     def define(self, query: str) -> None:
         """Define each input, view and macro that the query names, and all that those name in turn."""
         for name in words_in(query):
@@ -162,14 +168,15 @@ def open_database(inputs: Inputs, memory: int | None = None) -> Iterator[Databas
             with database.connection as connection:
                 connection.execute(f"SET temp_directory = {quoted(scratch)}")
                 if inputs.plan.reads is not Reads.CHOSEN_ROWS:
-                    settings = load_query_settings(data_dir=inputs.plan.folder.lake.root)
-                    limit = memory or settings.memory or _quarter_of_memory(connection)
+                    limit = memory or load_query_settings().memory or _quarter_of_memory(connection)
                     connection.execute(f"SET memory_limit = '{int(limit)}B'")
                 yield database
         except duckdb.Error as error:
             is_about_a_file = isinstance(error, duckdb.IOException) or ".parquet" in str(error).partition("\n")[0]
             if is_about_a_file and database.files.have_files_changed():
                 raise FileNotFoundError(str(error)) from None
+            if is_about_a_file and inputs.plan.folder.lake.fingerprint:
+                raise PipelineError(f"{error}\nIf the cache cannot hold all of it, raise POLY_CACHE_SIZE.") from None
             raise PipelineError(str(error)) from None
 
 

@@ -12,7 +12,7 @@ from poly_pipeline.answers.planning.caveats import USUAL_LAG, caveats
 from poly_pipeline.answers.planning.completeness import incomplete_time, lack_of_opening_positions
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.question import Question
-from poly_pipeline.answers.scanning.file_queries import quoted
+from poly_pipeline.answers.scanning.file_queries import failing_query, quoted
 from poly_pipeline.answers.sql.database import Database, open_database
 from poly_pipeline.answers.sql.inputs import Inputs
 from poly_pipeline.answers.sql.view_schemas import COMPLETE_DAY, MARKETS_VIEW, VIEWS
@@ -87,6 +87,7 @@ def publish(database: Database, names: Collection[str]) -> None:
             *(f'COMMENT ON COLUMN {name}."{each.name}" IS {quoted(each.meaning)}' for each in view.columns),
         ]
     database.connection.execute(";".join(statements))
+    database.files.is_defining = False
 
 
 def connect(plan: Plan) -> "duckdb.DuckDBPyConnection":
@@ -95,6 +96,7 @@ def connect(plan: Plan) -> "duckdb.DuckDBPyConnection":
     A table that has no files at this moment stays empty until one connects again.
     """
     database = Database(Inputs(plan))
+    database.download_on_demand()
     publish(database, PUBLIC)
     return database.connection
 
@@ -110,8 +112,7 @@ def _query_of_view(database: Database, view: Table) -> str:
     """Return the view's query. If the folder does not keep its tables, the query fails, and says how to get them."""
     plan = database.plan
     if why := _why_absent(plan.folder, view.name):
-        nulls = ", ".join(f'NULL::{column.sql_type} AS "{column.name}"' for column in view.columns)
-        return f"SELECT {nulls} WHERE error({quoted(why)})"
+        return failing_query(view, why)
     database.define(view.name)
     columns = {name: f'"{name}"' for name in view.schema}
     if view.name in _DAILY:

@@ -18,7 +18,7 @@ from poly_pipeline.pipeline.follow.notify import Alarm, stall
 from poly_pipeline.pipeline.quality.asset_checks import BLOCKING, CHECKS
 from poly_pipeline.pipeline.run.opening import Services, open_run
 from poly_pipeline.pipeline.run.start import refuse_unusable_folder
-from poly_pipeline.pipeline.runner import Checked, Runner
+from poly_pipeline.pipeline.runner import PUBLISHED, Checked, Runner, Uploaded
 from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.settings import Settings
 
@@ -30,6 +30,8 @@ LONGEST_PAUSE = 60.0
 THOROUGH_EVERY = 60.0
 # Trades wait up to a minute for a Gamma that is down, so it is left alone for a good while longer.
 GAMMA_PAUSE = 300.0
+# Each version has its own copy of the files that still grow, which stays for the grace period.
+PUBLISH_EVERY = 900.0
 
 _LISTINGS = {"markets", "open_markets", "profiles", "opening_positions"}  # Only a thorough update makes these.
 _FROM_GAMMA = {*_LISTINGS, "missing_markets"}
@@ -55,6 +57,7 @@ class Follower:
         self.trouble: str | None = None
         self._failures_in_a_row = 0
         self._next_thorough_at = 0.0
+        self._next_publishing_at = 0.0
         self._unresolved_trouble: str | None = None  # Only a thorough update can show that this trouble is over.
         self._is_gamma_down = False
         self._helper = helper
@@ -147,13 +150,18 @@ class Follower:
             assets = assets - _LISTINGS
             if self._is_gamma_down:
                 assets = assets - {"missing_markets"}
+        elif time.monotonic() >= self._next_publishing_at:
+            assets = {*assets, PUBLISHED}
         run = open_run(self._settings, assets, lake=self._run.lake, services=services, head=head)
         runner = Runner(run, checks, failed)
         for outcome in runner.outcomes():
             if isinstance(outcome, Checked) and not (outcome.finding.passed or outcome.blocks):
                 log.warning("%s", outcome)
+            elif isinstance(outcome, Uploaded):
+                self._next_publishing_at = time.monotonic() + PUBLISH_EVERY
         others = {asset: cause for asset, cause in runner.failures.items() if asset not in _FROM_GAMMA}
         is_gamma_down = len(others) < len(runner.failures)
+        others.pop(PUBLISHED, None)  # That is trouble too, but no reason to pause the fills.
         if is_thorough or is_gamma_down:
             self._is_gamma_down = is_gamma_down
             self._unresolved_trouble = joined(runner.failures) or None

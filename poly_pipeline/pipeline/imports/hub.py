@@ -18,6 +18,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.progress import Progress, show_bytes
+from poly_pipeline.base.secrets import Redactor
 from poly_pipeline.base.spans import DAY, Span, intersect, parse_time, union, without
 from poly_pipeline.model.events.contracts import EXCHANGES, V1, V2_EXCHANGES, names
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
@@ -28,7 +29,6 @@ from poly_pipeline.pipeline.imports.archives import import_archive
 from poly_pipeline.pipeline.imports.csv_files import Imported
 from poly_pipeline.pipeline.imports.intake import Intake, is_held
 from poly_pipeline.pipeline.opening_positions.summing import Summer
-from poly_pipeline.sources.secrets import Redactor
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held

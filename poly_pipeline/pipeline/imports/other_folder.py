@@ -70,7 +70,8 @@ def import_folder(
     spans = union(span for part in theirs[FILLS].parts for span in intake.wanted([part.span], part.focus))
     if not spans:
         return Imported([])
-    for each in theirs.values():
+    # A published folder's files are checked as they are downloaded.
+    for each in () if source.fingerprint else theirs.values():
         for part in each.parts:
             if intake.wanted([part.extent]):
                 parquet.check(each.table.path(part.name))
@@ -78,7 +79,7 @@ def import_folder(
     # does not fetch the time in between.
     manifest = source.manifest()
     first = (without(spans, [Span(0, manifest.start or 0)]) or spans)[0].start
-    set_start_if_missing(lake, first, frozenset(manifest.exchanges), str(source.root))
+    set_start_if_missing(lake, first, frozenset(manifest.exchanges), source.name)
     lake.change_manifest(lambda ours: replace(ours, payers=manifest.payers).with_payers(ours.payers))
 
     without_senders = {event: each for event, each in theirs.items() if not event.waits_for}

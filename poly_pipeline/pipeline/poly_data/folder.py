@@ -5,6 +5,7 @@ from pathlib import Path
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.store import files
 from poly_pipeline.store.lake import Lake
+from poly_pipeline.store.locations import is_published
 
 CURSOR_FILE = Path("goldsky", "cursor_state.json")
 FILLS_FILE = Path("goldsky", "orderFilled.csv")
@@ -22,9 +23,11 @@ V2_REFUSAL = (
 
 
 def refuse_wrong_folder(lake: Lake) -> None:
-    """Raise PipelineError if the folder is the lake/ inside a data folder, or belongs to poly_data v2."""
+    """Raise PipelineError if the folder is the lake/ inside a data folder, a published one, or poly_data v2's."""
     if why := lake.one_level_too_deep():
         raise PipelineError(why)
+    if not lake.exists() and is_published(str(lake.root)):
+        raise PipelineError(f"{lake.root} is a published folder, which is only read. `import` makes a copy to sync.")
     # poly_data v2 keeps its fills and its cursor at the top of the folder, where v1 has them under goldsky/.
     has_v2_files = (
         (lake.root / FILLS_FILE.name).exists()

@@ -37,6 +37,7 @@ from poly_pipeline.store.coverage.footing import Footing, unfinished_lookups
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.scope import held
+from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable
 
 WITH_A_STATUS = (*catalog.BY_TIME, WALLET_DAYS)  # The other carried tables hold the same days as that.
@@ -104,6 +105,8 @@ class Status:
     rests_on: Footing
     unfinished_lookups: dict[str, int]
     opening: OpeningStatus | None  # A folder with a focus has none.
+    fingerprint: str | None  # Only a published version has one.
+    published: dict[str, str] | None  # The `destination` and the `fingerprint` of a folder's last publishing.
 
 
 def read_status(lake: Lake, source: str = "") -> Status:
@@ -125,7 +128,7 @@ def read_status(lake: Lake, source: str = "") -> Status:
     first = min(starts, default=0)
     watched = union([Span(max(first, manifest.kept_from), holding[-1].end if holding else 0), *manifest.windows])
     return Status(
-        data_dir=str(lake.root),
+        data_dir=lake.name,
         made_up=manifest.made_up,
         start=manifest.start,
         ranges=_held_ranges(fills, union(span for spans in verified.values() for span in spans)),
@@ -156,6 +159,8 @@ def read_status(lake: Lake, source: str = "") -> Status:
         rests_on=coverage.footing,
         unfinished_lookups=unfinished_lookups(lake),
         opening=None if manifest.focus or manifest.start is None else opening_status(coverage),
+        fingerprint=lake.fingerprint,
+        published=lake.state_file(State.PUBLISHED).load() or None,
     )
 
 

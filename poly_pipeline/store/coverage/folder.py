@@ -260,7 +260,7 @@ class Coverage:
                 f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "
                 "--market MARKET -d ANOTHER_FOLDER` answers it, or the same with --event."
             )
-        return None
+        return self.lake.why_withheld(table)
 
     def require_sound(self, table: Table, window: Span = ALL_TIME) -> None:
         """Raise DamagedFile if a file that may lie in the window has an unreadable footer, or overlaps another."""

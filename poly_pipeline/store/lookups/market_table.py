@@ -95,6 +95,7 @@ class MarketTable(StoredTable):
         """Return a row of labels for each token whose market is known. If two markets have it, the lower id wins."""
         wanted = np.sort(keys_of(tokens).to_numpy())
         buckets = self.parts() if len(tokens) else []
+        self.lake.bring_state(State.KEYS, map(_owner_of_keys, buckets))
         hits = [ids[_places_of(wanted, keys)] for keys, ids in map(self._token_and_market_keys, buckets)]
         buckets_hit = [bucket for bucket, ids in zip(buckets, hits, strict=True) if len(ids)]
         if not buckets_hit:
@@ -143,8 +144,7 @@ class MarketTable(StoredTable):
         return revised.changes
 
     def _keys_file(self, bucket: Part) -> StateFile:
-        name = f"{Path(bucket.name).stem}.{bucket.notes['labels']}.{HASH_ID}"
-        return self.lake.state_file(State.KEYS, f"tokens/{name}")
+        return self.lake.state_file(State.KEYS, _owner_of_keys(bucket))
 
     def _save_keys(self, bucket: Part, keys: Keys) -> Keys:
         file = self._keys_file(bucket)
@@ -162,6 +162,11 @@ def bucket_name(market_id: str) -> str:
         return f"other/ids-other-{zlib.crc32(market_id.encode()) % 16:02d}.parquet"
     first = int(market_id) // IDS_IN_A_BUCKET * IDS_IN_A_BUCKET
     return f"{first // 1_000_000:03d}/ids-{first:09d}.parquet"
+
+
+def _owner_of_keys(bucket: Part) -> str:
+    """Return the name, among the state files of keys, of the one with the bucket's tokens."""
+    return f"tokens/{Path(bucket.name).stem}.{bucket.notes['labels']}.{HASH_ID}"
 
 
 def _with_changes(bucket: Part, stored: pl.DataFrame, changed: pl.DataFrame) -> _Revised:

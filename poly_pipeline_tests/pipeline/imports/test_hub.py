@@ -103,7 +103,7 @@ def test_a_torn_download_goes_on_and_after_a_failure_the_command_goes_on_with_th
     assert downloaded(rig) == ["2025_08", "2025_09"]
 
 
-@pytest.mark.parametrize(("url", "message"), [("hf://datasets/no/such", "no data set"), ("s3://x/y", "is named as")])
+@pytest.mark.parametrize(("url", "message"), [("hf://datasets/no/such", "no data set"), ("hf://x/y", "is named as")])
 def test_a_wrong_name_is_refused_before_the_folder_is_made(rig, url, message):
     assert message in rig.cli("import", url, expect=1).output
     assert not rig.folder.exists()

@@ -1,0 +1,1 @@
+"""Publishing a folder to a path or a bucket. `store/published/` has the format, and reads it."""
