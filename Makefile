@@ -15,7 +15,8 @@ demo: .venv/.installed
 demo-ui: .venv/.installed
 	$(BIN)/poly-pipeline demo --ui
 
-explore: .venv/.installed-explore demo
+explore: .venv/.installed-explore
+	test -f demo-data/lake/manifest.json || $(BIN)/poly-pipeline demo
 	$(BIN)/poly-pipeline explore -d demo-data
 
 ui: .venv/.installed .dagster_home/dagster.yaml

@@ -4,7 +4,10 @@ telemetry:
 nux:
   enabled: false
 
-# Ends a run that never starts, as after a kill.
+# These two end a run that never starts, or whose process has died, as after a kill.
+run_launcher:
+  module: poly_pipeline.defs.launcher
+  class: LocalRunLauncher
 run_monitoring:
   enabled: true
   poll_interval_seconds: 30

@@ -1,4 +1,4 @@
-"""Polymarket's trade history on your own disk. The public API is `sync`, `Reader` and `PipelineError`."""
+"""Polymarket's trade history on your own disk. The public API is `sync` and `Reader`, and the names in `__all__`."""
 
 from typing import TYPE_CHECKING
 
@@ -6,9 +6,10 @@ from poly_pipeline.base.errors import PipelineError
 
 if TYPE_CHECKING:
     from poly_pipeline.answers.reader import Reader
+    from poly_pipeline.component import PolymarketComponent
     from poly_pipeline.defs.syncing import sync
 
-__all__ = ["PipelineError", "Reader", "sync"]
+__all__ = ["PipelineError", "PolymarketComponent", "Reader", "sync"]
 
 
 def __getattr__(name: str) -> object:
@@ -21,4 +22,8 @@ def __getattr__(name: str) -> object:
         from poly_pipeline.defs.syncing import sync
 
         return sync
+    if name == "PolymarketComponent":
+        from poly_pipeline.component import PolymarketComponent
+
+        return PolymarketComponent
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

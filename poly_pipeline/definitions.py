@@ -6,7 +6,6 @@ from typing import Any
 import dagster as dg
 
 from poly_pipeline.defs.assembly import assemble
-from poly_pipeline.defs.execution import uses_celery
 from poly_pipeline.defs.site import Site
 from poly_pipeline.settings import as_settings
 
@@ -19,8 +18,7 @@ def build_defs(key_prefix: str | Sequence[str] | None = None, **settings: Any) -
     folders.
     """
     prefix = (key_prefix,) if isinstance(key_prefix, str) else tuple(key_prefix or ())
-    given = as_settings(settings)
-    return assemble(Site(prefix, prefixes_names=bool(given), settings=given, on_celery=uses_celery(given)))
+    return assemble(Site.with_settings(as_settings(settings), prefix))
 
 
-defs = assemble(Site(on_celery=uses_celery({})), sets_executor=True)
+defs = assemble(Site.with_settings({}), sets_executor=True)

@@ -1,6 +1,5 @@
 """The executor on which ops run, and the IO managers that pass values between them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
@@ -47,13 +46,6 @@ def io_managers(site: Site) -> dict[str, Any]:
         return {site.tables_io: tables}
     shared = Lake(load_settings(**site.settings).data_dir).state_path(State.STEP_OUTPUTS)
     return {site.tables_io: tables, site.steps_io: dg.FilesystemIOManager(base_dir=str(shared))}
-
-
-def uses_celery(given: Mapping[str, Any]) -> bool:
-    try:
-        return load_settings(**given).celery_url is not None
-    except PipelineError:  # A run reports a wrong setting. Failing here would take the whole UI down.
-        return False
 
 
 def executor(site: Site) -> dg.ExecutorDefinition:

@@ -7,16 +7,16 @@ import dagster as dg
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.spans import DAY, Span, parse_time, show_day, show_time
-from poly_pipeline.defs.assets import asset_event
 from poly_pipeline.defs.days import DAYS, report_days
 from poly_pipeline.defs.op_work import opened_run, raise_failures
+from poly_pipeline.defs.reporting import Reporter
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.windows import WINDOWS
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.pipeline.quality.asset_checks import BLOCKING
+from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.pipeline.run.keep import first_kept
 from poly_pipeline.pipeline.run.opening import Run
-from poly_pipeline.pipeline.runner import Checked, Runner
+from poly_pipeline.pipeline.runner import PUBLISHED, Runner
 from poly_pipeline.pipeline.steps import ASSETS
 
 # dagster.yaml lets one run with this tag work at a time, since each has a rate limit of its own.
@@ -27,6 +27,8 @@ def build_update(site: Site, executor: dg.ExecutorDefinition) -> Any:
     assets = list(ASSETS)
     if site.on_celery:
         assets.append(WINDOWS)
+    if site.publishes:
+        assets.append(PUBLISHED)
     return dg.define_asset_job(
         site.name("update"),
         dg.AssetSelection.assets(*map(site.key, assets)),
@@ -43,12 +45,12 @@ def build_backfill(site: Site, executor: dg.ExecutorDefinition, windows: dg.Grap
         required_resource_keys=site.resource_keys,
     )
     def update_day(context: dg.OpExecutionContext) -> Iterator[Any]:
-        """Fetches the day, and brings every table up to date."""
+        """Fetches the day, or the window that was typed, and brings every table up to date."""
         with opened_run(context, site) as run:
-            runner = Runner(run, BLOCKING)
-            yield from (asset_event(run, each, site) for each in runner.outcomes() if not isinstance(each, Checked))
+            runner = Runner(run, CHECKS)
+            yield from map(Reporter(context, run, site).event, runner.outcomes())
             report_days(context, run, site)
-            if not runner.failures:
+            if context.has_partition_key and not runner.failures:
                 _require_whole_day(run, parse_time(context.partition_key))
         raise_failures(runner.failures)
         yield dg.Output(None)

@@ -17,6 +17,7 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.pipeline.poly_data.exports import EXPORTED
 from poly_pipeline.pipeline.quality.status import WITH_A_STATUS, table_status
 from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.runner import Uploaded
 from poly_pipeline.pipeline.steps import Asset
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
@@ -25,6 +26,7 @@ CORE_ASSETS = ("markets", "order_filled", "trades")
 GROUP_OF_CORE_ASSETS = "trade_history"
 GROUP_OF_DAILY_TABLES = "daily_tables"
 GROUP_OF_CELERY = "celery"
+GROUP_OF_PUBLISHING = "publishing"
 PREVIEW_ROWS, PREVIEW_COLUMNS = 5, 7
 # A preview shows these columns first, in this order.
 _LEADING = (
@@ -96,12 +98,24 @@ def of_table(run: Run, asset: Asset) -> dict[str, Any]:
     if asset.table not in WITH_A_STATUS:
         return metadata
     status = table_status(coverage, asset.table)
-    metadata |= {"range held": _text(show_spans(status.ranges) or "nothing yet"), "lag": _text("nothing is held yet")}
+    metadata |= {"range held": _text(show_spans(status.ranges) or "nothing yet")}
     if status.lag_seconds is not None:
-        metadata |= {"lag": _text(show_duration(status.lag_seconds)), "lag seconds": status.lag_seconds}
+        lag = status.lag_seconds
+        metadata |= {"lag at this run": _text(show_duration(lag)), "lag at this run, in seconds": lag}
     if status.behind:
         metadata["incomplete"] = _text(f"It is behind the fills for {show_spans(status.behind)}.")
     return metadata
+
+
+def of_publishing(uploaded: Uploaded) -> dict[str, Any]:
+    done = uploaded.result
+    return {
+        "version": _text(done.fingerprint),
+        "destination": _text(done.destination),
+        "files uploaded": done.uploaded_files,
+        "bytes uploaded": done.uploaded_bytes,
+        "files deleted": done.deleted_files,
+    }
 
 
 def _preview(table: StoredTable, part: Part | None, condition: pl.Expr | None) -> dg.TableMetadataValue:

@@ -12,6 +12,7 @@ from poly_pipeline.base.spans import DAY, parse_time
 from poly_pipeline.defs import runs
 from poly_pipeline.defs.site import Site
 from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.start import prepare_folder
 
 
 class _Forward(logging.Handler):
@@ -28,7 +29,7 @@ class _Forward(logging.Handler):
 
 @contextmanager
 def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
-    """Open the pipeline's run for an op: of the selected assets, or in a backfill of all assets for one day.
+    """Open the pipeline's run for an op: of the selected assets, or in a backfill of all assets for one window.
 
     Within the block our log goes to Dagster's, and an expected error becomes a Dagster failure.
     """
@@ -42,8 +43,7 @@ def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
     ours.addHandler(forward)
     try:
         if context.job_name == site.name("backfill"):
-            day = parse_time(context.partition_key)
-            run = site.open(context.resources, start=day, end=day + DAY)
+            run = _open_backfill(context, site)
         else:
             run = site.open(context.resources, site.ours(context.job_def.asset_layer.selected_asset_keys))
         runs.claim(context, run)
@@ -56,6 +56,28 @@ def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
         ours.removeHandler(forward)
     # With no chain of causes, Dagster shows the message once.
     raise failure from None
+
+
+def _open_backfill(context: dg.OpExecutionContext, site: Site) -> Run:
+    """Open the run of the day that was picked, or of the start and the end that were typed in the Launchpad."""
+    pipeline = site.pipeline(context.resources)
+    typed = [value for value in (pipeline.start, pipeline.end) if value not in (None, "")]
+    if context.has_partition_key and not typed:
+        day = parse_time(context.partition_key)
+        run = site.open(context.resources, start=day, end=day + DAY)
+    elif len(typed) == 2 and not context.has_partition_key:
+        run = site.open(context.resources)
+    else:
+        raise dg.Failure(
+            "A backfill takes either days that you pick under Partitions, or both a start and an end in the Launchpad, "
+            f"with no partition. For a start alone, open the job {site.name('update')}, and choose Open launchpad in "
+            "the menu beside Materialize all.",
+            allow_retries=False,
+        )
+    if run.lake.manifest().start is None:
+        # Otherwise this window would become the folder's start, and the next update would fetch everything since.
+        prepare_folder(site.open(context.resources, start=None, end=None), to_fetch=True)
+    return run
 
 
 def raise_failures(failures: Failures) -> None:

@@ -58,10 +58,13 @@ class PipelineResource(dg.ConfigurableResource[Any]):
         default=False, description="Also ask again about traded markets that are unresolved. It is done daily anyway."
     )
 
-    def open(self, given: Mapping[str, Any], assets: Iterable[str] | None = None, **window: int) -> Run:
-        """Open a run. For each setting, `window` wins over this resource's fields, and those over `given`."""
+    def open(self, given: Mapping[str, Any], assets: Iterable[str] | None = None, **window: int | None) -> Run:
+        """Open a run. For each setting, `window` wins over this resource's fields, and those over `given`.
+
+        A None in `window` stands for the setting as it would be without this resource's field.
+        """
         typed = {name: getattr(self, name) for name in type(self).model_fields.keys() & Settings.model_fields.keys()}
-        overrides = {**given, **{name: value for name, value in typed.items() if value not in (None, "")}, **window}
+        overrides = {**given, **{name: value for name, value in (typed | window).items() if value not in (None, "")}}
         settings = load_settings(**overrides)
         services = Services(settings, self.goldsky.source(**overrides) if settings.source == "goldsky" else None)
         return open_run(settings, assets, services=services, refreshes_unresolved=self.refresh_unresolved)

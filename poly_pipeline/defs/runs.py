@@ -1,11 +1,9 @@
 """What the sensor and the schedules need to know of Dagster's runs, and the pruning of their history.
 
-Dagster's own monitoring ends runs that never start or never finish cancelling. It cannot tell that a local run's
-process has died, so that is done here.
+A tick also ends a run whose process has died, since an instance need not have our launcher, which would.
 """
 
 import shutil
-import socket
 import time
 from contextlib import suppress
 from itertools import takewhile
@@ -13,19 +11,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import dagster as dg
-import psutil
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
 from poly_pipeline.base.errors import DOCTOR
 from poly_pipeline.base.spans import DAY, HOUR, show_time
+from poly_pipeline.defs.launcher import (
+    CUT_OFF_TAG,
+    PROCESS_IS_GONE,
+    PROCESS_TAG,
+    has_lost_its_process,
+    note_of_this_process,
+)
 from poly_pipeline.defs.site import Site
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.runner import PUBLISHED
 from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.store.state import State
 
 AUTOMATIC = {"poly_pipeline/automatic": "true"}
-FOLDER_TAG, PROCESS_TAG = "poly_pipeline/folder", "poly_pipeline/process"
+FOLDER_TAG = "poly_pipeline/folder"
 FAILED_ASSETS = "failed assets"  # in the metadata of a failure
 LONGEST_START = 60
 FIRST_PAUSE, LONGEST_PAUSE = 60, HOUR
@@ -35,7 +40,9 @@ _Status = dg.DagsterRunStatus
 _FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
 _LIVE = [status for status in _Status if status not in _FINISHED]
 _PRUNED_AT_ONCE = 10
-_REASON_TAG, _CUT_OFF_TAG = "dagster/failure_reason", "poly_pipeline/cut_off"
+# A failing Gamma or bucket must not hold up the fills.
+_BESIDE_THE_FILLS = {PUBLISHED, *(name for name, asset in ASSETS.items() if asset.table is MARKETS)}
+_REASON_TAG = "dagster/failure_reason"
 
 
 class Backoff(NamedTuple):
@@ -49,10 +56,9 @@ class Backoff(NamedTuple):
 def claim(context: dg.OpExecutionContext, run: Run) -> None:
     """Tag Dagster's run with its folder and its process, by which a tick can tell that it is ours, and alive."""
     tags = {FOLDER_TAG: str(run.lake.root)}
-    process = psutil.Process()
     run_id = context.run.run_id
     if context.job_def.executor_def.name == "in_process":
-        tags[PROCESS_TAG] = f"{run_id} {process.pid} {process.create_time():.0f} {socket.gethostname()}"
+        tags[PROCESS_TAG] = note_of_this_process(run_id)
     if context.instance.has_run(run_id):
         context.instance.add_run_tags(run_id, tags)
 
@@ -77,9 +83,9 @@ class OurRuns:
             # A schedule is not told its code location, so it ignores a run that is not yet tagged with a folder.
             if FOLDER_TAG not in run.tags and run.remote_job_origin and self._location is None:
                 continue
-            if _has_lost_its_process(run):
-                self._instance.add_run_tags(run.run_id, {_CUT_OFF_TAG: run.run_id})
-                self._instance.report_run_failed(run, "Its process is gone: it was killed, or the machine restarted.")
+            if has_lost_its_process(self._instance, run):
+                self._instance.add_run_tags(run.run_id, {CUT_OFF_TAG: run.run_id})
+                self._instance.report_run_failed(run, PROCESS_IS_GONE)
             elif run.status == _Status.QUEUED and run.job_name != self._site.name("backfill"):
                 return f"Run {run.run_id[:8]} is waiting in Dagster's queue."
             elif run.job_name != self._site.name("backfill") and time.time() < (until := self._wait_until(record)):
@@ -90,18 +96,19 @@ class OurRuns:
         return None
 
     def backoff(self) -> Backoff:
-        """Return the pause after the latest failed runs of `update`, which doubles with each failure in a row."""
+        """Return the pause after the latest failed runs of `update`, which doubles with each failure in a row.
+
+        A run that was started by hand can end the pause. If it fails, that may be for what was typed, and is ignored.
+        """
         ended = dg.RunsFilter(job_name=self._site.name("update"), statuses=[_Status.SUCCESS, _Status.FAILURE])
-        failed = list(
-            takewhile(lambda each: each.dagster_run.status == _Status.FAILURE, self._records(ended, limit=20))
-        )
+        since_success = takewhile(lambda each: each.dagster_run.is_failure, self._records(ended, limit=20))
+        failed = [each for each in since_success if AUTOMATIC.items() <= each.dagster_run.tags.items()]
         if not failed:
             return Backoff()
         run = failed[0].dagster_run
         cause, assets = self._cause(run)
-        was_cut_off = run.tags.get(_CUT_OFF_TAG) == run.run_id or run.tags.get(_REASON_TAG) == "START_TIMEOUT"
-        # A failing Gamma must not hold up the fills.
-        doublings = 0 if assets and all(ASSETS[name].table is MARKETS for name in assets) else len(failed) - 1
+        was_cut_off = run.tags.get(CUT_OFF_TAG) == run.run_id or run.tags.get(_REASON_TAG) == "START_TIMEOUT"
+        doublings = 0 if assets and _BESIDE_THE_FILLS.issuperset(assets) else len(failed) - 1
         pause = 0 if was_cut_off else min(FIRST_PAUSE * 2**doublings, LONGEST_PAUSE)
         return Backoff(len(failed), (failed[0].end_time or failed[0].update_timestamp.timestamp()) + pause, cause)
 
@@ -147,7 +154,7 @@ class OurRuns:
                 if ours is None:
                     return str(event.message), None
                 named = ours.metadata[FAILED_ASSETS].value.split(", ") if FAILED_ASSETS in ours.metadata else []
-                return ours.description.removesuffix(DOCTOR).strip(), [name for name in named if name in ASSETS]
+                return ours.description.removesuffix(DOCTOR).strip(), named
         return "See the run's page.", None
 
     def _delete(self, run_id: str) -> None:
@@ -159,18 +166,3 @@ class OurRuns:
             for path in Path(events.path_for_shard(run_id)).parent.glob(f"{run_id}.db*"):
                 with suppress(OSError):
                     path.unlink()
-
-
-def _has_lost_its_process(run: dg.DagsterRun) -> bool:
-    """Return whether the run's process was on this machine and has ended."""
-    owner, *noted = run.tags.get(PROCESS_TAG, "").split(" ", 3)
-    # A re-execution inherits its parent's tags.
-    if owner != run.run_id or noted[2] != socket.gethostname():
-        return False
-    pid, began, _ = noted
-    try:
-        process = psutil.Process(int(pid))
-        # A process's start is worked out from the machine's, which can shift by a second or so.
-        return bool(abs(process.create_time() - float(began)) > 5 or process.status() == psutil.STATUS_ZOMBIE)
-    except psutil.NoSuchProcess:
-        return True

@@ -15,6 +15,7 @@ from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import show_duration
 from poly_pipeline.defs.assembly import assemble
 from poly_pipeline.defs.site import Site
+from poly_pipeline.pipeline.runner import PUBLISHED
 from poly_pipeline.settings import as_settings, load_settings
 
 
@@ -28,9 +29,11 @@ class Summary:
     rows: dict[str, int]
     failed_checks: list[str]
     seconds: float
+    published: str | None = None  # This is the fingerprint of the version, if the run published one.
 
     def __repr__(self) -> str:
-        return f"Done in {show_duration(self.seconds)}. {self.data_dir} holds {self.held}."
+        done = f"Done in {show_duration(self.seconds)}. {self.data_dir} holds {self.held}."
+        return f"{done} It is published as version {self.published}." if self.published else done
 
 
 def sync(**settings: Any) -> Summary:
@@ -53,8 +56,8 @@ def run_job(given: Mapping[str, Any], dagster_home: Path | None = None) -> Summa
     """
     began = time.monotonic()
     quiet = {"console": {"config": {"log_level": "CRITICAL"}}}
-    data_dir = load_settings(**given).data_dir
-    job = assemble(Site(settings=given)).resolve_job_def("update")
+    settings = load_settings(**given)
+    job = assemble(Site(settings=given, publishes=settings.publish_url is not None)).resolve_job_def("update")
     with dg.DagsterInstance.from_config(str(dagster_home)) if dagster_home else nullcontext() as instance:
         result = job.execute_in_process({"loggers": quiet}, instance, raise_on_error=False)
     failed = [
@@ -69,10 +72,11 @@ def run_job(given: Mapping[str, Any], dagster_home: Path | None = None) -> Summa
         for event in result.get_asset_materialization_events()
         if event.asset_key
     }
+    version = made.pop(PUBLISHED)["version"].value if PUBLISHED in made else None
     added = {name: shown["rows added"].value for name, shown in made.items()}
     rows = {name: shown["dagster/row_count"].value for name, shown in made.items()}
     held = made["order_filled"]["range held"].value
-    return Summary(data_dir, held, added, rows, failed, time.monotonic() - began)
+    return Summary(settings.data_dir, held, added, rows, failed, time.monotonic() - began, version)
 
 
 def _raise_failure(result: dg.ExecuteInProcessResult, failed_checks: list[str]) -> None:

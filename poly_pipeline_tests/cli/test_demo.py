@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from poly_pipeline import Reader
 from poly_pipeline.cli.demo import _fresh_lake
 from poly_pipeline_tests.builders import busy_world, csv_text, placed, swap, write
 from poly_pipeline_tests.harness import COMMAND, cli, fingerprint
+from poly_pipeline_tests.system.processes import running
 
 
 @pytest.mark.slow
@@ -60,7 +62,16 @@ def test_the_demo_refuses_to_replace_a_real_csv_file(serve):
     assert fingerprint(rig.folder) == before
 
 
-@pytest.mark.parametrize("command", ["demo", "sync", "status"])
+@pytest.mark.parametrize("command", ["demo", "sync"])
 def test_a_url_is_no_data_folder(tmp_path, command):
     assert "s3:// is a URL" in cli(command, "-d", "s3://bucket/lake", expect=1).output
     assert not list(tmp_path.iterdir())
+
+
+def test_the_demo_leaves_a_folder_alone_while_dagster_is_open_on_it_and_its_health_can_be_checked(serve, tmp_path):
+    rig = serve(busy_world(matches=20), made_up=True).run()
+    before, env = fingerprint(rig.folder), {**os.environ, "DAGSTER_HOME": str(rig.lake.state / "dagster_home")}
+    with running([sys.executable, "-c", "import time; time.sleep(600)"], tmp_path / "log", env=env):
+        assert "Dagster's UI is open" in cli("demo", "-d", rig.folder, expect=1).output
+    assert fingerprint(rig.folder) == before
+    rig.cli("status", "--check", "--max-lag", "9999d", made_up=None)

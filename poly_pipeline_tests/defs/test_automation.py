@@ -12,6 +12,7 @@ from dagster._core.test_utils import create_run_for_test
 
 from poly_pipeline.definitions import defs
 from poly_pipeline.defs import runs
+from poly_pipeline.defs.launcher import LocalRunLauncher
 from poly_pipeline.defs.site import Site
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import V1_ERA, busy_world, csv_text, write
@@ -99,7 +100,7 @@ def test_the_pause_doubles_with_each_failure_and_ends_with_a_success(serve, inst
     rig, pauses = serve(busy_world()), []
     for _ in range(3):
         run_id = str(uuid.uuid4())
-        exited = {runs.PROCESS_TAG: f"{run_id} {os.getpid()} 1 {socket.gethostname()}"}
+        exited = runs.AUTOMATIC | {runs.PROCESS_TAG: f"{run_id} {os.getpid()} 1 {socket.gethostname()}"}
         create_run_for_test(instance, "update", run_id, status=Status.FAILURE, tags=exited)
         pauses.append(runs.OurRuns(instance, rig.new_run(), Site(), None).backoff().until - time.time())
     assert pauses == pytest.approx([60, 120, 240], abs=20)
@@ -175,7 +176,9 @@ def test_a_failing_gamma_does_not_lengthen_the_pause(serve, instance):
     rig.sandbox.intercept = lambda request, answer: Response(503) if request.service == "gamma" else answer(request)
     with rig.applied():
         for _ in range(2):
-            defs.resolve_job_def("update").execute_in_process(instance=instance, raise_on_error=False)
+            defs.resolve_job_def("update").execute_in_process(
+                instance=instance, raise_on_error=False, tags=runs.AUTOMATIC
+            )
     failures, until, cause = runs.OurRuns(instance, rig.new_run(), Site(), None).backoff()
     assert (failures, "Gamma" in cause) == (2, True)
     assert until <= time.time() + runs.FIRST_PAUSE
@@ -216,3 +219,16 @@ def test_failed_runs_are_kept_for_a_week(serve, instance, monkeypatch):
     monkeypatch.setattr(runs, "FAILURES_KEPT_FOR", -5)
     tick(rig, instance, keep_runs=10)
     assert not instance.has_run(failure.run_id)
+
+
+def test_the_launcher_terminates_a_run_whose_process_is_gone_and_leaves_a_live_one(instance):
+    launcher, found = LocalRunLauncher(), []
+    launcher.register_instance(instance)
+    for began in (time.time(), 1):
+        run_id = str(uuid.uuid4())
+        tags = {runs.PROCESS_TAG: f"{run_id} {os.getpid()} {began} {socket.gethostname()}"}
+        run = create_run_for_test(instance, "backfill", run_id, status=Status.STARTED, tags=tags)
+        found.append(launcher.check_run_worker_health(run).status.value)
+    assert found == ["RUNNING", "FAILED"]
+    assert launcher.terminate(run_id)
+    assert instance.get_run_by_id(run_id).status == Status.CANCELED

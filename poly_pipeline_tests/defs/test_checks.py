@@ -61,7 +61,7 @@ def test_a_sound_run_passes_every_check_and_tells_its_story(serve):
     }
     for name in ("order_filled", "resolutions", "fee_refunds", "trades", "candles", "daily_volume", "wallet_flows"):
         assert shown[name]["rows added"].value == shown[name]["dagster/row_count"].value == rig.table(name).height
-        assert {"range held", "lag"} <= shown[name].keys()
+        assert {"range held", "lag at this run"} <= shown[name].keys()
         assert isinstance(shown[name]["preview"], dg.TableMetadataValue)
     assert shown["markets"]["preview"].records[-1].data["question"] == rig.world.markets[-1]["question"]
 

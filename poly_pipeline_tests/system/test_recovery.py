@@ -1,5 +1,6 @@
 """Failures, kills and backfills, under Dagster's real web server and daemon."""
 
+import json
 import sys
 from contextlib import contextmanager
 
@@ -9,7 +10,7 @@ import requests
 from poly_pipeline.base.spans import DAY, midnight
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import V1_ERA, swap, world_of, write
-from poly_pipeline_tests.harness import PROJECT, wait_for
+from poly_pipeline_tests.harness import PROJECT, as_rows, wait_for
 from poly_pipeline_tests.system.browser import page_on, see
 from poly_pipeline_tests.system.processes import free_port, running
 
@@ -31,6 +32,11 @@ class Dagster:
 
     def launch(self, mutation):
         return self.ask(f"mutation {{ it: {mutation} {{ ... on LaunchRunSuccess {{ run {{ id }} }} }} }}")["run"]["id"]
+
+    def backfill(self, *days):
+        selector = f'selector: {{partitionSetName: "backfill_partition_set", repositorySelector: {{{WHERE}}}}}'
+        picked = f"backfillParams: {{{selector}, partitionNames: {json.dumps(days)}}}"
+        self.ask(f"mutation {{ it: launchPartitionBackfill({picked}) {{ __typename }} }}")
 
     def runs(self):
         found = self.ask("{ it: runsOrError { ... on Runs { results { id status } } } }")
@@ -60,7 +66,10 @@ def rig(serve):
 @pytest.fixture
 def dagster_dev(rig, tmp_path):
     """Starts Dagster as `make ui` does, and kills it at the end of the block."""
-    home = write(tmp_path / "home/dagster.yaml", (PROJECT / "dagster.yaml").read_bytes()).parent
+    ours = (PROJECT / "dagster.yaml").read_text()
+    home = write(
+        tmp_path / "home/dagster.yaml", ours.replace("poll_interval_seconds: 30", "poll_interval_seconds: 2")
+    ).parent
 
     @contextmanager
     def started():
@@ -72,6 +81,7 @@ def dagster_dev(rig, tmp_path):
     return started
 
 
+@pytest.mark.very_slow
 @pytest.mark.system("Chromium and Playwright, and minutes for Dagster's daemon")
 def test_a_re_execution_a_backfill_and_a_kill_while_a_run_starts(rig, dagster_dev):
     rig.fetch().fetch(start=FIRST_DAY, end=FIRST_DAY + DAY)
@@ -94,11 +104,7 @@ def test_a_re_execution_a_backfill_and_a_kill_while_a_run_starts(rig, dagster_de
         page.goto(f"{dagster.url}/assets/days?view=partitions&default_range=%5B2025-05-31...2025-06-07%5D")
         see(page, "Materialized (2)", "days")
 
-        picked = 'partitionNames: ["2025-06-02", "2025-06-03"]'
-        selector = f'selector: {{partitionSetName: "backfill_partition_set", repositorySelector: {{{WHERE}}}}}'
-        dagster.ask(
-            f"mutation {{ it: launchPartitionBackfill(backfillParams: {{{selector}, {picked}}}) {{ __typename }} }}"
-        )
+        dagster.backfill("2025-06-02", "2025-06-03")
         wait_for(lambda: list(dagster.runs().values()).count("SUCCESS") == 3, "both days are fetched", 240)
         assert dagster.held_days() == [("2025-06-01", "2025-06-03"), ("2025-06-05", "2025-06-05")]
         page.goto(f"{dagster.url}/locations/{LOCATION}/jobs/backfill/partitions")
@@ -114,13 +120,16 @@ def test_a_re_execution_a_backfill_and_a_kill_while_a_run_starts(rig, dagster_de
     assert rig.cursor()["last_timestamp"] == rig.world.time_of(rig.world.head) - 1
 
 
-@pytest.mark.very_slow
 @pytest.mark.system("minutes for Dagster's web server and daemon")
-def test_a_run_that_is_killed_at_work_is_ended_at_the_next_tick(rig, dagster_dev):
+def test_a_killed_backfill_goes_on_and_an_old_day_starts_no_fetch_of_all_since(rig, dagster_dev):
+    healthy = rig.sandbox.intercept
     rig.sandbox.intercept = lambda *_: Response(200, delivery="stalled")
     with dagster_dev() as dagster:
-        killed = dagster.launch(UPDATE)
-        wait_for(lambda: rig.sandbox.requests, "the run has begun", 240)
+        dagster.backfill("2025-06-01", "2025-06-02")
+        wait_for(lambda: rig.sandbox.requests and len(dagster.runs()) == 2, "the first day has begun", 240)
+    rig.sandbox.intercept = healthy
     with dagster_dev() as dagster:
-        dagster.tick()
-        assert dagster.runs()[killed] == "FAILURE"
+        wait_for(lambda: sorted(dagster.runs().values()) == ["FAILURE", "SUCCESS"], "the other day is fetched", 240)
+        dagster.ask(f"mutation {{ it: startSensor(sensorSelector: {SENSOR}) {{ __typename }} }}")
+        wait_for(lambda: list(dagster.runs().values()).count("SUCCESS") == 2, "the sensor's run succeeds", 240)
+    assert rig.fills() == as_rows([*rig.world.fills[2:4], *rig.world.fills[-2:]])
