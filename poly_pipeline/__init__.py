@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 __all__ = ["PipelineError", "PolymarketComponent", "Reader", "sync"]
 
 
+def __dir__() -> list[str]:
+    # Dagster's dg finds the component by listing the package.
+    return __all__
+
+
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that the command line does not pay for DuckDB, pandas and Dagster.
     if name == "Reader":

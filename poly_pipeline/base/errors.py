@@ -7,9 +7,23 @@ class PipelineError(Exception):
     """A failure whose message names the cause and the cure, and holds no secret."""
 
 
+class ServiceFailure(PipelineError):
+    """A service could not be reached, or refused a request."""
+
+
 Failures = dict[str, str]  # by asset, why it could not be made
 
 DOCTOR = "`poly-pipeline doctor` checks the services, the network and the folder."
+
+
+def is_for_the_doctor(error: Exception) -> bool:
+    """Return whether `doctor` can help with the error. It cannot with a mistyped name or setting."""
+    return isinstance(error, ServiceFailure | OSError)
+
+
+def with_doctor(message: str, *, helps: bool) -> str:
+    """Return the message, and after it the advice to run `doctor` if that helps."""
+    return f"{message} {DOCTOR}" if helps else message
 
 
 def joined(failures: Failures) -> str:

@@ -42,7 +42,7 @@ def build_assets(site: Site) -> dg.AssetsDefinition:
                 yield from map(Reporter(of_op, run, site).event, runner.outcomes())
                 report_days(of_op, run, site)
                 _say_which_are_off(context, run, site)
-            raise_failures(runner.failures)
+            raise_failures(runner.failures, needs_doctor=runner.needs_doctor)
         except dg.Failure:
             # If a wrong setting kept the run from opening, any asset may be one that is off.
             _wipe_if_never_made(context, map(site.key, _why_off(run) if run else ASSETS))

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from poly_pipeline.base.errors import DOCTOR, PipelineError, explain
+from poly_pipeline.base.errors import PipelineError, explain, is_for_the_doctor, with_doctor
 from poly_pipeline.base.spans import show_spans, show_time
 from poly_pipeline.base.text import plural
 from poly_pipeline.defs.runs import AUTOMATIC, FOLDER_TAG, OurRuns
@@ -32,7 +32,8 @@ def build_sensor(job: Any, site: Site) -> dg.SensorDefinition:
         job=job,
         minimum_interval_seconds=TICK_SECONDS,
         required_resource_keys=site.resource_keys,
-        description="Starts a run when something wanted is not held, or a table is behind. Its cursor is the JSON of "
+        description="Starts a run when there are new trades to fetch, or a table is out of date. "
+        "Its cursor is the JSON of "
         "cursor_state.json.",
     )
     def new_fills(context: dg.SensorEvaluationContext) -> Answer:
@@ -51,7 +52,8 @@ def build_sensor(job: Any, site: Site) -> dg.SensorDefinition:
             finally:
                 context.update_cursor(_cursor_json(run.lake))
         except (PipelineError, OSError) as error:
-            return dg.SkipReason(f"{explain(error)} The next tick, in {TICK_SECONDS} s, tries again. {DOCTOR}")
+            said = f"{explain(error)} The next tick, in {TICK_SECONDS} s, tries again."
+            return dg.SkipReason(with_doctor(said, helps=is_for_the_doctor(error)))
         return _answer(run, reason, {})
 
     return new_fills
@@ -107,7 +109,7 @@ def _reason_to_skip(ours: OurRuns, run: Run, alarm: Alarm) -> str | None:
     if failures or awaits_adoption(run.lake) or has_work(run, wanted):
         return None
     windows = run.lake.manifest().windows
-    reason = f"Up to date: everything wanted before {show_time(wanted.end)} UTC is held."
+    reason = f"Up to date: the folder has everything before {show_time(wanted.end)} UTC."
     if windows:
         reason += f" These one-off windows are unfinished, and need a run of their own: {show_spans(list(windows))}."
     return reason

@@ -52,7 +52,7 @@ def build_backfill(site: Site, executor: dg.ExecutorDefinition, windows: dg.Grap
             report_days(context, run, site)
             if context.has_partition_key and not runner.failures:
                 _require_whole_day(run, parse_time(context.partition_key))
-        raise_failures(runner.failures)
+        raise_failures(runner.failures, needs_doctor=runner.needs_doctor)
         yield dg.Output(None)
 
     @dg.job(
@@ -75,4 +75,4 @@ def _require_whole_day(run: Run, day: int) -> None:
     """Raise if the day's fills are not all held, since Dagster marks the partition of every run that succeeds."""
     if run.coverage().holes(FILLS, [Span(day, day + DAY)], run.settings.source):
         cause = "POLY_KEEP drops it" if day < first_kept(run) else f"the source ends at {show_time(run.head())} UTC"
-        raise PipelineError(f"{show_day(day)} is not held whole: {cause}.")
+        raise PipelineError(f"{show_day(day)} could not be fetched whole: {cause}.")

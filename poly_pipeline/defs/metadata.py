@@ -103,7 +103,7 @@ def of_table(run: Run, asset: Asset) -> dict[str, Any]:
         lag = status.lag_seconds
         metadata |= {"lag at this run": _text(show_duration(lag)), "lag at this run, in seconds": lag}
     if status.behind:
-        metadata["incomplete"] = _text(f"It is behind the fills for {show_spans(status.behind)}.")
+        metadata["incomplete"] = _text(f"It is out of date for {show_spans(status.behind)}.")
     return metadata
 
 

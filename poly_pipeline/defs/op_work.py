@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from poly_pipeline.base.errors import DOCTOR, Failures, PipelineError, explain, joined
+from poly_pipeline.base.errors import Failures, PipelineError, explain, is_for_the_doctor, joined, with_doctor
 from poly_pipeline.base.spans import DAY, parse_time
 from poly_pipeline.defs import runs
 from poly_pipeline.defs.site import Site
@@ -49,7 +49,7 @@ def opened_run(context: dg.OpExecutionContext, site: Site) -> Iterator[Run]:
         runs.claim(context, run)
         yield run
     except (PipelineError, OSError) as error:
-        failure = dg.Failure(f"{explain(error)} {DOCTOR}", allow_retries=False)
+        failure = dg.Failure(with_doctor(explain(error), helps=is_for_the_doctor(error)), allow_retries=False)
     else:
         return
     finally:
@@ -80,8 +80,8 @@ def _open_backfill(context: dg.OpExecutionContext, site: Site) -> Run:
     return run
 
 
-def raise_failures(failures: Failures) -> None:
+def raise_failures(failures: Failures, *, needs_doctor: bool = True) -> None:
     """Raise one Dagster failure that names all the failed assets, if there are any."""
     if failures:
         named = {runs.FAILED_ASSETS: ", ".join(failures)}
-        raise dg.Failure(f"{joined(failures)} {DOCTOR}", metadata=named, allow_retries=False)
+        raise dg.Failure(with_doctor(joined(failures), helps=needs_doctor), metadata=named, allow_retries=False)

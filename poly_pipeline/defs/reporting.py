@@ -48,12 +48,13 @@ class Reporter:
             data_version.DATA_VERSION_TAG: self._version,
             data_version.CODE_VERSION_TAG: spec.code_version or self._version,
         }
-        inputs = [each.asset_key for each in spec.deps]
-        events = self._context.instance.get_latest_materialization_events(inputs)
-        for key in inputs:
-            event = events.get(key)
-            version = data_version.extract_data_version_from_entry(event) if event else None
+        instance = self._context.instance
+        for key in (each.asset_key for each in spec.deps):
+            record = instance.get_latest_data_version_record(key, is_source=False)
+            version = data_version.extract_data_version_from_entry(record.event_log_entry) if record else None
+            pointer = str(record.storage_id) if record else data_version.NULL_EVENT_POINTER
             tags[data_version.get_input_data_version_tag(key)] = (version or data_version.DEFAULT_DATA_VERSION).value
+            tags[data_version.get_input_event_pointer_tag(key)] = pointer
         return tags
 
     def _of_check(self, checked: Checked) -> dg.AssetCheckResult | dg.AssetCheckEvaluation:

@@ -32,7 +32,7 @@ class Summary:
     published: str | None = None  # This is the fingerprint of the version, if the run published one.
 
     def __repr__(self) -> str:
-        done = f"Done in {show_duration(self.seconds)}. {self.data_dir} holds {self.held}."
+        done = f"Done in {show_duration(self.seconds)}. {self.data_dir} has {self.held}."
         return f"{done} It is published as version {self.published}." if self.published else done
 
 
@@ -94,4 +94,5 @@ def _raise_failure(result: dg.ExecuteInProcessResult, failed_checks: list[str]) 
         raise KeyboardInterrupt
     causes = dict.fromkeys(message.removesuffix(DOCTOR).strip() for message in messages)
     warned = [check for check in failed_checks if not any(check in cause for cause in causes)]
-    raise PipelineError("\n".join([*warned, *causes, DOCTOR]))
+    advice = [DOCTOR] if any(message.endswith(DOCTOR) for message in messages) else []
+    raise PipelineError("\n".join([*warned, *causes, *advice]))

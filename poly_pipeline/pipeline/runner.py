@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from poly_pipeline.base.errors import Failures, PipelineError, explain, joined
+from poly_pipeline.base.errors import Failures, PipelineError, explain, is_for_the_doctor, joined
+from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
+from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.steps import ASSETS, DERIVING, STEPS, Asset, Step, asset_of
 from poly_pipeline.store.table import StoredTable
@@ -88,6 +90,7 @@ class Runner:
         self._run = run
         self._checks = checks
         self.failures: Failures = {}
+        self.needs_doctor = False  # A service, the network or the disk has failed, and not just what the user typed.
         self._stopped = set(failed)
         self._made: list[Asset] = []
         # Several assets can share a table. A change to it is reported for the one that owns it.
@@ -116,7 +119,9 @@ class Runner:
         lacks_labels = has_new_markets and not run.includes(TRADES.name) and run.coverage().stale(TRADES_RECIPE)
         if lacks_labels or run.added["open_markets"] or run.added["opening_positions"]:
             for step in DERIVING:
-                was_made_before = any(run.coverage().parts(asset.table) for asset in step.assets)
+                # Without markets no day's P&L could be known, so the carried tables may be empty after a full run.
+                tables = [WALLET_FLOWS if asset.table in CARRIED else asset.table for asset in step.assets]
+                was_made_before = any(map(run.coverage().parts, tables))
                 self._make(step, even_unselected=bool(lacks_labels) and was_made_before)
 
     def _publish(self) -> Iterator[Uploaded]:
@@ -145,8 +150,11 @@ class Runner:
         if not wanted:
             return []
         try:
-            self._fail(step.work(self._run) or {})
+            if failed_fetches := step.work(self._run):
+                self.needs_doctor = True
+                self._fail(failed_fetches)
         except (PipelineError, OSError) as error:
+            self.needs_doctor |= is_for_the_doctor(error)
             self._fail({asset.name: explain(error) for asset in wanted})
         return [asset for asset in wanted if asset.name not in self._stopped]
 

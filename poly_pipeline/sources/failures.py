@@ -1,6 +1,6 @@
 """The ways in which a request fails. Each asks for another answer: wait, ask for less, or give up."""
 
-from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.errors import ServiceFailure
 
 
 class Transient(Exception):
@@ -27,7 +27,7 @@ class WrongShape(Transient):
     """A whole reply that is not what the service sends. A gateway can do that once; a wrong URL does it always."""
 
 
-class Refused(PipelineError):
+class Refused(ServiceFailure):
     """A refusal that sending the same request again will not change."""
 
 

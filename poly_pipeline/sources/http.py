@@ -15,7 +15,7 @@ import tenacity
 from polars.exceptions import PolarsError
 from requests.adapters import HTTPAdapter
 
-from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.errors import ServiceFailure
 from poly_pipeline.base.secrets import Redactor
 from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, Stopped, TimedOut, Transient, WrongShape
@@ -133,7 +133,7 @@ class Http:
             if patience.why:
                 patience.retry_for = max(0.0, patience.retry_for - wasted)
         # This is raised outside the handler so that no library's exception, which may quote the URL, is chained to it.
-        raise PipelineError(message)
+        raise ServiceFailure(message)
 
     def send(self, route: str = "", *, body: Any = None, params: Any = None, lines: Lines | None = None) -> Reply:
         """Send one GET request, or POST `body` as JSON, once the rate limit allows it. Any status is returned."""

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from poly_pipeline.base.errors import Failures, explain
-from poly_pipeline.base.spans import Span, intersect, show_spans, union
+from poly_pipeline.base.spans import Span, intersect, show_spans, show_time, union
 from poly_pipeline.model.catalog import EVENTS
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
@@ -117,8 +117,8 @@ def _warn_of_what_the_csv_files_lack(run: Run) -> None:
     kept_from = coverage.manifest.kept_from
     if apart := [span for span in held(parts) if not span.overlaps(described.span) and span.end > kept_from]:
         log.warning(
-            "%s is in the lake alone. The CSV files and the cursor describe %s, and take in another range once the "
-            "time between the two is fetched.",
+            "%s is in the Parquet files alone. poly_data's CSV files and cursor cover one unbroken range from %s UTC, "
+            "and take in another once the time between the two is fetched.",
             show_spans(apart),
-            described.span,
+            show_time(described.span.start),
         )

@@ -79,7 +79,7 @@ def list_moments(run: Run, spans: list[Span]) -> Listing:
     moments: set[int] = set()
     if not span.seconds:
         return Listing(span, moments)
-    with Progress("Asking the Data API where to read", "moments") as progress:
+    with Progress("Asking Polymarket's Data API which blocks to read", "moments") as progress:
         listings = _list_for_wallets(run, span) if run.focus.wallets else _list_for_markets(run, span)
         for listing in listings:
             span &= listing.span
@@ -100,7 +100,7 @@ def add_moments_or_scan(run: Run, holes: list[Hole]) -> list[Hole]:
         return guided(run, holes)
     except PipelineError as error:
         takes = show_duration(estimate_for(run, holes).seconds)
-        log.warning("%s Without it every block is scanned, which takes about %s.", error, takes)
+        log.warning("%s Without it every block is read, which takes about %s.", error, takes)
         return holes
 
 

@@ -71,9 +71,9 @@ def plan_fills(run: Run) -> Plan:
             *map(show_time, wanted),
         )
     elif not planned.holes:
-        log.info("Nothing to fetch: %s is held.", wanted)
+        log.info("Nothing to fetch: the folder already has %s.", wanted)
     if settings.end is not None and settings.end > head:
-        log.warning("POLY_END is past the source's head, %s UTC, so this run ends there.", show_time(head))
+        log.warning("POLY_END is past the source's newest block, of %s UTC, so this run ends there.", show_time(head))
     _announce(run, planned.holes, "To fetch")
     _announce_later_work(run)
     return planned
@@ -222,6 +222,4 @@ def _announce(run: Run, holes: list[Hole], opening: str) -> None:
     if spans := union(hole.span for hole in holes):
         tables = ", ".join(dict.fromkeys(name for hole in holes for name in hole.tables))
         length = show_duration(total_seconds(spans))
-        log.info(
-            "%s from %s: %s of chain time (%s), for %s.", opening, run.source.name, length, show_spans(spans), tables
-        )
+        log.info("%s from %s: %s (%s), for %s.", opening, run.source.name, length, show_spans(spans), tables)

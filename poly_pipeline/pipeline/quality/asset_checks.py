@@ -16,7 +16,7 @@ from poly_pipeline.pipeline.steps import ASSETS
 
 
 def _checks() -> Iterator[Check]:
-    whole, unique = "Everything from the folder's start to its newest row is held.", "No log is held twice."
+    whole, unique = "Everything from the folder's start to its newest row is stored.", "No log is stored twice."
     for event in catalog.EVENTS:
         if event is FILLS:
             yield Check(event.name, "no_hole", whole, partial(checks.no_hole, event))
@@ -27,7 +27,10 @@ def _checks() -> Iterator[Check]:
             look = partial(checks.exactly_once, event)
             yield Check(event.name, "exactly_once", f"{whole} {unique}", look, blocking=not event.is_ledger)
     yield Check(
-        FILLS.name, "confirmed", "Time that was skipped on an index's word has been confirmed.", checks.confirmed
+        FILLS.name,
+        "confirmed",
+        "Where only the blocks that Polymarket's API pointed to were read, a check has confirmed the result.",
+        checks.confirmed,
     )
     yield Check(MARKET_PRICES.name, "prices_held", "Every token that was held has its prices.", checks.prices_held)
     yield Check(FILLS.name, "no_odd_logs", "No log of any event had to be kept aside.", checks.no_odd_logs)

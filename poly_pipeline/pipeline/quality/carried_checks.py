@@ -22,10 +22,10 @@ def days_are_current(run: Run) -> Finding:
     """Check that the carried tables have every day whose P&L the folder can know."""
     folder = Folder.of(run.coverage())
     if behind := intersect(days_to_make(folder), [Span(0, run.head.known or folder.end)]):
-        message = f"{WALLET_DAYS.name} is behind the fills for {show_spans(behind)}. Run {run.lake.command('sync')}."
+        message = f"{WALLET_DAYS.name} is out of date for {show_spans(behind)}. Run {run.lake.command('sync')}."
         return Finding(False, message, {"seconds behind": total_seconds(behind)})
     if not folder.coverage.parts(WALLET_DAYS) and (lack := lack_of_opening_positions(folder)):
-        return Finding(True, f"It is empty. {lack.refusal('what was held before')}", {"seconds behind": 0})
+        return Finding(True, f"It is empty. {lack.refusal('what wallets owned at its start')}", {"seconds behind": 0})
     return Finding(True, "It covers what the fills do.", {"seconds behind": 0})
 
 

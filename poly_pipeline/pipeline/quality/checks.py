@@ -67,7 +67,7 @@ def no_hole(event: Event, run: Run) -> Finding:
                 cure = run.lake.command(f"sync --start {window.start} --end {window.end}") + " finishes that window."
     if missing:
         return Finding(False, f"Not held: {show_spans(missing)}. {cure}", {"holes": len(missing)})
-    return Finding(True, "Everything from the folder's start to its newest row is held.", {"holes": 0})
+    return Finding(True, "Everything from the folder's start to its newest row is stored.", {"holes": 0})
 
 
 @again_if_replaced
@@ -82,7 +82,7 @@ def unique_keys(event: Event, run: Run) -> Finding:
     if faults:
         cure = f"Run {run.lake.command('verify --offline')}."
         return Finding(False, " ".join([*faults[:3], cure]), {"faults": len(faults)})
-    return Finding(True, "No key is held twice.", {"parts checked": checked})
+    return Finding(True, "No key is stored twice.", {"parts checked": checked})
 
 
 def exactly_once(event: Event, run: Run) -> Finding:
@@ -124,7 +124,7 @@ def confirmed(run: Run) -> Finding:
     """Check that all the time that was skipped because an index showed nothing there has been confirmed."""
     footing = run.coverage().footing
     figures: dict[str, int | float] = {"seconds unconfirmed": total_seconds(footing.unconfirmed)}
-    return Finding(not footing.unconfirmed, f"The folder is {footing}", figures)
+    return Finding(not footing.unconfirmed, str(footing), figures)
 
 
 def prices_held(run: Run) -> Finding:
@@ -149,7 +149,7 @@ def no_odd_logs(run: Run) -> Finding:
 def up_to_date(recipe: Derived, run: Run) -> Finding:
     """Check that a derived table has caught up with the fills. A failure is only a warning."""
     if behind := _before_known_head(run, run.coverage().behind(recipe.table)):
-        message = f"{recipe.name} is behind the fills for {show_spans(behind)}. Run {run.lake.command('sync')}."
+        message = f"{recipe.name} is out of date for {show_spans(behind)}. Run {run.lake.command('sync')}."
         return Finding(False, message, {"seconds behind": total_seconds(behind)}, only_warns=True)
     return Finding(True, "It covers what the fills do.", {"seconds behind": 0})
 
@@ -230,7 +230,7 @@ def exchanges_active(run: Run) -> Finding:
     otherwise keep succeeding, with no rows.
     """
     if run.focus:
-        return Finding(True, "The folder has a focus, which may well be quiet.")
+        return Finding(True, "The folder keeps chosen wallets or markets, which may well be quiet.")
     parts = run.coverage().parts(ORDER_FILLED)
     if not (holding := held(parts)):
         return Finding(True, "Nothing is held yet.")
@@ -253,7 +253,7 @@ def exchanges_active(run: Run) -> Finding:
     found = "no fills" if now == 0 else f"{now:,.0f} fills an hour, against {usual:,.0f} in the days before"
     return Finding(
         False,
-        f"The newest hours held have {found}. The likely cause is a new exchange that Polymarket has moved to. "
+        f"The newest hours have {found}. The likely cause is a new exchange that Polymarket has moved to. "
         "Upgrade poly-pipeline, or add its row to events/contracts.py. A subgraph sees only the V1 exchanges.",
         figures,
     )

@@ -176,9 +176,9 @@ def health_problems(lake: Lake, status: Status, tables: list[str], max_lag: int,
     newest = max((held.end for held in status.ranges), default=None)
     # The time between a one-off window and the folder's start was never asked for, so it is not a fault.
     holes = intersect(status.holes, [Span(status.start, END_OF_TIME), *status.unfinished_windows])
-    faults = [f"Not held: {show_spans(holes)}. Run {lake.command('sync')}."] if holes else []
+    faults = [f"Missing: {show_spans(holes)}. Run {lake.command('sync')}."] if holes else []
     if newest is None:
-        faults.append(f"No fills are held. Run {lake.command('sync')}.")
+        faults.append(f"The folder has no fills. Run {lake.command('sync')}.")
     elif newest < due:
         faults.append(
             f"The fills end at {show_time(newest)} UTC, {show_duration(status.lag_seconds or 0)} ago, and the limit is "
@@ -187,7 +187,7 @@ def health_problems(lake: Lake, status: Status, tables: list[str], max_lag: int,
     for name, table in status.tables.items():
         late = intersect(table.behind, [Span(0, due)])
         if name in tables and late:
-            faults.append(f"{name} is behind the fills for {show_spans(late, 2)}. Run {lake.command('sync')}.")
+            faults.append(f"The table {name} is out of date for {show_spans(late, 2)}. Run {lake.command('sync')}.")
     if status.damaged_files:
         faults.append(f"Damaged: {', '.join(status.damaged_files)}. Run {lake.command('verify --offline')}.")
     return faults

@@ -125,8 +125,7 @@ def _refuse_invalid_focus(run: Run) -> None:
     if (settings.focus_wallets or focus.wallets) and (asks_for_markets or focus.markets):
         kept = f", and this one keeps {focus}" if focus else ""
         raise PipelineError(
-            f"A folder's focus is wallets, or else events and markets{kept}. "
-            "Give each kind a folder of its own, with -d."
+            f"A folder keeps either wallets, or events and markets{kept}. Give each kind a folder of its own, with -d."
         )
     named = {naming.address_in(text) or naming.profile_in(text): text for text in settings.focus_wallets}
     if None in named:
@@ -142,7 +141,7 @@ def _refuse_invalid_focus(run: Run) -> None:
     parts = run.coverage().parts(ORDER_FILLED)
     if not focus and (any(not part.focus for part in parts) or (awaits_adoption(run.lake) and not parts)):
         raise PipelineError(
-            f"{run.lake.root} holds all markets and wallets, so it takes no focus. Just query it, as with "
+            f"{run.lake.root} keeps all markets and wallets, so it cannot be limited to some. Just query it, as with "
             "`poly-pipeline wallet` or `poly-pipeline event`, or name another folder with -d."
         )
 
@@ -157,7 +156,7 @@ def _markets_of(run: Run, kind: str, text: str, elsewhere: Lake | None) -> pl.Da
     if found.is_empty():
         found = at_gamma(run.gamma, text)
     if found.is_empty():
-        raise PipelineError(f"Gamma knows no {kind} {text!r}. Give its URL on polymarket.com, its slug or its id.")
+        raise PipelineError(f"Polymarket knows no {kind} {text!r}. Give its URL on polymarket.com, its slug or its id.")
     return found
 
 

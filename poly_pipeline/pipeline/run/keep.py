@@ -58,7 +58,7 @@ def drop_old_days(run: Run) -> None:
     The start is moved first, so that a kill leaves extra days and no hole. No day goes before its positions are stored.
     """
     if run.settings.keep != run.keep:
-        log.info("POLY_KEEP does not apply to a folder with a focus, so nothing is dropped.")
+        log.info("POLY_KEEP does not apply to a folder of chosen wallets or markets, so nothing is dropped.")
     lake = run.lake
     first = first_kept(run)
     if not (first or lake.manifest().kept_from):
@@ -81,7 +81,7 @@ def drop_old_days(run: Run) -> None:
         log.info("POLY_KEEP dropped %s fills from before %s.", f"{dropped[ORDER_FILLED]:,}", show_day(first))
     if spared:
         log.warning(
-            "POLY_KEEP leaves %s in the lake: no source has confirmed the rows imported for that time, and they may "
+            "POLY_KEEP keeps %s: no source has confirmed the rows imported for that time, and they may "
             "be the only copy. They go once %s has found them equal to a source.",
             show_spans(spared),
             lake.command("verify"),

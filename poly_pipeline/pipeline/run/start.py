@@ -18,7 +18,7 @@ from poly_pipeline.store.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
-_GET_MORE = "For more history, set POLY_START to an earlier date, or to `all`."
+_GET_MORE = "For more history, give --start or set POLY_START: an earlier date, 30d or `all`."
 
 
 def refuse_unusable_folder(run: Run) -> None:
@@ -102,7 +102,7 @@ def _choose_start(run: Run) -> tuple[int, str | None]:
     if asked is not None:
         return asked, "as POLY_START says."
     if run.focus:
-        return _beginning(run), "the beginning. Only the time in which its focus can have rows is read."
+        return _beginning(run), "the beginning. Only the time in which its wallets or markets can have traded is read."
     if run.reads_subgraph:
         return _beginning(run), "the beginning, as poly_data does. POLY_START sets a later start."
     end = run.head() if settings.end is None else min(run.head(), settings.end)
