@@ -146,7 +146,7 @@ class _Tail:
         held_or_coming = union([*coverage.folder_time, Span(coverage.manifest.start or 0, END_OF_TIME)])
         first = next(span.start for span in held_or_coming if second < span.end)
         if first > second:
-            text = f"The folder does not hold {Span(second, first)}, so the trades of that time are left out."
+            text = f"The folder lacks {Span(second, first)}, so the trades of that time are left out."
             self._note(Note(f"skipped from {second}", text))
             return Position(first)
         if later := [span.start for span in settled if span.start > second]:

@@ -111,12 +111,12 @@ def _draw_prices(session: Session, figure: Plot) -> str:
     # Several markets' prices can be carried in from before the start, even if none has traded since.
     if candles.is_empty() and (markets.height <= 1 or question.start is None):
         holding = show_spans(session.folder.coverage.folder_time) or "nothing"
-        raise PipelineError(f"Nothing to draw: there is no priced fill here. The folder holds {holding}.")
+        raise PipelineError(f"Nothing to draw: there is no trade here. The folder has {holding}.")
     interval = _interval_for(candles) if candles.height else "1h"
     market = markets.row(0, named=True)
     if markets.height > 1:
         axes = figure.subplots()
-        _draw_outcomes(prices.prices(session, interval, fill=True, markets=markets), axes)
+        _draw_outcomes(prices.prices(session, interval, fill=True, markets=markets, may_begin_late=True), axes)
         _draw_milestones(first_milestones(markets, session.plan.window.end), axes)
         return str(market["event_title"] or market["event_slug"]) if question.event else "Prices"
     locked = trading.open_interest(session)
@@ -196,7 +196,7 @@ def _draw_pnl(session: Session, figure: Plot) -> str:
         axes.set_xlim(history["date"][0] - timedelta(days=3), history["date"][-1] + timedelta(days=3))
     axes.set_ylabel("P&L at each day's close")
     axes.yaxis.set_major_formatter(lambda amount, _: dollars(amount).removesuffix(".00"))
-    figure.supxlabel(f"Basis {basis}: {BASES[basis]}.", fontsize=9, color="#555555")
+    figure.supxlabel(f"{BASES[basis].in_short}.", fontsize=9, color="#555555")
     note_estimate(session, history.tail(1).with_columns(wallet=pl.lit(wallets[0])))
     return f"{wallets[0]}: {estimate(amounts[-1], margin_of(session.notes))}"
 

@@ -121,6 +121,27 @@ def show_day(second: int) -> str:
     return f"{to_datetime(second):%Y-%m-%d}"
 
 
+def day_in_words(second: int) -> str:
+    """Return the UTC day as a sentence has it, such as "2 Jan 2027"."""
+    day = to_datetime(second)
+    return f"{day.day} {day:%b %Y}"
+
+
+def time_in_words(second: int, *, with_seconds: bool = False) -> str:
+    """Return the UTC time as a sentence has it, such as "2 Jan 2027 09:48"."""
+    return f"{day_in_words(second)} {to_datetime(second).time().isoformat('seconds' if with_seconds else 'minutes')}"
+
+
+def period_in_words(span: Span) -> str:
+    """Return the span as a phrase, such as "on 2 Jan 2027 (UTC)" or "from 2 Jan 2027 09:23 to 09:48 UTC"."""
+    if span.start % DAY == span.end % DAY == 0:
+        if span.seconds == DAY:
+            return f"on {day_in_words(span.start)} (UTC)"
+        return f"from {day_in_words(span.start)} through {day_in_words(span.end - 1)} (UTC)"
+    start, end = (time_in_words(edge, with_seconds=span.seconds < 600) for edge in span)
+    return f"from {start} to {end.removeprefix(day_in_words(span.start)).strip()} UTC"
+
+
 def show_duration(seconds: float) -> str:
     for unit, length in (("days", DAY), ("h", HOUR), ("min", 60)):
         if seconds >= 2 * length:

@@ -21,9 +21,18 @@ def estimate(amount: float, margin: float | None) -> str:
     return f"about {dollars(amount)} (±{dollars(margin)})"
 
 
-def percent(share: float | None) -> str:
-    """Return a share as a percentage with its sign, such as "+1.25%"."""
-    return "none" if share is None else f"{share:+,.2%}"
+def percent(share: float | None, decimals: int = 2) -> str:
+    """Return a gain or a loss as a percentage with its sign, such as "+1.25%". One that rounds to 0 has no sign."""
+    if share is None:
+        return "none"
+    if round(100 * share, decimals) == 0:
+        return f"{0:.{decimals}%}"
+    return f"{share:+,.{decimals}%}"
+
+
+def cents(price: float | None) -> str:
+    """Return a price as Polymarket shows it, such as "12.5¢"."""
+    return "" if price is None else f"{100 * price:z.1f}".removesuffix(".0") + "¢"
 
 
 def plural(count: int, noun: str, plural_noun: str | None = None) -> str:

@@ -9,15 +9,14 @@ from typing import Any
 import polars as pl
 
 from poly_pipeline.answers.asking import Answered, ask
-from poly_pipeline.answers.planning.basis import BASES
+from poly_pipeline.answers.headline import beyond_the_headline, headline
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.question import Question
 from poly_pipeline.base import spreadsheets
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import END_OF_TIME, show_time
 from poly_pipeline.base.text import dollars, printable
 from poly_pipeline.cli.json_output import write_json
-from poly_pipeline.cli.terminal import console, say, show_table
+from poly_pipeline.cli.terminal import console, show_table
 from poly_pipeline.store.lake import Lake
 
 _SHOWN_IF_FILLED = ("name", "proposed_at", "disputed_at", "proposal_status")
@@ -36,38 +35,14 @@ def show_rows(answered: Answered[Any], rows: pl.DataFrame, *, as_json: bool = Fa
     say_notes(answered.notes, stderr=True)
 
 
-def say_title(plan: Plan, title: str) -> None:
-    """Print the name of what an answer is about, and say so if the folder's data is made up."""
-    say(f"{title} (made-up data)" if plan.folder.coverage.manifest.made_up else title, "bold")
-
-
 def say_heading(plan: Plan, *, stderr: bool) -> None:
-    """Print an answer's window, moment, basis and focus. The window is spelt out, lest 3m be taken for three months."""
-    edges = []
-    if plan.question.start is not None:
-        edges.append(f"from {show_time(plan.window.start)}")
-    if plan.asked_end is not None:
-        edges.append(f"to {show_time(plan.asked_end)}")
-    if edges:
-        console(stderr=True).print(f"Window: {' '.join(edges)} UTC.", soft_wrap=True)
-    lines = []
-    if plan.moment < END_OF_TIME:
-        lines.append(f"As of {show_time(plan.moment)} UTC.")
-    if fingerprint := plan.folder.lake.fingerprint:
-        lines.append(f"Version {fingerprint}.")
-    if plan.basis:
-        lines.append(f"P&L basis {plan.basis}: {BASES[plan.basis]}.")
-    if focus := plan.folder.focus:
-        footing = plan.folder.coverage.footing
-        how_read = "guided by Polymarket's index, and not confirmed." if footing.unconfirmed else footing
-        lines.append(f"The folder keeps only {focus}. It is {how_read}")
-    for line in lines:
-        console(stderr=stderr).print(printable(line), soft_wrap=True)
+    """Print the line that says what an answer rests on. It spells the period out, lest 3m be taken for three months."""
+    console(stderr=stderr).print(printable(headline(plan.folder, plan)), style="dim", soft_wrap=True)
 
 
 def say_notes(notes: Iterable[Note], *, stderr: bool) -> None:
     """Print the notes, with the warnings among them in yellow."""
-    for note in notes:
+    for note in beyond_the_headline(list(notes)):
         console(stderr=stderr).print(printable(note), style="yellow" if note.is_warning else "dim", soft_wrap=True)
 
 
@@ -103,5 +78,5 @@ def _cell(column: str, value: object) -> object:
     if column.endswith(("_usd", "usd_amount")):
         return dollars(value)
     if column in ("roi", "win_rate", "maker_share"):
-        return f"{value:,.1%}"
-    return f"{value:,.2f}" if column in ("shares", "sharpe") else f"{value:.3f}"
+        return f"{value:z,.1%}"
+    return f"{value:z,.2f}" if column in ("shares", "sharpe") else f"{value:z.3f}"

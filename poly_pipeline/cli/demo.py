@@ -17,7 +17,7 @@ from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.ranking import Ranking
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.text import dollars
-from poly_pipeline.cli.sync import run_sync
+from poly_pipeline.cli.sync import sync_with_progress
 from poly_pipeline.cli.terminal import say, show_table
 from poly_pipeline.model.catalog import STORED
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
@@ -26,7 +26,6 @@ from poly_pipeline.pipeline.poly_data.exports import EXPORTED, mirrors_of
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
 from poly_pipeline.pipeline.run.opening import open_run
 from poly_pipeline.pipeline.runner import run_steps
-from poly_pipeline.sandbox.crowd import ELECTION
 from poly_pipeline.sandbox.made_up import demo_world, made_up_profiles, market_maker
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
@@ -60,8 +59,9 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
         os.environ.update(sandbox.settings(), POLY_DATA_DIR=str(lake.root), POLY_MADE_UP="true", NO_PROXY="127.0.0.1")
         say("A made-up week of Polymarket, from made-up services on this machine.", "bold")
         home = None if ui_port is None else _new_dagster_home(lake)
-        run_sync({"start": str(world.start), "ledger": True, "workers": 1}, home)
+        summary = sync_with_progress({"start": str(world.start), "ledger": True, "workers": 1}, home)
         _make_wallet_folder(lake.root / _WALLETS_FOLDER, market_maker(world))
+        say(f"{folder} now has {summary.rows['trades']:,} fills in {summary.rows['markets']:,} markets.", "bold")
         _show_what_it_made(lake, folder)
         if home and ui_port:
             _serve_ui(home, ui_port)
@@ -131,16 +131,16 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
     rows = [(market, question, dollars(volume)) for market, question, volume in busiest]
     show_table(("id", "busiest markets", "volume"), rows, right=["volume"])
     say()
-    say("Parquet is under lake/, beside markets.csv, goldsky/orderFilled.csv and processed/trades.csv. Try:")
+    say("The tables are Parquet files under lake/, and poly_data's CSV files are beside that. Try:")
     # `make demo` does not put the command on the PATH.
     command = "poly-pipeline" if shutil.which("poly-pipeline") else str(Path(sys.executable).with_name("poly-pipeline"))
     questions = (
-        "status",
         f"market {busiest[0][0]} --plot market.png",
-        f"event {ELECTION['slug']}",
+        "event ruritania",
         "top wallets",
         f"wallet {wallet}",
         'sql "FROM daily_volume LIMIT 5"',
+        "explore",
     )
     for words, asked in (dict.fromkeys(questions, folder) | {"statement": folder / _WALLETS_FOLDER}).items():
         say(f'  {command} {words} -d "{asked}"' if " " in str(asked) else f"  {command} {words} -d {asked}")

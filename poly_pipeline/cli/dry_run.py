@@ -29,7 +29,7 @@ def show_forecast(settings: Settings) -> None:
     if about_opening:
         say(about_opening)
     elif not size:
-        say("Nothing to fetch: the folder holds all that is asked for.")
+        say("Nothing to fetch: the folder has all that is asked for.")
     _show_dropped_fills(planned)
 
 
@@ -60,7 +60,7 @@ def _show_dropped_fills(planned: DryRun) -> bool:
         days = union(Span(part.day, part.day + DAY) for part in planned.dropped if part.rows)
         say(f"POLY_KEEP would drop {rows:,} fills from every table and file, with no backup: {show_spans(days)}.")
         if not planned.run.why_not_kept(OPENING_POSITIONS):
-            say("What wallets still held from them is kept as opening positions.")
+            say("What wallets still own from them is summed up and kept, so later P&L stays the same.")
     return rows > 0
 
 
@@ -72,7 +72,7 @@ def _show_estimate(planned: DryRun, size: Size) -> None:
     disk = f"about {show_bytes(size.disk)}" if size.rows else "unknown"
     show_facts(
         {
-            "focus": run.focus or "none: all markets and wallets",
+            "keeps": run.focus or "all markets and wallets",
             "time span": f"{show_duration(total_seconds(spans))}: {show_spans(spans)}",
             "tables": ", ".join(dict.fromkeys(name for hole in planned.holes for name in hole.tables)),
             "rows": f"about {size.rows:,.0f}" if size.rows else "unknown",
@@ -81,9 +81,9 @@ def _show_estimate(planned: DryRun, size: Size) -> None:
         }
     )
     if planned.index_failure:
-        say(f"{planned.index_failure} Without it every block is scanned.", "yellow")
+        say(f"{planned.index_failure} Without it every block is read.", "yellow")
     elif moments := sum(len(hole.moments or ()) for hole in planned.holes):
-        say(f"Polymarket's index lists {moments:,} moments, and only those and the newest time are read.")
+        say(f"Polymarket's API lists {moments:,} times with activity. Only those and the newest blocks are read.")
     if not size.rows:
         say("The sampled replies held no rows, so the size is not known. A few wallets usually take megabytes.")
     if size.seconds > SLOW_PLAN and (advice := archive_advice(run, planned.holes)):

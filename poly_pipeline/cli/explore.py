@@ -12,10 +12,7 @@ from poly_pipeline.store.locations import lake_at
 def run_explore(data_dir: str | None, port: int) -> None:
     """Serve the explorer on this machine's own address, until the command is interrupted."""
     if find_spec("plotly") is None:
-        raise PipelineError(
-            'The explorer needs plotly. In the project\'s folder, `pip install -e ".[explore]"` adds it, and so does '
-            "`make explore`."
-        )
+        raise PipelineError('The explorer needs plotly. In the project\'s folder, `pip install ".[explore]"` adds it.')
     lake = lake_at(data_dir)
     try:
         listener = socket.create_server(("127.0.0.1", port))

@@ -113,12 +113,12 @@ def _sum_earlier_rows(run: Run, sum_up: Callable[[Lake, Summer, list[Span]], Non
 
 
 def _report_opening(lake: Lake) -> None:
-    """Print whether the folder now knows what wallets held at its start."""
+    """Print whether the folder now knows what wallets owned at its start."""
     folder = Folder.open(lake)
     if missing := time_missing_from_opening(folder, folder.coverage.own_start):
         say(f"The opening positions still lack {show_spans(missing)}. {how_to_get_opening(lake)}")
     else:
-        say(f"The folder knows what wallets held at its start, {show_time(folder.coverage.own_start)} UTC.")
+        say(f"The folder knows what wallets owned at its start, {show_time(folder.coverage.own_start)} UTC.")
 
 
 def _prepare(run: Run, tolerate: Tolerance, elsewhere: Lake | None = None) -> Imported | None:
@@ -212,11 +212,11 @@ def _report(lake: Lake, origin: Path | str, window: Span, imported: Imported, ho
     left = imported.rows - imported.added
     if left > 0:
         outside = " or outside what was asked for" if focus or window != ALL_TIME else ""
-        say(f"The other {left:,} lie in time that the lake already held, which was left alone{outside}.")
+        say(f"The other {left:,} lie in time that the folder already had, which was left alone{outside}.")
     if focus:
         say(f"The folder keeps only {focus}.")
     say(
-        f"{show_spans(imported.spans)} now counts as held{how}"
+        f"{show_spans(imported.spans)} is now in the folder{how}"
         + (f": {lake.command('verify')} checks it." if how else ".")
     )
 

@@ -48,9 +48,9 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="poly-pipeline")
 def main() -> None:
-    """Polymarket's markets, fills and trades on your own disk: complete, exactly once and up to date.
+    """Polymarket's trade history on your own disk: trades, prices, volume and P&L.
 
-    Settings are POLY_ variables, from the environment or a .env file.
+    Begin with `poly-pipeline demo`. Settings are POLY_ variables, from the environment or a .env file.
     """
 
 
@@ -58,36 +58,61 @@ def main() -> None:
 @click.option("--ui", is_flag=True, help="Then open Dagster's UI, on a chain that keeps growing.")
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port.")
 @click.option(
-    "--data-dir", "-d", type=click.Path(file_okay=False, path_type=Path), default="demo-data", show_default=True
+    "--data-dir",
+    "-d",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="demo-data",
+    show_default=True,
+    help="The folder to fill.",
 )
 def demo(ui: bool, port: int, data_dir: Path) -> None:
-    """Run the whole pipeline offline, on made-up data. It ignores .env and the POLY_ settings."""
+    """Try it offline, on a made-up week of trading.
+
+    This runs the whole pipeline, and ignores .env and the POLY_ settings.
+    """
     from poly_pipeline.cli.demo import run_demo
 
     run_demo(data_dir, port if ui else None)
 
 
 @main.command(epilog=example("sync --wallet @Theo4 -d theo", "sync --start 30d --opening", "sync --follow --keep 90d"))
-@click.option("--source", type=_SOURCES, help="Where fills come from.  [POLY_SOURCE]")
-@click.option("--start", help=f"Included: {TIME}, or `all`.  [POLY_START]")
-@click.option("--end", help=f"Excluded: {TIME}.  [POLY_END]")
-@click.option("--end-ts", type=click.IntRange(0), help="Unix seconds, included, as in poly_data.")
-@click.option("--workers", type=int, help="The most segments fetched at once.  [POLY_WORKERS]")
-@click.option("--ledger/--no-ledger", default=None, help="Also keep every movement of shares and cash.  [POLY_LEDGER]")
+@click.option("--source", type=_SOURCES, help="Where to read the chain.  [POLY_SOURCE]")
+@click.option(
+    "--start", help=f"Fetch from this time on: {TIME}, or `all`. A new folder starts an hour ago.  [POLY_START]"
+)
+@click.option("--end", help="Stop just before this time.  [POLY_END]")
+@click.option("--end-ts", type=click.IntRange(0), help="The last Unix second to fetch, as in poly_data.")
+@click.option("--workers", type=int, help="The most requests under way at once.  [POLY_WORKERS]")
+@click.option(
+    "--ledger/--no-ledger",
+    default=None,
+    help="Also keep transfers, splits, merges and payouts, which holders and open interest need.  [POLY_LEDGER]",
+)
 @focus_options
 @click.option(
-    "--scan", is_flag=True, default=None, help="Read every block of a focus's time, with no index.  [POLY_SCAN]"
+    "--scan",
+    is_flag=True,
+    default=None,
+    help="With --wallet, --event or --market, read every block, and not only those that "
+    "Polymarket's API points to.  [POLY_SCAN]",
 )
-@click.option("--keep", help="Drop whole days older than this, such as 90d.  [POLY_KEEP]")
+@click.option("--keep", help="Delete whole days older than this, such as 90d.  [POLY_KEEP]")
 @opening_option
-@click.option("--dry-run", is_flag=True, help="Say what a run would fetch and drop, and store nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what a run would fetch and delete, and store nothing.")
 @click.option(
-    "--yes", "-y", is_flag=True, help="Do not ask before a fetch of over 20 GB or an hour, or a first cut by --keep."
+    "--yes",
+    "-y",
+    is_flag=True,
+    help="Do not ask before a fetch of over 20 GB or an hour, or before --keep first deletes.",
 )
 @click.option("--follow", is_flag=True, help="Never end: stay seconds behind the chain, without Dagster.")
+@click.option("--verbose", "-v", is_flag=True, help="At the end, list each table with its rows.")
 @data_dir_option
-def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: Any) -> None:
-    """Fetch what is missing, and bring every table up to date."""
+def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, verbose: bool, **options: Any) -> None:
+    """Fetch trades, or bring a folder up to date.
+
+    It fetches only what the folder lacks, so you can stop it and run it again.
+    """
     if end_ts is not None:
         if options["end"] is not None:
             raise click.UsageError("Give --end or --end-ts, not both.")
@@ -105,16 +130,16 @@ def sync(end_ts: int | None, dry_run: bool, yes: bool, follow: bool, **options: 
         return run_follow(settings)
     from poly_pipeline.cli.sync import run_sync
 
-    return run_sync(options)
+    return run_sync(options, verbose=verbose)
 
 
 @main.command(epilog=example("status --check --max-lag 15m"))
-@click.option("--json", "as_json", is_flag=True, help="For programs.")
-@click.option("--check", is_flag=True, help="For cron and health checks: exit 1 on a hole, damage or a lag.")
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+@click.option("--check", is_flag=True, help="For cron and health checks: exit 1 if data is missing, damaged or old.")
 @click.option("--max-lag", default="1h", show_default=True, help="How far behind the clock --check lets the folder be.")
 @data_dir_option
 def status(as_json: bool, check: bool, max_lag: str, data_dir: str | None) -> None:
-    """Show what the folder holds. Needs no network."""
+    """Show what a folder has, and what it lacks."""
     from poly_pipeline.cli.status import check_status, show_status
 
     if (seconds := parse_duration(max_lag)) is None:
@@ -130,7 +155,10 @@ def status(as_json: bool, check: bool, max_lag: str, data_dir: str | None) -> No
 @click.option("--source", type=_SOURCES, help="The source to try.  [POLY_SOURCE]")
 @data_dir_option
 def doctor(source: str | None, data_dir: str | None) -> None:
-    """Try the source, Gamma, the proxy, the clock, the disk and the folder. Stores nothing. Exits 1 on a failure."""
+    """Check the services, the network and the folder.
+
+    It also checks the proxy, the clock and the disk. It stores nothing, and exits with 1 on a failure.
+    """
     from poly_pipeline.cli.doctor import run_doctor
 
     sys.exit(0 if run_doctor(source, data_dir) else 1)
@@ -144,7 +172,7 @@ def doctor(source: str | None, data_dir: str | None) -> None:
 @focus_options
 @data_dir_option
 def import_(file: str, skip_bad_lines: bool, start: str | None, end: str | None, **options: Any) -> None:
-    """Take in fills from files.
+    """Import trades from files or a public archive.
 
     FILE is an orderFilled.csv (plain, .xz, .gz or .zst), a tar archive of a poly_data folder, a Parquet file or folder
     of a public archive, another data folder, or a published one. Of a URL, such as hf://datasets/OWNER/NAME, only the
@@ -164,9 +192,10 @@ def import_(file: str, skip_bad_lines: bool, start: str | None, end: str | None,
 @click.option("--replace", "takes_over", is_flag=True, help="Take over a destination that holds another folder.")
 @data_dir_option
 def publish(takes_over: bool, **options: Any) -> None:
-    """Upload what is new to a bucket or a path, for others to read.
+    """Share a folder through a bucket or a path.
 
-    DESTINATION is a path, or an s3://, gs:// or az:// URL. By default it is POLY_PUBLISH_URL.
+    Only what is new is uploaded. DESTINATION is a path, or an s3://, gs:// or az:// URL. By default it is
+    POLY_PUBLISH_URL.
     """
     from poly_pipeline.cli.publish import run_publish
 
@@ -174,14 +203,16 @@ def publish(takes_over: bool, **options: Any) -> None:
 
 
 @main.command(epilog=example("verify --start 7d --against rpc", "verify --against polymarket -d theo"))
-@click.option("--start", help=f"Check this whole window, not a sample. Included: {TIME}, or `all`.")
-@click.option("--end", help="Excluded.")
+@click.option("--start", help=f"Check all from this time on, and not a sample: {TIME}, or `all`.")
+@click.option("--end", help="Check up to just before this time.")
 @click.option(
     "--against",
     type=click.Choice([*_SOURCES.choices, "polymarket"], case_sensitive=False),
     help="The source to compare with, or polymarket for its own figures of the folder's wallets.  [POLY_SOURCE]",
 )
-@click.option("--hours", type=click.IntRange(1), default=24, show_default=True, help="The size of the sample.")
+@click.option(
+    "--hours", type=click.IntRange(1), default=24, show_default=True, help="How many hours to check, chosen at random."
+)
 @click.option("--repair", is_flag=True, help="Replace the ranges that differ.")
 @click.option("--force", is_flag=True, help="Let --repair drop rows that came from the chain. They are backed up.")
 @click.option("--offline", is_flag=True, help="Check the files against each other, and ask no source.")
@@ -189,7 +220,10 @@ def publish(takes_over: bool, **options: Any) -> None:
 @click.option("--table", "tables", multiple=True, help="Only this table. Repeatable.")
 @data_dir_option
 def verify(offline: bool, balances: bool, against: str | None, force: bool, hours: int, **options: Any) -> None:
-    """Fetch ranges again and compare them with the lake. Exits 1 on a difference."""
+    """Compare a folder with the chain, and repair it.
+
+    It fetches some hours again, and exits with 1 on a difference.
+    """
     if offline and against:
         raise click.UsageError("--offline asks no source: leave out --against.")
     if balances and (offline or options["repair"]):

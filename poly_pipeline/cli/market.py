@@ -9,12 +9,15 @@ from poly_pipeline.answers.asking import Answered, Refusal, ask
 from poly_pipeline.answers.figures import market_states
 from poly_pipeline.answers.figures.proposals import describe_proposal
 from poly_pipeline.answers.folder import read_folder
-from poly_pipeline.answers.planning.lookup import search_markets
+from poly_pipeline.answers.headline import partial_since
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.planning.word_search import search_markets
 from poly_pipeline.answers.question import Question
-from poly_pipeline.answers.reports.market import MarketReport, MarketTrading, market_days, market_report
-from poly_pipeline.answers.reports.trading import OpenInterest
+from poly_pipeline.answers.reports.market import MarketReport, market_days, market_report
+from poly_pipeline.answers.reports.search import SearchResults, search_results
+from poly_pipeline.answers.reports.trading import OpenInterest, volume_column
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.text import dollars
+from poly_pipeline.base.text import cents, dollars, plural
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import say, warn
@@ -29,13 +32,14 @@ def show_market(
 ) -> None:
     """Print the market that the text names or, if several match, a list of them."""
     lake = lake_at(data_dir)
-    found, count = read_folder(lake, lambda folder: search_markets(folder, text, LISTED_MATCHES))
-    if count > 1:
-        matches = ask(lake, Question(as_of=question.as_of), market_states.search_results, found)
-        _show_matches(matches, count, as_csv=as_csv, as_json=as_json)
-        warn([f"{count:,} markets match {text!r}, the largest first. Name one by its id."], stderr=as_csv or as_json)
+    matches = read_folder(lake, lambda folder: search_markets(folder, text, LISTED_MATCHES))
+    found, count = matches.rows, matches.count_in_all
+    if not matches.is_sure:
+        _show_matches(ask(lake, Question(as_of=question.as_of), search_results, found), count, as_csv, as_json)
+        advice = f"The search for {text!r} found {plural(count, 'market')}, the largest first. Name one by its id."
+        warn([advice], stderr=as_csv or as_json)
         if plot:
-            raise PipelineError("Nothing was drawn, since more than one market matches.")
+            raise PipelineError("Nothing was drawn, since no single market was named.")
         return
     question = replace(question, market=found["market_id"][0])
     if as_csv:
@@ -47,14 +51,18 @@ def show_market(
         answering.save_plot(lake, question, plot, stderr=as_csv or as_json)
 
 
-def _show_matches(matches: Answered[pl.DataFrame], count: int, *, as_csv: bool, as_json: bool) -> None:
-    rows = matches.value.select("market_id", "state", "question")
+def _show_matches(matches: Answered[SearchResults], count: int, as_csv: bool, as_json: bool) -> None:
+    results = matches.value
+    rows = results.rows.select("market_id", "state", "question", "price")
+    if results.has_volume:
+        rows = rows.with_columns(results.rows["volume_usd"].alias(volume_column(results.is_volume_whole)))
     if as_json:
         write_json(matches, {"matches": count, "rows": rows})
     elif as_csv:
         answering.write_csv(rows)
     else:
-        terminal.show_table(("id", "state", "question"), rows.rows())
+        answering.say_heading(matches.plan, stderr=False)
+        answering.show_frame(rows)
 
 
 def _show_report(answered: Answered[MarketReport], *, as_json: bool) -> None:
@@ -63,9 +71,9 @@ def _show_report(answered: Answered[MarketReport], *, as_json: bool) -> None:
     if as_json:
         write_json(answered, report)
         return
-    answering.say_title(answered.plan, market["question"])
+    say(market["question"], "bold")
     answering.say_heading(answered.plan, stderr=False)
-    terminal.show_facts(_facts(report) | _figures(trading, f"price of {market['answer1']}"))
+    terminal.show_facts(_facts(report) | _figures(report, answered.plan))
     if isinstance(trading.holders, pl.DataFrame) and trading.holders.height:
         say()
         say(f"Top holders, of {trading.holders['wallet'].n_unique():,}:")
@@ -85,6 +93,8 @@ def _facts(report: MarketReport) -> dict[str, object]:
         "outcomes": " / ".join(map(str, market_states.outcomes_of(market))),
         "state": report.state,
     }
+    if report.ending:
+        facts.update([report.ending])
     if proposal := describe_proposal(market):
         facts["oracle"] = proposal
     if market["series"]:
@@ -94,19 +104,22 @@ def _facts(report: MarketReport) -> dict[str, object]:
     return facts
 
 
-def _figures(trading: MarketTrading, price_title: str) -> dict[str, object]:
+def _figures(report: MarketReport, plan: Plan) -> dict[str, object]:
+    trading = report.trading
     prices, volume, locked = trading.prices, trading.volume, trading.open_interest
-    figures: dict[str, object] = {"fills held": "none"}
+    figures: dict[str, object] = {}
+    if report.last_prices:
+        figures["last prices"] = ", ".join(f"{name} {cents(price)}" for name, price in report.last_prices.items())
     if prices:
-        figures["fills held"] = f"{prices.first_at:%Y-%m-%d %H:%M} to {prices.last_at:%Y-%m-%d %H:%M} UTC"
-        figures[price_title] = (
-            f"last {trading.last_price:.3f}, first {prices.first:.3f}, low {prices.low:.3f}, high {prices.high:.3f}"
+        figures[f"price of {report.market['answer1']}"] = (
+            f"first {cents(prices.first)}, low {cents(prices.low)}, high {cents(prices.high)}"
         )
-        figures["volume" if trading.is_volume_whole else "volume held"] = (
-            f"{dollars(volume.volume_usd)} on the takers' side, {volume.shares:,.0f} shares, {volume.matches:,} matches"
+        figures["traded"] = f"{prices.first_at:%Y-%m-%d %H:%M} to {prices.last_at:%Y-%m-%d %H:%M} UTC"
+        figures["volume" + partial_since(plan, trading.is_volume_whole)] = (
+            f"{dollars(volume.volume_usd)}, in {plural(volume.matches, 'trade')} of {volume.shares:,.0f} shares"
         )
-    elif trading.last_price is not None:
-        figures[price_title] = f"last {trading.last_price:.3f}"
+    else:
+        figures["traded"] = "not in this period"
     if isinstance(locked, OpenInterest):
         figures["open interest of its event" if locked.is_of_event else "open interest"] = dollars(locked.usd)
     return figures

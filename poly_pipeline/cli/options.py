@@ -10,7 +10,7 @@ from poly_pipeline.base.spans import parse_time
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-TIME = "a UTC date, an ISO time, Unix seconds, or 30d or 6h ago"
+TIME = "a UTC date or time, Unix seconds, or an age such as 30d or 6h"
 
 
 def example(*commands: str) -> str:
@@ -50,27 +50,31 @@ data_dir_option: Decorator = click.option(
     "--data-dir",
     "-d",
     type=click.Path(file_okay=False),
-    help="The data folder. To only read, it can be the URL of a published one.  [POLY_DATA_DIR]",
+    help="The data folder, by default data/. A question also takes a published folder's URL.  [POLY_DATA_DIR]",
 )
 output_option = partial(click.option, type=click.Path(dir_okay=False, path_type=Path), callback=_require_its_folder)
-csv_option: Decorator = click.option("--csv", "as_csv", is_flag=True, help="Print only the listing, as CSV.")
-window_options = _together(click.option("--start", help=f"Included: {TIME}."), click.option("--end", help="Excluded."))
+csv_option: Decorator = click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV, with every column.")
+window_options = _together(
+    click.option("--start", help=f"From this time on: {TIME}."),
+    click.option("--end", help="Up to just before this time."),
+)
 # Every command that answers a question ends with these.
 answer_options = _together(
-    click.option("--as-of", callback=_as_second, help=f"Know only what came before this moment: {TIME}."),
+    click.option("--as-of", callback=_as_second, help="Answer as if it were this time, knowing nothing later."),
     click.option("--json", "as_json", is_flag=True, help="Print the figures, the period and the notes as JSON."),
     data_dir_option,
 )
 basis_option: Decorator = click.option(
     "--basis",
     type=click.Choice(["ledger", "trades", "new_trades"]),
-    help="What P&L counts. By default ledger where the folder has all of that, and else trades.",
+    help="What P&L counts. ledger: every trade, transfer and payout. trades: order-book trades. new_trades: only the "
+    "period's own trades. By default, the first that the folder has.",
 )
 opening_option: Decorator = click.option(
     "--opening",
     is_flag=True,
     default=None,
-    help="Also sum up what wallets held before the start, which P&L needs.  [POLY_OPENING]",
+    help="Also work out what wallets owned at the start, which P&L needs.  [POLY_OPENING]",
 )
 market_options = _together(
     repeatable("--market", "market", "Only this market: an id, slug or URL. Repeatable."),

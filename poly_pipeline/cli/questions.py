@@ -37,13 +37,20 @@ def _take_question(given: dict[str, Any], **subject: str | None) -> Question:
 @options.window_options
 @options.basis_option
 @click.option("--open", "only_open", is_flag=True, help="Only markets in which it still holds unresolved shares.")
-@click.option("--by", type=click.Choice(["market", "event", "tag"]), help="Sum up. By default, each outcome has a row.")
+@click.option(
+    "--by",
+    type=click.Choice(["market", "event", "tag"]),
+    help="Give a row for each of these, and not for each outcome.",
+)
 @output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
 @_rows_option("--top", help="Rows to list, largest first.")
 @options.csv_option
 @options.answer_options
 def wallet(address: str, **given: Any) -> None:
-    """Show a wallet's positions and P&L, by address or profile URL."""
+    """Show a wallet's P&L and positions.
+
+    ADDRESS can also be a profile's URL, or an @name that the folder knows.
+    """
     from poly_pipeline.cli.wallet import show_wallet
 
     show_wallet(_take_question(given, wallet=address), **given)
@@ -55,12 +62,15 @@ def wallet(address: str, **given: Any) -> None:
 @click.argument("address", required=False)
 @options.window_options
 @click.option("--by", type=click.Choice(["day", "month"]), help="A row for each UTC day or month.")
-@click.option("--lots", is_flag=True, help="List each disposal instead, first in first out, as CSV.")
+@click.option("--lots", is_flag=True, help="List the tax lots instead, first in first out, as CSV.")
 @output_option("--plot", help="Draw its worth and its net deposits into this .png, .svg or .pdf file.")
 @options.csv_option
 @options.answer_options
 def statement(address: str | None, **given: Any) -> None:
-    """Show a wallet's whole account: deposits, withdrawals, rewards, P&L and worth. By default, of the folder's own."""
+    """Show a wallet's deposits, rewards and worth.
+
+    This needs a folder that was made with `sync --wallet`. With no ADDRESS it shows each wallet of that folder.
+    """
     if given["lots"] and given["by"]:
         raise click.UsageError("--lots lists every disposal: leave out --by.")
     from poly_pipeline.cli.statement import show_statement
@@ -68,16 +78,19 @@ def statement(address: str | None, **given: Any) -> None:
     show_statement(_take_question(given, wallet=address), **given)
 
 
-@click.command(epilog=example("event presidential-election-winner-2024 --plot election.png"))
-@click.argument("name")
+@click.command(epilog=example("event presidential election 2024 --plot election.png"))
+@click.argument("text", nargs=-1, required=True)
 @output_option("--plot", help="Draw the outcomes' prices into this .png, .svg or .pdf file.")
 @options.window_options
 @options.answer_options
-def event(name: str, **given: Any) -> None:
-    """List an event's outcomes with their prices and volume, by id, slug or URL. CSV in a pipe."""
+def event(text: tuple[str, ...], **given: Any) -> None:
+    """Show an event's outcomes, prices and volume.
+
+    TEXT is words of its title, or its id, slug or Polymarket URL. In a pipe it prints CSV.
+    """
     from poly_pipeline.cli.event import show_event
 
-    show_event(_take_question(given, event=name), **given)
+    show_event(" ".join(text), _take_question(given), **given)
 
 
 @click.command(epilog=example("market fed cut december", "market 253591 --plot market.png"))
@@ -87,9 +100,10 @@ def event(name: str, **given: Any) -> None:
 @options.csv_option
 @options.answer_options
 def market(text: tuple[str, ...], **given: Any) -> None:
-    """Show a market, by id, slug, condition id, token id, Polymarket URL or words of its question.
+    """Show a market's prices, volume and holders.
 
-    With --csv it prints the market's daily prices and volume, or the markets that match.
+    TEXT is words of its question, or its id, slug, condition id, token id or Polymarket URL. With --csv it prints the
+    market's daily prices and volume, or the markets that match.
     """
     from poly_pipeline.cli.market import show_market
 
@@ -98,7 +112,10 @@ def market(text: tuple[str, ...], **given: Any) -> None:
 
 @click.group(epilog=example("top wallets --start 30d --tag politics"))
 def top() -> None:
-    """Rank wallets, events, markets or trades. A table on a terminal, and CSV in a pipe."""
+    """Rank wallets, events, markets or trades.
+
+    Each prints a table on a terminal, and CSV in a pipe.
+    """
 
 
 @top.command(
@@ -130,7 +147,10 @@ def top() -> None:
 @_count_option
 @options.answer_options
 def wallets(count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
-    """The wallets that won or traded most in a period. Polymarket's own contracts are left out."""
+    """Rank the wallets that won or traded most.
+
+    Polymarket's own contracts are left out.
+    """
     from poly_pipeline.cli.leaderboard import show_leaderboard
 
     question = _take_question(given)
@@ -143,7 +163,7 @@ def wallets(count: int, as_json: bool, data_dir: str | None, **given: Any) -> No
 @_count_option
 @options.answer_options
 def events(count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
-    """The busiest events, each with all its markets."""
+    """Rank events by the volume of all their markets."""
     from poly_pipeline.answers.asking import ask
     from poly_pipeline.answers.figures.rankings import top_events
     from poly_pipeline.cli.answering import show_rows
@@ -154,13 +174,19 @@ def events(count: int, as_json: bool, data_dir: str | None, **given: Any) -> Non
 
 
 @top.command(epilog=example("top markets --start 7d --by move"))
-@click.option("--by", type=click.Choice(["volume", "move"]), default="volume", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice(["volume", "move"]),
+    default="volume",
+    show_default=True,
+    help="move is the change in price.",
+)
 @options.window_options
 @options.market_options
 @_count_option
 @options.answer_options
 def markets(by: Any, count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
-    """The busiest markets, or those whose price moved most."""
+    """Rank markets by volume, or by their price move."""
     from poly_pipeline.answers.asking import ask
     from poly_pipeline.answers.figures.rankings import top_markets
     from poly_pipeline.cli.answering import show_rows
@@ -176,7 +202,10 @@ def markets(by: Any, count: int, as_json: bool, data_dir: str | None, **given: A
 @_count_option
 @options.answer_options
 def trades(count: int, as_json: bool, data_dir: str | None, **given: Any) -> None:
-    """The largest trades, each from its taker's side."""
+    """List the largest trades.
+
+    Each is listed once, from the side of the wallet that took the resting orders.
+    """
     from poly_pipeline.answers.asking import ask
     from poly_pipeline.answers.figures.rankings import top_trades
     from poly_pipeline.cli.answering import show_rows
@@ -191,24 +220,30 @@ def trades(count: int, as_json: bool, data_dir: str | None, **given: Any) -> Non
 @options.market_options
 @click.option("--min-usd", type=click.FloatRange(0), default=0, help="Only trades of this many dollars or more.")
 @click.option("--start", help=f"Begin here, and not now: {options.TIME}.")
-@click.option("--after", "position", help="Resume after the trade with this position.")
+@click.option("--after", "position", help="Resume after this position, which the last watch printed.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 @click.option("--notify", is_flag=True, help="Also send the trades to POLY_NOTIFY_URL.")
 @data_dir_option
 def watch(
     min_usd: float, position: str | None, as_json: bool, notify: bool, data_dir: str | None, **asked: Any
 ) -> None:
-    """Print each new trade once, as `sync --follow` or the sensor stores it."""
+    """Print new trades as they arrive.
+
+    It only reads the folder, so `sync --follow` or Dagster's sensor must run beside it.
+    """
     from poly_pipeline.cli.watch import run_watch
 
     run_watch(Question(**asked), min_usd, position, as_json, notify, data_dir)
 
 
 @click.command(epilog=example("explore -d demo-data"))
-@click.option("--port", type=click.IntRange(1, 65535), default=8501, show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=8501, show_default=True, help="The port to serve on.")
 @data_dir_option
 def explore(data_dir: str | None, port: int) -> None:
-    """Serve a read-only page about the folder, to this machine alone. Needs the extra `explore`."""
+    """Browse a folder in your web browser.
+
+    The pages only read, and only this machine can open them. It needs the extra `explore`.
+    """
     from poly_pipeline.cli.explore import run_explore
 
     run_explore(data_dir, port)
@@ -226,11 +261,11 @@ def explore(data_dir: str | None, port: int) -> None:
 )
 @options.answer_options
 def sql(query: str, **given: Any) -> None:
-    """Query the tables with DuckDB, in UTC.
+    """Query the tables with SQL.
 
-    Every table is a view, and so are tokens, positions, balances, open_interest and payments; `SHOW TABLES` lists
-    them. duckdb_views() and duckdb_columns() describe each in their column `comment`. A query reads only the lake,
-    and writes only to --output. Prints a table on a terminal, and CSV in a pipe.
+    This is DuckDB, in UTC. Every table is a view, and so are tokens, positions, balances, open_interest and payments;
+    `SHOW TABLES` lists them. duckdb_views() and duckdb_columns() describe each in their column `comment`. A query reads
+    only the folder, and writes only to --output. It prints a table on a terminal, and CSV in a pipe.
     """
     if given["output"] and given["as_json"]:
         raise click.UsageError("Give --output or --json, not both.")

@@ -37,7 +37,7 @@ def show_statement(
         answering.say_heading(answered.plan, stderr=False)
         for rows in answered.value.partition_by("wallet"):
             say()
-            answering.say_title(answered.plan, rows["wallet"][0])
+            say(rows["wallet"][0], "bold")
             if by:
                 _show_periods(rows)
             else:
@@ -58,7 +58,7 @@ def _show_account(account: dict[str, Any], *, is_estimate: bool) -> None:
         {
             "time-weighted return": percent(account["time_weighted_return"]),
             "first day": account["first_day"] or "none",
-            "first funder": account["first_funder"] or "none that the logs name",
+            "first deposit from": account["first_funder"] or "not known",
         }
     )
 

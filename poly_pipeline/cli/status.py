@@ -30,14 +30,14 @@ def show_status(data_dir: str | None, as_json: bool) -> None:
     header = ("from (UTC)", "to, excluded", "source", "exchanges", "fills", "verified")
     show_table(header, map(_range_row, status.ranges), right=header[-2:])
     say()
-    show_table(("table", "rows", "lag", "behind the fills for"), _table_rows(status), right=("rows", "lag"))
+    show_table(("table", "rows", "lag", "out of date for"), _table_rows(status), right=("rows", "lag"))
     say()
     facts: dict[str, object] = {
         "start": f"{show_time(status.start)} UTC",
-        f"holes ({settings.source})": show_spans(status.holes) or "none",
-        "cursor": status.cursor.to_json() if status.cursor else "none",
+        "missing": show_spans(status.holes) or "none",
+        "poly_data cursor": status.cursor.to_json() if status.cursor else "none",
         "markets": f"{status.rows['markets']:,}",
-        "unlabelled trades": f"{status.unlabelled_trades:,}",
+        "trades of unknown markets": f"{status.unlabelled_trades:,}",
         "disk": ", ".join(f"{name} {show_bytes(size)}" for name, size in status.disk_bytes.items()),
     }
     if status.fingerprint:
@@ -45,8 +45,8 @@ def show_status(data_dir: str | None, as_json: bool) -> None:
     if status.published:
         facts["last published"] = f"version {status.published['fingerprint']}, to {status.published['destination']}"
     if status.focus:
-        facts["focus"] = lake.manifest().focus
-        facts["rests on"] = status.rests_on
+        facts["keeps only"] = lake.manifest().focus
+        facts["how it was read"] = status.rests_on
     if status.unfinished_lookups:
         named = (f"{count:,} of {name}" for name, count in status.unfinished_lookups.items())
         facts["still sought"] = f"{', '.join(named)}, from outside the folder's time. Later runs go on looking."
@@ -60,7 +60,7 @@ def show_status(data_dir: str | None, as_json: bool) -> None:
         facts["stray files"] = f"{', '.join(status.stray_files)}. They are not counted; the next run sets them aside."
     if status.odd_logs:
         named = (f"{log['table']} in {log['transaction_hash']}" for log in status.odd_logs[:_ODD_LOGS_SHOWN])
-        facts["odd logs"] = f"{len(status.odd_logs):,} kept aside, whole in --json: {', '.join(named)}"
+        facts["logs not decoded"] = f"{len(status.odd_logs):,} kept aside, whole in --json: {', '.join(named)}"
     show_facts(facts)
 
 
@@ -81,7 +81,7 @@ def check_status(data_dir: str | None, max_lag: int) -> bool:
         say(fault)
     if not faults:
         start, age = show_time(status.start or 0), show_duration(status.lag_seconds or 0)
-        say(f"{status.data_dir} has no hole since its start, {start} UTC, and its newest fills are {age} old.")
+        say(f"{status.data_dir} lacks nothing since its start, {start} UTC, and its newest fills are {age} old.")
     return not faults
 
 

@@ -110,7 +110,7 @@ def verify_online(
         show_table(header, map(_difference_row, result.differences), right=("missing", "extra"))
         missing = sum(each.missing for each in result.differences)
         extra = sum(each.extra for each in result.differences)
-        say(f"In all: {missing:,} rows missing from the lake, {extra:,} extra.")
+        say(f"In all: {missing:,} rows missing from the folder, {extra:,} extra.")
     if result.failures:
         raise PipelineError(f"Not all was compared. {result.failures[0]}")
     if result.refusals:
@@ -118,12 +118,12 @@ def verify_online(
     elif result.unrepaired and repair:
         say(
             f"{show_spans([each.span for each in result.unrepaired])} still differs: {run.source.name} sees fewer "
-            "exchanges than the lake holds there, so it may not replace it. Use --against with a chain source."
+            "exchanges than the folder has there, so it may not replace it. Use --against with a chain source."
         )
     elif result.unrepaired or (damage and not repair):
         say("Run the same command with --repair to replace these ranges.")
     else:
-        say("Repaired: the lake now agrees with the source." if result.differences else "They agree.", "green")
+        say("Repaired: the folder now agrees with the source." if result.differences else "They agree.", "green")
         return True
     return False
 

@@ -10,24 +10,20 @@ from poly_pipeline.answers.planning.basis import pnl_column, pnl_title
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.reports.wallet import (
-    TERMS,
     Grouping,
     WalletReport,
     describe_style,
     no_trades_error,
-    terms_in_use,
     wallet_report,
-    with_signed_terms,
 )
-from poly_pipeline.base.spans import show_spans
-from poly_pipeline.base.text import dollars, estimate
+from poly_pipeline.base.text import cents, dollars, estimate
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.store.locations import lake_at
 
-_WIDE_SCREEN = 130  # A terminal with this many columns has room for each term of a position's P&L.
-_TERM_TITLES = {name: name.removesuffix("_usd") for name in TERMS} | {"cash_fee_usd": "fees"}
+# The columns that a narrow terminal leaves out, each with the width from which it has room.
+_LEAST_WIDTH = {"entry": 100, "market": 120}
 
 
 def show_wallet(
@@ -54,7 +50,7 @@ def show_wallet(
     elif as_csv:
         answering.show_rows(answered, rows, as_csv=True)
     else:
-        answering.say_title(plan, f"{report.wallet} @{report.name}" if report.name else report.wallet)
+        say(f"{report.wallet} @{report.name}" if report.name else report.wallet, "bold")
         answering.say_heading(plan, stderr=False)
         if by:
             answering.show_frame(rows.head(top).drop("flag", strict=False))
@@ -63,25 +59,19 @@ def show_wallet(
         count = f"{rows.height:,} open" if only_open else f"{rows.height:,}"
         if rows.height > top:
             count += f", the {top} largest shown"
-        held = show_spans(plan.folder.coverage.folder_time)
         say()
-        terminal.show_facts(_totals(plan, report) | {f"{by or 'position'}s": count, "ranges held": held})
+        terminal.show_facts(_totals(plan, report) | {f"{by or 'position'}s": count})
         answering.say_notes(answered.notes, stderr=False)
     if plot:
         answering.save_plot(lake, question, plot, stderr=is_for_a_program)
 
 
 def _show_positions(positions: pl.DataFrame, pnl_heading: str) -> None:
-    """Print the positions. A wide screen also gets each term of the P&L, with its sign, so that a row adds up."""
-    terms = terms_in_use(positions) if terminal.console().width >= _WIDE_SCREEN else []
-    rows = [
-        _describe_position(position)
-        | {_TERM_TITLES[name]: dollars(position[name]) for name in terms}
-        | {pnl_heading: dollars(position["pnl_usd"])}
-        for position in with_signed_terms(positions).to_dicts()
-    ]
-    header = list(rows[0])
-    terminal.show_table(header, (list(row.values()) for row in rows), right=header[3:])
+    """Print the chief figures of each position. The CSV has the accounting behind them."""
+    rows = [_describe_position(each) | {pnl_heading: dollars(each["pnl_usd"])} for each in positions.to_dicts()]
+    header = [name for name in rows[0] if terminal.console().width >= _LEAST_WIDTH.get(name, 0)]
+    numbers = header[header.index("shares") :]
+    terminal.show_table(header, ([row[name] for name in header] for row in rows), right=numbers)
 
 
 def _totals(plan: Plan, report: WalletReport) -> dict[str, object]:
@@ -99,27 +89,25 @@ def _totals(plan: Plan, report: WalletReport) -> dict[str, object]:
         "fees": dollars(totals.fee_usd),
         **{title.lower(): text for title, text in describe_style(totals).items()},
     }
+    if totals.open_positions_usd is not None:
+        facts["open positions"] = dollars(totals.open_positions_usd)
+    if totals.claimable_usd:
+        facts["claimable"] = f"{dollars(totals.claimable_usd)}, won and not yet redeemed"
     if totals.rewards_usd is not None:
-        if plan.folder.focus.wallets:
-            command = plan.folder.lake.command(f"statement {report.wallet}")
-        else:
-            command = "In a folder of this wallet, `poly-pipeline statement`"
-        facts["rewards"] = f"{dollars(totals.rewards_usd)}, on top. {command} has its whole account."
+        facts["rewards"] = f"{dollars(totals.rewards_usd)}, on top of the P&L"
     return facts
 
 
 def _describe_position(position: dict[str, Any]) -> dict[str, object]:
     """Return the first cells of a position's row. One with no token is cash that belongs to no single outcome."""
-    token, entry, mark = position["token_id"], position["entry_price"], position["mark"]
-    cells: dict[str, object] = {"market": position["market_id"] or "unknown"}
-    if token is None:
-        cells |= {"question": position["question"] or "cash", "outcome": "(splits, merges and payouts)"}
-        return cells | {"shares": "", "entry": "", "mark": ""}
-    shown_mark = "none" if mark is None else f"{mark:.3f}"
-    return cells | {
-        "question": position["question"] or f"token {token[:12]}...",
+    token = position["token_id"]
+    return {
+        "market": position["market_id"] or "unknown",
+        "question": position["question"] or (f"token {token[:12]}..." if token else "splits, merges and payouts"),
         "outcome": position["outcome"],
-        "shares": f"{position['net_shares']:,.2f}",
-        "entry": "" if entry is None else f"{entry:.3f}",
-        "mark": f"{shown_mark} paid" if position["resolved"] else shown_mark,
+        "state": position["state"],
+        "shares": f"{position['net_shares']:z,.0f}" if token else "",
+        "entry": cents(position["entry_price"]),
+        "price": cents(position["mark"]),
+        "value": dollars(position["value_usd"]) if token else "",
     }

@@ -11,7 +11,7 @@ import polars as pl
 from poly_pipeline.answers.following import follow_in_batches
 from poly_pipeline.answers.question import Question
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.spans import parse_time, show_time
+from poly_pipeline.base.spans import parse_time, time_in_words
 from poly_pipeline.base.text import dollars, plural, printable
 from poly_pipeline.cli.terminal import console, warn
 from poly_pipeline.pipeline.follow.notify import Channel
@@ -33,7 +33,7 @@ def run_watch(
     batches = follow_in_batches(lake, question, min_usd, position, _tell)
     _tell(f"Watching {lake.name}. New trades land while {lake.command('sync --follow')} or the sensor runs.")
     if question.start is not None:
-        console(stderr=True).print(f"Window: from {show_time(parse_time(question.start))} UTC.")
+        console(stderr=True).print(f"From {time_in_words(parse_time(question.start))} UTC on.")
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

@@ -1,11 +1,16 @@
 """Parsing what people type to name a wallet, a market or an event."""
 
 import re
+import shlex
 from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
 from poly_pipeline.base.errors import PipelineError
 
 SHORTEST_TOKEN_ID = 20
+PROXY_ADVICE = (
+    "Polymarket trades through a proxy wallet, and not through the one that signs in. Use the address on the user's "
+    "profile page, or their @name."
+)
 _ADDRESS = "0x[0-9a-f]{40}"
 
 
@@ -61,9 +66,18 @@ def _parts_of(url: str) -> SplitResult:
 
 
 def not_a_wallet_error(text: str) -> PipelineError:
-    """Return the error for text that was given as a wallet and is not an address."""
+    """Return the error for text that was given as a wallet, and is neither an address nor a known name."""
+    given = str(text).strip()
+    if re.fullmatch("0[xX][0-9a-zA-Z]*", given):
+        wrong = re.search("[^0-9a-fA-F]", given[2:])
+        fault = f"{wrong[0]!r} is no hex digit" if wrong else f"it has {len(given) - 2} digits after 0x, and needs 40"
+        return PipelineError(f"{given!r} is not a wallet address: {fault}. Copy it again.")
+    if name := profile_in(given):
+        return PipelineError(
+            f"This folder knows no wallet named {name!r}. Give its address, or fetch it with "
+            f"`poly-pipeline sync --wallet {shlex.quote(name)} -d NEW_FOLDER`."
+        )
     return PipelineError(
-        f"{text!r} is not a wallet address: that is 0x and 40 hex digits, or a profile's URL with them. What follows "
-        "an @ is a name, even if it looks like an address. A folder knows the names of its leading wallets, and "
-        "`poly-pipeline sync --wallet` takes any name."
+        f"{given!r} is not a wallet address, or a name that this folder knows. An address is 0x and 40 hex digits, as "
+        "on the user's Polymarket profile."
     )

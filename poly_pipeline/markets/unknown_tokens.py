@@ -108,7 +108,7 @@ def _ask_about_due_tokens(gamma: Gamma, markets: MarketTable, now: int) -> int:
     )
     _save(markets, unknown)
     if asked - found:
-        log.info("Gamma has no market for %s tokens; their trades stay unlabelled.", f"{len(asked - found):,}")
+        log.info("Polymarket lists no market for %s tokens, so their trades name none yet.", f"{len(asked - found):,}")
     return changed
 
 

@@ -1,12 +1,15 @@
 """A folder's focus: the wallets, or the markets, whose rows it keeps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from poly_pipeline.base.spans import ALL_TIME, Span
+from poly_pipeline.base.text import plural
 
 MOST_WALLETS = 500
+_MOST_NAMED = 3
 FolderKind = Literal["everyone", "wallets", "markets"]
 _WALLET, _MARKET = "wallet:", "market:"
 
@@ -36,21 +39,10 @@ class Focus:
         return "markets" if self else "everyone"
 
     def __str__(self) -> str:
-        kinds = (
-            ("wallet", self.wallets),
-            ("event", self.events),
-            ("market", [each.market_id for each in self.markets]),
-        )
-        phrases = []
-        for kind, names in kinds:
-            if not names:
-                continue
-            noun = kind if len(names) == 1 else f"{kind}s"
-            phrase = f"{noun} {', '.join(names[:5])}"
-            if len(names) > 5:
-                phrase += f" and {len(names) - 5} more"
-            phrases.append(phrase)
-        return "; ".join(phrases)
+        market_ids = [each.market_id for each in self.markets]
+        if self.events:
+            return f"{_named('event', self.events)} ({plural(len(market_ids), 'market')} in all)"
+        return _named("wallet", self.wallets) or _named("market", market_ids)
 
     @cached_property
     def members(self) -> dict[str, Span]:
@@ -90,3 +82,11 @@ class Focus:
         markets = (FocusMarket(name, Span(*life), tuple(keys)) for name, life, keys in stored.get("markets", ()))
         names = tuple((asked, found) for asked, found in stored.get("names", ()))
         return Focus(tuple(stored.get("wallets", ())), tuple(markets), tuple(stored.get("events", ())), names)
+
+
+def _named(kind: str, names: Sequence[str]) -> str:
+    """Return a phrase such as "market 7" or "markets 7, 8, 9 and 2 more". It is empty if there are no names."""
+    if len(names) <= 1:
+        return "".join(f"{kind} {name}" for name in names)
+    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return f"{kind}s {', '.join(names[:_MOST_NAMED])}{rest}"

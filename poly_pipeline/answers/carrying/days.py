@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -40,7 +41,7 @@ def wallets_days(session: Session, wallets: Codes) -> Iterator[Day]:
 def days_of_named_wallets(session: Session, wallets: Codes) -> Iterator[Day]:
     """Yield the days of the plan's few wallets, whose flows and marks the session has anyway.
 
-    All the time before the window comes first, as if it were one day.
+    All the time before the window comes first, as if it were one day. A plan with a `step` gets those for days.
     """
     plan, database = session.plan, session.database
     rows = session.inputs.rows(plan.flows.name)
@@ -53,7 +54,10 @@ def days_of_named_wallets(session: Session, wallets: Codes) -> Iterator[Day]:
     flows = as_flows(plan, plan.history, rows, database, marks, wallets)
     active = Span(midnight(int(flows.since[0])), plan.window.end)
     earlier = active & Span(0, plan.window.start)
-    spans = days_in(active & plan.window)
+    if plan.step is None:
+        spans = days_in(active & plan.window)
+    else:
+        spans = [Span(*edges) for edges in pairwise([*plan.cuts, plan.window.end])]
     for span in [earlier, *spans] if earlier.seconds else spans:
         of_the_day = flows.within(span)
         if len(of_the_day.since) or marks.changes_before(span.end):

@@ -47,7 +47,7 @@ class Flows(NamedTuple):
 
 def flows_slice(plan: Plan, table: Table, span: Span) -> Slice:
     """Return the slice of a table of flows for this time, with no row that sums across the window's start."""
-    return replace(plan.slice(table, span), split_at=plan.window.start)
+    return replace(plan.slice(table, span), split_at=plan.cuts)
 
 
 def read_flows(plan: Plan, span: Span, wallets: Codes, tokens: Codes, labels: Codes) -> pl.DataFrame:

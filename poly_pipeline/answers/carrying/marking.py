@@ -33,7 +33,7 @@ def open_for_marks(
     closes = DAILY_CLOSE.empty().with_columns(since=pl.lit(0, INTEGER))
     if span.seconds:
         of_markets = rows_about(DAILY_CLOSE, plan.markets, None)
-        closes = plan.folder.scan.rows(Slice(DAILY_CLOSE, span, of_markets, plan.window.start))
+        closes = plan.folder.scan.rows(Slice(DAILY_CLOSE, span, of_markets, plan.cuts))
     return _open_on_closes(plan, span, pl.concat([as_closes(opening), closes]), [opening, closes, *flows])
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from poly_pipeline.answers.figures.moves import KINDS_THAT_CARRY_COST, Step, share_moves, steps_in
-from poly_pipeline.answers.session import Session
+from poly_pipeline.answers.figures.moves import KINDS_THAT_CARRY_COST, Step, steps_in
 from poly_pipeline.model.schema import NUMBER, SECOND, TEXT, from_raw, to_raw
 
 _LOT_COLUMNS = {"wallet": TEXT, "token_id": TEXT, "lot": NUMBER, "cost": NUMBER, "entry_price": NUMBER}
@@ -33,10 +32,9 @@ class _Lot:
 Lots = dict[tuple[str, str | None], _Lot]  # The keys are a wallet and a token.
 
 
-def open_lots(session: Session) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return each wallet's shares of each token, `lot`, with their cost: at the window's start, and at its end."""
-    moves = share_moves(session).drop_nulls("token_id")
-    return _lots_after(moves.filter(session.plan.window.start > SECOND)), _lots_after(moves)
+def open_lots(moves: pl.DataFrame, start: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return each wallet's shares of each token, `lot`, with their cost: at the second `start`, and after all moves."""
+    return _lots_after(moves.filter(start > SECOND)), _lots_after(moves)
 
 
 def _lots_after(moves: pl.DataFrame) -> pl.DataFrame:

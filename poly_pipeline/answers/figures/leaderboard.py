@@ -26,6 +26,7 @@ from poly_pipeline.model.schema import INTEGER, TEXT, from_raw, to_raw
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 NO_PNL = "no pnl"  # The kind of the note that says why a ranking has no P&L.
+ORDERS_WITHOUT_PNL = ("volume", "rewards")
 _QUICK_ROWS = 12_000_000  # A ranking that reads more than this takes seconds.
 
 
@@ -42,7 +43,7 @@ def rank_wallets(folder: Folder, question: Question, ranking: Ranking, count: in
     try:
         return ask_folder(folder, question, top_wallets, ranking, count)
     except HoldingsUnknown as refusal:
-        if ranking.by not in ("volume", "rewards") or ranking.min_markets:
+        if ranking.by not in ORDERS_WITHOUT_PNL or ranking.min_markets:
             raise HoldingsUnknown(f"{refusal} `--by volume` ranks wallets without their P&L.") from None
         answered = ask_folder(folder, question, _top_wallets_without_pnl, ranking, count)
         left_out = Note(NO_PNL, "P&L is left out.", str(refusal), is_warning=False)

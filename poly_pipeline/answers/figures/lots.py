@@ -66,7 +66,7 @@ def disposals(session: Session) -> pl.DataFrame:
     plan, database = session.plan, session.database
     # A lot of the period can have its cost from a market that had ended before the period.
     if lack := missing_history(session.folder, plan.flows, plan.history, plan.markets):
-        raise lack.refusal("what was held before")
+        raise lack.refusal("what the wallet owned before")
     book = _Book(_Resolution(*row) for row in database.relation(_RESOLUTIONS).fetchall())
     rows = list(book.disposals(steps_in(share_moves(session))))
     labels = database.frame("SELECT token_id, market_id, outcome FROM _tokens")

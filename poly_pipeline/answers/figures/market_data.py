@@ -99,7 +99,7 @@ def note_missing_pool_trades(session: Session) -> None:
     coverage, window = session.folder.coverage, session.plan.window
     if not coverage.why_absent(POOL_TRADES):
         if lacking := coverage.behind(POOL_TRADES, window):
-            text = f"Trades against pools are not held for {show_spans(lacking)}, and are left out."
+            text = f"This leaves out the trades against liquidity pools for {show_spans(lacking)}."
             session.note(Note("no pool trades", text, coverage.sync_for(END_OF_TIME)))
     elif max(window.start, coverage.folder_time[0].start) < _LAST_POOL_DAY:
         text = "Until 2023 markets also traded against pools, which this folder leaves out."

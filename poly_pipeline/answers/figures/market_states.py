@@ -13,7 +13,7 @@ from poly_pipeline.answers.session import Session
 from poly_pipeline.answers.sql.related_keys import resolutions_of
 from poly_pipeline.answers.sql.view_schemas import MARKETS_VIEW
 from poly_pipeline.base.notes import CannotKnow
-from poly_pipeline.base.spans import END_OF_TIME, show_time, to_datetime
+from poly_pipeline.base.spans import END_OF_TIME, show_time, time_in_words, to_datetime
 from poly_pipeline.model.markets import MARKETS, created_before
 from poly_pipeline.model.schema import TEXT, TIME
 
@@ -118,9 +118,12 @@ def with_states(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(state=pl.Series([describe_state(row) for row in rows.to_dicts()], dtype=pl.String))
 
 
-@answer(Needs(is_limited_to_focus=False))
-def search_results(session: Session, found: pl.DataFrame) -> pl.DataFrame:
-    """Return the markets that a search has found, as they stood at the moment, with the column `state`."""
-    if (as_of := session.plan.question.as_of) is not None:
-        found = found.filter(created_before(as_of))
-    return with_states(with_proposals(session, as_they_stood(session, found)))
+def describe_ending(market: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Return a word and a time that say when a market was resolved, closed or is to end, or None if that is unknown."""
+    if market["resolved"]:
+        word, time = "resolved", market["resolved_at"]
+    elif market["closed"]:
+        word, time = "closed", market["closed_at"]
+    else:
+        word, time = "planned end", market["end_at"]
+    return None if time is None else (word, f"{time_in_words(int(time.timestamp()))} UTC")

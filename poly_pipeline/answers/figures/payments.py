@@ -46,7 +46,7 @@ def require_rewards(session: Session) -> None:
     coverage = session.folder.coverage
     for table in reward_tables(coverage):
         if gaps := intersect(without(coverage.behind(table), coverage.held(table)), [session.plan.window]):
-            raise CannotKnow(f"Rewards are not held for {show_spans(gaps)}. {coverage.sync_for(END_OF_TIME)}")
+            raise CannotKnow(f"This folder lacks the rewards for {show_spans(gaps)}. {coverage.sync_for(END_OF_TIME)}")
 
 
 def why_no_rewards(session: Session) -> str | None:

@@ -1,5 +1,7 @@
 """Positions and P&L. The sums and the marks are in sql/scripts/pnl.sql."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from poly_pipeline.answers.asking import answer
@@ -7,17 +9,20 @@ from poly_pipeline.answers.carrying.books import as_wallet_days
 from poly_pipeline.answers.carrying.codes import Codes
 from poly_pipeline.answers.carrying.days import wallets_days
 from poly_pipeline.answers.figures.average_cost import open_lots
+from poly_pipeline.answers.figures.moves import share_moves
 from poly_pipeline.answers.figures.pnl_notes import note_doubts
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Reads
-from poly_pipeline.answers.session import Session
+from poly_pipeline.answers.session import Session, open_session
 from poly_pipeline.answers.sql.inputs import OPENING_FLOWS
-from poly_pipeline.model.schema import exact_sum, from_raw, to_raw
+from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span
+from poly_pipeline.model.schema import as_time, exact_sum, from_raw, to_raw
 
 # What groups the tokens of one market. Tokens of an unknown market go by their condition, or else stand alone.
 MARKET_KEY = pl.coalesce("market_id", "condition_id", "token_id").alias("market_key")
 IS_OPEN = (pl.col("net_shares") != 0) & ~pl.col("resolved")
 PNL_NEEDS = Needs(valuation="pnl", is_summary=True)
+_STEPS, _MOST_STEPS = (60, 300, 900, HOUR, 3 * HOUR), 25
 
 
 @answer(Needs(valuation="movements"))
@@ -33,10 +38,16 @@ def positions(session: Session) -> pl.DataFrame:
 
 @answer(PNL_NEEDS)
 def by_token(session: Session) -> pl.DataFrame:
-    """Return the period's P&L for each wallet and token. For named wallets it is split into realised and unrealised."""
+    """Return the period's P&L for each wallet and token.
+
+    For named wallets it is split into realised and unrealised, and `last_step` is the kind of the newest move.
+    """
     found = session.database.frame(f"FROM {pnl_relation(session)} ORDER BY wallet, token_id")
     if session.plan.wallets is not None:
-        found = _with_realised_pnl(found, *open_lots(session))
+        moves = share_moves(session).drop_nulls("token_id")
+        found = _with_realised_pnl(found, *open_lots(moves, session.plan.window.start))
+        last_steps = moves.filter(pl.col("shares") != 0).group_by("wallet", "token_id").agg(last_step=pl.last("kind"))
+        found = found.join(last_steps, on=["wallet", "token_id"], how="left", maintain_order="left")
         found = _without_unknown_costs(found, session.inputs.rows(OPENING_FLOWS))
     note_doubts(session, found)
     return found
@@ -54,6 +65,25 @@ def by_day(session: Session) -> pl.DataFrame:
     wallets = Codes()
     days = as_wallet_days(list(wallets_days(session, wallets)), wallets).group_by("date").agg(exact_sum("pnl_usd"))
     return days.sort("date").with_columns(from_raw(to_raw(pl.col("pnl_usd")).cum_sum()))
+
+
+def over_time(session: Session) -> pl.DataFrame:
+    """Return `timestamp` and the named wallets' `pnl_usd` until then: by day, or in finer steps for a short period."""
+    plan = session.plan
+    period = plan.window & Span(session.folder.coverage.folder_time[0].start, END_OF_TIME)
+    step = next((each for each in _STEPS if period.seconds <= each * _MOST_STEPS), None)
+    if step is None:
+        days = list(wallets_days(session, Codes()))
+    else:
+        # The finer prices get a session of their own, since they would change the margin of an estimate.
+        with open_session(replace(plan, step=step)) as finer:
+            days = list(wallets_days(finer, Codes()))
+    start = max(period.start, days[0].span.start) if days and step is None else period.start
+    gains = {start: 0.0} | dict.fromkeys(replace(plan, step=step).cuts[1:], 0.0)
+    gains |= {day.span.end: float(day.amounts["pnl_usd"].sum()) for day in days}
+    gains.setdefault(period.end, 0.0)
+    rows = pl.DataFrame({"timestamp": list(gains), "pnl_usd": list(gains.values())}).sort("timestamp")
+    return rows.select(as_time(pl.col("timestamp")), from_raw(pl.col("pnl_usd").cum_sum()))
 
 
 def pnl_relation(session: Session) -> str:

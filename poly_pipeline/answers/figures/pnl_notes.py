@@ -10,6 +10,12 @@ from poly_pipeline.model.events.resolutions import RESOLUTIONS
 
 # A position whose flag begins with one of these may have a wrong P&L. Other flags only say how it was valued.
 _DOUBTFUL_FLAGS = ("stale price", "negative balance", "unclear steps")
+_FLAGS_IN_WORDS = {
+    "transfers, valued at the price of their time": "transferred shares count at the price of that time",
+    "stale price, of its own last trade": "valued at the wallet's own last trade, a price that may be stale",
+    "negative balance, so a log is missing": "the balance is negative, so a transfer is missing from the folder",
+    "liquidity, which counts only once it is removed": "liquidity in a pool counts as a cost until it is removed",
+}
 # The kind of the note that makes a P&L an estimate. Its `usd` is how far the P&L can be off.
 ESTIMATE = "sampled prices"
 _TRADED, _WORTH = pl.col("bought_usd") + pl.col("sold_usd"), pl.col("value_usd").abs()
@@ -23,10 +29,12 @@ def note_doubts(session: Session, positions: pl.DataFrame) -> None:
             f"The fees of {plural(count, 'position')}, with {dollars(usd)} of trades, are not known: they were "
             "imported without, or may have refunds."
         )
-        session.note(Note("unknown fees", text, "A run from a chain source fetches the refunds.", count, usd))
+        session.note(
+            Note("unknown fees", text, "A sync from SQD, HyperSync or a node fetches the refunds.", count, usd)
+        )
     for flag in sorted(set(positions["flag"].drop_nulls().str.split("; ").explode().drop_nulls())):
         count, usd = _at_stake(positions.filter(pl.col("flag").str.contains(flag, literal=True)), _WORTH)
-        text = f"Flagged in {plural(count, 'position')}, worth {dollars(usd)}: {flag}."
+        text = f"{plural(count, 'position')}, worth {dollars(usd)}: {_FLAGS_IN_WORDS.get(flag, flag)}."
         session.note(Note(flag, text, "", count, usd, is_warning=flag.startswith(_DOUBTFUL_FLAGS)))
     count, usd = _at_stake(positions.filter(pl.col("pnl_usd").is_null()), _TRADED)
     if count:
@@ -45,7 +53,7 @@ def note_doubtful_wallets(session: Session, wallets: pl.DataFrame) -> None:
     count, usd = _at_stake(wallets.filter(pl.col("doubts") > 0), pl.col("pnl_usd").abs())
     if count:
         text = f"{count:,} of these wallets, with {dollars(usd)} of P&L, have positions in doubt."
-        session.note(Note("flagged", text, "`poly-pipeline wallet` says why.", count, usd))
+        session.note(Note("flagged", text, "`poly-pipeline wallet ADDRESS` says why.", count, usd))
     count, usd = _at_stake(wallets.filter(pl.col("open_usd") != 0), pl.col("open_usd").abs())
     _note_late_resolutions(session, f"the positions of {plural(count, 'wallet')}", count, usd)
 
@@ -54,7 +62,7 @@ def _note_late_resolutions(session: Session, what: str, count: int, usd: float) 
     """Add a note if some open positions, worth these dollars, may have ended where resolutions are not held."""
     if count and (lacking := session.folder.coverage.behind(RESOLUTIONS, Span(0, session.plan.moment))):
         text = (
-            f"The chain's resolutions are not held for {show_spans(lacking)}, and Gamma's can lag: "
+            f"This folder lacks the chain's resolutions for {show_spans(lacking)}, and Polymarket's API can lag: "
             f"{what}, worth {dollars(usd)}, may have ended."
         )
         session.note(Note("no resolutions", text, "", count, usd))
@@ -71,8 +79,8 @@ def note_estimate(session: Session, rows: pl.DataFrame) -> None:
     count, margin = _at_stake(margins, pl.col("margin_usd"))
     if count:
         text = (
-            f"The P&L is {estimate(float(rows['pnl_usd'].sum()), margin)}: Polymarket's sampled prices value "
-            f"{plural(count, 'position')}, at the period's start, at its end or in a transfer."
+            f"The P&L is {estimate(float(rows['pnl_usd'].sum()), margin)}, since {plural(count, 'position')} had to be "
+            "valued from Polymarket's price history, which has only a price every so often."
         )
         session.note(Note(ESTIMATE, text, "", count, margin, is_warning=False))
 

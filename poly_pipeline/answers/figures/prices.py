@@ -29,17 +29,24 @@ def _require_named_markets(_: Folder, question: Question) -> None:
 
 @answer(Needs((CANDLES,), precondition=_require_named_markets))
 def prices(
-    session: Session, interval: str, *, fill: bool, side: int | None = None, markets: pl.DataFrame | None = None
+    session: Session,
+    interval: str,
+    *,
+    fill: bool,
+    side: int | None = None,
+    markets: pl.DataFrame | None = None,
+    may_begin_late: bool = False,
 ) -> pl.DataFrame:
     """Return each interval's last price, with a column for each outcome of one market, or for each of several markets.
 
     `side` is the index of the outcome. `markets` can be some of the plan's, as `market_states.markets` gives them.
+    With `may_begin_late`, as for a chart, a market whose price at the start is not known begins at its first trade.
     """
     bars = market_data.candles(session, interval, markets).select("market_id", "timestamp", "close")
     if markets is None:
         markets = market_states.markets(session, MARKETS.schema.names())
     if fill:
-        bars = _fill_idle_intervals(session, bars, markets, parse_interval(interval))
+        bars = _fill_idle_intervals(session, bars, markets, parse_interval(interval), may_begin_late)
     is_one_market = markets.height == 1 and session.plan.question.event is None
     sides = [0, 1] if is_one_market and side is None else [side or 0]
     rows, names = [], []
@@ -81,13 +88,15 @@ def _market_and_outcome_name(side: int) -> pl.Expr:
     return pl.when(is_taken).then(name + " (" + pl.col("market_id") + ")").otherwise(name)
 
 
-def _fill_idle_intervals(session: Session, bars: pl.DataFrame, markets: pl.DataFrame, every: str) -> pl.DataFrame:
+def _fill_idle_intervals(
+    session: Session, bars: pl.DataFrame, markets: pl.DataFrame, every: str, may_begin_late: bool
+) -> pl.DataFrame:
     """Return the bars with each price carried in from before the window, and on to the market's end or the window's."""
     plan = session.plan
     of_markets = Slice(RESOLUTIONS, Span(0, plan.moment), {"condition_id": markets["condition_id"].drop_nulls()})
     resolutions = session.folder.scan.rows(of_markets).select("condition_id", resolved_at="timestamp")
     markets = markets.join(resolutions, on="condition_id", how="left")
-    carried_in = _prices_at_the_start(session, bars, markets, every)
+    carried_in = _prices_at_the_start(session, bars, markets, every, may_begin_late)
     bars = pl.concat([carried_in, bars]).unique(["market_id", "timestamp"], keep="last")
 
     lives = bars.group_by("market_id").agg(first=pl.min("timestamp"), newest=pl.max("timestamp"))
@@ -106,7 +115,9 @@ def _fill_idle_intervals(session: Session, bars: pl.DataFrame, markets: pl.DataF
     return filled.with_columns(pl.col("close").forward_fill())
 
 
-def _prices_at_the_start(session: Session, bars: pl.DataFrame, markets: pl.DataFrame, every: str) -> pl.DataFrame:
+def _prices_at_the_start(
+    session: Session, bars: pl.DataFrame, markets: pl.DataFrame, every: str, may_begin_late: bool
+) -> pl.DataFrame:
     """Return a first bar, with the last earlier price, for each open market that has no trade in the first interval."""
     window = session.plan.window
     if window.start == 0:
@@ -117,6 +128,6 @@ def _prices_at_the_start(session: Session, bars: pl.DataFrame, markets: pl.DataF
     waiting = markets.filter(~has_ended, ~pl.col("market_id").is_in(traded_at_once))
     found = last_prices_before(session.folder, window.start, waiting["market_id"])
     unpriced = waiting.join(found, on="market_id", how="anti")
-    if lack := missing_history(session.folder, DAILY_CLOSE, window, unpriced):
+    if not may_begin_late and (lack := missing_history(session.folder, DAILY_CLOSE, window, unpriced)):
         raise lack.refusal("the last price before the start")
     return found.select("market_id", start.dt.truncate(every).alias("timestamp"), "close")

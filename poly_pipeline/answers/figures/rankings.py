@@ -38,16 +38,14 @@ def top_markets(session: Session, by: MarketOrder, count: int) -> pl.DataFrame:
     """
     plan = session.plan
     note_missing_pool_trades(session)
-    found = _sum_by_market(session, plan.slice(DAILY_VOLUME), exact_sum("taker_usd")).rename(
-        {"taker_usd": "volume_usd"}
-    )
+    found = sum_by_market(session, plan.slice(DAILY_VOLUME), exact_sum("taker_usd")).rename({"taker_usd": "volume_usd"})
     if by == "volume":
         found = found.top_k(count, by=["volume_usd", "market_id"])
     closes = Slice(DAILY_CLOSE, plan.window, {"market_id": found["market_id"]})
     last_close = pl.col("close").filter(pl.col("token_id").is_null()).drop_nulls().last()
     found = (
         found.join(_first_prices(session, found["market_id"]), on="market_id", how="left")
-        .join(_sum_by_market(session, closes, last_close), on="market_id", how="left")
+        .join(sum_by_market(session, closes, last_close), on="market_id", how="left")
         .join(first_outcome_payouts(session, found["market_id"].to_list()), on="market_id", how="left")
     )
     was_resolved, is_resolved = ((pl.col("resolved_at") < to_datetime(edge)).fill_null(False) for edge in plan.window)
@@ -74,7 +72,7 @@ def top_events(session: Session, count: int) -> pl.DataFrame:
     """Return the events with the most volume in the window. A game's child events count as its own, as in `event`."""
     folder = session.folder
     note_missing_pool_trades(session)
-    traded = _sum_by_market(session, session.plan.slice(DAILY_VOLUME), exact_sum("taker_usd"))
+    traded = sum_by_market(session, session.plan.slice(DAILY_VOLUME), exact_sum("taker_usd"))
     traded = folder.join_markets(traded, ["event_id", "parent_event_id"])
     events = traded.group_by(event_id=pl.coalesce("parent_event_id", "event_id")).agg(
         volume_usd=exact_sum("taker_usd"), markets=pl.len().cast(INTEGER)
@@ -120,11 +118,11 @@ def _first_prices(session: Session, market_ids: pl.Series) -> pl.DataFrame:
     new_markets = Slice(
         CANDLES, window, {"market_id": market_ids.filter(~market_ids.is_in(earlier["market_id"].implode()))}
     )
-    opens = _sum_by_market(session, new_markets, pl.col("open").sort_by("timestamp").first(), pl.col("timestamp").min())
+    opens = sum_by_market(session, new_markets, pl.col("open").sort_by("timestamp").first(), pl.col("timestamp").min())
     return pl.concat([earlier.rename({"close": "first_price"}), opens.select("market_id", first_price="open")])
 
 
-def _sum_by_market(session: Session, wanted: Slice, *aggregates: pl.Expr) -> pl.DataFrame:
+def sum_by_market(session: Session, wanted: Slice, *aggregates: pl.Expr) -> pl.DataFrame:
     """Return the aggregates for each market. Each must keep its column's name, and give the same over its own results.
 
     The rows are taken a few days at a time, so that memory follows the number of markets and not the number of days.

@@ -71,18 +71,20 @@ class Line(NamedTuple):
         return f"about {dollars(self.usd)}" if self.is_estimate else dollars(self.usd)
 
 
-def _require_all_cash(folder: Folder, question: Question) -> None:
+def require_all_cash(folder: Folder, question: Question) -> None:
     """Raise CannotKnow unless the folder has all of its wallets' payments, from their first."""
     coverage = folder.coverage
     wallets = find_subjects(folder, question).wallets
     if not folder.focus.wallets:
         raise CannotKnow(
-            "Only a folder of wallets has their deposits and withdrawals. "
+            "A statement needs the wallet's deposits and withdrawals, which only a folder of its own has. "
             f"`poly-pipeline sync --wallet {wallets[0] if wallets else 'ADDRESS'} -d ANOTHER_FOLDER` fetches them."
         )
     if not wallets:
         raise PipelineError("A statement is of a wallet: name one.")
     for table in payment_tables(coverage):
+        if why := coverage.why_absent(table):
+            raise CannotKnow(why)
         end = min(coverage.end_of(table) or 0, folder.end, question.as_of or END_OF_TIME)
         if gaps := coverage.lacking(table, Span(0, end)):
             began_late = gaps[0].end <= coverage.folder_time[0].start
@@ -90,7 +92,7 @@ def _require_all_cash(folder: Folder, question: Question) -> None:
             raise CannotKnow(f"This folder cannot know the wallet's cash: it lacks {show_spans(gaps)}. {cure}")
 
 
-@answer(Needs(more_tables=payment_tables, valuation="pnl", basis=LEDGER, precondition=_require_all_cash))
+@answer(Needs(more_tables=payment_tables, valuation="pnl", basis=LEDGER, precondition=require_all_cash))
 def statement(session: Session, by: Period | None = None) -> pl.DataFrame:
     """Return one row for each wallet, or for each wallet and UTC day or month since its first."""
     if by not in (*_PERIODS, None):

@@ -1,5 +1,7 @@
 """The bases of P&L: what each counts, and from which table."""
 
+from typing import NamedTuple
+
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
@@ -7,11 +9,25 @@ from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.store.coverage.folder import Coverage
 
 LEDGER, TRADES, NEW_TRADES = "ledger", "trades", "new_trades"
+
+
+class Basis(NamedTuple):
+    """What a P&L counts: as a short sentence, and as a phrase that defines it."""
+
+    in_short: str
+    meaning: str
+
+
 BASES = {
-    LEDGER: "the change in worth of everything held",
-    TRADES: "the change in worth of shares that were bought or sold on the order book, without splits, merges, "
-    "transfers or pool trades",
-    NEW_TRADES: "only what the period's own trades have gained by its end",
+    LEDGER: Basis("P&L counts every trade, transfer and payout", "the change in worth of all that a wallet owns"),
+    TRADES: Basis(
+        "P&L counts order-book trades",
+        "the change in worth of shares that were bought or sold on the order book, without splits, merges, transfers "
+        "or pool trades",
+    ),
+    NEW_TRADES: Basis(
+        "P&L counts only this period's trades", "only what the period's own trades have gained by its end"
+    ),
 }
 
 

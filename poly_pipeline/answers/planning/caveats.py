@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from poly_pipeline.answers.planning.basis import flows_of_pnl
 from poly_pipeline.answers.planning.stored_days import matching_days, recorded_end, start_of_days
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, midnight, show_spans, union
+from poly_pipeline.base.spans import END_OF_TIME, Span, intersect, midnight, show_spans, time_in_words, union
+from poly_pipeline.base.text import plural
 from poly_pipeline.markets.freshness import is_being_refetched
 from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.catalog import BY_TIME, EVENT_OF, needs
@@ -31,7 +32,7 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
     lake, sync = coverage.lake, f"Run {coverage.lake.command('sync')}."
     if table in CARRIED:
         if behind := intersect(days_behind(coverage), [window]):
-            text = f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}."
+            text = f"The table {table.name} is out of date for {show_spans(behind)}."
             yield Note("behind", text, sync)
         yield from caveats(coverage, flows_of_pnl(coverage), window)
         return
@@ -45,24 +46,31 @@ def caveats(coverage: Coverage, table: Table, window: Span) -> Iterator[Note]:
     runs_to_the_end = window.end >= (coverage.end_of(ORDER_FILLED) or 0)
     checked = Span(window.start, END_OF_TIME) if runs_to_the_end else window
     if lacking := intersect(_gaps(coverage), [checked]):
-        text = f"Part of that time is not held, or not for every exchange: {show_spans(lacking)}."
-        yield Note("hole", text, coverage.sync_for(lacking[0].start))
+        yield Note("hole", describe_gaps(coverage, lacking), coverage.sync_for(lacking[0].start))
     if behind := coverage.behind(table, window):
-        text = f"{table.name} is behind the fills, so it lacks rows or has old ones for {show_spans(behind)}."
+        text = f"The table {table.name} is out of date for {show_spans(behind)}."
         yield Note("behind", text, sync)
     if intersect(coverage.footing.unconfirmed, [window]):
-        yield Note("not confirmed", f"This folder is {coverage.footing}")
+        yield Note("not confirmed", str(coverage.footing))
     if not coverage.manifest.focus and (silent := intersect(skipped_time(coverage.parts(ORDER_FILLED)), [window])):
-        yield Note("hole", f"An imported file may lack rows, since it is silent in {show_spans(silent)}.", sync)
+        yield Note("hole", f"An imported file may lack rows, since it has none for {show_spans(silent)}.", sync)
     for event in (EVENT_OF[each] for each in needs(table, with_optional=True) if each in EVENT_OF):
         logs = (log for part in coverage.parts(event.table) for log in part.odd_logs)
         if odd := sum(window.start <= log["second"] < window.end for log in logs):
-            text = f"{odd:,} odd logs of that time are not in {event.name}."
+            text = f"{plural(odd, 'log')} of that time could not be decoded for {event.name}."
             yield Note("odd logs", text, f"{lake.command('status')} names them.", rows=odd)
     if ACTIVITY in needs(table):
         for fault, each in faults_in(part for part in coverage.parts(ACTIVITY) if part.extent.overlaps(window)).items():
             text = f"The ledger is in doubt for {each.transactions:,} transactions ({fault}), such as {each.example}."
             yield Note(fault, text, rows=each.transactions)
+
+
+def describe_gaps(coverage: Coverage, gaps: list[Span]) -> str:
+    """Return a sentence that says which of the time that was asked about the folder lacks."""
+    if len(gaps) == 1 and coverage.folder_time and gaps[0].end == coverage.folder_time[0].start:
+        start, asked = time_in_words(gaps[0].end), time_in_words(gaps[0].start)
+        return f"This folder starts on {start} UTC, and lacks the time from {asked} until then."
+    return f"This folder lacks some or all trades for {show_spans(gaps)}."
 
 
 def days_behind(coverage: Coverage) -> list[Span]:

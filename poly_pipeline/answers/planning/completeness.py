@@ -8,7 +8,7 @@ import polars as pl
 
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import flows_of_pnl
-from poly_pipeline.answers.planning.caveats import caveats, days_behind
+from poly_pipeline.answers.planning.caveats import caveats, days_behind, describe_gaps
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.planning.stored_days import start_of_days
 from poly_pipeline.base.notes import CannotKnow, Note
@@ -43,10 +43,9 @@ class Lack:
     cure: str
     is_before_start: bool = False  # The folder's start lies between that time and the window.
 
-    def refusal(self, figure: str, instead: str = "") -> CannotKnow:
-        """Return the error that refuses this figure. `instead` can name another that the folder does know."""
-        cure = f"{instead} {self.cure}".strip()
-        return CannotKnow(f"This folder cannot know {figure}: {self.cause}. {cure}")
+    def refusal(self, figure: str) -> CannotKnow:
+        """Return the error that refuses this figure."""
+        return CannotKnow(f"This folder cannot know {figure}: {self.cause}. {self.cure}")
 
 
 class _OldMarket(NamedTuple):
@@ -61,7 +60,7 @@ def require_table(folder: Folder, table: Table) -> None:
         raise CannotKnow(why)
     if coverage.end_of(table) is None:
         coverage.require_sound(table)
-        raise CannotKnow(f"The folder holds no {table.name} yet. {coverage.sync_for(END_OF_TIME)}")
+        raise CannotKnow(f"This folder has no {table.name} yet. {coverage.sync_for(END_OF_TIME)}")
 
 
 def require_planned(plan: Plan, tables: Sequence[Table]) -> None:
@@ -73,7 +72,7 @@ def require_planned(plan: Plan, tables: Sequence[Table]) -> None:
         require_table(plan.folder, table)
     end, name = min((coverage.end_of(table) or 0, table.name) for table in tables)
     assert end < plan.moment, "The answer reads a table that it did not declare."
-    raise CannotKnow(f"{name} is not held for {Span(end, plan.moment)}. {coverage.sync_for(END_OF_TIME)}")
+    raise CannotKnow(f"The table {name} lacks {Span(end, plan.moment)}. {coverage.sync_for(END_OF_TIME)}")
 
 
 def check_window(plan: Plan, table: Table) -> list[Note]:
@@ -89,7 +88,7 @@ def check_window(plan: Plan, table: Table) -> list[Note]:
         require_window(folder, table, window, plan.markets)
     elif lack := missing_history(folder, table, Span(0, folder.coverage.folder_time[0].start), plan.markets):
         # Warn only when the question names markets, since the user then expects all their rows.
-        text = f"This is partial, of what the folder holds: {lack.cause}."
+        text = f"This is partial, since the folder lacks earlier trades: {lack.cause}."
         notes.append(Note("earlier life", text, lack.cure, is_warning=plan.markets is not None))
     return notes
 
@@ -103,15 +102,14 @@ def require_overlap_with_folder(plan: Plan) -> None:
         cure = f"It is read as of {show_time(plan.moment)} UTC."
     else:
         cure = coverage.sync_for(None if plan.question.start is None else plan.window.start)
-    raise CannotKnow(f"That window is outside the ranges held: {show_spans(coverage.folder_time)}. {cure}")
+    raise CannotKnow(f"That period is outside this folder, which has {show_spans(coverage.folder_time)}. {cure}")
 
 
 def require_window(folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None) -> None:
     """Raise CannotKnow if the table lacks part of the window in which one of the markets may have traded."""
     gaps = folder.coverage.lacking(table, window)
     if gaps and _oldest_market(folder, gaps[-1], markets, 0) is not None:
-        cure = folder.coverage.sync_for(gaps[0].start)
-        raise CannotKnow(f"Part of that time is not held, or not for every exchange: {show_spans(gaps)}. {cure}")
+        raise CannotKnow(f"{describe_gaps(folder.coverage, gaps)} {folder.coverage.sync_for(gaps[0].start)}")
 
 
 def incomplete_time(folder: Folder, table: Table, window: Span) -> list[Span]:
@@ -182,7 +180,7 @@ def time_missing_from_opening(folder: Folder, start: int) -> list[Span]:
 
 def how_to_get_opening(lake: Lake) -> str:
     """Return a sentence with the command that completes the folder's opening positions."""
-    return f"{lake.command('sync --opening')} sums up the earlier trades, and keeps none of them."
+    return f"To work out what wallets owned at its start, run {lake.command('sync --opening')}."
 
 
 def time_of_known_pnl(folder: Folder) -> Span:

@@ -15,8 +15,6 @@ from poly_pipeline.markets.naming import (
     not_a_wallet_error,
     profile_in,
 )
-from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.store.lookups.market_table import MarketTable
 
 _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
 # A number other than a year, a hash, or a slug of at least three words.
@@ -24,10 +22,10 @@ _EXACT_NAME = re.compile(r"(?!20\d\d$)\d+|0x[0-9a-fA-F]+|\w+(-+\w+){2,}")
 
 
 def wallet_address(text: str, folder: Folder) -> str:
-    """Return the address in the text or in a profile's URL, or that of a name which the folder knows."""
+    """Return the address in the text or in a profile's URL, or that of a known name, with its @ or without."""
     if address := address_in(str(text)):
         return address
-    name, focus = profile_in(str(text)) or "", folder.focus
+    name, focus = profile_in(str(text)) or f"@{str(text).strip().lower()}", folder.focus
     if address := dict(focus.names).get(name):
         return address
     if name.removeprefix("@") in focus.wallets:
@@ -67,71 +65,22 @@ def event_markets(folder: Folder, text: str) -> pl.DataFrame:
     return pl.concat([own, children]).unique("market_id", maintain_order=True)
 
 
-def search_markets(folder: Folder, text: str, most: int) -> tuple[pl.DataFrame, int]:
-    """Return the largest markets that match the text, and how many match in all.
-
-    The text is tried as an exact name, then as an event's slug, and then as words of a question.
-    """
-    found = exact_markets(folder, text)
-    if found.is_empty():
-        found = folder.markets_where({"event_slug": [text.strip(), text.strip().lower()]})
-    count = found.height
-    if not count and _is_words(text):
-        found, count = _search_by_words(folder, text.strip().lower(), most)
-    if not count:
-        raise unknown_market(folder, text)
-    return found.sort("volume", "market_id", descending=True, nulls_last=True).head(most), count
-
-
 def unknown_market(folder: Folder, text: str, kind: str = "market") -> PipelineError:
     """Return the error for a market or an event that the folder does not have, with what to do about it."""
     focus = folder.focus
     if focus:
-        sync = f"sync --{kind} {'URL' if kind == 'market' and _is_words(text) else text}"
+        sync = f"sync --{kind} {'URL' if is_words(text) else text}"
         command = f"`poly-pipeline {sync} -d ANOTHER_FOLDER`" if focus.wallets else folder.lake.command(sync)
         cure = f"This folder keeps only {focus}. {command} fetches it."
     else:
-        cure = (
-            f"Check the spelling, or use fewer words; {folder.lake.command('top markets')} lists the busiest. By "
-            "default a folder holds the open markets and those closed since its start; a run with POLY_MARKETS=all "
-            "fetches the whole catalogue."
-        )
+        cure = f"Check the spelling, or use fewer words. {folder.lake.command(f'top {kind}s')} lists the busiest."
+        if not folder.coverage.manifest.made_up:
+            cure += (
+                f" For one that closed before this folder's start, run `poly-pipeline sync --{kind} URL -d NEW_FOLDER`."
+            )
     return PipelineError(f"No {kind} matches {text!r}. {cure}")
 
 
-def _is_words(text: str) -> bool:
-    """Return whether the text may be searched for. A URL, an id or a slug may not, as a near miss is another market."""
+def is_words(text: str) -> bool:
+    """Return whether the text is words, and not a URL, an id or a slug, of which a near miss is another market."""
     return bool(text.split()) and not is_url(text) and not _EXACT_NAME.fullmatch(text.strip())
-
-
-def _search_by_words(folder: Folder, text: str, most: int) -> tuple[pl.DataFrame, int]:
-    """Return the largest markets that have all the words, and their count. A question that equals the text wins.
-
-    Only the best few of each batch of buckets are kept, so a common word takes no more memory than a rare one.
-    """
-    # The slug spells the question without its accents.
-    searched = pl.concat_str("question", "slug", "event_title", separator=" ", ignore_nulls=True).str.to_lowercase()
-    has_words = pl.all_horizontal(_contains_word(searched, word) for word in text.split())
-    is_exact = (pl.col("question").str.to_lowercase().str.strip_chars() == text).fill_null(False)
-    best, count, exact_count = [], 0, 0
-    for found in MarketTable(folder.lake).gather(
-        folder.coverage.parts(MARKETS),
-        lambda rows: rows.filter(has_words).select("market_id", "volume", is_exact=is_exact),
-    ):
-        count += found.height
-        exact_count += int(found["is_exact"].sum())
-        best.append(found.top_k(most, by=["is_exact", "volume", "market_id"]))
-    if not count:
-        return MARKETS.empty(), 0
-    candidates = pl.concat(best)
-    if exact_count:
-        candidates, count = candidates.filter("is_exact"), exact_count
-    ids = candidates.top_k(most, by=["volume", "market_id"])["market_id"]
-    return folder.markets_by_id(ids.to_list()), count
-
-
-def _contains_word(text: pl.Expr, word: str) -> pl.Expr:
-    """Return whether the text has the word anywhere. A number must not be part of a longer number."""
-    if word.isdigit():
-        return text.str.contains(rf"(^|\D){word}(\D|$)")
-    return text.str.contains(word, literal=True)

@@ -9,7 +9,7 @@ from poly_pipeline.answers.planning.basis import BASES, LEDGER, NEW_TRADES
 from poly_pipeline.answers.planning.completeness import Lack, how_to_get_opening, missing_history
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.base.notes import CannotKnow, Note
-from poly_pipeline.base.spans import Span, show_time
+from poly_pipeline.base.spans import Span, time_in_words
 from poly_pipeline.base.text import plural
 from poly_pipeline.model.markets import MARKETS, created_before, paid_out_before
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
@@ -48,7 +48,7 @@ def notes_on_opening(plan: Plan) -> Iterator[Note]:
     if left_out:
         text = (
             f"The opening positions lack {plural(len(left_out), 'market')} that Gamma lists nowhere and that turned up "
-            f"later, such as {min(left_out)}. What was held there before is not counted."
+            f"later, such as {min(left_out)}. Shares that wallets owned there before are not counted."
         )
         cure = f"Delete lake/opening_positions, and {plan.folder.lake.command('sync --opening')} sums them again."
         yield Note("unlisted markets", text, cure, rows=len(left_out))
@@ -56,14 +56,14 @@ def notes_on_opening(plan: Plan) -> Iterator[Note]:
 
 def note_on_period(plan: Plan) -> Note:
     """Return the note for a P&L that was asked for with no start, and that begins at the opening positions."""
-    text = f"This is the P&L since {show_time(plan.window.start)} UTC, when the folder begins, and not of all time."
+    text = f"This is the P&L since {time_in_words(plan.window.start)} UTC, when the folder begins, and not of all time."
     return Note("earlier life", text, plan.folder.coverage.sync_for(None))
 
 
 def refusal_of_pnl(plan: Plan, lack: Lack) -> HoldingsUnknown:
     """Return the error for a P&L whose earlier holdings are not known, with each way out that fits the question."""
     coverage, question = plan.folder.coverage, plan.question
-    instead = f'`basis="{NEW_TRADES}"`, or `--basis {NEW_TRADES}`, gives {BASES[NEW_TRADES]}. For the whole P&L:'
+    instead = f'`--basis {NEW_TRADES}` (in Python, `basis="{NEW_TRADES}"`) gives {BASES[NEW_TRADES].meaning}.'
     can_have_opening = not (coverage.manifest.focus or coverage.manifest.made_up)
     # The fills of a few markets are fetched sooner than those of all that were open.
     is_about_few_markets = question.market is not None or question.event is not None
@@ -71,5 +71,6 @@ def refusal_of_pnl(plan: Plan, lack: Lack) -> HoldingsUnknown:
         lack = replace(lack, cure=how_to_get_opening(coverage.lake))
     if can_have_opening and plan.wallets and len(plan.wallets) == 1:
         quickest = f"`poly-pipeline sync --wallet {plan.wallets[0]} -d ANOTHER_FOLDER` fetches this wallet in minutes."
-        lack = replace(lack, cure=f"{quickest} Or {lack.cure}")
-    return HoldingsUnknown(str(lack.refusal("what was held before", instead)))
+        lack = replace(lack, cure=f"{quickest} {lack.cure}")
+    cause = f"P&L depends on the shares that wallets already owned, and this folder cannot know those: {lack.cause}."
+    return HoldingsUnknown(f"{cause} {lack.cure} {instead}")

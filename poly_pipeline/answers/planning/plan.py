@@ -53,7 +53,17 @@ class Plan:
     stored: StoredDays = field(default_factory=StoredDays)  # The days of the carried tables that the answer may use.
     only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are kept.
     asked_end: int | None = None  # The end that the question gave, which can be later than the moment.
+    step: int | None = None  # If set, named wallets' P&L is worked out for steps of so many seconds, and not for days.
     notes: tuple[Note, ...] = ()
+
+    @property
+    def cuts(self) -> list[int]:
+        """The seconds across which no flow or closing price may be summed: the window's start, and each step's."""
+        start, end = self.window
+        if self.step is None:
+            return [start]
+        first = max(start, self.folder.coverage.folder_time[0].start)
+        return [start, *range(first - first % self.step + self.step, end, self.step)]
 
     @property
     def is_for_one_result(self) -> bool:

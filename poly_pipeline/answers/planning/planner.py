@@ -163,7 +163,7 @@ def _asked_window(question: Question) -> Span:
     start = 0 if question.start is None else parse_time(question.start)
     end = END_OF_TIME if question.end is None else parse_time(question.end)
     if start >= end:
-        raise PipelineError("`start` must be before `end`: the start is included, the end is not.")
+        raise PipelineError("The start must be before the end. The start is included, and the end is not.")
     return Span(start, end)
 
 
@@ -193,7 +193,7 @@ def _notes_on_the_end(plan: Plan, tables: Iterable[Table]) -> list[Note]:
     coverage, moment, notes = plan.folder.coverage, plan.moment, []
     for table in tables:
         if coverage.end_of(table) == moment < plan.folder.end - USUAL_LAG:
-            text = f"{table.name} is behind the fills, so this is as of {show_time(moment)} UTC."
+            text = f"The table {table.name} is out of date, so this answer ends at {show_time(moment)} UTC."
             notes.append(Note("lag", text, coverage.sync_for(END_OF_TIME), is_warning=False))
     markets = plan.folder.focus.markets
     have_all_markets_ended = bool(markets) and all(market.life.end <= moment for market in markets)

@@ -42,11 +42,11 @@ def find_subjects(folder: Folder, question: Question) -> Subjects:
     markets = find_markets(folder, question)
     _require_in_focus(folder, named_wallets, markets)
     wallets = named_wallets if question.wallet is not None else list(focus.wallets) or None
-    if not focus.markets or markets is not None:
+    if not focus.markets or question.market is not None or question.event is not None:
         return Subjects(markets, wallets)
-    # Warn when a wallet is named, since its figures here would be taken for all of its own.
-    text = f"This is only of {focus}, which is all that the folder keeps."
-    return Subjects(None, wallets, (Note("focus", text, is_warning=bool(named_wallets)),))
+    # Warn when a wallet, a tag or a series is named, since these figures would be taken for all of its own.
+    text = f"This is partial: it counts only {focus}, since the folder keeps nothing else."
+    return Subjects(markets, wallets, (Note("focus", text, is_warning=bool(named_wallets) or markets is not None),))
 
 
 def find_markets(folder: Folder, question: Question) -> pl.DataFrame | None:

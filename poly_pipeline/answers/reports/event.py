@@ -16,6 +16,7 @@ from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 
 _NEEDS = Needs((DAILY_VOLUME, DAILY_CLOSE))
+_LEAST_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class EventReport:
 
     @property
     def volume_column(self) -> str:
-        """The name of the outcomes' volume. A volume that is not whole is another figure, and has another name."""
-        return _volume_column(self.is_volume_whole)
+        """The name of the column that has the outcomes' volume."""
+        return trading.volume_column(self.is_volume_whole)
 
     @property
     def winner(self) -> str | None:
@@ -52,7 +53,7 @@ class EventReport:
 class EventCharts:
     """What a page shows of an event beside its outcomes. Open interest and holders are None without the ledger."""
 
-    drawn_markets: list[str]  # The ids of the most traded markets, in the order of the price lines.
+    drawn_markets: list[str]  # The ids of the leading markets, in the order of the price lines.
     prices: trading.PriceLines | Refusal
     open_interest: trading.OpenInterest | Refusal | None
     holders: pl.DataFrame | Refusal | None
@@ -70,8 +71,10 @@ def event_report_with_charts(session: Session, most_lines: int) -> tuple[EventRe
     """Return the report on the plan's event, and its charts with the prices of at most so many markets."""
     markets = market_states.existing_markets(session)
     report = _report_on(session, markets)
-    busiest = report.outcomes.top_k(most_lines, by=[report.volume_column, "market_id"])["market_id"]
-    drawn = report.outcomes.filter(pl.col("market_id").is_in(busiest.implode())).select("market_id")
+    # Among the many that are worth about nothing, as all losers are, the most traded were the contenders.
+    chance = pl.col("price").fill_null(0).clip(_LEAST_CHANCE)
+    leaders = report.outcomes.top_k(most_lines, by=[chance, report.volume_column, "market_id"])["market_id"]
+    drawn = report.outcomes.filter(pl.col("market_id").is_in(leaders.implode())).select("market_id")
     return report, EventCharts(
         drawn["market_id"].to_list(),
         trading.price_lines(session, report.volume, drawn.join(markets, on="market_id", maintain_order="left")),
@@ -92,7 +95,7 @@ def _report_on(session: Session, markets: pl.DataFrame) -> EventReport:
             "market_id",
             pl.coalesce("group_item_title", "question").alias("outcome"),
             pl.col("close").alias("price"),
-            pl.col("taker_usd").fill_null(0).alias(_volume_column(is_whole)),
+            pl.col("taker_usd").fill_null(0).alias(trading.volume_column(is_whole)),
             pl.when("resolved").then("payout1").alias("payout"),
             pl.col("answer1").alias("price_of"),
             "state",
@@ -102,7 +105,3 @@ def _report_on(session: Session, markets: pl.DataFrame) -> EventReport:
     )
     event = markets.select("event_id", "event_slug", "event_title", "tags").row(0, named=True)
     return EventReport(event, outcomes, trading.sum_volume(plan, volume), is_whole, markets["neg_risk"].all())
-
-
-def _volume_column(is_whole: bool) -> str:
-    return "volume_usd" if is_whole else "volume_held_usd"

@@ -58,14 +58,35 @@ class MarketReport:
 
     market: dict[str, Any]  # Its row of the table `markets`.
     state: str
+    ending: tuple[str, str] | None  # As `describe_ending` gives it.
     trading: MarketTrading
+
+    @property
+    def last_prices(self) -> dict[str, float]:
+        """Each outcome's last price, by its name. Where there are over two, only the first is known."""
+        price, market = self.trading.last_price, self.market
+        if price is None:
+            return {}
+        if market["more_answers"]:
+            return {market["answer1"]: price}
+        return {market["answer1"]: price, market["answer2"]: round(1 - price, 12)}
+
+
+@answer(market_states.markets.needs)
+def market_and_ending(session: Session) -> tuple[dict[str, Any], tuple[str, str] | None]:
+    """Return the row of the plan's one market, and when it ended or is to end. That needs none of its trades."""
+    market = market_states.existing_markets(session).row(0, named=True)
+    resolved_at = None
+    if market["resolved"]:
+        resolved_at = market_states.first_outcome_payouts(session, [market["market_id"]])["resolved_at"].first()
+    return market, market_states.describe_ending(market | {"resolved_at": resolved_at})
 
 
 @answer(_NEEDS)
 def market_report(session: Session) -> MarketReport:
     """Return the report on the plan's one market."""
-    market = market_states.existing_markets(session).row(0, named=True)
-    return MarketReport(market, market_states.describe_state(market), _trading(session))
+    market, ending = market_and_ending(session)
+    return MarketReport(market, market_states.describe_state(market), ending, _trading(session))
 
 
 @answer(replace(_NEEDS, sections=(*_NEEDS.sections, *trading.CHART_SECTIONS)))

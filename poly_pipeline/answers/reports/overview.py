@@ -15,6 +15,7 @@ class Overview:
     """The trading in a window. Both rankings have every market that traded, each with its event."""
 
     volume: trading.Volume
+    is_volume_whole: bool  # It is false where no start was given, and the folder began after one of the markets did.
     by_volume: pl.DataFrame
     by_move: pl.DataFrame
     largest_trades: pl.DataFrame | Refusal
@@ -26,4 +27,10 @@ def overview(session: Session) -> Overview:
     volume = trading.sum_volume(session.plan, market_data.volume(session))
     markets = rankings.top_markets(session, "volume", volume.markets)
     markets = session.folder.join_markets(markets, ("event_id", "event_slug", "event_title"))
-    return Overview(volume, markets, rankings.rank_markets(markets, "move"), trading.largest_trades(session))
+    return Overview(
+        volume,
+        market_data.is_volume_whole(session.plan),
+        markets,
+        rankings.rank_markets(markets, "move"),
+        trading.largest_trades(session),
+    )

@@ -48,6 +48,11 @@ class PriceLines:
     rows: pl.DataFrame  # `timestamp`, and then a column for each market.
 
 
+def volume_column(is_whole: bool) -> str:
+    """Return the name of a column of volume. A volume that is not whole is another figure, and has another name."""
+    return "volume_usd" if is_whole else "volume_held_usd"
+
+
 def sum_volume(plan: Plan, by_market: pl.DataFrame) -> Volume:
     """Return the totals of the rows that `market_data.volume` gave for this plan."""
     days = by_market.group_by("date").agg(exact_sum("taker_usd").alias("volume_usd"), pl.sum("matches")).sort("date")
@@ -92,7 +97,9 @@ def price_lines(session: Session, volume: Volume, markets: pl.DataFrame) -> Pric
         start = parse_time(volume.days["date"][0])
     interval = next((name for name, length in _INTERVALS.items() if (end - start) / length <= _MOST_POINTS), "1d")
     return or_refusal(
-        lambda: PriceLines(interval, prices.prices(session, interval, fill=True, side=0, markets=markets))
+        lambda: PriceLines(
+            interval, prices.prices(session, interval, fill=True, side=0, markets=markets, may_begin_late=True)
+        )
     )
 
 

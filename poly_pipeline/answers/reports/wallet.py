@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
@@ -12,14 +13,17 @@ from poly_pipeline.answers.figures import payments, pnl, screener
 from poly_pipeline.answers.figures.first_days import first_days
 from poly_pipeline.answers.figures.pnl_notes import margin_of
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import NEW_TRADES
+from poly_pipeline.answers.headline import period_of
+from poly_pipeline.answers.planning.basis import LEDGER, NEW_TRADES
+from poly_pipeline.answers.planning.completeness import missing_history
 from poly_pipeline.answers.planning.lookup import wallet_address
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.session import Session
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.spans import show_spans
-from poly_pipeline.base.text import dollars
+from poly_pipeline.base.spans import Span
+from poly_pipeline.base.text import dollars, percent
+from poly_pipeline.markets.naming import PROXY_ADVICE
 from poly_pipeline.model.events.contracts import EXCHANGES, SYSTEM_ADDRESSES, addresses
 
 Grouping = Literal["market", "event", "tag"]
@@ -33,6 +37,15 @@ TERMS = {
     "settled_usd": 1,
     "transferred_usd": -1,
     "value_usd": 1,
+}
+# The state of a position that ended before its payout, by the kind of its last step.
+_GIVEN_UP_BY = {
+    "trade": "sold",
+    "pool trade": "sold",
+    "merge": "merged",
+    "conversion": "converted",
+    "migration": "migrated",
+    "transfer": "transferred",
 }
 _AMOUNTS = ("pnl_usd", "realised_usd", "unrealised_usd", "volume_usd", "fee_usd")
 _FROM_THE_SCREENER = (
@@ -53,6 +66,7 @@ class WalletTotals:
     volume_usd: float
     fee_usd: float
     open_positions_usd: float | None  # It is None on the basis new_trades, which knows only how holdings changed.
+    claimable_usd: float | None  # The payouts that it has yet to redeem. Only the whole ledger can tell.
     positions: int
     # The others are as `Reader.wallets` gives them.
     roi: float | None = None
@@ -90,7 +104,7 @@ def wallet_report(session: Session, by: Grouping | None = None, *, only_open: bo
     assert session.plan.wallets
     tokens = pnl.by_token(session)
     listed = tokens.filter(pnl.IS_OPEN.any().over(pnl.MARKET_KEY)) if only_open else tokens
-    rows = _by_outcome(session.folder, listed) if by is None else _grouped(session.folder, listed, by)
+    rows = _by_outcome(session.plan, listed) if by is None else _grouped(session.folder, listed, by)
     largest_first = rows.sort(-pl.col("pnl_usd").abs(), nulls_last=True, maintain_order=True)
     wallet = session.plan.wallets[0]
     return WalletReport(wallet, session.folder.names.get(wallet), _totals(session, tokens), largest_first)
@@ -107,17 +121,12 @@ def with_signed_terms(positions: pl.DataFrame) -> pl.DataFrame:
     return signed.with_columns(pl.when(put_in > 0).then(pl.col("pnl_usd") / put_in).alias("return"))
 
 
-def terms_in_use(positions: pl.DataFrame) -> list[str]:
-    """Return the names of the terms that are at least a cent in any of these rows."""
-    return [name for name in TERMS if (positions[name].round(2) != 0).any()]
-
-
 def describe_style(totals: WalletTotals) -> dict[str, str]:
     """Return how the wallet trades, as texts by their titles. A figure that is not defined or not known is left out."""
     figures: dict[str, tuple[Any, Callable[[Any], str]]] = {
-        "Return on volume": (totals.roi, "{:+,.1%}".format),
+        "Return on volume": (totals.roi, partial(percent, decimals=1)),
         "Largest drawdown": (totals.max_drawdown_usd, dollars),
-        "Sharpe ratio": (totals.sharpe, "{:,.2f}".format),
+        "Sharpe ratio": (totals.sharpe, "{:z,.2f}".format),
         "Days traded": (totals.active_days, "{:,}".format),
         "Volume as maker": (totals.maker_share, "{:.0%}".format),
         "First trade": (totals.first_day, str),
@@ -126,14 +135,19 @@ def describe_style(totals: WalletTotals) -> dict[str, str]:
 
 
 def no_trades_error(plan: Plan, wallet: str) -> PipelineError:
-    """Return the error for a wallet that has no position in the answer, with the usual causes."""
-    is_limited = plan.question.start is not None or plan.question.end is not None or plan.question.names_markets
-    scope = "that choice of what the folder holds" if is_limited else "what the folder holds"
-    return PipelineError(
-        f"{wallet} has no trades in {scope}: {show_spans(plan.folder.coverage.folder_time)}. "
-        f"`poly-pipeline sync --wallet {wallet} -d ANOTHER_FOLDER` fetches its whole history. Polymarket trades "
-        "through a proxy wallet, whose address is the one on the user's profile."
-    )
+    """Return the error for a wallet that has no position in the answer, with the likeliest cause."""
+    folder, question = plan.folder, plan.question
+    if question.start is not None or question.end is not None or question.as_of is not None:
+        return PipelineError(f"{wallet} has no trades or positions {period_of(plan)}. Try a wider period.")
+    if question.names_markets or folder.focus.markets:
+        return PipelineError(f"{wallet} has no trades in these markets.")
+    if folder.coverage.begins_before_its_focus or folder.coverage.manifest.made_up:
+        return PipelineError(f"{wallet} has never traded. {PROXY_ADVICE}")
+    if folder.focus.wallets:
+        cure = folder.lake.command("sync --start all")
+    else:
+        cure = f"`poly-pipeline sync --wallet {wallet} -d ANOTHER_FOLDER`"
+    return PipelineError(f"{wallet} has no trades {period_of(plan)}. {cure} fetches any earlier ones. {PROXY_ADVICE}")
 
 
 def _totals(session: Session, tokens: pl.DataFrame) -> WalletTotals:
@@ -154,18 +168,49 @@ def _totals(session: Session, tokens: pl.DataFrame) -> WalletTotals:
         volume_usd=round(total("bought_usd") + total("sold_usd"), 6),
         fee_usd=total("fee_usd"),
         open_positions_usd=total("value_usd", tokens.filter(~pl.col("resolved"))) if knows_holdings else None,
+        claimable_usd=_claimable(session),
         positions=tokens.height,
         first_day=first_days(session, pl.Series("wallet", session.plan.wallets))[0],
         **(screened[0] if screened else {}),
     )
 
 
-def _by_outcome(folder: Folder, tokens: pl.DataFrame) -> pl.DataFrame:
-    return folder.join_markets(tokens).select(
+def _claimable(session: Session) -> float | None:
+    """Return the payouts that the wallet has not redeemed by the window's end, or None if the folder cannot know."""
+    plan = session.plan
+    if plan.basis != LEDGER or missing_history(plan.folder, plan.flows, Span(0, plan.window.end), plan.markets):
+        return None
+    return round(float(session.database.frame("SELECT usd FROM _claimable")["usd"].sum()), 6)
+
+
+def _state(basis: str | None) -> pl.Expr:
+    """Return a word for where a position stands, such as "open", "sold", "won", "lost" or "claimable"."""
+    shares, mark, last_step = pl.col("net_shares"), pl.col("mark"), pl.col("last_step")
+    was_given_up = (shares <= 0) & last_step.is_in(list(_GIVEN_UP_BY))
+    return (
+        pl.when(pl.col("token_id").is_null())
+        .then(pl.lit("cash"))
+        .when(pnl.IS_OPEN)
+        .then(pl.lit("open"))
+        .when(was_given_up | ~pl.col("resolved"))
+        .then(last_step.replace_strict(_GIVEN_UP_BY, default="closed"))
+        .when(mark == 0)
+        .then(pl.lit("lost"))
+        .when((shares > 0) & (basis == LEDGER))
+        .then(pl.lit("claimable"))
+        .when(mark == 1)
+        .then(pl.lit("won"))
+        .otherwise(pl.lit("part paid"))
+    )
+
+
+def _by_outcome(plan: Plan, tokens: pl.DataFrame) -> pl.DataFrame:
+    return plan.folder.join_markets(tokens).select(
         *("market_id", "question", "outcome", "net_shares", "entry_price", "bought_usd", "sold_usd", "fee_usd"),
         *("mark", "resolved", "pnl_usd", "realised_usd", "unrealised_usd", "token_id", "flag"),
         *(name for name in TERMS if name not in ("bought_usd", "sold_usd")),
         *("mark_source", "marked_at"),
+        state=_state(plan.basis),
     )
 
 

@@ -13,8 +13,7 @@ from poly_pipeline.answers.figures.statement import Line
 from poly_pipeline.answers.planning.basis import LEDGER
 from poly_pipeline.answers.reports.wallet import WalletReport, wallet_report, with_signed_terms
 from poly_pipeline.answers.session import Session
-from poly_pipeline.base.spans import to_datetime
-from poly_pipeline.model.schema import TIME
+from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.model.tables.matches import BUYS, FEE_INPUTS
 
 
@@ -26,18 +25,19 @@ class Account:
     time_weighted_return: float | None
     lines: list[Line]
     worth: pl.DataFrame  # As `statement.worth_by_day` gives it.
+    days: pl.DataFrame  # The statement by day.
 
 
 @dataclass(frozen=True)
 class WalletHistory:
-    """All that a wallet's page shows. The account and the payments are None where a folder or a filter has none."""
+    """All that a wallet's page shows. The payments are None where the account already says why there are none."""
 
     report: WalletReport
     rank: Rank | None  # It is None in a folder of wallets too, which has no others to rank it among.
     open_positions: pl.DataFrame  # The report's rows, with signed terms. The most valuable comes first.
     closed_positions: pl.DataFrame
-    pnl_over_time: pl.DataFrame  # `timestamp` and `pnl_usd`, at the start and at each day's end.
-    account: Account | Refusal | None
+    pnl_over_time: pl.DataFrame  # `timestamp` and `pnl_usd`, as `pnl.over_time` gives them.
+    account: Account | Refusal
     steps: pl.DataFrame | Refusal  # The newest comes first, as among the payments.
     payments: pl.DataFrame | Refusal | None
 
@@ -60,26 +60,24 @@ def wallet_history(session: Session, *, waits_for_rank: bool = False) -> WalletH
         rank=None if session.folder.focus.wallets else rank_of_wallet(session, however_slow=waits_for_rank),
         open_positions=positions.filter(pnl.IS_OPEN).sort("value_usd", descending=True, nulls_last=True),
         closed_positions=positions.filter(~pnl.IS_OPEN),
-        pnl_over_time=_pnl_over_time(session),
-        account=or_refusal(lambda: _account(session)) if has_all_cash and plan.basis == LEDGER else None,
+        pnl_over_time=pnl.over_time(session),
+        account=or_refusal(lambda: _account(session)),
         steps=or_refusal(lambda: session.folder.join_markets(_steps(session)).reverse()),
         payments=or_refusal(lambda: payments.payments(session).reverse()) if has_all_cash else None,
     )
 
 
-def _pnl_over_time(session: Session) -> pl.DataFrame:
-    days, day = pnl.by_day(session), pl.col("date").cast(TIME)
-    start, end = map(to_datetime, session.plan.window)
-    opening = days.head(1).select(day.clip(start).alias("timestamp"), pnl_usd=pl.lit(0.0))
-    closes = days.select(day.dt.offset_by("1d").clip(None, end).alias("timestamp"), "pnl_usd")
-    return pl.concat([opening, closes])
-
-
 def _account(session: Session) -> Account:
+    plan = session.plan
+    if plan.markets is not None:
+        raise CannotKnow("A statement is of the whole account, and cash belongs to no market. Remove the filter.")
+    statement.require_all_cash(plan.folder, plan.question)
+    if plan.basis != LEDGER:
+        raise CannotKnow("A statement counts every trade, transfer and payout, and this page's P&L counts less.")
     days = statement.statement(session, "day")
     whole = statement.sum_days(days).row(0, named=True)
     lines = statement.lines_of(whole, is_estimate=margin_of(session.notes) is not None)
-    return Account(whole["closing_usd"], whole["time_weighted_return"], lines, statement.worth_by_day(days))
+    return Account(whole["closing_usd"], whole["time_weighted_return"], lines, statement.worth_by_day(days), days)
 
 
 def _steps(session: Session) -> pl.DataFrame:

@@ -94,10 +94,7 @@ class DayEdges:
                 yield from (Span(*pair) for pair in pairwise(cuts))
 
     def _cuts(self) -> list[int]:
-        cuts = list(self._wanted.window)
-        if self._wanted.split_at is not None:
-            cuts.append(self._wanted.split_at)
-        return cuts
+        return [*self._wanted.window, *self._wanted.split_at]
 
 
 def sum_from_inputs(files: StoredRows, recipe: Derived, span: Span, where: Where) -> pl.DataFrame:

@@ -20,7 +20,7 @@ class Slice:
     table: Table
     window: Span = ALL_TIME
     where: Where = field(default_factory=dict)
-    split_at: int | None = None  # In a summed table, no row may sum time from both sides of this second.
+    split_at: Collection[int] = ()  # In a summed table, no row may sum time from both sides of one of these seconds.
     days: Collection[int] | None = None  # Only the UTC days that begin at these seconds are read.
     seconds: Collection[int] | None = None  # Only rows of just these seconds are wanted. It is not for a summed table.
 

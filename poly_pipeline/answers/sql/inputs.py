@@ -84,7 +84,7 @@ class Inputs:
         if table in _FLOWS and self._folder.focus.wallets:
             where["wallet"] = self._folder.focus.wallets  # Of other wallets the folder has only a few rows.
         is_split = plan.basis is not None and table in (plan.flows, DAILY_CLOSE)
-        return Slice(table, self._window_of(table), where, plan.window.start if is_split else None)
+        return Slice(table, self._window_of(table), where, plan.cuts if is_split else ())
 
     def rows(self, name: str) -> pl.DataFrame:
         """Return the input's rows that are related to the plan's wallets and markets. They are read only once."""

@@ -151,7 +151,7 @@ def _why_absent(folder: Folder, name: str) -> str | None:
             return f"Opening positions do not say when a wallet first traded. {coverage.sync_for(None)}"
         if table in CARRIED and not coverage.parts(WALLET_DAYS):
             if lack := lack_of_opening_positions(folder):
-                return str(lack.refusal(f"{name}, which needs what was held before"))
+                return str(lack.refusal(f"{name}, which needs what wallets owned before"))
             return f"{name} has not been made yet. {folder.lake.command('sync')} makes it."
     return None
 

@@ -8,7 +8,8 @@ from poly_pipeline.model.payers import REWARD_KINDS
 from poly_pipeline.model.schema import FLAG, INTEGER, NUMBER, TEXT, TIME, Column, table
 
 PNL_CAVEAT = (
-    "This is trading P&L within the ranges held. Without the ledger, splits, merges, transfers and pool trades are not "
+    "This is the P&L of the order-book trades in this folder. "
+    "Without the ledger, splits, merges, transfers and pool trades are not "
     "in it."
 )
 

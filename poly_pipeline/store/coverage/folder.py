@@ -118,6 +118,11 @@ class Coverage:
         around = (span.start for span in self.folder_time if span.start <= start <= span.end)
         return max(next(around, start), self.manifest.kept_from)
 
+    @property
+    def begins_before_its_focus(self) -> bool:
+        """True if the folder lacks no time before its first fills in which its wallets or markets can have traded."""
+        return not self.lacking(ORDER_FILLED, Span(0, self.folder_time[0].start))
+
     @cached_property
     def footing(self) -> Footing:
         return footing(self.lake, self.parts)
@@ -251,10 +256,12 @@ class Coverage:
             if table in (OPENING_POSITIONS, OPENING_PRICES):
                 words = "--opening"
             cure = f"`poly-pipeline sync {words} -d ANOTHER_FOLDER`."
-            return f"That needs {table.name}, which only a folder of {' or of '.join(kinds)} has: {cure}"
+            return f"That needs the table {table.name}, which is kept only for {' or for '.join(kinds)}: {cure}"
         if is_ledger(table, of_markets=bool(self.manifest.focus.markets)) and not self.manifest.ledger:
             cure = self.lake.command("sync --ledger")
-            return f"That needs the ledger, which this folder does not keep. {cure} adds it."
+            return (
+                f"That needs the ledger of all transfers and payouts, which this folder does not keep. {cure} adds it."
+            )
         if table in RECIPE_OF and RECIPE_OF[table].needs_everyone and self.manifest.focus.wallets:
             return (
                 f"That is about whole markets, and this folder keeps only {self.manifest.focus}. `poly-pipeline sync "
@@ -298,7 +305,7 @@ class Coverage:
         With None, the command fetches all history.
         """
         if self.manifest.made_up:
-            return "This folder holds made-up data, so no real source can add to it."
+            return "This folder has made-up data, so nothing can be fetched for it."
         words = ["sync"]
         if since is None or since < max(self.manifest.start or ALL_TIME.end, self.manifest.kept_from):
             words.append("--start all" if since is None else f"--start {show_day(since)}")
@@ -306,4 +313,4 @@ class Coverage:
                 words.append("--keep all")
         if any(part.source == SUBGRAPH for part in self.parts(ORDER_FILLED).stretches):
             words.append("--source sqd")
-        return f"{self.lake.command(' '.join(words))} fetches it."
+        return f"To add it, run {self.lake.command(' '.join(words))}."

@@ -25,8 +25,12 @@ class Footing:
 
     def __str__(self) -> str:
         if self.kind == "scanned":
-            return "scanned: no block was skipped."
-        return f"guided by Polymarket's index, and {self.kind}: {self.why}"
+            return "Every block was read."
+        if self.kind == "confirmed":
+            return f"Only the blocks that Polymarket's API pointed to were read, and a check confirms that {self.why}"
+        return (
+            f"Only the blocks that Polymarket's API pointed to were read, and the result is not confirmed. {self.why}"
+        )
 
 
 def footing(lake: Lake, parts_of: Callable[[Table], Parts]) -> Footing:
@@ -41,7 +45,9 @@ def footing(lake: Lake, parts_of: Callable[[Table], Parts]) -> Footing:
         return Footing(
             "not confirmed", f"{why} Rows may be missing; {lake.command('sync --scan')} reads every block.", unconfirmed
         )
-    return Footing("confirmed", "its balances are the chain's." if focus.wallets else "its shares are Gamma's volume.")
+    return Footing(
+        "confirmed", "the balances equal the chain's." if focus.wallets else "the volume equals Polymarket's."
+    )
 
 
 def unfinished_lookups(lake: Lake) -> dict[str, int]:

@@ -20,7 +20,9 @@ try:
     from obstore import exceptions
     from obstore.store import LocalStore, from_url
 except ImportError:
-    raise PipelineError('A published folder needs the extra: pip install "poly-pipeline[publish]"') from None
+    raise PipelineError(
+        'A published folder needs the extra: in the project\'s folder, run pip install ".[publish]"'
+    ) from None
 
 RETRIES: Any = {"max_retries": 6, "retry_timeout": timedelta(seconds=60)}
 _CLIENT: Any = {"allow_http": True, "timeout": timedelta(minutes=30), "read_timeout": timedelta(seconds=60)}

@@ -64,3 +64,9 @@ CREATE VIEW positions AS
 SELECT * EXCLUDE (condition_id, opening_usd, first_shares, first_mark, was_resolved, born),
     coalesce(born, _earliest_birth(condition_id)) >= _flows_whole_since() AS complete
 FROM _pnl;
+
+-- The shares of resolved markets that are still in a wallet at _end(), at their payout.
+CREATE VIEW _claimable AS
+SELECT wallet, token_id, _worth(_sum_of_millionths(shares), any_value(mark)) AS usd
+FROM _flows JOIN (SELECT token_id, mark FROM _marks WHERE mark_source = 'payout' AND since < _end()) USING (token_id)
+GROUP BY wallet, token_id;
