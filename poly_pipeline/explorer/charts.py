@@ -7,13 +7,9 @@ from typing import Any, Literal
 
 import polars as pl
 
-_COLOURS = (
-    *("#3b82f6", "#f97316", "#16a34a", "#e11d48", "#a855f7"),
-    *("#0891b2", "#ca8a04", "#db2777", "#65a30d", "#8b6f5c"),
-)
+_COLOURS = ("#3b82f6", "#f97316", "#16a34a", "#e11d48", "#a855f7", "#06b6d4", "#eab308", "#8b6f5c")
 MOST_LINES = len(_COLOURS)
 BLUE, GREY = _COLOURS[0], "#8a94a3"
-_GOLDEN_ANGLE = 137.508
 
 
 @dataclass(frozen=True)
@@ -48,10 +44,6 @@ class Chart:
         }
 
 
-def colours_of(market_ids: pl.Series) -> dict[str, str]:
-    """Return a colour for each market of an event. They go by id, so each has the same colour on every page."""
-    in_order = sorted(market_ids, key=lambda each: (len(each), each))
-    return {
-        market_id: _COLOURS[place] if place < len(_COLOURS) else f"hsl({place * _GOLDEN_ANGLE % 360:.0f}, 60%, 50%)"
-        for place, market_id in enumerate(in_order)
-    }
+def colours_of(market_ids: Sequence[str]) -> dict[str, str]:
+    """Return a colour for each line of a chart. They go by id, so they stay as they are when the lead changes."""
+    return dict(zip(sorted(market_ids), _COLOURS, strict=False))

@@ -6,7 +6,7 @@ from collections import Counter
 import polars as pl
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.base.spans import HOUR, parse_duration, parse_time, show_day, show_time
+from poly_pipeline.base.spans import HOUR, Span, parse_duration, parse_time, show_day, show_time
 from poly_pipeline.explorer.page import Elsewhere
 from poly_pipeline.explorer.visit import ALL, Visit
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
@@ -35,13 +35,14 @@ def redirect_to_recent_days(folder: Folder, visit: Visit) -> None:
 
 
 def periods(visit: Visit, folder: Folder) -> dict[str, Visit]:
-    """Return the visit for each button of a period, by its title. A period goes back from the folder's end."""
-    end = folder.coverage.folder_time[-1].end if folder.coverage.folder_time else time.time()
-    is_current = end > time.time() - HOUR
-    starts = {
-        title: ago if is_current else show_time(int(end) - (parse_duration(ago) or 0))
-        for title, ago in _PERIODS.items()
-    }
+    """Return the visit for each button of a period that the folder has, by its title. Each goes back from its end."""
+    coverage, now = folder.coverage, int(time.time())
+    starts = {}
+    for title, ago in _PERIODS.items() if coverage.folder_time else ():
+        is_current = folder.end > now - HOUR
+        start = (now if is_current else folder.end) - (parse_duration(ago) or 0)
+        if not coverage.lacking(ORDER_FILLED, Span(start, folder.end)):
+            starts[title] = ago if is_current else show_time(start)
     return {title: visit.changed({"start": start, "end": None}) for title, start in (starts | {"All": ALL}).items()}
 
 

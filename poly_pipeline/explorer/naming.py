@@ -10,21 +10,22 @@ from poly_pipeline.explorer.visit import Visit
 
 def wallet_title(address: str, folder: Folder) -> str:
     """Return the wallet's name, or else its address in short."""
-    return f"@{folder.names[address]}" if address in folder.names else _in_short(address)
+    return f"@{folder.names[address]}" if address in folder.names else in_short(address)
 
 
 def wallet(visit: Visit) -> Column:
     """Return a column that links each row's `wallet` to its page. Its `name` proves nothing, so the address stays."""
 
     def cell(row: Row) -> Cell:
-        address = _in_short(row["wallet"])
+        address = in_short(row["wallet"])
         return Cell(f"{address} @{row['name']}" if row["name"] else address, visit.link("wallet", id=row["wallet"]))
 
     return Column("Wallet", "wallet", cell, "name", also_downloads=("name",))
 
 
-def _in_short(address: str) -> str:
-    return f"{address[:6]}…{address[-4:]}"
+def in_short(address: str | None) -> str:
+    """Return the ends of an address, such as "0x5668…5839"."""
+    return f"{address[:6]}…{address[-4:]}" if address else ""
 
 
 def market(visit: Visit, title: str = "Market", name: str = "question") -> Column:
@@ -44,11 +45,13 @@ def event(visit: Visit) -> Column:
 
 
 def event_of(visit: Visit, market: Row) -> Cell:
-    """Return a link to the market's event. It is empty where the event's title only repeats the market's question."""
+    """Return a link to the market's event. A title that only repeats the market's question is not shown again."""
     title = market["event_title"] or market["event_slug"]
-    if not market["event_id"] or title in (None, market["question"]):
+    if not market["event_id"]:
         return Cell("")
-    return Cell(title, visit.link("event", id=market["event_id"]))
+    return Cell(
+        "Its event" if title in (None, market["question"]) else title, visit.link("event", id=market["event_id"])
+    )
 
 
 def tags_and_source(visit: Visit, tags: list[str] | None, kind: str, slug: str | None) -> list[Link]:

@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import NamedTuple, TypeVar
+
+import polars as pl
 
 from poly_pipeline.answers.asking import Answered
 from poly_pipeline.answers.planning.plan import Plan
@@ -22,6 +25,7 @@ class Figure(NamedTuple):
     title: str
     text: str
     tone: str = ""  # A class in style.css.
+    meaning: str = ""  # It is shown when the pointer rests on the figure.
 
 
 @dataclass
@@ -37,10 +41,8 @@ class Section:
     text: str = ""
     caption: str = ""
     refusal: str = ""
-
-    @property
-    def key(self) -> str:
-        return slug(self.title)
+    download: pl.DataFrame | None = None  # The rows behind its lines.
+    key: str = ""  # Its name in URLs, which the page gives it.
 
 
 @dataclass
@@ -54,12 +56,17 @@ class Page:
     # The values that each parameter can take, with their titles. The default comes first.
     choices: dict[str, dict[str, str]] = field(default_factory=dict)
     numbers: dict[str, str] = field(default_factory=dict)  # The title of each parameter that takes a number.
+    offers_tags: bool = True
+    offers_periods: bool = True
     refusal: str = ""
     plan: Plan | None = None  # The plan of the answer that the page shows, once there is one.
     notes: list[Note] = field(default_factory=list)
 
     def add(self, section: Section) -> None:
-        """Add a section at the end of the page."""
+        """Add a section at the end of the page, under a key that no other has."""
+        taken, plain = {each.key for each in self.sections}, slug(section.title)
+        keys = chain([plain], (f"{plain}-{number}" for number in count(2)))
+        section.key = next(key for key in keys if key not in taken)
         self.sections.append(section)
 
     def present(self, answered: Answered[T]) -> T:

@@ -39,6 +39,8 @@ def application(lake: Lake) -> Starlette:
         given = ((name, value.strip()) for name, value in request.query_params.multi_items() if value.strip())
         visit = Visit(request.url.path.strip("/").removeprefix("overview"), tuple(given))
         try:
+            if visit.get("through"):
+                raise Elsewhere(visit.with_end_for_last_day().url)
             if not visit.get("download"):
                 return HTMLResponse(site.html(visit))
             name, content = site.csv(visit)

@@ -87,6 +87,8 @@ class Site:
             rows = section.table.whole(_option(visit, "sort", section))
         elif section.chart:
             rows = section.chart.rows
+        elif section.download is not None:
+            rows = section.download
         else:
             raise PipelineError(section.refusal or page.refusal or f"This page has no table {key!r}.")
         chosen = (f"{name} {value}" for name, value in visit.parameters if name not in (*OF_TABLES, "id"))
@@ -105,8 +107,11 @@ class Site:
                 _PAGES[visit.path].build(page, folder, visit)
             except PipelineError as error:
                 page.refusal = str(error)
-            tags = filters.common_tags(folder) if visit.takes("tag") else []
-            return Built(page, status_line(folder, page), filters.periods(visit, folder), tags)
+            # A folder of some markets lacks the other markets of any tag.
+            offers_tags = visit.takes("tag") and page.offers_tags and not folder.focus.markets
+            tags = filters.common_tags(folder) if offers_tags else []
+            periods = filters.periods(visit, folder) if page.offers_periods else {}
+            return Built(page, status_line(folder, page), periods, tags)
 
         try:
             return read_folder(self._lake, build_from)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from poly_pipeline.base.text import dollars
+from poly_pipeline.base.text import cents, dollars, percent
 
 Row = dict[str, Any]
+_MOST_COLUMNS_ON_A_PHONE = 4
 
 
 class Cell(NamedTuple):
@@ -36,6 +38,12 @@ class Table:
     rows: pl.DataFrame
     columns: Sequence[Column]
     at_first: int = 10  # So many rows are shown until the reader asks for more.
+    also_downloads: Sequence[str] = ()  # Further columns of the rows, which only the download has.
+
+    @property
+    def is_wide(self) -> bool:
+        """True if a narrow screen has no room for its chief columns side by side, and so gives each row a card."""
+        return sum("minor" not in column.style for column in self.columns) > _MOST_COLUMNS_ON_A_PHONE
 
     def in_order(self, order: str | None) -> pl.DataFrame:
         """Return the rows sorted by the column that `order` names. A minus before the name puts the largest first."""
@@ -44,13 +52,9 @@ class Table:
         return self.rows.sort(name, descending=name != order, nulls_last=True, maintain_order=True)
 
     def whole(self, order: str | None) -> pl.DataFrame:
-        """Return all rows in that order, with just the columns that are shown, for a download."""
-        return self.in_order(order).select(name for each in self.columns for name in (each.name, *each.also_downloads))
-
-
-def cents(price: float | None) -> str:
-    """Return a price as Polymarket shows it, such as "12.5¢"."""
-    return "" if price is None else f"{100 * price:.1f}".removesuffix(".0") + "¢"
+        """Return all rows in that order, with the columns that are shown and those behind them, for a download."""
+        shown = (name for each in self.columns for name in (each.name, *each.also_downloads))
+        return self.in_order(order).select(list(dict.fromkeys([*shown, *self.also_downloads])))
 
 
 def tone_of(amount: float | None) -> str:
@@ -64,7 +68,7 @@ def text(title: str, name: str, style: str = "") -> Column:
     return Column(title, name, lambda row: Cell(row[name] or ""), style)
 
 
-def number(title: str, name: str, show: Callable[[float], str] = "{:,.2f}".format, *, is_gain: bool = False) -> Column:
+def number(title: str, name: str, show: Callable[[float], str] = "{:z,.2f}".format, *, is_gain: bool = False) -> Column:
     def cell(row: Row) -> Cell:
         if row[name] is None:
             return Cell("")
@@ -74,7 +78,7 @@ def number(title: str, name: str, show: Callable[[float], str] = "{:,.2f}".forma
 
 
 def count(title: str, name: str) -> Column:
-    return number(title, name, "{:,.0f}".format)
+    return number(title, name, "{:z,.0f}".format)
 
 
 def share(title: str, name: str) -> Column:
@@ -93,6 +97,10 @@ def gain(title: str, name: str) -> Column:
     return Column(title, name, lambda row: Cell(dollars(row[name]), tone=tone_of(row[name])), "number")
 
 
+def rate_of_return(name: str, decimals: int) -> Column:
+    return number("Return", name, partial(percent, decimals=decimals), is_gain=True)
+
+
 def time(title: str, name: str) -> Column:
     return Column(title, name, lambda row: Cell(f"{row[name]:%Y-%m-%d %H:%M}" if row[name] else ""), "time")
 
@@ -105,4 +113,4 @@ def _transaction(row: Row) -> Cell:
 TIME = time("Time", "timestamp")
 TRANSACTION = Column("Transaction", "transaction_hash", _transaction).minor
 OUTCOME = text("Outcome", "outcome", "name")
-MOVE = number("Move", "move", lambda move: f"+{cents(move)}" if move > 0 else cents(move), is_gain=True)
+MOVE = number("Move", "move", lambda move: f"+{cents(move)}" if round(move, 3) > 0 else cents(move), is_gain=True)

@@ -5,21 +5,36 @@ from datetime import datetime
 import polars as pl
 
 from poly_pipeline.answers.asking import Refusal
+from poly_pipeline.answers.headline import partial_since
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.reports.trading import OpenInterest, PriceLines, Volume
-from poly_pipeline.base.spans import show_time
-from poly_pipeline.base.text import dollars
+from poly_pipeline.base.spans import time_in_words
+from poly_pipeline.base.text import cents, dollars
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import Chart
 from poly_pipeline.explorer.page import Figure, Page, Section
-from poly_pipeline.explorer.table import Column, Table, cents
+from poly_pipeline.explorer.table import Column, Table
 from poly_pipeline.explorer.visit import Visit
 
+_INTERVALS_IN_WORDS = {
+    "1m": "minute",
+    "5m": "5 minutes",
+    "15m": "15 minutes",
+    "1h": "hour",
+    "4h": "4 hours",
+    "1d": "day",
+}
 
-def volume_figures(volume: Volume, *, is_whole: bool = True) -> list[Figure]:
-    """Return the volume and the number of matches, as figures for the top of a page."""
-    title = "Volume" if is_whole else "Volume held"
-    return [Figure(title, dollars(volume.volume_usd)), Figure("Matches", f"{volume.matches:,}")]
+
+def volume_title(plan: Plan, *, is_whole: bool, title: str = "Volume") -> str:
+    """Return the title of a volume, which says since when it is counted if earlier trades are missing."""
+    return title + partial_since(plan, is_whole)
+
+
+def volume_figures(volume: Volume, title: str) -> list[Figure]:
+    """Return the volume and the number of trades, as figures for the top of a page."""
+    meaning = "The dollars that changed hands, with each trade counted once."
+    return [Figure(title, dollars(volume.volume_usd), meaning=meaning), Figure("Trades", f"{volume.matches:,}")]
 
 
 def add_volume(page: Page, volume: Volume, *, is_half: bool = False) -> None:
@@ -41,7 +56,7 @@ def add_prices(
     first = prices.rows["timestamp"].first()
     shown = {word: time for word, time in milestones.items() if isinstance(first, datetime) and time >= first}
     chart = Chart("prices", prices.rows, colours, [cents(price) for price in last_prices], milestones=shown)
-    caption = f"The last price of each {prices.interval}, carried on while nothing trades. {remark}"
+    caption = f"The last traded price, every {_INTERVALS_IN_WORDS[prices.interval]}. {remark}"
     page.add(Section("Price", chart=chart, caption=caption.strip()))
 
 
@@ -50,7 +65,7 @@ def add_open_interest(page: Page, locked: OpenInterest | Refusal | None) -> None
     if isinstance(locked, Refusal):
         page.add(Section("Open interest", is_half=True, refusal=locked.refused))
     elif locked is not None:
-        title, caption = "Open interest", "At each day's end."
+        title, caption = "Open interest", "The money locked in its shares, at each day's end."
         if locked.is_of_event:
             title += " of its event"
             caption += " It is the whole event's, whose markets share their collateral."
@@ -83,16 +98,16 @@ def add_largest_trades(page: Page, visit: Visit, trades: pl.DataFrame | Refusal,
     wallet = naming.wallet(visit)
     columns = (
         *market,
-        wallet.minor if market else wallet,
-        table.text("Side", "side").minor,
+        wallet,
+        table.text("Side", "side"),
         table.OUTCOME,
-        table.price("Price", "price").minor,
+        table.price("Price", "price"),
         table.money("Amount", "usd_amount"),
-        table.TIME.minor,
+        table.TIME,
         table.TRANSACTION,
     )
     rows = Table(trades.with_columns(pl.col("side").str.to_titlecase()), columns)
-    page.add(Section("Largest trades", table=rows, caption=f"The {trades.height} largest, each from its taker's side."))
+    page.add(Section("Largest trades", table=rows, caption=f"The {trades.height} largest, by who took the offer."))
 
 
 def _holder_columns(visit: Visit) -> tuple[Column, Column]:
@@ -101,4 +116,4 @@ def _holder_columns(visit: Visit) -> tuple[Column, Column]:
 
 def _time_of_holders(plan: Plan) -> str:
     """Return the caption that says when the shares were held, unless that is the page's own moment."""
-    return f"As of {show_time(plan.window.end)} UTC." if plan.window.end < plan.moment else ""
+    return f"As of {time_in_words(plan.window.end)} UTC." if plan.window.end < plan.moment else ""

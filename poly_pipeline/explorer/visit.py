@@ -1,6 +1,7 @@
 """One request for a page: what its URL asks, and the links that carry that on."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
@@ -23,6 +24,8 @@ PARAMETERS = {
 OF_TABLES = ("sort", "rows", "download")
 ALL = "all"
 _CARRIED = (*_FILTERS, "basis")
+# Every page passes these on, even one that they mean nothing to, so that the way back to the overview keeps them.
+_REMEMBERED = ("tag", "series")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,37 @@ class Visit:
 
     @property
     def not_understood(self) -> list[str]:
-        return [f"{name}={value}" for name, value in self.parameters if not self.takes(name) and name not in OF_TABLES]
+        return [f"{name}={value}" for name, value in self.parameters if not self.keeps(name)]
+
+    def keeps(self, name: str) -> bool:
+        """Return whether the parameter has a use on this page, if only to be passed on."""
+        return self.takes(name) or name in (*OF_TABLES, *_REMEMBERED)
+
+    @property
+    def first_day(self) -> str | None:
+        """The start, for a date picker. It is None unless the start is a plain date."""
+        start = self._date("start")
+        return None if start is None else show_day(start)
+
+    @property
+    def last_day(self) -> str | None:
+        """The last day that is included, for a date picker. It is None unless the end is a plain date."""
+        end = self._date("end")
+        if end is None:
+            return None
+        return show_day(end if end == self._date("start") else end - DAY)
+
+    def with_end_for_last_day(self) -> "Visit":
+        """Return the visit with the date picker's `through`, which is included, turned into the `end` after it."""
+        end = show_day(parse_time(self.get("through") or "") + DAY)
+        return self.changed({"through": None, "end": end})
+
+    def _date(self, name: str) -> int | None:
+        value = self._time(name)
+        with suppress(PipelineError):  # The page itself says what is wrong with it.
+            if value is not None and is_whole_day(value):
+                return parse_time(value)
+        return None
 
     def named(self, kind: str) -> str:
         """Return the URL's `id`, which names the wallet, market or event that the page is about."""
@@ -57,8 +90,8 @@ class Visit:
     def question(self, **subject: Any) -> Question:
         """Return the question that the URL asks about this subject. The same day as start and end means that day."""
         start, end = self._time("start"), self._time("end")
-        if start and end and is_whole_day(start) and is_whole_day(end) and parse_time(start) == parse_time(end):
-            end = show_day(parse_time(end) + DAY)
+        if self.last_day:
+            end = show_day(parse_time(self.last_day) + DAY)
         filters: dict[str, Any] = {name: self.each(name) or None for name in _FILTERS[2:] if self.takes(name)}
         return Question(start=start, end=end, basis=self.get("basis"), **filters | subject)
 
@@ -81,6 +114,6 @@ class Visit:
         carried = [
             (name, value)
             for name, value in self.parameters
-            if name in _CARRIED and name in PARAMETERS[path] and name not in given
+            if name in _CARRIED and name in (*PARAMETERS[path], *_REMEMBERED) and name not in given
         ]
         return Visit(path, (*own, *carried)).url

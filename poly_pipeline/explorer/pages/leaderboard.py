@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from poly_pipeline.answers.figures.leaderboard import NO_PNL, rank_wallets
+from poly_pipeline.answers.figures.leaderboard import NO_PNL, ORDERS_WITHOUT_PNL, rank_wallets
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import BASES, NEW_TRADES, pnl_column, pnl_title
+from poly_pipeline.answers.planning.basis import NEW_TRADES, pnl_column, pnl_title
 from poly_pipeline.answers.planning.opening import HoldingsUnknown
 from poly_pipeline.answers.ranking import ORDERS, Ranking
 from poly_pipeline.base.errors import PipelineError
@@ -16,20 +16,21 @@ from poly_pipeline.explorer.table import Cell, Column, Table
 from poly_pipeline.explorer.visit import Visit
 
 _DIRECTIONS = {"descending": "Highest", "ascending": "Lowest"}
-_MINIMUMS = {"min_volume": "Least volume", "min_markets": "Least markets"}
+_MINIMUMS = {"min_volume": "Minimum volume", "min_markets": "Minimum markets"}
+_WITH_REWARDS = ("total", "rewards")  # A reward names no market, so these orders go with no tag.
 
 
 def build(page: Page, folder: Folder, visit: Visit) -> None:
     """Fill in the ranking of all wallets, in the order that the URL asks for."""
     redirect_to_recent_days(folder, visit)
-    has_rewards = folder.coverage.manifest.ledger and not folder.focus.markets
-    page.choices["by"] = {
-        by: order.title for by, order in ORDERS.items() if has_rewards or by not in ("total", "rewards")
-    }
+    has_rewards = folder.coverage.manifest.ledger and not (folder.focus.markets or visit.question().names_markets)
+    page.choices["by"] = {by: order.title for by, order in ORDERS.items() if has_rewards or by not in _WITH_REWARDS}
     page.choices["order"], page.numbers = _DIRECTIONS, _MINIMUMS
-    basis = add_ranking(page, folder, visit, _asked_ranking(visit))
-    if basis:
-        page.details.append(Link(f"P&L counts {BASES[basis]}."))
+    ranking = _asked_ranking(visit)
+    page.offers_tags = ranking.by not in _WITH_REWARDS
+    if add_ranking(page, folder, visit, ranking) is None:
+        page.choices["by"] = {by: ORDERS[by].title for by in ORDERS_WITHOUT_PNL if by in page.choices["by"]}
+        page.numbers = {"min_volume": _MINIMUMS["min_volume"]}
     page.details += [Link(note.text) for note in page.notes if note.kind == "minimum"]
 
 
@@ -45,8 +46,6 @@ def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> s
             offer_new_trades(page, visit)
             raise
         ranking = replace(ranking, by="volume")
-        if "by" in page.choices:  # The default comes first.
-            page.choices["by"] = {"volume": ORDERS["volume"].title} | page.choices["by"]
         answered = rank_wallets(folder, visit.question(), ranking, None)
     rows, basis = page.present(answered).with_row_index("rank", 1), answered.plan.basis
     if basis is None:
@@ -58,12 +57,12 @@ def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> s
         table.gain("P&L + rewards", "total_usd"),
         table.money("Volume", "volume_usd"),
         table.money("Fees", "fee_usd"),
-        table.number("Return", "roi", "{:+,.1%}".format, is_gain=True),
+        table.rate_of_return("roi", 1),
         table.share("Win rate", "win_rate"),
-        table.count("Resolved", "markets_ended"),
+        table.count("Markets resolved", "markets_ended"),
         table.money("Drawdown", "max_drawdown_usd"),
         table.number("Sharpe", "sharpe"),
-        table.count("Days", "active_days"),
+        table.count("Days traded", "active_days"),
         table.share("As maker", "maker_share"),
         Column("First trade", "first_day", lambda row: Cell(str(row["first_day"] or "")), "time"),
     )

@@ -10,12 +10,19 @@ from poly_pipeline.answers.planning.lookup import event_markets
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.planning.subjects import find_markets
 from poly_pipeline.answers.question import Question
-from poly_pipeline.answers.reports.market import MarketCharts, MarketTrading, market_report_with_charts
+from poly_pipeline.answers.reports.market import (
+    MarketCharts,
+    MarketReport,
+    MarketTrading,
+    market_and_ending,
+    market_report_with_charts,
+)
 from poly_pipeline.base.notes import CannotKnow
+from poly_pipeline.base.text import cents
 from poly_pipeline.explorer import naming, trading
-from poly_pipeline.explorer.charts import BLUE, colours_of
+from poly_pipeline.explorer.charts import BLUE
 from poly_pipeline.explorer.page import Elsewhere, Figure, Link, Page, Section
-from poly_pipeline.explorer.table import Row, cents
+from poly_pipeline.explorer.table import Row
 from poly_pipeline.explorer.visit import Visit
 
 
@@ -31,19 +38,21 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
     except CannotKnow as refusal:
         # The folder may still know what the market is, and how it ended.
         page.refusal = str(refusal)
-        described = ask_folder(folder, Question(market=question.market), market_states.existing_markets)
-        market = page.present(described).row(0, named=True)
-        _add_heading(page, visit, market)
+        market, ending = page.present(ask_folder(folder, Question(market=question.market), market_and_ending))
+        _add_heading(page, folder, visit, market)
+        _add_ending(page, ending)
     else:
         report, charts = page.present(answered)
         market = report.market
-        _add_heading(page, visit, market)
+        _add_heading(page, folder, visit, market)
+        _add_prices(page, report)
+        _add_ending(page, report.ending)
         _add_trading(page, visit, answered.plan, market, report.trading, charts)
     if market["description"]:
         page.add(Section("Rules", text=market["description"]))
 
 
-def _add_heading(page: Page, visit: Visit, market: Row) -> None:
+def _add_heading(page: Page, folder: Folder, visit: Visit, market: Row) -> None:
     page.title = market["question"] or market["market_id"]
     state = market_states.describe_state(market)
     if market["resolved"]:
@@ -52,21 +61,33 @@ def _add_heading(page: Page, visit: Visit, market: Row) -> None:
         page.details.append(Link(state.capitalize()))
     if proposal := describe_proposal(market):
         page.details.append(Link(proposal[0].upper() + proposal[1:]))
-    event = naming.event_of(visit, market)
-    page.details.append(Link(event.text, event.url))
+    for event_id in filter(None, (market["event_id"], market["parent_event_id"])):
+        if (siblings := event_markets(folder, event_id)).height > 1:
+            text = f"{siblings['event_title'][0] or 'Its event'}: all {siblings.height:,} markets"
+            page.details.append(Link(text, visit.link("event", id=event_id)))
     page.details += naming.tags_and_source(visit, market["tags"], "market", market["slug"])
+
+
+def _add_prices(page: Page, report: MarketReport) -> None:
+    """Add the first outcome's chance while the market is undecided, and each outcome's last price."""
+    market, price = report.market, report.trading.last_price
+    if price is not None and not market["resolved"]:
+        chance = "under 1%" if price < 0.01 else f"{min(price, 0.99):.0%}"
+        page.figures.append(Figure(f"Chance of {market['answer1']}", "over 99%" if price > 0.99 else chance, "result"))
+    page.figures += [Figure(f"Last price of {name}", cents(each)) for name, each in report.last_prices.items()]
+
+
+def _add_ending(page: Page, ending: tuple[str, str] | None) -> None:
+    if ending:
+        word, time = ending
+        page.figures.append(Figure(word.capitalize(), time, "small"))
 
 
 def _add_trading(
     page: Page, visit: Visit, plan: Plan, market: Row, traded: MarketTrading, charts: MarketCharts
 ) -> None:
-    if traded.last_price is not None:
-        page.figures.append(Figure(f"Last price of {market['answer1']}", cents(traded.last_price)))
-    page.figures += trading.volume_figures(traded.volume, is_whole=traded.is_volume_whole)
-    colours = colours_of(event_markets(plan.folder, market["event_id"] or "")["market_id"])
-    trading.add_prices(
-        page, charts.prices, [colours.get(market["market_id"], BLUE)], milestones(market, plan.window.end)
-    )
+    page.figures += trading.volume_figures(traded.volume, trading.volume_title(plan, is_whole=traded.is_volume_whole))
+    trading.add_prices(page, charts.prices, [BLUE], milestones(market, plan.window.end))
     trading.add_volume(page, traded.volume, is_half=traded.open_interest is not None)
     trading.add_open_interest(page, traded.open_interest)
     if isinstance(traded.holders, pl.DataFrame) and traded.holders.height:

@@ -6,11 +6,12 @@ from poly_pipeline.answers.planning.lookup import event_markets
 from poly_pipeline.answers.ranking import Ranking
 from poly_pipeline.answers.reports.days_held import calendar
 from poly_pipeline.answers.reports.overview import overview
+from poly_pipeline.base.text import cents
 from poly_pipeline.explorer import naming, table, trading
 from poly_pipeline.explorer.filters import redirect_to_recent_days
 from poly_pipeline.explorer.page import Elsewhere, Figure, Page, Section
 from poly_pipeline.explorer.pages import leaderboard
-from poly_pipeline.explorer.table import Cell, Column, Row, Table, cents
+from poly_pipeline.explorer.table import Cell, Column, Row, Table
 from poly_pipeline.explorer.visit import Visit
 
 
@@ -24,7 +25,7 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
         else:
             _add_trading(page, folder, visit)
     finally:
-        page.add(Section("Days held", calendar=calendar(folder.coverage)))
+        page.add(Section("Days in this folder", calendar=calendar(folder.coverage)))
 
 
 def _redirect_to_the_only_subject(folder: Folder, visit: Visit) -> None:
@@ -44,14 +45,17 @@ def _add_trading(page: Page, folder: Folder, visit: Visit) -> None:
     redirect_to_recent_days(folder, visit)
     answered = ask_folder(folder, visit.question(), overview)
     report = page.present(answered)
-    page.figures += [*trading.volume_figures(report.volume), Figure("Markets traded", f"{report.volume.markets:,}")]
+    title = trading.volume_title(answered.plan, is_whole=report.is_volume_whole)
+    total_title = f"{title} of this folder's markets" if folder.focus.markets else title
+    page.figures += trading.volume_figures(report.volume, total_title)
+    page.figures.append(Figure("Markets traded", f"{report.volume.markets:,}"))
     trading.add_volume(page, report.volume)
     market, event = naming.market(visit), naming.event(visit)
-    volume = table.money("Volume", "volume_usd")
-    price_of = table.text("Price of", "price_of", "name").minor
-    first = table.price("First", "first_price").minor
+    volume = table.money(title, "volume_usd")
+    price_of = table.text("Price of", "price_of", "name")
+    first = table.price("First", "first_price")
     last = Column("Last", "last_price", _last_price, "number")
-    top_columns = (market, event, volume, price_of, last.minor, table.MOVE.minor)
+    top_columns = (market, event, volume, price_of, last, table.MOVE)
     page.add(Section("Top markets", table=Table(report.by_volume, top_columns)))
     mover_columns = (market, event, volume.minor, price_of, first, last, table.MOVE)
     page.add(Section("Movers", table=Table(report.by_move, mover_columns)))

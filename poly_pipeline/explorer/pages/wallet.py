@@ -1,7 +1,5 @@
 """The page of one wallet."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from poly_pipeline.answers.asking import Refusal, ask_folder
@@ -9,24 +7,25 @@ from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import NEW_TRADES, pnl_title
 from poly_pipeline.answers.planning.lookup import wallet_address
 from poly_pipeline.answers.planning.opening import HoldingsUnknown
-from poly_pipeline.answers.reports.wallet import WalletTotals, describe_style, no_trades_error, terms_in_use
-from poly_pipeline.answers.reports.wallet_history import Account, wallet_history
+from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.reports.wallet import TERMS, WalletTotals, describe_style, no_trades_error
+from poly_pipeline.answers.reports.wallet_history import Account, WalletHistory, wallet_history
+from poly_pipeline.base.spans import Span, period_in_words
 from poly_pipeline.base.text import dollars, estimate, percent
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import BLUE, GREY, Chart
 from poly_pipeline.explorer.page import Figure, Link, Page, Section
 from poly_pipeline.explorer.pages.leaderboard import offer_new_trades
-from poly_pipeline.explorer.table import Column, Table, tone_of
+from poly_pipeline.explorer.table import Cell, Column, Table, tone_of
 from poly_pipeline.explorer.visit import Visit
 
-_TERM_TITLES = {
-    "opening_usd": "Opening",
-    "bought_usd": "Bought",
-    "sold_usd": "Sold",
-    "cash_fee_usd": "Fees",
-    "settled_usd": "Settled",
-    "transferred_usd": "Transferred",
-    "value_usd": "Value",
+# The download of positions also has these. The terms have their signs, so that they add up to the P&L.
+_ACCOUNTING = (*TERMS, "realised_usd", "unrealised_usd", "market_id", "token_id", "flag")
+_MEANINGS = {
+    "Return on volume": "P&L over the dollars bought and sold.",
+    "Largest drawdown": "The largest fall of its P&L from an earlier daily close.",
+    "Sharpe ratio": "The mean of its daily P&L over its standard deviation, for a year.",
+    "Volume as maker": "The share of its volume that came from its resting limit orders.",
 }
 
 
@@ -40,27 +39,29 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
         answered = ask_folder(folder, question, wallet_history, waits_for_rank=bool(visit.get("rank")))
     except HoldingsUnknown:
         offer_new_trades(page, visit)
+        page.offers_periods = False  # None of them would do.
         raise
     history, basis = page.present(answered), answered.plan.basis
-    if not history.report.totals.positions and not folder.focus.wallets:
-        raise no_trades_error(answered.plan, address)
+    if not history.report.totals.positions:
+        error = no_trades_error(answered.plan, address)
+        if not folder.focus.wallets:
+            raise error
+        page.refusal = str(error)  # Its statement is still worth showing.
     _add_totals(page, history.report.totals, basis)
     if history.rank:
         page.figures.append(Figure("Rank by P&L", f"{history.rank.place:,} of {history.rank.among:,}"))
     elif not folder.focus.wallets and not visit.get("rank"):
         page.details.append(Link("Work out its rank", visit.changed({"rank": "yes"}).url))
-    page.figures += [Figure(title, text) for title, text in describe_style(history.report.totals).items()]
+    page.figures += [
+        Figure(title, text, meaning=_MEANINGS.get(title, ""))
+        for title, text in describe_style(history.report.totals).items()
+    ]
     curve = Chart("gains", history.pnl_over_time.rename({"pnl_usd": pnl_title(basis)}))
     page.add(Section(f"{pnl_title(basis)} over time", chart=curve))
-    if history.account is not None:
-        _add_statement(page, history.account)
-    entry = table.price("Entry", "entry_price")
-    held = (table.number("Shares", "net_shares"), entry, table.price("Price", "mark"))
-    page.add(_positions("Open positions", visit, basis, history.open_positions, held))
-    page.add(_positions("Closed positions", visit, basis, history.closed_positions, (entry,)))
+    page.add(_positions("Open positions", visit, basis, history.open_positions))
+    page.add(_positions("Closed positions", visit, basis, history.closed_positions))
+    _add_statement(page, answered.plan, history)
     page.add(_activity(visit, history.steps))
-    if history.payments is not None:
-        page.add(_payments(history.payments))
 
 
 def _add_totals(page: Page, totals: WalletTotals, basis: str | None) -> None:
@@ -70,39 +71,49 @@ def _add_totals(page: Page, totals: WalletTotals, basis: str | None) -> None:
         page.figures.append(Figure("Rewards, on top", dollars(totals.rewards_usd)))
     if totals.open_positions_usd is not None:
         page.figures.append(Figure("Open positions", dollars(totals.open_positions_usd)))
-    won = f"{totals.markets_won:,} of {totals.markets_ended:,}" if totals.markets_ended else "none ended"
+    if totals.claimable_usd:
+        meaning = "Payouts of resolved markets that it has not redeemed yet."
+        page.figures.append(Figure("Claimable", dollars(totals.claimable_usd), meaning=meaning))
+    won = f"{totals.markets_won:,} of {totals.markets_ended:,}" if totals.markets_ended else "none resolved"
     page.figures += [Figure("Volume", dollars(totals.volume_usd)), Figure("Markets won", won)]
 
 
-def _add_statement(page: Page, account: Account | Refusal) -> None:
+def _add_statement(page: Page, plan: Plan, history: WalletHistory) -> None:
+    """Add the statement with the payments beside it, and then the chart of the wallet's worth."""
+    account, has_payments = history.account, history.payments is not None
     if isinstance(account, Refusal):
-        page.add(Section("Statement", is_half=True, refusal=account.refused))
-        return
-    page.figures.insert(0, Figure("Worth", dollars(account.closing_usd)))
-    lines = [Figure(line.title, line.amount, "part" if line.is_part else "") for line in account.lines]
-    lines.append(Figure("Time-weighted return", percent(account.time_weighted_return)))
-    page.add(Section("Statement", is_half=True, lines=lines))
-    worth = account.worth.rename({"worth_usd": "Worth", "net_deposits_usd": "Net deposits"})
-    chart = Chart("lines", worth, (BLUE, GREY), list(map(dollars, worth.row(-1)[1:])))
-    caption = "Net deposits include the opening worth and transferred shares."
-    page.add(Section("Worth against net deposits", is_half=True, chart=chart, caption=caption))
+        page.add(Section("Statement", is_half=has_payments, refusal=account.refused))
+    else:
+        lines = [Figure(line.title, line.amount, "part" if line.is_part else "") for line in account.lines]
+        lines.append(Figure("Time-weighted return", percent(account.time_weighted_return)))
+        dates = period_in_words(Span(int(account.days["start"][0].timestamp()), plan.window.end))
+        page.add(Section("Statement", is_half=True, lines=lines, download=account.days, caption=f"By day, {dates}."))
+    if history.payments is not None:
+        page.add(_payments(history.payments))
+    if isinstance(account, Account):
+        page.figures.insert(0, Figure("Worth", dollars(account.closing_usd), meaning="Its cash and its positions."))
+        worth = account.worth.rename({"worth_usd": "Worth", "net_deposits_usd": "Net deposits"})
+        chart = Chart("lines", worth, (BLUE, GREY), list(map(dollars, worth.row(-1)[1:])))
+        caption = "Net deposits include the opening worth and transferred shares."
+        page.add(Section("Worth against net deposits", chart=chart, caption=caption))
 
 
-def _positions(title: str, visit: Visit, basis: str | None, rows: pl.DataFrame, details: Sequence[Column]) -> Section:
-    """Return a section of positions, with the columns in `details` and then each term of the P&L that is in use."""
-    terms = terms_in_use(rows)
+def _positions(title: str, visit: Visit, basis: str | None, rows: pl.DataFrame) -> Section:
     columns = (
         naming.market(visit),
         table.OUTCOME,
-        *(column.minor for column in details),
-        *(table.money(_TERM_TITLES[name], name).minor for name in terms),
+        table.text("State", "state"),
+        table.number("Shares", "net_shares"),
+        table.price("Entry", "entry_price"),
+        table.price("Price", "mark"),
+        table.money("Value", "value_usd"),
         table.gain(pnl_title(basis), "pnl_usd"),
-        table.number("Return", "return", "{:+,.0%}".format, is_gain=True).minor,
+        table.rate_of_return("return", 0).minor,
     )
     if basis == NEW_TRADES:
         title += ", from new trades alone"
-    caption = "Settled is cash from redemptions, merges and splits." if "settled_usd" in terms else ""
-    return Section(title, table=Table(rows, columns), caption=caption)
+    caption = "The download has what was bought, sold and paid out."
+    return Section(title, table=Table(rows, columns, also_downloads=_ACCOUNTING), caption=caption)
 
 
 def _activity(visit: Visit, steps: pl.DataFrame | Refusal) -> Section:
@@ -112,9 +123,9 @@ def _activity(visit: Visit, steps: pl.DataFrame | Refusal) -> Section:
         table.TIME,
         naming.market(visit),
         table.text("Side", "side"),
-        table.OUTCOME.minor,
-        table.number("Shares", "shares").minor,
-        table.price("Price", "price").minor,
+        table.OUTCOME,
+        table.number("Shares", "shares"),
+        table.price("Price", "price"),
         table.money("Fee", "fee_usd").minor,
         table.money("Cash", "cash_usd"),
         table.TRANSACTION,
@@ -124,12 +135,11 @@ def _activity(visit: Visit, steps: pl.DataFrame | Refusal) -> Section:
 
 def _payments(paid: pl.DataFrame | Refusal) -> Section:
     if isinstance(paid, Refusal):
-        return Section("Payments", refusal=paid.refused)
+        return Section("Payments", is_half=True, refusal=paid.refused)
     columns = (
         table.TIME,
         table.text("Kind", "kind", "name"),
         table.money("Amount", "usd"),
-        table.text("From or to", "counterparty").minor,
-        table.TRANSACTION,
+        Column("From or to", "counterparty", lambda row: Cell(naming.in_short(row["counterparty"]))).minor,
     )
-    return Section("Payments", table=Table(paid, columns))
+    return Section("Payments", is_half=True, table=Table(paid, columns, also_downloads=["transaction_hash"]))

@@ -2,10 +2,15 @@
 const POLL_EVERY = 2000;
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const served = new WeakMap(); // each part's HTML as it came, since drawing and typing change it
+const byFinger = matchMedia("(pointer: coarse), (max-width: 800px)");
+const hiddenLines = new Set(); // each as its section's id and its name
 let newest = 0; // of the requests for a page
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const parts = (page) => [...page.querySelectorAll("nav, main > *")];
+// On a form, the property `id` would give its input of that name.
+const idOf = (element) => element.getAttribute("id");
+const lineKey = (inside, name) => `${idOf(inside.closest("section"))} ${name}`;
 // Plotly reads some HTML tags in a label, and a formula between dollar signs.
 const asLabel = (text) => text.slice(0, 60).replace(/[&<>$]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 
@@ -27,9 +32,9 @@ function areasOfGains(times, values) {
   ));
 }
 
-function traces({ kind, times, series, pale }) {
+function traces({ kind, times, series, pale }, isShown) {
   const lines = series.map(({ name, values, colour: own }) => {
-    const trace = { x: times, y: kind === "prices" ? values.map((price) => price && 100 * price) : values, name: asLabel(name) };
+    const trace = { x: times, y: kind === "prices" ? values.map((price) => price && 100 * price) : values, name: asLabel(name), visible: isShown(name) };
     if (kind === "bars") {
       const pattern = { shape: pale.map((is) => (is ? "/" : "")), bgcolor: colour("page"), fgcolor: own };
       return { ...trace, type: "bar", width: 0.8 * 864e5, marker: { color: own, pattern }, text: pale.map((is) => (is ? "part of the day" : "")), textposition: "none" };
@@ -53,6 +58,7 @@ function draw(element) {
     font: { color: colour("muted"), family: getComputedStyle(document.body).fontFamily },
     hoverlabel: { bgcolor: colour("page"), font: { color: colour("text") } },
     hovermode: "x unified",
+    dragmode: byFinger.matches ? false : "zoom", // a swipe must scroll the page
     showlegend: false,
     shapes: Object.entries(chart.milestones).map(([text, time], place) => ({
       type: "line", x0: time, x1: time, yref: "paper", y0: 0, y1: 1,
@@ -63,7 +69,9 @@ function draw(element) {
     xaxis: { ...axis, ...days, type: "date", showgrid: false },
     yaxis: { ...axis, ...unit, rangemode: "tozero" },
   };
-  Plotly.react(element, traces(chart), layout, { responsive: true, displayModeBar: false });
+  const isShown = (name) => !hiddenLines.has(lineKey(element, name));
+  element.closest("section").querySelectorAll(".legend button").forEach((button) => { button.ariaPressed = isShown(button.value); });
+  Plotly.react(element, traces(chart, isShown), layout, { responsive: true, displayModeBar: false });
 }
 
 const drawAll = () => document.querySelectorAll(".chart").forEach(draw);
@@ -83,18 +91,25 @@ function replacePart(old, part) {
   part.querySelector(".rows")?.scrollTo({ left: scrolled });
 }
 
+function isBeingEdited(field) {
+  if (field.matches(":focus")) return true;
+  const asItCame = field.options ? (field.querySelector("[selected]")?.value ?? "") : field.defaultValue;
+  return field.value !== asItCame;
+}
+
 function show(page, { keepsTyping }) {
   const main = document.querySelector("main");
   const [coming, top] = [parts(page), scrollY];
-  parts(document).filter((old) => !coming.some((part) => part.id === old.id)).forEach((old) => old.remove());
+  parts(document).filter((old) => !coming.some((part) => idOf(part) === idOf(old))).forEach((old) => old.remove());
   let before = null;
   for (const part of coming) {
-    const old = document.getElementById(part.id);
-    const isInUse = keepsTyping && old?.querySelector("input:focus, select:focus");
+    const old = document.getElementById(idOf(part));
+    const isInUse = keepsTyping && [...(old?.querySelectorAll("input, select") ?? [])].some(isBeingEdited);
     served.set(part, part.outerHTML);
     if (!old) before ? before.after(part) : main.prepend(part);
     else if (served.get(old) !== served.get(part) && !isInUse) replacePart(old, part);
-    before = part.id === "navigation" ? null : document.getElementById(part.id);
+    else if (!keepsTyping && old.matches("form")) old.reset(); // its dates must be those of the figures
+    before = part.matches("nav") ? null : document.getElementById(idOf(part));
   }
   document.title = page.title;
   document.body.dataset.version = page.body.dataset.version;
@@ -136,11 +151,20 @@ async function follow() {
 }
 
 function applyFilters(form) {
-  const given = [...new FormData(form)].filter(([, value]) => value.trim());
-  go(`${form.action}?${new URLSearchParams(given)}`);
+  const given = new URLSearchParams([...new FormData(form)].filter(([, value]) => value.trim()));
+  if (given.has("start")) given.set("start", given.getAll("start").at(-1)); // a picked date replaces a start such as 1d
+  go(`${form.action}?${given}`);
+}
+
+function toggleLine(button) {
+  const key = lineKey(button, button.value);
+  if (!hiddenLines.delete(key)) hiddenLines.add(key);
+  draw(button.closest("section").querySelector(".chart"));
 }
 
 addEventListener("click", (event) => {
+  const legendEntry = event.target.closest(".legend button");
+  if (legendEntry) toggleLine(legendEntry);
   const link = event.target.closest("#filters a, th a, .aside a:not([download])");
   if (link && !event.metaKey && !event.ctrlKey && !event.shiftKey) {
     event.preventDefault();
@@ -148,14 +172,13 @@ addEventListener("click", (event) => {
   }
 });
 addEventListener("submit", (event) => {
-  if (event.target.id === "filters") {
+  if (event.target.matches("#filters")) {
     event.preventDefault();
     applyFilters(event.target);
   }
 });
-addEventListener("change", (event) => event.target.matches("#filters select") && applyFilters(event.target.form));
 addEventListener("popstate", () => go(location.href, false));
-dark.addEventListener("change", drawAll);
+[dark, byFinger].forEach((query) => query.addEventListener("change", drawAll));
 
 parts(document).forEach((part) => served.set(part, part.outerHTML));
 drawAll();
