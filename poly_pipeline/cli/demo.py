@@ -136,7 +136,7 @@ def _show_what_it_made(lake: Lake, folder: Path) -> None:
     command = "poly-pipeline" if shutil.which("poly-pipeline") else str(Path(sys.executable).with_name("poly-pipeline"))
     questions = (
         f"market {busiest[0][0]} --plot market.png",
-        "event ruritania",
+        "event ruritania election",
         "top wallets",
         f"wallet {wallet}",
         'sql "FROM daily_volume LIMIT 5"',

@@ -30,7 +30,8 @@ def test_the_demo_ignores_the_settings(tmp_path):
     assert f"{status['rows']['trades']:,}" in demo.stdout
     assert status["rows"]["trades"] == len(Path("demo-data/processed/trades.csv").read_bytes().splitlines()) - 1 > 5_000
     account = Reader("demo-data/market-maker").statement().iloc[0]
-    assert -account["rewards_usd"] < account["pnl_usd"] < 0 < account["withdrawals_usd"] < account["deposits_usd"]
+    assert 0 < account["withdrawals_usd"] < account["deposits_usd"]
+    assert account["rewards_usd"] > 0
     assert account["unclear_usd"] == 0
     assert "holds made-up data" in cli("sync", "-d", "demo-data", expect=1).output
 

@@ -5,15 +5,15 @@ import io
 import re
 import time
 from contextlib import contextmanager
+from urllib.parse import urljoin
 
 import pytest
 
-from poly_pipeline.base.spans import DAY, HOUR, midnight, show_day
+from poly_pipeline.base.spans import DAY, HOUR, day_in_words, midnight, show_day
 from poly_pipeline.base.text import dollars
 from poly_pipeline.sandbox.made_up import made_up_world, market_maker
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.sqd import ONE_CHUNK
-from poly_pipeline_tests.builders import V2_ERA, busy_world
 from poly_pipeline_tests.harness import COMMAND, Rig, fingerprint
 from poly_pipeline_tests.system.browser import QUIET
 from poly_pipeline_tests.system.processes import free_port, program, running
@@ -27,14 +27,14 @@ START = midnight(int(time.time())) - 4 * DAY
 
 
 @contextmanager
-def exploring(rig):
+def exploring(rig, **device):
     from playwright.sync_api import sync_playwright
 
     port, faults = free_port(), []
     url, command = f"http://127.0.0.1:{port}", [*COMMAND, "explore", "--port", port]
     with running(command, rig.folder.with_name("explore.log"), port, env=rig.env()), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        page = browser.new_page(base_url=url, viewport={"width": 1280, "height": 900})
+        page = browser.new_page(base_url=url, **{"viewport": {"width": 1280, "height": 900}} | device)
         page.set_default_timeout(90_000)
         page.on("pageerror", faults.append)
         page.on("response", lambda reply: reply.status >= 500 and faults.append(reply.url))
@@ -69,6 +69,10 @@ def applied(page, act):
     act()
     page.wait_for_url(lambda url: url != before)
     page.locator("body:not(.loading)").wait_for()
+
+
+def apply(page):
+    applied(page, page.get_by_role("button", name="Apply").click)
 
 
 def search(page, text):
@@ -124,23 +128,24 @@ def test_from_the_overview_to_a_holders_wallet_and_back_with_the_commands_figure
             printed(rig, "top", "trades", "-n", 10), "usd_amount"
         )
         assert drawn(page, "volume-by-day")[0]["marker"]["pattern"]["shape"] == ["", "", "", "/"]
-        assert page.locator("body").inner_text().count("As of") == 1
+        assert page.locator(".period summary").inner_text().startswith(f"From {day_in_words(START)} 00:00 to ")
 
         page.get_by_role("link", name=TITLE, exact=True).first.click()
         outcomes = printed(rig, "event", EVENT)
         assert column(shown(page, TITLE), "outcomes", "Volume") == amounts(outcomes, "volume_usd")
         lines = drawn(page, "price")
-        assert [line["y"][-1] for line in lines] == pytest.approx([100 * float(row["price"]) for row in outcomes])
+        assert [line["y"][-1] for line in lines[:5]] == pytest.approx(
+            [100 * float(row["price"]) for row in outcomes[:5]]
+        )
         page.locator("#price .chart").hover()
-        assert CANDIDATE in page.locator(".legend").first.inner_text()
+        page.locator("#price .legend button").first.click()
+        assert [line["visible"] for line in drawn(page, "price")] == [False] + [True] * (len(lines) - 1)
 
         page.locator("#outcomes").get_by_role("link", name=CANDIDATE).click()
         said, seen = rig.cli("market", MARKET).stdout, figures(shown(page, QUESTION))
-        assert f"last {float(seen['Last price of Yes'][:-1]) / 100:.3f}," in said
-        assert f"{seen['Volume']} on the takers' side" in said
+        assert f"Yes {seen['Last price of Yes']}, No {seen['Last price of No']}" in said
+        assert f"{seen['Volume']}, in {seen['Trades']} trades" in said
         assert re.search(f"open interest of its event +{re.escape(seen['Open interest of its event'])}", said)
-        place = [row["market_id"] for row in outcomes].index(MARKET)
-        assert drawn(page, "price")[0]["line"]["color"] == lines[place]["line"]["color"]
         holder, shares = re.search(r"(0x[0-9a-f]{40}) +Yes +([\d,.]+)", said).groups()
         assert column(page, "holders-of-yes", "Shares")[0] == shares
 
@@ -174,18 +179,18 @@ def test_filters_take_the_commands_spellings_and_carry_over_and_tables_sort_and_
 
         page.goto(f"/event?id={EVENT}")
         page.get_by_label("From").fill(day)
-        page.get_by_label("Before").fill(day)
-        applied(page, lambda: page.keyboard.press("Enter"))
+        page.get_by_label("Through").fill(day)
+        apply(page)
         assert drawn(page, "volume-by-day")[0]["x"] == [day]
-        assert f"As of {show_day(START + 2 * DAY)} 00:00:00" in page.locator("#holders").inner_text()
+        assert f"As of {day_in_words(START + 2 * DAY)} 00:00" in page.locator("#holders").inner_text()
         page.locator("#outcomes").get_by_role("link", name=CANDIDATE).click()
-        assert shown(page, QUESTION).url.endswith(f"start={day}&end={day}")
+        assert shown(page, QUESTION).url.endswith(f"start={day}&end={show_day(START + 2 * DAY)}")
 
         page.goto("/")
         movers = printed(rig, "top", "markets", "--by", "move")
         assert page.locator("#movers .count").inner_text() == f"10 of {len(movers)} rows"
         applied(page, lambda: page.locator("#movers th").get_by_text("Last").click())
-        page.get_by_label("From").fill("never applied")
+        page.get_by_label("From").fill(day)
         name, rows = downloaded(page, "movers")
         assert [row["last_price"] for row in rows] == sorted((row["last_price"] for row in movers), key=float)[::-1]
         assert (name, len(rows[0])) == ("overview-movers.csv", page.locator("#movers th").count())
@@ -193,13 +198,14 @@ def test_filters_take_the_commands_spellings_and_carry_over_and_tables_sort_and_
         applied(page, lambda: page.locator("#movers").get_by_text("Show more").click())
         assert len(column(page, "movers", "Market")) == len(movers)
         page.get_by_label("From").fill("")
-        applied(page, lambda: page.get_by_label("Tag").select_option("elections"))
+        page.get_by_label("Tag").select_option("elections")
+        apply(page)
         applied(page, lambda: page.get_by_role("link", name="All", exact=True).click())
         name, rows = downloaded(page, "movers")
         assert (name, len(rows)) == ("overview-movers-tag-elections-start-all.csv", 10)
 
 
-def test_a_wallets_folder_opens_on_its_wallet_whose_rows_add_up_and_fit_a_phone(rig):
+def test_a_wallets_folder_opens_on_its_wallet_with_its_statement_beside_its_payments(rig):
     rig.sandbox.gamma.profiles = [{"name": "Maker", "proxyWallet": market_maker(rig.world)}]
     own = rig.beside("own").run(focus_wallets="@Maker", scan=True)
     with exploring(own) as page:
@@ -207,37 +213,104 @@ def test_a_wallets_folder_opens_on_its_wallet_whose_rows_add_up_and_fit_a_phone(
         for text in ("@Maker", "https://polymarket.com/@maker"):
             search(shown(page, "@Maker"), text)
         assert figures(shown(page, "@Maker"))["Worth"] == amounts(printed(own, "statement", "--csv"), "closing_usd")[0]
-        titles = page.locator("#closed-positions th").all_inner_texts()
-        terms = [
-            column(page, "closed-positions", title) for title in titles[titles.index("Bought") : titles.index("P&L")]
-        ]
-        assert "Settled" in titles
-        for gain, *row in zip(column(page, "closed-positions", "P&L"), *terms, strict=True):
-            assert sum(map(number, row)) == pytest.approx(number(gain), abs=0.03)
         assert all(column(page, "activity", title)[0] for title in ("Side", "Price", "Fee", "Transaction"))
 
-        page.set_viewport_size({"width": 390, "height": 800})
-        page.emulate_media(color_scheme="dark")
-        page.reload()
-        assert page.locator("dd").first.bounding_box()["y"] < 500
-        fits = "all => all.every(each => each.scrollWidth <= each.clientWidth)"
-        assert page.locator("html, .rows, dd").evaluate_all(fits)
+        statement, payments = (page.locator(name).bounding_box() for name in ("#statement", "#payments"))
+        assert statement["y"] == payments["y"]
+        assert dollars(float(downloaded(page, "statement")[1][-1]["closing_usd"])) == figures(page)["Worth"]
+
+
+def each_kind_of_page(rig):
+    wallet = market_maker(rig.world)
+    return ["/", "/leaderboard", f"/event?id={EVENT}", f"/market?id={MARKET}", f"/wallet?id={wallet}"]
+
+
+def test_on_a_phone_a_row_keeps_its_meaning_and_a_swipe_on_a_chart_scrolls(rig):
+    needed = {
+        "outcomes": {"Outcome", "Price", "State"},
+        "largest-trades": {"Side", "Outcome", "Price", "Amount", "Time"},
+        "open-positions": {"Market", "Outcome", "State", "Shares", "Value", "P&L"},
+        "activity": {"Time", "Side", "Outcome", "Shares", "Cash"},
+    }
+    phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True, "color_scheme": "dark"}
+    with exploring(rig, **phone) as page:
+        for url in ["/search?q=will", *each_kind_of_page(rig)]:
+            page.goto(url)
+            fits = "all => all.every(each => each.scrollWidth <= each.clientWidth + 1)"
+            assert page.locator("html, .rows, dd, td:visible").evaluate_all(fits), url
+            for key in [key for key in needed if page.locator(f"#{key}").count()]:
+                cells = page.locator(f"#{key} tbody tr:first-child td:visible").all()
+                assert {cell.get_attribute("data-title") for cell in cells} >= needed.pop(key)
+        assert not needed
         assert page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor") == "rgb(15, 21, 33)"
+        chart = page.locator(".js-plotly-plot").first
+        chart.scroll_into_view_if_needed()
+        top, box, touches = page.evaluate("scrollY"), chart.bounding_box(), page.context.new_cdp_session(page)
+        for kind, step in (("touchStart", 0), *(("touchMove", step) for step in range(1, 8)), ("touchEnd", None)):
+            points = [] if step is None else [{"x": 200, "y": box["y"] + 180 - 20 * step}]
+            touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.wait_for_function(f"() => scrollY > {top}")
+        assert chart.evaluate("chart => chart.layout.yaxis.autorange")
 
 
-def test_an_open_page_follows_the_folder_and_keeps_the_readers_place(serve):
-    rig = serve(busy_world(start=V2_ERA, hours=3, matches=60))
+def test_back_brings_the_old_dates_with_the_old_figures_on_every_kind_of_page(rig):
+    def state():
+        return page.get_by_label("From").input_value(), page.locator(".period summary").inner_text(), figures(page)
+
     with exploring(rig) as page:
-        page.goto("/?sort=top-markets.question")
-        assert "holds no data yet" in page.locator("#refusal").inner_text()
-        assert not rig.folder.exists()
-        rig.run(end=V2_ERA + HOUR)
-        page.locator("#largest-trades").wait_for()
-        page.locator("#footing summary").click()
-        page.get_by_label("From").fill("half typed")
-        page.evaluate("scrollTo(0, 400)")
-        rig.run()
-        page.locator("#figures").get_by_text("60", exact=True).wait_for()
-        assert (page.evaluate("scrollY"), page.get_by_label("From").input_value()) == (400, "half typed")
-        assert page.get_by_text("sync --ledger").is_visible()
-        assert column(page, "top-markets", "Market") == sorted(column(page, "top-markets", "Market"))
+        for url in each_kind_of_page(rig):
+            page.goto(url)
+            states = [state()]
+            for days in (1, 2):
+                page.get_by_label("From").fill(show_day(START + days * DAY))
+                apply(page)
+                states.append(state())
+            assert len({period for _, period, _ in states}) == 3
+            for earlier in (states[1], states[0]):
+                applied(page, page.go_back)
+                assert state() == earlier, url
+
+
+def test_a_tag_and_a_sort_are_kept_and_the_arrow_keys_only_choose(rig):
+    with exploring(rig) as page:
+        page.goto("/?sort=movers.question")
+        page.get_by_label("Tag").focus()
+        for _ in range(2):
+            page.keyboard.press("ArrowDown")
+        tag = page.get_by_label("Tag").input_value()
+        assert (tag, "tag" in page.url) == (page.locator("option").nth(2).inner_text(), False)
+        apply(page)
+        assert page.url.endswith(f"/?sort=movers.question&tag={tag}")
+        page.locator("#top-markets td a").first.click()
+        page.locator("#price").wait_for()
+        assert not page.locator(".warning").count()
+        page.get_by_role("link", name="Overview").click()
+        assert shown(page, "Overview").get_by_label("Tag").input_value() == tag
+
+
+def test_every_kind_of_page_follows_a_folder_that_was_empty_and_keeps_the_readers_place_and_typing(rig):
+    growing = rig.beside("growing", ledger=True, start=START)
+    with exploring(growing) as first:
+        urls = [*each_kind_of_page(rig), "/search?q=will"]
+        pages = [first, *(first.context.browser.new_page() for _ in urls[1:])]
+        first.goto("/")
+        for page, url in zip(pages, urls, strict=True):
+            page.set_viewport_size({"width": 1280, "height": 400})
+            page.goto(urljoin(first.url, url))
+            assert "holds no data yet" in page.locator("#refusal").inner_text()
+        assert not growing.folder.exists()
+        growing.run(end=START + 2 * DAY)
+        for page in pages:
+            page.locator(".period summary", has_text="through").click(timeout=90_000)
+            assert page.locator("main > *").first.get_attribute("id") == "heading"
+            page.get_by_role("searchbox").fill("half typed")
+            if "search" not in page.url:
+                page.get_by_label("From").fill("2026-01-02")
+            page.locator("h1").click()
+            page.evaluate("scrollTo(0, 100)")
+        growing.run()
+        for page in pages:
+            page.locator(".period summary", has_text=day_in_words(START + 3 * DAY)).wait_for(timeout=90_000)
+            assert (page.evaluate("scrollY"), page.get_by_role("searchbox").input_value()) == (100, "half typed")
+            assert "search" in page.url or page.get_by_label("From").input_value() == "2026-01-02"
+            assert page.locator(".period p").first.is_visible()

@@ -43,7 +43,10 @@ def search_results(session: Session, found: pl.DataFrame) -> SearchResults:
         rows = rows.with_columns(close=pl.lit(None, NUMBER), volume_usd=pl.lit(None, NUMBER))
     price = pl.when("resolved").then("payout1").otherwise(pl.coalesce("close", "price1"))
     is_whole = not has_volume or missing_history(folder, DAILY_VOLUME, plan.window, found) is None
-    return SearchResults(rows.with_columns(price=price), has_volume, is_whole)
+    largest_first = rows.with_columns(price=price).sort(
+        "volume_usd", descending=True, nulls_last=True, maintain_order=True
+    )
+    return SearchResults(largest_first, has_volume, is_whole)
 
 
 def _with_trading(session: Session, markets: pl.DataFrame) -> pl.DataFrame:
