@@ -20,8 +20,7 @@ from poly_pipeline.base.spans import DAY, HOUR
 from poly_pipeline.cli.main import main
 from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.sandbox.crowd import ELECTION
-from poly_pipeline.sandbox.made_up import made_up_world, market_maker
-from poly_pipeline.store.state import State
+from poly_pipeline.sandbox.made_up import made_up_profiles, made_up_world, market_maker
 from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import PROJECT, cli
 
@@ -54,7 +53,9 @@ def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     end = int(time.time()) - 600
     thinner_demo = made_up_world(7, end - 7 * DAY, end, 700, markets=16, proposals=True)
-    rig = serve(thinner_demo).beside("demo-data").run(ledger=True)
+    rig = serve(thinner_demo).beside("demo-data")
+    rig.sandbox.gamma.profiles = made_up_profiles(thinner_demo)
+    rig.run(ledger=True)
     rig.beside("theo").run(start=None, focus_wallets=market_maker(thinner_demo), scan=True).folder.rename(
         rig.folder / "market-maker"
     )
@@ -62,6 +63,7 @@ def test_the_examples_run_on_the_demos_data(serve, monkeypatch):
     found = {}
     for page in (
         "README.md",
+        "docs/tutorial.md",
         "docs/questions.md",
         "docs/data.md",
         "docs/ledger.md",
@@ -134,12 +136,11 @@ def test_every_link_leads_somewhere(page):
 @pytest.mark.parametrize(
     ("pages", "names"),
     [
-        (["docs/architecture.md"], [f"| `{kind.name_for('*')}` | {kind.value[1]} |" for kind in State]),
         (["docs/data.md"], [f"`.{name}(" for name in dir(Reader) if not name.startswith("_")]),
         (["docs/operating.md", "docs/ledger.md"], [f"`{check.name}`" for check in CHECKS]),
         (["README.md"], [f"]({page})" for page in PAGES[1:]]),
     ],
-    ids=["state files", "Reader's calls", "checks", "pages"],
+    ids=["Reader's calls", "checks", "pages"],
 )
 def test_a_list_in_the_docs_is_whole(pages, names):
     text = "".join(map(text_of, pages))

@@ -183,8 +183,9 @@ def test_no_warning_comes_and_goes_while_a_folder_with_the_ledger_is_followed(se
     for second in (V2_ERA + HOUR + 120, V2_ERA + HOUR + 240):
         rig.world.head = min(last, rig.world.block_at(second))
         for outcome in Runner(rig.new_run()).outcomes():
-            if outcome.asset.name in ("order_filled", "trades", "transfers", "activity", "balances"):
-                assert [Shown(rig, url).troubles for url in urls] == [[]] * 3, outcome.asset.name
+            made = outcome.asset.name
+            if made in ("order_filled", "trades", "transfers", "activity", "balances"):
+                assert [Shown(rig, url).troubles for url in urls] == [[]] * 3, made
 
 
 def test_a_missing_statement_has_its_reason_and_a_quiet_period_its_cure(everyone, own):

@@ -16,7 +16,7 @@ from poly_pipeline.explorer.table import Cell, Column, Table
 from poly_pipeline.explorer.visit import Visit
 
 _DIRECTIONS = {"descending": "Highest", "ascending": "Lowest"}
-_MINIMUMS = {"min_volume": "Minimum volume", "min_markets": "Minimum markets"}
+_MINIMUMS = {"min_volume": "Min. volume", "min_markets": "Min. markets"}
 _WITH_REWARDS = ("total", "rewards")  # A reward names no market, so these orders go with no tag.
 
 

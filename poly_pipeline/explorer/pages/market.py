@@ -56,7 +56,8 @@ def _add_heading(page: Page, folder: Folder, visit: Visit, market: Row) -> None:
     page.title = market["question"] or market["market_id"]
     state = market_states.describe_state(market)
     if market["resolved"]:
-        page.figures.append(Figure("Result", state.removeprefix("resolved: "), "result"))
+        result, after_a_dispute, _ = state.removeprefix("resolved: ").partition(", after a dispute")
+        page.figures.append(Figure(f"Result{after_a_dispute}", result, "result"))
     else:
         page.details.append(Link(state.capitalize()))
     if proposal := describe_proposal(market):

@@ -11,7 +11,7 @@ from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.reports.wallet import TERMS, WalletTotals, describe_style, no_trades_error
 from poly_pipeline.answers.reports.wallet_history import Account, WalletHistory, wallet_history
 from poly_pipeline.base.spans import Span, period_in_words
-from poly_pipeline.base.text import dollars, estimate, percent
+from poly_pipeline.base.text import dollars, percent
 from poly_pipeline.explorer import naming, table
 from poly_pipeline.explorer.charts import BLUE, GREY, Chart
 from poly_pipeline.explorer.page import Figure, Link, Page, Section
@@ -65,8 +65,11 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
 
 
 def _add_totals(page: Page, totals: WalletTotals, basis: str | None) -> None:
-    pnl = estimate(totals.pnl_usd, totals.margin_usd)
-    page.figures.append(Figure(pnl_title(basis), pnl, tone_of(totals.pnl_usd)))
+    title, pnl, meaning = pnl_title(basis), dollars(totals.pnl_usd), "Its gain or loss after fees."
+    if totals.margin_usd is not None:
+        title, pnl = f"{title} (±{dollars(totals.margin_usd)})", f"about {pnl}"
+        meaning += " Open positions are valued from Polymarket's price history, which has a price only every so often."
+    page.figures.append(Figure(title, pnl, tone_of(totals.pnl_usd), meaning))
     if totals.rewards_usd is not None:
         page.figures.append(Figure("Rewards, on top", dollars(totals.rewards_usd)))
     if totals.open_positions_usd is not None:

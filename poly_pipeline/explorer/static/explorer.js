@@ -60,10 +60,13 @@ function draw(element) {
     hovermode: "x unified",
     dragmode: byFinger.matches ? false : "zoom", // a swipe must scroll the page
     showlegend: false,
-    shapes: Object.entries(chart.milestones).map(([text, time], place) => ({
+    shapes: Object.entries(chart.milestones).map(([text, time]) => ({
       type: "line", x0: time, x1: time, yref: "paper", y0: 0, y1: 1,
       line: { width: 1.2, dash: "dot", color: colour(text === "disputed" ? "down" : "muted") },
-      label: { text, textangle: -90, textposition: place ? "start" : "middle", xanchor: "right", font: { size: 11, color: colour("muted") } },
+    })),
+    annotations: Object.entries(chart.milestones).map(([text, time], place) => ({
+      text, x: time, xanchor: "right", yref: "paper", y: 0.5 - 0.1 * place, showarrow: false, bgcolor: colour("page"),
+      font: { size: 11, color: colour(text === "disputed" ? "down" : "muted") },
     })),
     uirevision: location.pathname + new URLSearchParams(location.search).getAll("start") + new URLSearchParams(location.search).getAll("end"),
     xaxis: { ...axis, ...days, type: "date", showgrid: false },
