@@ -16,11 +16,12 @@ from benchmarks.measures.files import archive_import, csv_import, opening, trade
 from benchmarks.measures.focusing import focus
 from benchmarks.measures.month import month
 from benchmarks.measures.querying import forecasts, holders, queries
+from benchmarks.measures.sharing import published
 from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
 _FETCHING = (sqd, dagster, decoding, subgraph, ledger, focus)
 _FILES = (trades, csv_import, archive_import, opening)
-_OTHERS = (history, ledger_history, following, busy_day, month, queries, holders, forecasts)
+_OTHERS = (history, ledger_history, following, busy_day, month, queries, holders, forecasts, published)
 MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_FILES, *_OTHERS)}
 
 

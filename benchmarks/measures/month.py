@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks import data, lives
 from benchmarks.bench import Bench, Figure, expect, memory
-from benchmarks.folders import bytes_of, expect_rows
+from benchmarks.folders import bytes_of, expect_rows, rows_of
 from benchmarks.replies import Prepared
 from benchmarks.server import serving
 from benchmarks.timing import Timing, cli, job, timed
@@ -29,16 +29,20 @@ print(duckdb.sql(f'''
 """
 
 
-def month(bench: Bench) -> Iterator[Figure]:
-    """A smaller scale leaves out blocks, and so has fewer fills on each day."""
+def month_of(bench: Bench) -> Path:
+    """A folder with a month of fills. A smaller scale leaves out blocks, and so has fewer fills on each day."""
     every = round(1 / bench.scale)
     every += every % 2 if every > 1 else 0  # Two blocks take a whole number of seconds.
     blocks = MONTH_BLOCKS // every
-    folder = lives.folder_of(bench.scratch / "data", data.FIRST_BLOCK - blocks * every, blocks, every)
+    return lives.folder_of(bench.scratch / "data", data.FIRST_BLOCK - blocks * every, blocks, every)
+
+
+def month(bench: Bench) -> Iterator[Figure]:
+    folder = month_of(bench)
     with serving(Prepared()) as services:
         where = {"folder": folder, "env": services.env(csv=False)}
         yield from deriving(bench, where)
-        expect_rows(folder, "trades", blocks * data.FILLS_A_BLOCK)
+        expect_rows(folder, "trades", rows_of(folder, "order_filled"))
         yield from questions(bench, where)
 
 
@@ -79,7 +83,7 @@ def questions(bench: Bench, where: dict[str, Any]) -> Iterator[Figure]:
     }
     plain = partial(timed, "-c", _PLAIN_SUM, where["folder"], show_day(START), **where)
     baseline, *timings = bench.by_turns(plain, *(work for work, _ in works.values()))
-    expect("leaderboards of whole P&L", sum("basis trades" in each.output for each in timings[:4]), 4)
+    expect("leaderboards of whole P&L", sum("counts order-book trades" in each.output for each in timings[:4]), 4)
     for (name, (_, at_most)), timing in zip(works.items(), timings, strict=True):
         yield _against(bench, f"{name} / plain DuckDB", timing, baseline, at_most)
 

@@ -50,7 +50,7 @@ def questions(bench: Bench, folders: list[Path], env: dict[str, str]) -> Iterato
     for before, period in ((29 * DAY, "29 whole days"), (DAY, "a whole day"), (DAY + 9 * HOUR, "33 hours")):
         command = ("top", "wallets", "--start", data.DAY_ONE - before)
         timings = bench.by_turns(*(partial(cli, *command, folder=folder, env=env) for folder in folders))
-        expect("leaderboards of whole P&L", sum("basis trades" in each.output for each in timings), 2)
+        expect("leaderboards of whole P&L", sum("counts order-book trades" in each.output for each in timings), 2)
         yield bench.ratio(f"top wallets for {period}, {sizes}", *timings, 1.2)
     week = (lives.market_in(lives.HOTTEST), data.DAY_ONE - 14 * DAY, data.DAY_ONE - 7 * DAY)
     ours, scan = bench.by_turns(

@@ -14,7 +14,7 @@ from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.question import Question
 from poly_pipeline.base import spreadsheets
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.text import dollars, printable
+from poly_pipeline.base.text import cents, dollars, printable
 from poly_pipeline.cli.json_output import write_json
 from poly_pipeline.cli.terminal import console, show_table
 from poly_pipeline.store.lake import Lake
@@ -77,6 +77,8 @@ def _cell(column: str, value: object) -> object:
         return value
     if column.endswith(("_usd", "usd_amount")):
         return dollars(value)
+    if column in ("price", "first_price", "last_price", "move"):
+        return cents(value)
     if column in ("roi", "win_rate", "maker_share"):
         return f"{value:z,.1%}"
     return f"{value:z,.2f}" if column in ("shares", "sharpe") else f"{value:z.3f}"

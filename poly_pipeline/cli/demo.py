@@ -62,6 +62,7 @@ def run_demo(folder: Path, ui_port: int | None) -> None:
         summary = sync_with_progress({"start": str(world.start), "ledger": True, "workers": 1}, home)
         _make_wallet_folder(lake.root / _WALLETS_FOLDER, market_maker(world))
         say(f"{folder} now has {summary.rows['trades']:,} fills in {summary.rows['markets']:,} markets.", "bold")
+        say("A fill is one order's side of a trade, so each trade has at least two.")
         _show_what_it_made(lake, folder)
         if home and ui_port:
             _serve_ui(home, ui_port)

@@ -11,7 +11,8 @@ from poly_pipeline.cli import answering, terminal
 from poly_pipeline.store.locations import lake_at
 
 _WIDE_SCREEN = 220  # A terminal with this many columns has room for every figure.
-_CHIEF_COLUMNS = ("wallet", "name", "volume_usd", "roi", "win_rate")
+_ROOM_FOR_RATIOS = 100
+_CHIEF_COLUMNS = ("wallet", "name", "volume_usd")
 
 
 def show_leaderboard(question: Question, ranking: Ranking, count: int, *, as_json: bool, data_dir: str | None) -> None:
@@ -20,6 +21,8 @@ def show_leaderboard(question: Question, ranking: Ranking, count: int, *, as_jso
     rows = answered.value
     if sys.stdout.isatty() and not as_json and terminal.console().width < _WIDE_SCREEN:
         shown = {*_CHIEF_COLUMNS, pnl_column(answered.plan.basis), ORDERS[ranking.by].column}
+        if terminal.console().width >= _ROOM_FOR_RATIOS:
+            shown.update(("roi", "win_rate"))
         if ranking.by == "win-rate":
             shown.add("markets_ended")
         rows = rows.select(name for name in rows.columns if name in shown)

@@ -1,6 +1,7 @@
 """The command `market`."""
 
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
@@ -17,6 +18,7 @@ from poly_pipeline.answers.reports.market import MarketReport, market_days, mark
 from poly_pipeline.answers.reports.search import SearchResults, search_results
 from poly_pipeline.answers.reports.trading import OpenInterest, volume_column
 from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.spans import time_in_words
 from poly_pipeline.base.text import cents, dollars, plural
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.json_output import write_json
@@ -36,6 +38,8 @@ def show_market(
     found, count = matches.rows, matches.count_in_all
     if not matches.is_sure:
         _show_matches(ask(lake, Question(as_of=question.as_of), search_results, found), count, as_csv, as_json)
+        if matches.may_be_a_mistyped_id:
+            raise PipelineError(f"No market matches {text!r} as an id. Those above have it in their question.")
         advice = f"The search for {text!r} found {plural(count, 'market')}, the largest first. Name one by its id."
         warn([advice], stderr=as_csv or as_json)
         if plot:
@@ -100,7 +104,7 @@ def _facts(report: MarketReport) -> dict[str, object]:
     if market["series"]:
         facts["series"] = market["series"]
     if market["starts_at"]:
-        facts["starts"] = f"{market['starts_at']:%Y-%m-%d %H:%M} UTC"
+        facts["starts"] = f"{_in_words(market['starts_at'])} UTC"
     return facts
 
 
@@ -114,7 +118,7 @@ def _figures(report: MarketReport, plan: Plan) -> dict[str, object]:
         figures[f"price of {report.market['answer1']}"] = (
             f"first {cents(prices.first)}, low {cents(prices.low)}, high {cents(prices.high)}"
         )
-        figures["traded"] = f"{prices.first_at:%Y-%m-%d %H:%M} to {prices.last_at:%Y-%m-%d %H:%M} UTC"
+        figures["traded"] = " to ".join(_in_words(each) for each in (prices.first_at, prices.last_at)) + " UTC"
         figures["volume" + partial_since(plan, trading.is_volume_whole)] = (
             f"{dollars(volume.volume_usd)}, in {plural(volume.matches, 'trade')} of {volume.shares:,.0f} shares"
         )
@@ -123,3 +127,7 @@ def _figures(report: MarketReport, plan: Plan) -> dict[str, object]:
     if isinstance(locked, OpenInterest):
         figures["open interest of its event" if locked.is_of_event else "open interest"] = dollars(locked.usd)
     return figures
+
+
+def _in_words(time: datetime) -> str:
+    return time_in_words(int(time.timestamp()))

@@ -43,7 +43,7 @@ def _take_question(given: dict[str, Any], **subject: str | None) -> Question:
     help="Give a row for each of these, and not for each outcome.",
 )
 @output_option("--plot", help="Draw P&L over time into this .png, .svg or .pdf file.")
-@_rows_option("--top", help="Rows to list, largest first.")
+@_rows_option("--top", "-n", help="Rows to list, largest first.")
 @options.csv_option
 @options.answer_options
 def wallet(address: str, **given: Any) -> None:

@@ -27,15 +27,18 @@ def show_status(data_dir: str | None, as_json: bool) -> None:
         return
     say(f"{status.data_dir} (made-up data)" if status.made_up else f"{status.data_dir}", "bold")
     say()
-    header = ("from (UTC)", "to, excluded", "source", "exchanges", "fills", "verified")
+    header = ("from (UTC)", "to", "source", "exchanges", "fills", "verified")
     show_table(header, map(_range_row, status.ranges), right=header[-2:])
+    say("Verifying is optional: `poly-pipeline verify` fetches some hours again, and compares them.", "dim")
     say()
-    show_table(("table", "rows", "lag", "out of date for"), _table_rows(status), right=("rows", "lag"))
+    tables = _table_rows(status)
+    width = 4 if any(behind for *_, behind in tables) else 3
+    show_table(("table", "rows", "age", "out of date for")[:width], (row[:width] for row in tables), ("rows", "age"))
     say()
     facts: dict[str, object] = {
         "start": f"{show_time(status.start)} UTC",
         "missing": show_spans(status.holes) or "none",
-        "poly_data cursor": status.cursor.to_json() if status.cursor else "none",
+        "cursor_state.json": status.cursor.to_json() if status.cursor else "none",
         "markets": f"{status.rows['markets']:,}",
         "trades of unknown markets": f"{status.unlabelled_trades:,}",
         "disk": ", ".join(f"{name} {show_bytes(size)}" for name, size in status.disk_bytes.items()),
@@ -51,7 +54,7 @@ def show_status(data_dir: str | None, as_json: bool) -> None:
         named = (f"{count:,} of {name}" for name, count in status.unfinished_lookups.items())
         facts["still sought"] = f"{', '.join(named)}, from outside the folder's time. Later runs go on looking."
     if status.opening and (status.opening.held_at or status.opening.missing):
-        facts["opening positions"] = status.opening.describe(lake)
+        facts["shares owned at the start"] = status.opening.describe(lake)
     if status.kept_from:
         facts["dropped"] = f"what was before {show_time(status.kept_from)} UTC (POLY_KEEP)"
     if status.damaged_files:

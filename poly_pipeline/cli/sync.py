@@ -60,4 +60,6 @@ def _first_question(folder: Folder) -> str:
         return f"wallet {focus.wallets[-1]}"
     if focus.events:
         return f"event {focus.events[-1]}"
-    return f"market {focus.markets[-1].market_id}" if focus.markets else "top markets"
+    if focus.markets:
+        return f"market {focus.markets[-1].market_id}"
+    return "top wallets" if folder.coverage.opening else "top markets"

@@ -10,7 +10,8 @@ from rich.table import Column, Table
 
 from poly_pipeline.base.text import printable
 
-_COLUMN_GAP = 3
+_ROOMY_GAP = 3  # Columns are this far apart if there is room, and otherwise one space.
+_LONGEST_WORD = 24
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -38,25 +39,40 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: I
     names = list(map(printable, header))
     cells = [list(map(printable, row)) for row in rows]
     numeric = set(right)
-    least_widths = [
-        max(len(piece) for cell in column for piece in ([cell] if column[0] in numeric else cell.split(" ")))
-        for column in zip(names, *cells, strict=True)
-    ]
-    if cells and sum(least_widths) + _COLUMN_GAP * (len(names) - 1) > console().width:
+    by_column = list(zip(names, *cells, strict=True))
+    is_unbroken = [_is_never_broken(column, numeric) for column in by_column]
+    least_width = sum(map(_least_width, by_column, is_unbroken))
+    spare, gaps = console().width - least_width, len(names) - 1
+    if cells and spare < gaps:
         for row in cells:
             _show_pairs(list(zip(names, row, strict=True)))
             say()
         return
     columns = (
-        Column(name, justify="right", no_wrap=True)
-        if name in numeric
-        else Column(name, overflow="fold", no_wrap=not any(" " in cell for cell in column))
-        for name, *column in zip(names, *cells, strict=True)
+        Column(name, justify="right" if name in numeric else "left", overflow="fold", no_wrap=is_whole)
+        for name, is_whole in zip(names, is_unbroken, strict=True)
     )
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    padding = (0, 1) if spare >= _ROOMY_GAP * gaps else 0
+    table = Table(*columns, box=box.SIMPLE_HEAD, padding=padding, pad_edge=False, show_edge=False)
     for row in cells:
         table.add_row(*row)
     console().print(table)
+
+
+def _is_never_broken(column: Sequence[str], numeric: set[str]) -> bool:
+    """Return whether a column, given with its heading first, has numbers or single words, such as addresses.
+
+    A slug is one long word too, but it is of use even on two lines.
+    """
+    heading, *cells = column
+    is_text = any(" " in cell or (len(cell) > _LONGEST_WORD and "-" in cell) for cell in cells)
+    return heading in numeric or not is_text
+
+
+def _least_width(column: Sequence[str], is_unbroken: bool) -> int:
+    if is_unbroken:
+        return max(map(len, column))
+    return min(_LONGEST_WORD, max(len(word) for cell in column for word in cell.split(" ")))
 
 
 def show_facts(facts: dict[str, object]) -> None:

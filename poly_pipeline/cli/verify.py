@@ -215,5 +215,5 @@ def _update_after_repair(run: Run) -> None:
 
 
 def _difference_row(found: Difference) -> tuple[str, ...]:
-    kind = "" if found.is_held else "not held"
+    kind = "" if found.is_held else "never fetched"
     return *map(show_time, found.span), f"{found.missing:,}", f"{found.extra:,}", found.table, kind, found.example

@@ -12,6 +12,7 @@ from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.reports.wallet import (
     Grouping,
     WalletReport,
+    describe_rows,
     describe_style,
     no_trades_error,
     wallet_report,
@@ -23,7 +24,7 @@ from poly_pipeline.cli.terminal import say
 from poly_pipeline.store.locations import lake_at
 
 # The columns that a narrow terminal leaves out, each with the width from which it has room.
-_LEAST_WIDTH = {"entry": 100, "market": 120}
+_LEAST_WIDTH = {"entry": 100, "bought": 110, "market": 130}
 
 
 def show_wallet(
@@ -56,6 +57,7 @@ def show_wallet(
             answering.show_frame(rows.head(top).drop("flag", strict=False))
         elif rows.height:
             _show_positions(report.rows.head(top), pnl_title(plan.basis))
+            say(f"{describe_rows(plan)} --csv has the details.", "dim")
         count = f"{rows.height:,} open" if only_open else f"{rows.height:,}"
         if rows.height > top:
             count += f", the {top} largest shown"
@@ -80,7 +82,8 @@ def _totals(plan: Plan, report: WalletReport) -> dict[str, object]:
     pnl = estimate(totals.pnl_usd, totals.margin_usd)
     realised = "not known, since some shares were bought before the folder's start"
     if totals.realised_usd is not None:
-        realised = f"{dollars(totals.realised_usd)}, and {dollars(totals.unrealised_usd)} unrealised"
+        unrealised = "unrealised" if plan.question.start is None else "change in unrealised gains"
+        realised = f"{dollars(totals.realised_usd)}, and {dollars(totals.unrealised_usd)} {unrealised}"
     facts: dict[str, object] = {
         pnl_title(plan.basis): f"{pnl}, of which {dollars(totals.in_resolved_markets_usd)} in resolved markets",
         "realised": realised,
@@ -107,6 +110,7 @@ def _describe_position(position: dict[str, Any]) -> dict[str, object]:
         "outcome": position["outcome"],
         "state": position["state"],
         "shares": f"{position['net_shares']:z,.0f}" if token else "",
+        "bought": dollars(position["bought_usd"]),
         "entry": cents(position["entry_price"]),
         "price": cents(position["mark"]),
         "value": dollars(position["value_usd"]) if token else "",

@@ -15,7 +15,7 @@ from poly_pipeline.base.progress_bars import showing_progress
 from poly_pipeline.base.spans import show_duration
 from poly_pipeline.defs.assembly import assemble
 from poly_pipeline.defs.site import Site
-from poly_pipeline.pipeline.runner import PUBLISHED
+from poly_pipeline.pipeline.runner import PUBLISHED, describe_failed_check
 from poly_pipeline.settings import as_settings, load_settings
 
 
@@ -61,7 +61,7 @@ def run_job(given: Mapping[str, Any], dagster_home: Path | None = None) -> Summa
     with dg.DagsterInstance.from_config(str(dagster_home)) if dagster_home else nullcontext() as instance:
         result = job.execute_in_process({"loggers": quiet}, instance, raise_on_error=False)
     failed = [
-        f"Check {check.check_name} of {check.asset_key.path[-1]} failed: {check.description}"
+        describe_failed_check(check.check_name, check.asset_key.path[-1], str(check.description))
         for check in result.get_asset_check_evaluations()
         if not check.passed
     ]

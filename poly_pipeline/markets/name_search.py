@@ -32,7 +32,7 @@ def find_wallet(gamma: Gamma, profile: str) -> str:
         return address
     near = "; ".join(f"@{each.get('name') or each.get('pseudonym')} is {address}" for each, address in found[:10])
     advice = f"Give one of these by its address: {near}." if near else "Give the address that its profile page shows."
-    raise PipelineError(f"No single profile has exactly the name {profile}. {advice}")
+    raise PipelineError(f"No single profile on Polymarket has the name {profile}. {advice}")
 
 
 def find_event(gamma: Gamma, text: str) -> pl.DataFrame:

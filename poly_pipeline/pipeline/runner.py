@@ -68,7 +68,12 @@ class Checked(NamedTuple):
         return self.check.blocking and not (self.finding.passed or self.finding.only_warns)
 
     def __str__(self) -> str:
-        return f"Check {self.check.name} of {self.check.asset} failed: {self.finding.message}"
+        return describe_failed_check(self.check.name, self.check.asset, self.finding.message)
+
+
+def describe_failed_check(name: str, asset: str, message: str) -> str:
+    """Return what a check found, and after it the names by which Dagster's UI shows that check."""
+    return f"{message} (Check {name} of {asset}.)"
 
 
 class Uploaded(NamedTuple):
@@ -116,7 +121,8 @@ class Runner:
         """
         run = self._run
         has_new_markets = any(run.added[asset.name] for asset in ASSETS.values() if asset.table is MARKETS)
-        lacks_labels = has_new_markets and not run.includes(TRADES.name) and run.coverage().stale(TRADES_RECIPE)
+        labels_alone = run.includes("missing_markets") and not run.includes(TRADES.name)
+        lacks_labels = has_new_markets and labels_alone and run.coverage().stale(TRADES_RECIPE)
         if lacks_labels or run.added["open_markets"] or run.added["opening_positions"]:
             for step in DERIVING:
                 # Without markets no day's P&L could be known, so the carried tables may be empty after a full run.

@@ -128,7 +128,7 @@ def join_small_parts(table: StoredTable, spans: list[Span]) -> None:
         elif any(part.extent.overlaps(reach) for reach in reaches):
             groups.append([part])
     groups = [group for group in groups if len(group) > 1]
-    with Progress(f"Joining short parts of {table.name}", "parts", len(groups)) as progress:
+    with Progress(f"Merging small files of {table.name}", "parts", len(groups)) as progress:
         for group in groups:
             with table.transaction() as transaction:
                 stored = transaction.parts()

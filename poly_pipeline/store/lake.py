@@ -136,8 +136,9 @@ class Lake:
 
     def no_data_message(self) -> str:
         return self.one_level_too_deep() or (
-            f"{self.root} holds no data yet. Run {self.command('sync')} to fetch some or to take in a poly_data "
-            "folder, or name another folder with POLY_DATA_DIR or --data-dir (the demo's is demo-data)."
+            f"{self.root} has no data yet. If you meant another folder, name it with -d (the demo's is demo-data). "
+            f"To fill this one, {self.command('sync --wallet ADDRESS')} fetches a wallet. With --event URL it fetches "
+            "an event, and with neither it fetches everyone's last hour or carries on from poly_data's files."
         )
 
     def free_bytes(self) -> int:

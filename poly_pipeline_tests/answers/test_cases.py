@@ -46,17 +46,20 @@ def test_a_folder_that_began_later_refuses_pnl_and_gives_that_of_new_trades_unde
     rig = serve(
         world_of([*swap(0, usd=20), *swap(2 * DAY, usd=50), *swap(3 * DAY, usd=90)]), start=DAY_ONE + 2 * DAY
     ).run()
-    with pytest.raises(PipelineError, match=r'basis="new_trades".*sync --start 2025-06-01'):
+    with pytest.raises(PipelineError, match=r'sync --start 2025-06-01.*basis="new_trades"'):
         Reader(rig.folder).pnl(T, market="1", start=DAY_ONE + 2 * DAY)
     new = Reader(rig.folder).pnl(T, basis="new_trades")
     assert (new["pnl_usd"][0], new["basis"][0], new.attrs["basis"]) == (40, "new_trades", "new_trades")
     ranked = rig.cli("top", "wallets", "--basis", "new_trades")
-    assert (rows_of(ranked)[0]["new_trades_pnl_usd"], "basis new_trades" in ranked.stderr) == ("40", True)
+    assert (
+        rows_of(ranked)[0]["new_trades_pnl_usd"],
+        "bought earlier" in ranked.stderr,
+    ) == ("40", True)
     assert "P&L of new trades" in rig.cli("wallet", T, "--basis", "new_trades").stdout
     assert "cannot know" in rig.cli("top", "wallets", expect=1).output
-    assert "volume held" in rig.cli("market", "1").stdout
+    assert "volume since" in rig.cli("market", "1").stdout
     whole = rig.run(start=DAY_ONE).cli("top", "wallets", "--start", DAY_ONE + 2 * DAY)
-    assert (rows_of(whole)[0]["pnl_usd"], "basis trades" in whole.stderr) == ("110", True)
+    assert (rows_of(whole)[0]["pnl_usd"], "counts order-book trades" in whole.stderr) == ("110", True)
 
 
 def test_an_answer_knows_nothing_after_its_moment(serve):
@@ -78,10 +81,10 @@ def test_an_answer_knows_nothing_after_its_moment(serve):
             "SELECT max(payout), (SELECT sum(taker_usd) FROM daily_volume) FROM tokens"
         ).fetchall() == [(None, 60)]
         assert reader.table("trades").collect().height == 2
-        with pytest.raises(PipelineError, match="outside the ranges held"):
+        with pytest.raises(PipelineError, match="outside this folder"):
             reader.pnl(start=V1_ERA + DAY)
     said = rig.cli("market", "1").stdout
-    assert ("As of 2025-06-01 11:00:00" in said, "resolved" in said) == (True, False)
+    assert ("to 11:00 UTC" in said, "resolved" in said) == (True, False)
 
 
 def test_a_window_may_begin_and_end_at_any_second(serve):
@@ -116,7 +119,7 @@ def test_the_entry_price_is_the_running_average_and_a_rows_columns_add_up(serve,
         assert listed["settled_usd"].abs().sum() > 0
 
 
-@pytest.mark.filterwarnings("ignore:For .* the search runs past")
+@pytest.mark.usefixtures("recwarn")  # The search for the last row runs past the folder's end.
 def test_price_at_is_the_next_takers_on_the_same_side_or_nothing(serve):
     fills = [*swap(0, usd=20), *sale(40, 25), *swap(50, usd=30, token=NO), *swap(60, usd=35), *swap(5 * HOUR, usd=90)]
     reader = Reader(serve(world_of(fills)).run().folder)

@@ -37,14 +37,14 @@ def test_a_file_is_checked_again_only_once_it_has_changed_or_a_month_has_passed(
     for _ in range(2):
         sound_files.forget_all()
         Reader(rig.folder).table("order_filled")
-    assert checked == [first, second]
+    assert sorted(checked) == [first, second]
     flip(second, 40)
     with pytest.raises(PipelineError, match=second.name):
         Reader(rig.folder).table("order_filled")
     flip(second, 40)
     time_machine.move_to(first.stat().st_mtime + 31 * DAY)
     Reader(rig.folder).table("order_filled")
-    assert checked == [first, second, second, first, second]
+    assert (checked[2], sorted(checked[3:])) == (second, [first, second])
 
 
 @pytest.mark.parametrize(
@@ -80,5 +80,5 @@ def test_a_folder_with_no_fills_has_no_positions(serve):
     for table in ("order_filled", "trades", "wallet_flows"):
         shutil.rmtree(rig.stored(table).folder)
     for call in (Reader(rig.folder).positions, Reader(rig.folder).pnl):
-        with pytest.raises(PipelineError, match=r"holds no .* yet.*sync"):
+        with pytest.raises(PipelineError, match=r"has no .* yet.*sync"):
             call()

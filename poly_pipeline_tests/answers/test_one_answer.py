@@ -222,7 +222,7 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
         assert not full_warned, what
         if lacks := [each for each in warned if "ends at" not in each]:
             # A market's late label makes its old days out of date too, until the daily tables are made again.
-            is_behind = kind == "behind" and all("is behind the fills" in each for each in lacks)
+            is_behind = kind == "behind" and all("is out of date" in each for each in lacks)
             assert kind == "subgraph" or is_behind, (what, lacks)
             continue
         pools = full[0].stored("pool_trades").table

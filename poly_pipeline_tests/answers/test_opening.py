@@ -273,7 +273,7 @@ def test_without_an_opening_pnl_is_refused_by_every_face_and_volume_is_not(full,
         page = get("/leaderboard?start=all").text
         assert ours["wallet"][0] in page
         assert "basis=new_trades" in page
-        assert "cannot know what was held before" in get("/leaderboard?start=all&by=pnl").text
+        assert "cannot know those" in get("/leaderboard?start=all&by=pnl").text
     assert "Not known" in late.cli("status").output
     assert "takes about" in late.cli("sync", "--opening", "--dry-run").output
 

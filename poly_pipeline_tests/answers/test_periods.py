@@ -138,10 +138,10 @@ def test_an_event_lists_and_plots_its_outcomes_and_its_title_is_searched(vote):
     rows = listing(vote, "event", "https://polymarket.com/event/vote", "--plot", "event.svg")
     assert [list(row.values()) for row in rows] == [
         ["1", "'=Ann", "0.8", "180", "", "Yes", "", "", ""],
-        ["2", "Bob", "0.3", "30", "0", "Yes"],
+        ["2", "Bob", "0.3", "30", "0", "Yes", "", "", "not held"],
     ]
     assert "The big ballot" in Path("event.svg").read_text(encoding="utf-8")
-    assert "2 markets match" in vote.cli("market", "big", "ballot").stdout
+    assert "found 2 markets" in vote.cli("market", "big", "ballot").stdout
     assert [row["close"] for row in listing(vote, "market", "1", "--csv")] == ["0.4", "0.6", "0.8"]
 
 

@@ -137,7 +137,7 @@ def test_the_command_shows_the_account_and_wallet_points_to_it(rig, tmp_path):
     assert all(text in said for text in ("$100,013.00", "-$51.00", "maker rebates", "Unclear payments", BANK))
     assert (tmp_path / "worth.png").stat().st_size
     assert len(rig.cli("statement", WALLETS[0], "--by", "month").stdout.splitlines()) == 2
-    assert "$9.50, on top. `poly-pipeline statement" in rig.cli("wallet", WALLETS[0]).stdout
+    assert "$9.50, on top of the P&L" in rig.cli("wallet", WALLETS[0]).stdout
 
 
 def test_the_lots_gains_and_what_is_still_held_add_up_to_the_pnl(rig):

@@ -80,7 +80,7 @@ def test_a_market_has_the_holders_and_the_open_interest_of_the_windows_end_and_i
     then = json.loads(rig.cli("market", 1, "--end", START + DAY, "--json").stdout)["trading"]
     assert (then["open_interest"]["usd"], [holder["shares"] for holder in then["holders"]]) == (100, [100, 100])
     assert printed(rig, "market", 1, "--csv")["volume_usd"].tolist() == [90, 40]
-    assert "$130.00 on the takers' side" in rig.cli("market", 1).stdout
+    assert "$130.00, in 2 trades" in rig.cli("market", 1).stdout
 
 
 def test_the_notes_of_a_statement_add_up_over_its_wallets_and_it_opens_one_database(story, synced, monkeypatch):

@@ -67,7 +67,7 @@ def test_everything_goes_by_its_own_tables_coverage(serve):
         about = call().attrs
         assert (about["as_of"], about["notes"][0]["kind"]) == ("2025-06-01T11:00:00+00:00", "lag")
     for command in (["market", "500000"], ["wallet", rig.world.fills[0].maker], ["sql", "FROM positions"]):
-        assert "behind the fills" in rig.cli(*command).output
+        assert "is out of date" in rig.cli(*command).output
     tables = rig.status()["tables"]
     assert tables["trades"]["lag_seconds"] > tables["order_filled"]["lag_seconds"] + HOUR
     assert [each["behind"][0][0] for each in (tables["trades"], tables["candles"])] == [V1_ERA + HOUR] * 2
@@ -79,7 +79,7 @@ def test_everything_goes_by_its_own_tables_coverage(serve):
 
 
 def test_time_that_lacks_exchanges_is_warned_of(serve):
-    with pytest.warns(UserWarning, match="not for every exchange"):
+    with pytest.warns(UserWarning, match="lacks some or all trades"):
         Reader(serve(busy_world(start=V2_ERA), source="goldsky").run().folder).volume()
 
 

@@ -46,7 +46,7 @@ def test_a_library_is_loaded_only_by_what_needs_it(module, spared):
 def test_sync_includes_end_ts_and_prints_a_summary_not_dagsters_log(serve):
     rig = serve(world_of([order(0), order(10), order(11)]), start=None)
     output = rig.cli(
-        "sync", "--source", "Goldsky", "--start", "2025-06-01", "--end-ts", V1_ERA + 10, "--workers", 2
+        "sync", "--source", "Goldsky", "--start", "2025-06-01", "--end-ts", V1_ERA + 10, "--workers", 2, "-v"
     ).output
     assert rig.fills() == as_rows(rig.world.fills[:2])
     assert ["order_filled", "2", "2"] in [line.split() for line in output.splitlines()]
@@ -95,7 +95,7 @@ def test_status_shows_ranges_holes_and_counts_offline(serve):
 
 @pytest.mark.parametrize("command", [["status"], ["sql", "select 1"], ["market", "x"], ["wallet", T], ["verify"]])
 def test_an_empty_folder_gets_advice_and_stays_empty(command):
-    assert "holds no data yet" in cli(*command, expect=int(command != ["status"])).output
+    assert "has no data yet" in cli(*command, expect=int(command != ["status"])).output
     assert not Path("data").exists()
 
 
@@ -142,27 +142,27 @@ def test_a_market_is_found_and_shown_as_plain_text(rig, text):
     output = rig.cli("market", *text.split()).stdout
     assert QUESTION.replace("\x1b", " ") in output
     assert "$130.00" in output
-    assert "last 0.700" in output
+    assert "Yes 70¢" in output
 
 
 def test_market_lists_several_matches_and_explains_none(rig):
-    assert "2 markets match" in rig.cli("market", "https://polymarket.com/event/the-event").stdout
-    assert "POLY_MARKETS=all" in rig.cli("market", "zebra", expect=1).output
-    assert "outside the ranges held" in rig.cli("market", "1", "--end", "2024-01-01", expect=1).output
-    assert "no priced fill" in rig.cli("market", "2", "--plot", "none.png", expect=1).output
+    assert "found 2 markets" in rig.cli("market", "https://polymarket.com/event/the-event").stdout
+    assert "sync --market URL" in rig.cli("market", "zebra", expect=1).output
+    assert "outside this folder" in rig.cli("market", "1", "--end", "2024-01-01", expect=1).output
+    assert "no trade here" in rig.cli("market", "2", "--plot", "none.png", expect=1).output
 
 
 def test_plots_keep_a_question_as_text(rig):
     rig.cli("market", "1", "--plot", "market.svg")
     rig.cli("wallet", T, "--plot", "wallet.svg")
     assert "make $5 or $\\frac{10?" in Path("market.svg").read_text(encoding="utf-8")
-    assert "splits, merges, transfers" in Path("wallet.svg").read_text(encoding="utf-8")
+    assert "counts order-book trades" in Path("wallet.svg").read_text(encoding="utf-8")
 
 
 def test_wallet_shows_pnl_with_its_limits(rig):
     buyer, seller = rig.cli("wallet", T.upper()).stdout, rig.cli("wallet", M).stdout
     assert "$70.00, of which $70.00" in buyer
-    assert "basis trades" in buyer
+    assert "counts order-book trades" in buyer
     assert "100%: 1 of 1" in buyer
     assert "0%: 0 of 1" in seller
     assert "no trades" in rig.cli("wallet", "0x" + "99" * 20, expect=1).output

@@ -28,7 +28,10 @@ def test_sync_ends_with_what_the_folder_has_and_an_answer_has_one_line_about_its
     said = rig.cli("sync", "--verbose", "--end", V1_ERA + 2 * HOUR - 3400).stdout
     assert "has 4 fills, 2 of them new" in said
     assert "wallet_flows" in said
-    assert rig.cli("top", "wallets").stderr == "From 1 Jun 2025 10:00 to 11:03 UTC. P&L counts order-book trades.\n"
+    assert (
+        rig.cli("top", "wallets").stderr
+        == "From 1 Jun 2025 10:00 to 11:03 UTC. P&L counts order-book trades, and no transfers.\n"
+    )
 
 
 def test_a_cure_is_one_that_works(serve):

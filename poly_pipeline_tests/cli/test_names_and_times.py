@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from poly_pipeline import PipelineError, Reader
-from poly_pipeline.base.spans import DAY, HOUR, is_whole_day, parse_time, show_time
+from poly_pipeline.base.spans import DAY, HOUR, is_whole_day, parse_time
 from poly_pipeline.cli.answering import write_csv
 from poly_pipeline_tests.builders import V1_ERA, YES, M, T, busy_world, market, swap, world_of, write
 from poly_pipeline_tests.harness import as_rows
@@ -47,9 +47,8 @@ def test_an_answer_names_its_window(serve_synced, time_machine):
     rig = serve_synced(world_of(swap(0)))
     time_machine.move_to(V1_ERA + 100, tick=False)
     assert parse_time("1y") == time.time() - 365 * DAY
-    for command in (["top", "trades"], ["market", "1"]):
-        assert f"from {show_time(V1_ERA - 80)} UTC" in rig.cli(*command, "--start", "3m").stderr
-    assert "from 2025-06-01 09:58:40 UTC" in rig.cli("wallet", M, "--start", "3m").stderr
+    for command in (["top", "trades"], ["market", "1"], ["wallet", M]):
+        assert "From 1 Jun 2025 09:58:40 to" in rig.cli(*command, "--start", "3m").output
 
 
 def test_holders_at_an_hour_are_of_that_moment(serve):
@@ -87,7 +86,7 @@ def test_a_name_that_looks_like_an_address_is_looked_up_on_every_page(serve, for
     rig.sandbox.gamma.profiles = [*lookalikes, {"name": name, "proxyWallet": M}]
     assert rig.run(focus_wallets=form.format(name)).lake.manifest().focus.wallets == (M,)
     assert rig.cli("wallet", form.format(name)).stdout.startswith(M)
-    assert "is a name" in rig.cli("wallet", form.format(T), expect=1).output
+    assert "knows no wallet named" in rig.cli("wallet", form.format(T), expect=1).output
     nameless = rig.beside("nameless").run(focus_wallets=form.format(T))
     assert nameless.cli("wallet", form.format(T)).stdout.startswith(T)
 

@@ -85,7 +85,7 @@ def test_another_events_hole_warns_and_its_doubled_key_fails_the_run(serve):
     rig, check = serve(recorded_world()), {dg.AssetCheckKey(dg.AssetKey("resolutions"), "exactly_once")}
     rig.run(end=rig.world.start + HOUR).fetch()
     result = execute(rig, check)
-    assert (result.success, failed(result)["exactly_once"].description[:9]) == (True, "Not held:")
+    assert (result.success, failed(result)["exactly_once"].description[:8]) == (True, "Missing:")
     with_rows = [part.rows > 0 for part in rig.run().stored("resolutions").parts()].index(True)
     rig.rewrite("resolutions", lambda rows: pl.concat([rows.head(1), rows]), with_rows)
     result = execute(rig, check)

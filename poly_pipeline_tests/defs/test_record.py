@@ -145,7 +145,10 @@ def test_the_days_that_are_held_show_and_a_backfill_fetches_one(serve, instance)
     assert_record_equals_status(rig, instance)
     execute(rig, instance, start=None, keep="2d")
     assert shown() == days(3, 4)
-    with rig.applied(start=None, keep="2d"), pytest.raises(dg.Failure, match="not held whole: POLY_KEEP drops it"):
+    with (
+        rig.applied(start=None, keep="2d"),
+        pytest.raises(dg.Failure, match="could not be fetched whole: POLY_KEEP drops it"),
+    ):
         defs.resolve_job_def("backfill").execute_in_process(QUIET, instance, partition_key=days(1)[0])
 
 

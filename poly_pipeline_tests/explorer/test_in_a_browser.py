@@ -297,7 +297,7 @@ def test_every_kind_of_page_follows_a_folder_that_was_empty_and_keeps_the_reader
         for page, url in zip(pages, urls, strict=True):
             page.set_viewport_size({"width": 1280, "height": 400})
             page.goto(urljoin(first.url, url))
-            assert "holds no data yet" in page.locator("#refusal").inner_text()
+            assert "has no data yet" in page.locator("#refusal").inner_text()
         assert not growing.folder.exists()
         growing.run(end=START + 2 * DAY)
         for page in pages:

@@ -121,7 +121,7 @@ def test_search_finds_words_numbers_titles_and_names_and_says_what_is_wrong_with
 def test_the_commands_take_words_and_never_take_a_number_for_another_market(named):
     assert json.loads(named.cli("event", "2028", "race", "--json").stdout)["event"]["event_id"] == "71"
     assert re.search(r"2 events match.*72  Bitcoin in June", named.cli("event", "in", "june", expect=1).output, re.S)
-    assert "found 1 market, the largest first. Name one by its id" in named.cli("market", "100").stdout
+    assert "Bitcoin above $100?" in named.cli("market", "100", expect=1).stdout
 
 
 def test_a_market_shows_its_chance_both_prices_its_end_and_its_event(named):
@@ -240,7 +240,9 @@ def test_outcomes_whose_names_differ_by_a_sign_get_a_download_each(serve):
     rig, name = serve(world, ledger=True, csv=False).run(), world.markets[0]["id"]
     page, holders = Shown(rig, f"/market?id={name}"), Reader(rig.folder).holders(name)
     for key, outcome in (("holders-of-25-bps", "+25 bps"), ("holders-of-25-bps-2", "-25 bps")):
-        assert [row["wallet"] for row in page.download(key)] == holders.query("outcome == @outcome")["wallet"].tolist()
+        assert [row["wallet"] for row in page.download(key)] == holders[holders["outcome"] == outcome][
+            "wallet"
+        ].tolist()
 
 
 def test_nothing_rounds_to_a_negative_zero():

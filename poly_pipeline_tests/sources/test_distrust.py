@@ -144,7 +144,7 @@ def test_an_odd_log_is_kept_aside_whole_and_stops_nothing(serve, source):
     assert kept.get("data", odd.log()[1]) == odd.log()[1]
     assert kept.get("makerAmountFilled", str(2**63)) == str(2**63)
     assert odd.transaction_hash in rig.cli("status").stdout
-    with pytest.warns(UserWarning, match="1 odd logs"):
+    with pytest.warns(UserWarning, match="1 log of that time could not be decoded"):
         Reader(rig.folder).volume()
     rig.cli("verify")
 

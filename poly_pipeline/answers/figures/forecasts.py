@@ -172,4 +172,4 @@ def _note_missing_proposals(session: Session, markets: pl.DataFrame) -> None:
             f"This folder has no first proposal for {plural(count, 'market')} of {markets.height:,}. Those are counted "
             "back from their end or their resolution, so their prices may already know the result."
         )
-        session.note(Note("no proposals", text, "The column `proposal_status` marks them.", rows=count))
+        session.note(Note("no proposals", text, "Their `proposal_status` is 'not held'.", rows=count))

@@ -11,8 +11,11 @@ from poly_pipeline.model.events.resolutions import RESOLUTIONS
 # A position whose flag begins with one of these may have a wrong P&L. Other flags only say how it was valued.
 _DOUBTFUL_FLAGS = ("stale price", "negative balance", "unclear steps")
 _FLAGS_IN_WORDS = {
-    "transfers, valued at the price of their time": "transferred shares count at the price of that time",
-    "stale price, of its own last trade": "valued at the wallet's own last trade, a price that may be stale",
+    "combo whose payout is not known": "a combo's payout is not known, so it counts at its last price",
+    "market not known": "the market is not known",
+    "no price yet": "the market has no price yet",
+    "transfers, valued at the price of their time": "shares came or went by transfer, and count at their price then",
+    "stale price, of its own last trade": "the price is of the wallet's own last trade, and may be stale",
     "negative balance, so a log is missing": "the balance is negative, so a transfer is missing from the folder",
     "liquidity, which counts only once it is removed": "liquidity in a pool counts as a cost until it is removed",
 }
@@ -34,7 +37,8 @@ def note_doubts(session: Session, positions: pl.DataFrame) -> None:
         )
     for flag in sorted(set(positions["flag"].drop_nulls().str.split("; ").explode().drop_nulls())):
         count, usd = _at_stake(positions.filter(pl.col("flag").str.contains(flag, literal=True)), _WORTH)
-        text = f"{plural(count, 'position')}, worth {dollars(usd)}: {_FLAGS_IN_WORDS.get(flag, flag)}."
+        remark = _FLAGS_IN_WORDS.get(flag, f"there were {flag}")
+        text = f"In {plural(count, 'position')}, now worth {dollars(usd)}, {remark}."
         session.note(Note(flag, text, "", count, usd, is_warning=flag.startswith(_DOUBTFUL_FLAGS)))
     count, usd = _at_stake(positions.filter(pl.col("pnl_usd").is_null()), _TRADED)
     if count:

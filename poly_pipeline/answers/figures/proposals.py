@@ -8,7 +8,7 @@ import polars as pl
 
 from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.session import Session
-from poly_pipeline.base.spans import END_OF_TIME, Span
+from poly_pipeline.base.spans import END_OF_TIME, Span, time_in_words
 from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS
 from poly_pipeline.model.schema import TEXT, TIME
 
@@ -42,7 +42,7 @@ def first_milestones(markets: pl.DataFrame, before: int) -> dict[str, datetime]:
 
 def describe_proposal(market: Mapping[str, Any]) -> str | None:
     """Return in words when a market's result was proposed and disputed, or why that is not given. None if neither."""
-    phrases = [f"{word} {time:%Y-%m-%d %H:%M} UTC" for word, time in milestones(market).items()]
+    phrases = [f"{word} {time_in_words(int(time.timestamp()))} UTC" for word, time in milestones(market).items()]
     if market["proposal_status"] == NONE:
         return "resolved with no proposal"
     if market["proposal_status"] == NOT_HELD:

@@ -21,12 +21,13 @@ class Basis(NamedTuple):
 BASES = {
     LEDGER: Basis("P&L counts every trade, transfer and payout", "the change in worth of all that a wallet owns"),
     TRADES: Basis(
-        "P&L counts order-book trades",
+        "P&L counts order-book trades, and no transfers",
         "the change in worth of shares that were bought or sold on the order book, without splits, merges, transfers "
         "or pool trades",
     ),
     NEW_TRADES: Basis(
-        "P&L counts only this period's trades", "only what the period's own trades have gained by its end"
+        "P&L leaves out shares that were bought earlier",
+        "the gain on the period's own trades, leaving out all shares that were bought earlier",
     ),
 }
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.basis import flows_of_pnl
+from poly_pipeline.answers.planning.basis import TRADES, flows_of_pnl
 from poly_pipeline.answers.planning.caveats import caveats, days_behind, describe_gaps
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.planning.stored_days import start_of_days
@@ -17,7 +17,6 @@ from poly_pipeline.base.spans import (
     END_OF_TIME,
     Span,
     intersect,
-    show_day,
     show_spans,
     show_time,
     subtract,
@@ -85,7 +84,7 @@ def check_window(plan: Plan, table: Table) -> list[Note]:
     require_overlap_with_folder(plan)
     notes = list(caveats(folder.coverage, table, window))
     if plan.question.start is not None:
-        require_window(folder, table, window, plan.markets)
+        require_window(folder, table, window, plan.markets, for_pnl=plan.basis == TRADES)
     elif lack := missing_history(folder, table, Span(0, folder.coverage.folder_time[0].start), plan.markets):
         # Warn only when the question names markets, since the user then expects all their rows.
         text = f"This is partial, since the folder lacks earlier trades: {lack.cause}."
@@ -102,14 +101,18 @@ def require_overlap_with_folder(plan: Plan) -> None:
         cure = f"It is read as of {show_time(plan.moment)} UTC."
     else:
         cure = coverage.sync_for(None if plan.question.start is None else plan.window.start)
-    raise CannotKnow(f"That period is outside this folder, which has {show_spans(coverage.folder_time)}. {cure}")
+    since = "" if plan.question.start is None else f", from {show_time(plan.window.start)} UTC,"
+    raise CannotKnow(f"That period{since} is outside this folder, which has {show_spans(coverage.folder_time)}. {cure}")
 
 
-def require_window(folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None) -> None:
+def require_window(
+    folder: Folder, table: Table, window: Span, markets: pl.DataFrame | None, *, for_pnl: bool = False
+) -> None:
     """Raise CannotKnow if the table lacks part of the window in which one of the markets may have traded."""
     gaps = folder.coverage.lacking(table, window)
     if gaps and _oldest_market(folder, gaps[-1], markets, 0) is not None:
-        raise CannotKnow(f"{describe_gaps(folder.coverage, gaps)} {folder.coverage.sync_for(gaps[0].start)}")
+        cure = folder.coverage.sync_for(gaps[0].start, for_pnl=for_pnl)
+        raise CannotKnow(f"{describe_gaps(folder.coverage, gaps)} {cure}")
 
 
 def incomplete_time(folder: Folder, table: Table, window: Span) -> list[Span]:
@@ -140,11 +143,11 @@ def missing_history(
     if opening and gap.start < opening.until:
         cause = f"its opening positions lack {gap}"
     elif gap.end <= coverage.folder_time[0].start:
-        cause = f"it begins on {show_day(gap.end)}"
+        cause = f"it begins on {show_time(gap.end)[:-3]}"
     else:
         cause = f"it lacks {gap}"
     if oldest.market_id and oldest.created:
-        cause += f", and market {oldest.market_id} was created on {show_day(oldest.created)}"
+        cause += f", and market {oldest.market_id} was created on {show_time(oldest.created)[:-3]}"
     is_start_known = markets is not None and oldest.created > 0
     cure = coverage.sync_for(max(oldest.created, gap.start) if is_start_known else None)
     return Lack(cause, cure, is_before_start=gaps[-1].end <= coverage.own_start <= (window.start or window.end))

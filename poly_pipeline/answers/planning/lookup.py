@@ -1,5 +1,6 @@
 """Finding markets and wallets from what people type."""
 
+import difflib
 import re
 
 import polars as pl
@@ -36,6 +37,9 @@ def wallet_address(text: str, folder: Folder) -> str:
             f"Several wallets have had the name {text!r}. Give one by its address: {', '.join(owners)}."
         )
     if not owners:
+        known = {f"@{each.lower()}": each for each in folder.names.values()}
+        if alike := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+            raise PipelineError(f"This folder knows no wallet named {text!r}. Did you mean @{known[alike[0]]}?")
         raise not_a_wallet_error(text)
     return owners[0]
 
@@ -65,10 +69,12 @@ def event_markets(folder: Folder, text: str) -> pl.DataFrame:
     return pl.concat([own, children]).unique("market_id", maintain_order=True)
 
 
-def unknown_market(folder: Folder, text: str, kind: str = "market") -> PipelineError:
+def unknown_market(folder: Folder, text: str, kind: str = "market", *, tried_words: bool = True) -> PipelineError:
     """Return the error for a market or an event that the folder does not have, with what to do about it."""
     focus = folder.focus
-    if focus:
+    if not tried_words and is_words(text):
+        cure = f"Give its id, slug or URL here. {folder.lake.command(f'{kind} WORDS')} finds one by words."
+    elif focus:
         sync = f"sync --{kind} {'URL' if is_words(text) else text}"
         command = f"`poly-pipeline {sync} -d ANOTHER_FOLDER`" if focus.wallets else folder.lake.command(sync)
         cure = f"This folder keeps only {focus}. {command} fetches it."

@@ -126,7 +126,7 @@ def _look_up_each(
     for name in names:
         found.append(look_up(folder, name))
         if found[-1].is_empty():
-            raise unknown_market(folder, name, kind)
+            raise unknown_market(folder, name, kind, tried_words=False)
     return pl.concat(found).select(PLANNED_COLUMNS).unique("market_id", maintain_order=True)
 
 

@@ -121,6 +121,13 @@ def with_signed_terms(positions: pl.DataFrame) -> pl.DataFrame:
     return signed.with_columns(pl.when(put_in > 0).then(pl.col("pnl_usd") / put_in).alias("return"))
 
 
+def describe_rows(plan: Plan) -> str:
+    """Return a sentence that says why a position's P&L is not just its shares times their price less their entry."""
+    if plan.window.start and plan.basis != NEW_TRADES:
+        return "A row's P&L runs from its value at the period's start, and includes shares that were sold or paid out."
+    return "A row's P&L includes the shares that were already sold or paid out."
+
+
 def describe_style(totals: WalletTotals) -> dict[str, str]:
     """Return how the wallet trades, as texts by their titles. A figure that is not defined or not known is left out."""
     figures: dict[str, tuple[Any, Callable[[Any], str]]] = {
@@ -142,7 +149,7 @@ def no_trades_error(plan: Plan, wallet: str) -> PipelineError:
     if question.names_markets or folder.focus.markets:
         return PipelineError(f"{wallet} has no trades in these markets.")
     if folder.coverage.begins_before_its_focus or folder.coverage.manifest.made_up:
-        return PipelineError(f"{wallet} has never traded. {PROXY_ADVICE}")
+        return PipelineError(f"{wallet} has never traded. Check it for a typo. {PROXY_ADVICE}")
     if folder.focus.wallets:
         cure = folder.lake.command("sync --start all")
     else:

@@ -83,7 +83,7 @@ POSITIONS = table(
         "sold_usd - bought_usd - cash_fee_usd + settled_usd - transferred_usd + value_usd. Null with no mark.",
     ),
     ("oversold", FLAG, "It sold more than it bought, as after a split. The market's total P&L is right all the same."),
-    ("fees_known", FLAG, "False when some trades were imported without fees, or their refunds are not held."),
+    ("fees_known", FLAG, "False when some trades were imported without fees, or the folder lacks their refunds."),
     ("flag", TEXT, "Why the figures may be off, such as a combo whose payout is not known. Else null."),
     ("cash_usd", NUMBER, "All cash that came in, less all that went out. With the ledger, splits and redemptions too."),
     ("cash_fee_usd", NUMBER, "The fees of its trades that were paid in cash, on top of bought_usd or out of sold_usd."),

@@ -57,7 +57,7 @@ def add_ranking(page: Page, folder: Folder, visit: Visit, ranking: Ranking) -> s
         table.gain("P&L + rewards", "total_usd"),
         table.money("Volume", "volume_usd"),
         table.money("Fees", "fee_usd"),
-        table.rate_of_return("roi", 1),
+        table.rate_of_return("roi", 1)._replace(title="Return on volume"),
         table.share("Win rate", "win_rate"),
         table.count("Markets resolved", "markets_ended"),
         table.money("Drawdown", "max_drawdown_usd"),

@@ -8,7 +8,7 @@ from poly_pipeline.answers.planning.basis import NEW_TRADES, pnl_title
 from poly_pipeline.answers.planning.lookup import wallet_address
 from poly_pipeline.answers.planning.opening import HoldingsUnknown
 from poly_pipeline.answers.planning.plan import Plan
-from poly_pipeline.answers.reports.wallet import TERMS, WalletTotals, describe_style, no_trades_error
+from poly_pipeline.answers.reports.wallet import TERMS, WalletTotals, describe_rows, describe_style, no_trades_error
 from poly_pipeline.answers.reports.wallet_history import Account, WalletHistory, wallet_history
 from poly_pipeline.base.spans import Span, period_in_words
 from poly_pipeline.base.text import dollars, percent
@@ -58,8 +58,8 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
     ]
     curve = Chart("gains", history.pnl_over_time.rename({"pnl_usd": pnl_title(basis)}))
     page.add(Section(f"{pnl_title(basis)} over time", chart=curve))
-    page.add(_positions("Open positions", visit, basis, history.open_positions))
-    page.add(_positions("Closed positions", visit, basis, history.closed_positions))
+    page.add(_positions("Open positions", visit, answered.plan, history.open_positions))
+    page.add(_positions("Closed positions", visit, answered.plan, history.closed_positions))
     _add_statement(page, answered.plan, history)
     page.add(_activity(visit, history.steps))
 
@@ -101,7 +101,8 @@ def _add_statement(page: Page, plan: Plan, history: WalletHistory) -> None:
         page.add(Section("Worth against net deposits", chart=chart, caption=caption))
 
 
-def _positions(title: str, visit: Visit, basis: str | None, rows: pl.DataFrame) -> Section:
+def _positions(title: str, visit: Visit, plan: Plan, rows: pl.DataFrame) -> Section:
+    basis = plan.basis
     columns = (
         naming.market(visit),
         table.OUTCOME,
@@ -115,7 +116,7 @@ def _positions(title: str, visit: Visit, basis: str | None, rows: pl.DataFrame) 
     )
     if basis == NEW_TRADES:
         title += ", from new trades alone"
-    caption = "The download has what was bought, sold and paid out."
+    caption = f"{describe_rows(plan)} The download has the details."
     return Section(title, table=Table(rows, columns, also_downloads=_ACCOUNTING), caption=caption)
 
 

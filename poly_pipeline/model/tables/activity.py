@@ -46,7 +46,7 @@ ACTIVITY = table(
     ("cash_usd", NUMBER, "The change in cash, fees included. An action's cash is shared out over its tokens."),
     ("fee_usd", NUMBER, "The fee within that, one in shares at the fill's price. Negative for a refund."),
     ("volume_usd", NUMBER, "Dollars traded: before fees on an exchange, with them in a pool."),
-    ("fee_known", FLAG, "False for a trade that was imported without its fee, or whose refund is not held."),
+    ("fee_known", FLAG, "False for a trade that was imported without its fee, or whose refund is missing."),
     ("counterparty", TEXT, "For a transfer, the other address."),
     indexed=("wallet", "token_id", "condition_id"),
 )

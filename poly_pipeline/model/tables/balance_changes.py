@@ -24,7 +24,7 @@ BALANCE_CHANGES = table(
     ("transferred_shares", NUMBER, "The part of the change that came or went by transfer, or in an unclear step."),
     ("transfers", INTEGER, "The number of those transfers and steps."),
     ("pool_steps", INTEGER, "How often liquidity was added or removed."),
-    ("unknown_fee_fills", INTEGER, "Trades imported without a fee, or that may have a refund that is not held."),
+    ("unknown_fee_fills", INTEGER, "Trades imported without a fee, or that may have a refund that is missing."),
     ("settled_usd", NUMBER, "The part of the cash that is not from trading: redemptions, merges, splits and the like."),
     files=DAY_FILES,
     version=2,

@@ -31,7 +31,7 @@ WALLET_FLOWS = table(
     (
         "unknown_fee_fills",
         INTEGER,
-        "How many of them were imported without a fee, or may have a refund that is not held. Those count as none.",
+        "How many of them were imported without a fee, or may have a refund that is missing. Those count as none.",
     ),
     ("maker_usd", NUMBER, "The part of bought_usd and sold_usd that came from its resting orders."),
     files=DAY_FILES,

@@ -49,7 +49,7 @@ def prove_balances(run: Run, doubted: list[Span]) -> None:
         whole = intersect(whole, coverage.whole(table))
     stretches = [span for span in whole if intersect([span], doubted)]
     if not stretches:
-        raise PipelineError("The transfers of that time are not held yet.")
+        raise PipelineError("The transfers of that time are not fetched yet.")
     listed = _listed_positions(run, focus.wallets)
     cash = {Holding(contract, wallet, None) for wallet in focus.wallets for contract in addresses(CASH_TOKENS)}
     with node.http.hurried(_TIMEOUT, _RETRY_FOR, "the rows are stored already"):

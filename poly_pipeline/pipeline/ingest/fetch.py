@@ -114,7 +114,7 @@ class _Fetch:
             worker.result()
         if self._has_stopped_itself:  # The run's later steps must still be able to ask the source.
             self._source.http.stop.clear()
-        log.info("Fetched %s rows.", f"{self._rows:,}")
+        log.log(logging.INFO if self._rows else logging.DEBUG, "Fetched %s rows.", f"{self._rows:,}")
         return self._failures
 
     def _stop(self) -> None:

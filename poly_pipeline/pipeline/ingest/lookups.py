@@ -177,7 +177,7 @@ class _Lookups:
         """
         findable = (key for key in places if self._time_to_search(_Sought(0, places[key])))
         in_order = sorted(findable, key=lambda key: places[key].second)
-        with Progress(f"Looking up {self._event.name}", "keys", len(in_order)) as progress:
+        with Progress(f"Looking up {self._event.name}", "items", len(in_order)) as progress:
             for first in range(0, len(in_order), MOST_TOPICS):
                 keys = in_order[first : first + MOST_TOPICS]
                 sought_before = len(self._sought)

@@ -40,6 +40,8 @@ from poly_pipeline.store.table import StoredTable
 
 log = logging.getLogger(__name__)
 
+_MOST_TABLES_NAMED = 4
+
 _GAMMA_TIMEOUT = 10
 
 
@@ -220,6 +222,7 @@ def _announce_later_work(run: Run) -> None:
 def _announce(run: Run, holes: list[Hole], opening: str) -> None:
     """Log the time and the tables of the holes, if there are any, in a line that begins with `opening`."""
     if spans := union(hole.span for hole in holes):
-        tables = ", ".join(dict.fromkeys(name for hole in holes for name in hole.tables))
+        names = list(dict.fromkeys(name for hole in holes for name in hole.tables))
+        tables = ", ".join(names) if len(names) <= _MOST_TABLES_NAMED else f"{len(names)} kinds of event"
         length = show_duration(total_seconds(spans))
         log.info("%s from %s: %s (%s), for %s.", opening, run.source.name, length, show_spans(spans), tables)

@@ -67,4 +67,4 @@ def _compare(run: Run) -> str:
         return "The node lags, or another run was writing, so a later sync checks it."
     if doubted or has_a_volume_changed(run):
         prove_volumes(run, [*doubted, *time_to_ask_about(run)])
-    return "Gamma's volume does not count the newest trades yet, so a later sync checks them."
+    return "Polymarket's own volume does not count the newest trades yet, so a later sync checks them."

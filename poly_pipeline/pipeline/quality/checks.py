@@ -66,7 +66,7 @@ def no_hole(event: Event, run: Run) -> Finding:
                 missing = union([*missing, *left])
                 cure = run.lake.command(f"sync --start {window.start} --end {window.end}") + " finishes that window."
     if missing:
-        return Finding(False, f"Not held: {show_spans(missing)}. {cure}", {"holes": len(missing)})
+        return Finding(False, f"Missing: {show_spans(missing)}. {cure}", {"holes": len(missing)})
     return Finding(True, "Everything from the folder's start to its newest row is stored.", {"holes": 0})
 
 

@@ -37,7 +37,7 @@ MOST_CLOCK_ERROR = 120
 # A run can do without what these probes test. If one fails, it is reported as a warning with this advice.
 _ADVICE_IF_OPTIONAL = {
     "speed": "`poly-pipeline sync --dry-run` waits longer for an estimate.",
-    "data_api": "Without the Data API a wallet or a market is scanned, which takes hours.",
+    "data_api": "Without the Data API a wallet or a market needs every block, which takes hours.",
     "balances": "Without an archive node in POLY_RPC_URL, a wallet's folder may stay unconfirmed.",
 }
 
@@ -120,7 +120,7 @@ class Doctor:
             now = time.time()
             head = source.head()
             lag = now - head
-            message = f"{source.http.title} is reachable. Its head is {show_duration(max(0, lag))} old."
+            message = f"{source.http.title} is reachable. Its newest block is {show_duration(max(0, lag))} old."
             if lag < HOUR:
                 yield Result(name, "ok", message)
             else:
@@ -140,7 +140,7 @@ class Doctor:
             head = source.head()
             if isinstance(source, ChainSource):
                 yield Result(
-                    "speed", "ok", f"A reply to a sparse filter covers {blocks_per_wallet_reply(source):,} blocks."
+                    "speed", "ok", f"A request for one wallet covers {blocks_per_wallet_reply(source):,} blocks."
                 )
             history = Hole(Span(FIRST_FILL_DAY if head > FIRST_FILL_DAY else 0, head), (FILLS.name,))
             size = estimate(source, self._settings, [history], lambda _: Selection((FILLS,)))
@@ -152,8 +152,8 @@ class Doctor:
         index = DataApi(self._settings)
         self._services.append(index.http)
         with index.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
-            steps = next(index.activity(KNOWN_WALLET, ALL_TIME))
-        yield Result("data_api", "ok", f"{index.http.title} is reachable. Read {len(steps):,} steps of a wallet.")
+            next(index.activity(KNOWN_WALLET, ALL_TIME))
+        yield Result("data_api", "ok", f"{index.http.title} is reachable. It lists a wallet's activity.")
 
     def _probe_balances(self) -> Iterator[Result]:
         """Test that the RPC node can tell a balance from 30 days ago, which takes an archive node."""
@@ -170,7 +170,7 @@ class Doctor:
         self._services.append(gamma.http)
         with gamma.http.hurried(TIMEOUT, RETRY_FOR, "doctor waits no longer"):
             markets = parse_markets(next(gamma.newest_first(closed=False, order="createdAt,id", cursor=None)).objects)
-            profiles = next(gamma.profiles(KNOWN_NAME))
+            next(gamma.profiles(KNOWN_NAME))
             slugs = markets["event_slug"].drop_nulls().head(1)
             members = sum(find_event(gamma, slug).height for slug in slugs)
         readable = markets["token1"].count()
@@ -186,7 +186,7 @@ class Doctor:
             f"{gamma.http.title} is reachable. Read {readable} markets in {took:.1f} s.{age} At that pace the open "
             f"markets take about {show_duration(2_500 * took)}, and all markets {show_duration(50_000 * took)}.",
         )
-        message = f"The profile search found {len(profiles)} profiles, and an event came with {members} markets."
+        message = f"Its search for wallets' names answers, and an event came with {members} markets."
         yield Result("gamma", "ok" if members or slugs.is_empty() else "warning", message)
 
     def _check_proxy(self, results: list[Result]) -> Result:

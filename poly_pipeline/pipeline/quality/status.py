@@ -74,9 +74,9 @@ class OpeningStatus:
     def describe(self, lake: Lake) -> str:
         """Return sentences that say whether P&L is known, and what to do if it is not."""
         if not self.missing:
-            return f"Whole, as of {show_time(self.held_at)} UTC." if self.held_at else "None are needed."
-        state = "Not whole" if self.held_at else "Not known"
-        return f"{state}: they lack {show_spans(self.missing, 2)}. {how_to_get_opening(lake)}"
+            return f"Known, as of {show_time(self.held_at)} UTC." if self.held_at else "None are needed."
+        state = "Partly known" if self.held_at else "Not known"
+        return f"{state}, and P&L needs them: the sums lack {show_spans(self.missing, 2)}. {how_to_get_opening(lake)}"
 
 
 @dataclass(frozen=True)

@@ -100,13 +100,13 @@ def _choose_start(run: Run) -> tuple[int, str | None]:
     if stored is not None and (asked is None or settings.end is not None):
         return stored, None
     if asked is not None:
-        return asked, "as POLY_START says."
+        return asked, "as was asked."
     if run.focus:
-        return _beginning(run), "the beginning. Only the time in which its wallets or markets can have traded is read."
+        return _beginning(run), "before Polymarket began, so that it has their whole history."
     if run.reads_subgraph:
         return _beginning(run), "the beginning, as poly_data does. POLY_START sets a later start."
     end = run.head() if settings.end is None else min(run.head(), settings.end)
-    before = "the source's head" if end == run.head() else "POLY_END"
+    before = "the newest block" if end == run.head() else "POLY_END"
     return max(0, end - HOUR), f"one hour before {before}, so that a first run is short. {_GET_MORE}"
 
 

@@ -299,18 +299,20 @@ class Coverage:
         """Return the last part's extent if that has a tail, since a subgraph or a file can end inside a second."""
         return [part.extent for part in self.parts(table)[-1:] if part.tail_rows]
 
-    def sync_for(self, since: int | None) -> str:
+    def sync_for(self, since: int | None, *, for_pnl: bool = False) -> str:
         """Return a sentence with the command that fetches what the folder lacks from `since` on.
 
-        With None, the command fetches all history.
+        With None, the command fetches all history. `for_pnl` adds what wallets owned at a new start.
         """
         if self.manifest.made_up:
-            return "This folder has made-up data, so nothing can be fetched for it."
+            return "This folder has made-up data, so no real source can add to it."
         words = ["sync"]
         if since is None or since < max(self.manifest.start or ALL_TIME.end, self.manifest.kept_from):
             words.append("--start all" if since is None else f"--start {show_day(since)}")
             if self.manifest.kept_from:
                 words.append("--keep all")
+            if for_pnl and since is not None and not self.manifest.focus:
+                words.append("--opening")
         if any(part.source == SUBGRAPH for part in self.parts(ORDER_FILLED).stretches):
             words.append("--source sqd")
         return f"To add it, run {self.lake.command(' '.join(words))}."

@@ -270,7 +270,7 @@ def test_after_a_hole_nothing_older_is_complete(serve):
     rig = serve(recorded_world(), ledger=True, csv=False).run(end="2026-04-21")
     assert rig.sql("SELECT DISTINCT complete FROM balances UNION SELECT complete FROM open_interest") == [(True,)]
     rig.run(start="2026-04-22", end="2026-04-23")
-    with pytest.warns(UserWarning, match="not held"), Reader(rig.folder).connect() as views:
+    with pytest.warns(UserWarning, match="lacks some or all trades"), Reader(rig.folder).connect() as views:
         assert views.sql("SELECT count(*) FROM balances WHERE NOT complete").fetchall() != [(0,)]
     for figure in (Reader(rig.folder).holders, Reader(rig.folder).open_interest):
         with pytest.raises(PipelineError, match=r"cannot know .* to 2026-04-22"):

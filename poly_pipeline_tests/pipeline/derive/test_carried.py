@@ -64,8 +64,8 @@ def test_a_late_row_remakes_its_day_and_the_later_ones_alone(serve):
     first_day = min(rig.run().folder.glob("lake/wallet_days/*/*"))
     before, rig.world.fills[2:2] = fingerprint(rig.folder)[first_day], late
     rig.cli("verify", "--repair", "--start", V1_ERA + 9 * DAY, "--end", V1_ERA + 10 * DAY, skip="wallet_days")
-    assert "is behind the fills" in days_are_current(rig.new_run()).message
-    with pytest.warns(UserWarning, match="wallet_days is behind"):
+    assert "is out of date" in days_are_current(rig.new_run()).message
+    with pytest.warns(UserWarning, match="wallet_days is out of date"):
         Reader(rig.folder).table("wallet_days")
     assert_heals(rig, V1_ERA + 19 * DAY)
     assert fingerprint(rig.folder)[first_day] == before

@@ -57,7 +57,7 @@ def test_an_old_file_that_is_deleted_is_noticed_and_made_again(serve, table):
     rig = serve(world_of(days(4))).run()
     before, stored = rig.contents(), rig.stored(table)
     stored.path(stored.parts()[1].name).unlink()
-    with pytest.warns(UserWarning, match="wallet_flows is behind the fills"):
+    with pytest.warns(UserWarning, match="wallet_flows is out of date"):
         Reader(rig.folder).positions()
     assert rig.run().contents() == before
 
@@ -90,7 +90,7 @@ def test_an_old_days_label_that_has_turned_up_is_warned_of_until_it_is_in(serve)
     rig = serve(world_of([*swap(0, token=YES + 2), *days(3, first=1)])).run()
     rig.world.markets.append(market(2))
     rig.steps("markets")
-    with pytest.warns(UserWarning, match="trades is behind the fills"):
+    with pytest.warns(UserWarning, match="trades is out of date"):
         Reader(rig.folder).trades()
     assert rig.run().table("wallet_flows").sort("date")["market_id"].to_list() == ["2"] * 2 + ["1"] * 6
 

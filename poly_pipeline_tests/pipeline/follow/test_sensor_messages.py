@@ -12,7 +12,7 @@ def test_the_sensor_tells_once_of_failed_runs_a_dead_source_and_a_stall_and_of_t
     with dg.instance_for_test() as instance:
         tick(rig, instance)
         for outcome in (status.FAILURE, status.FAILURE, status.SUCCESS, status.SUCCESS):
-            create_run_for_test(instance, job_name="update", status=outcome)
+            create_run_for_test(instance, job_name="update", status=outcome, tags={"dagster/sensor_name": "new_fills"})
             tick(rig, instance)
         assert inbox.news == ["stopped", "recovered"]
 

@@ -80,7 +80,7 @@ def test_an_archive_is_read_whole_or_not_at_all(tmp_path, suffix):
     assert not stored_fills(tmp_path / "data")
     output = cli("import", write(archive, packed)).output
     assert stored_fills(tmp_path / "data") == as_rows(FILLS)
-    assert f"{Span(FILLS[0].second, FILLS[-1].second)} now counts as held" in output
+    assert f"{Span(FILLS[0].second, FILLS[-1].second)} is now in the folder" in output
     assert "unverified" in output
     assert "filtered" not in output
 

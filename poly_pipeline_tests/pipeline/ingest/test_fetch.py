@@ -160,7 +160,7 @@ def test_a_new_folder_starts_an_hour_before_the_head_and_says_how_to_get_more(se
     rig = serve(busy_world(), start=None).run()
     start = rig.world.time_of(rig.world.head) - HOUR
     rig.assert_holds([fill for fill in rig.world.fills if fill.second >= start])
-    assert "one hour before the source's head" in caplog.text
+    assert "one hour before the newest block" in caplog.text
     assert "POLY_START" in caplog.text
 
 
@@ -175,7 +175,7 @@ def test_a_window_apart_lives_in_the_lake_alone_until_the_two_join(serve, caplog
     rig = serve(busy_world()).run(start=V1_ERA + HOUR)
     in_csv = rig.fills_csv.read_bytes()
     rig.run(start=V1_ERA, end=V1_ERA + 600)
-    assert "in the lake alone" in caplog.text
+    assert "in the Parquet files alone" in caplog.text
     assert (rig.fills_csv.read_bytes(), rig.lake.manifest().start) == (in_csv, V1_ERA + HOUR)
     assert rig.fills() == as_rows(fill for fill in rig.world.fills if not 600 <= fill.second - V1_ERA < HOUR)
     rig.run(start=V1_ERA + 600, end=V1_ERA + HOUR).assert_holds(rig.world.fills)

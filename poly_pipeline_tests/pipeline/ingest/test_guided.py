@@ -70,14 +70,14 @@ def test_a_wallet_costs_a_few_requests_for_each_transaction_and_is_confirmed(wal
     assert len(wallet.asked(source)) < {"rpc": 250}.get(source, 90)
     assert (rests_on(wallet), wallet.table("resolutions").height) == ("confirmed", 4)
     assert failed_checks(wallet) <= {"freshness", "exchanges_active"}
-    assert "its balances are the chain's" in wallet.cli("wallet", WALLET).stdout
+    assert "the balances equal the chain's" in wallet.cli("status").stdout
     assert Reader(wallet.folder).pnl(WALLET)["pnl_usd"].sum() == pytest.approx(8 * 4)
 
 
 def test_a_node_that_fails_leaves_the_folder_unconfirmed_in_status_and_answers_until_it_is_back(wallet):
     healthy, wallet.sandbox.intercept = wallet.sandbox.intercept, down("rpc")
     wallet.run()
-    assert "not confirmed: The JSON-RPC node" in wallet.cli("status").stdout
+    assert "not confirmed. The JSON-RPC node" in wallet.cli("status").stdout
     assert "confirmed" in failed_checks(wallet)
     with pytest.warns(UserWarning, match="not confirmed.*sync --scan"):
         assert Reader(wallet.folder).trades(wallet=WALLET).attrs["rests_on"] == "not confirmed"
@@ -162,7 +162,7 @@ def test_a_wallet_that_joins_keeps_the_rows_that_only_the_proof_found_for_anothe
 def test_a_quiet_market_is_read_at_its_trades_and_confirmed_by_gammas_volume(quiet_market):
     quiet_market.run().assert_holds(quiet_market.world.fills)
     assert len(quiet_market.asked("sqd")) < 45
-    assert "confirmed: its shares are Gamma's volume" in quiet_market.cli("event", EVENT).stderr
+    assert "confirms that the volume equals Polymarket's" in quiet_market.cli("status").stdout
 
 
 @pytest.mark.parametrize("fault", ["drops one", "is inactive"])
@@ -208,7 +208,7 @@ def test_without_the_data_api_it_says_how_long_a_scan_takes_and_scans_and_a_term
         dry_run.confirm_large_changes(load_settings())
     assert asked == [True]
     assert rests_on(rig.run()) == "scanned"
-    assert "Without it every block is scanned, which takes about" in caplog.text
+    assert "Without it every block is read, which takes about" in caplog.text
     assert rig.table("trades").filter(maker=T).height == 2
     assert "prices_held" in failed_checks(rig)
 

@@ -25,10 +25,10 @@ def test_the_check_fails_on_no_data_a_hole_a_lag_a_late_table_and_damage(serve):
 
     assert "no data yet" in check(1)
     rig.run(end=start + 600).run(start=start + HOUR, end=start + 2 * HOUR + 5)
-    assert check(1).startswith("Not held")
+    assert check(1).startswith("Missing")
     rig.fetch()
-    assert "trades is behind the fills" in check(1)
-    assert "no hole" in check(0, skip="trades,resolutions,fee_refunds,oracle_logs")
+    assert "trades is out of date" in check(1)
+    assert "lacks nothing" in check(0, skip="trades,resolutions,fee_refunds,oracle_logs")
     rig.run().run(start=start - 5 * HOUR, end=start - 4 * HOUR)
     check(0)
     assert "the limit is 15 min" in check(1, "15m")
@@ -42,7 +42,7 @@ def test_advice_as_typed_mends_the_folder_that_was_asked_about(serve, tmp_path):
     rig, other = serve(world_of(swap(0))), tmp_path / "another folder"
     rig.fetch(data_dir=other)
     complaint = rig.cli("status", "--check", "-d", other, expect=1, end=V1_ERA + HOUR).stdout
-    advice = re.search(r"trades is behind.*?`poly-pipeline (.+?)`", complaint, re.DOTALL)[1]
+    advice = re.search(r"trades is out of date.*?`poly-pipeline (.+?)`", complaint, re.DOTALL)[1]
     rig.cli(*shlex.split(advice))
     assert read_table(other, "trades").height == len(rig.world.fills)
     assert not rig.folder.exists()

@@ -91,7 +91,7 @@ def test_a_source_that_fails_is_not_agreement(serve_synced):
 
 def test_time_that_is_not_held_is_a_difference_within_the_window(serve):
     rig = serve(busy_world(hours=4)).run(start=V1_ERA + HOUR)
-    assert "not held" in rig.cli("verify", *WINDOW, expect=1).stdout
+    assert "never fetched" in rig.cli("verify", *WINDOW, expect=1).stdout
     rig.cli("verify", *WINDOW, "--repair")
     rig.assert_holds(rig.world.fills)
 

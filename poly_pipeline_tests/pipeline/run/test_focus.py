@@ -142,7 +142,7 @@ def test_without_prices_a_wallets_open_position_is_marked_at_gammas_now_and_flag
         ({"focus_markets": "1"}, {"focus_wallets": T}, "a folder of its own"),
         (None, {"focus_wallets": ",".join(f"0x{n:040x}" for n in range(501))}, "can keep 500"),
         (None, {"focus_wallets": "theo"}, "not a wallet address"),
-        (None, {"focus_events": "nothing"}, "Gamma knows no event"),
+        (None, {"focus_events": "nothing"}, "Polymarket knows no event"),
     ],
 )
 def test_a_focus_that_cannot_be_is_refused_and_changes_nothing(serve, first, then, message):
@@ -195,7 +195,7 @@ def test_a_purchase_that_the_source_left_out_shows_in_a_wallets_folder_and_the_a
     world.fills, world.logs = ([each for each in logs if each.transaction_hash != transaction] for logs in whole)
     rig.run()
     assert failed_checks(rig) == {"no_negative_balance"}
-    assert "negative balance" in rig.cli("wallet", wallet).output
+    assert "the balance is negative" in rig.cli("wallet", wallet).output
 
     world.fills, world.logs = whole
     said = rig.cli("verify", "--offline", expect=1).output
