@@ -11,7 +11,7 @@ from poly_pipeline.answers.figures.lots import disposals
 from poly_pipeline.answers.figures.pnl_notes import margin_of
 from poly_pipeline.answers.figures.statement import LINES, Period, lines_of, statement
 from poly_pipeline.answers.question import Question
-from poly_pipeline.base.text import percent
+from poly_pipeline.base.text import dollars, percent
 from poly_pipeline.cli import answering, terminal
 from poly_pipeline.cli.terminal import say
 from poly_pipeline.store.locations import lake_at
@@ -65,5 +65,10 @@ def _show_account(account: dict[str, Any], *, is_estimate: bool) -> None:
 
 def _show_periods(rows: pl.DataFrame) -> None:
     lines = [name for name in LINES if (rows[name] != 0).any()]
-    returns = pl.Series("return", list(map(percent, rows["time_weighted_return"])))
-    answering.show_frame(rows.select(pl.col("start").dt.date(), "opening_usd", *lines, "closing_usd", returns))
+    amounts = ["opening_usd", *lines, "closing_usd"]
+    header = ["start", *(name.removesuffix("_usd").replace("pnl", "P&L") for name in amounts), "return"]
+    cells = (
+        [row["start"].date(), *(dollars(row[name]) for name in amounts), percent(row["time_weighted_return"])]
+        for row in rows.to_dicts()
+    )
+    terminal.show_table(header, cells, right=header[1:])

@@ -37,14 +37,14 @@ def test_a_file_is_checked_again_only_once_it_has_changed_or_a_month_has_passed(
     for _ in range(2):
         sound_files.forget_all()
         Reader(rig.folder).table("order_filled")
-    assert sorted(checked) == [first, second]
+    assert checked == [first, second]
     flip(second, 40)
     with pytest.raises(PipelineError, match=second.name):
         Reader(rig.folder).table("order_filled")
     flip(second, 40)
     time_machine.move_to(first.stat().st_mtime + 31 * DAY)
     Reader(rig.folder).table("order_filled")
-    assert (checked[2], sorted(checked[3:])) == (second, [first, second])
+    assert (set(checked[2:-2]), checked[-2:]) == ({second}, [first, second])
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_everything_goes_by_its_own_tables_coverage(serve):
     tables = rig.status()["tables"]
     assert tables["trades"]["lag_seconds"] > tables["order_filled"]["lag_seconds"] + HOUR
     assert [each["behind"][0][0] for each in (tables["trades"], tables["candles"])] == [V1_ERA + HOUR] * 2
-    assert "behind" in failed(execute(rig, only("trades_equal_fills")))["trades_equal_fills"].description
+    assert "out of date" in failed(execute(rig, only("trades_equal_fills")))["trades_equal_fills"].description
     shown = rig.shown("candles")["candles"]
     assert shown["range held"].value.endswith("11:00:00 UTC")
     assert "behind" in shown["incomplete"].value

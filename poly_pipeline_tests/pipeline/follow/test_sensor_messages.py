@@ -1,6 +1,7 @@
 import dagster as dg
 from dagster._core.test_utils import create_run_for_test
 
+from poly_pipeline.defs.runs import AUTOMATIC
 from poly_pipeline.sandbox.wire import Response
 from poly_pipeline_tests.builders import swap, world_of
 from poly_pipeline_tests.defs.test_automation import tick
@@ -12,7 +13,7 @@ def test_the_sensor_tells_once_of_failed_runs_a_dead_source_and_a_stall_and_of_t
     with dg.instance_for_test() as instance:
         tick(rig, instance)
         for outcome in (status.FAILURE, status.FAILURE, status.SUCCESS, status.SUCCESS):
-            create_run_for_test(instance, job_name="update", status=outcome, tags={"dagster/sensor_name": "new_fills"})
+            create_run_for_test(instance, job_name="update", status=outcome, tags=AUTOMATIC)
             tick(rig, instance)
         assert inbox.news == ["stopped", "recovered"]
 
