@@ -5,6 +5,7 @@ import logging
 import shutil
 
 import pandas as pd
+import polars as pl
 import pytest
 
 from poly_pipeline import Reader
@@ -218,6 +219,16 @@ def test_a_folder_without_them_is_told_the_cost_first_and_gets_them_after_its_ot
     assert any(line.startswith("To fetch") and "oracle_logs" in line for line in caplog.messages[told:])
     assert made.index("oracle_logs") > max(made.index(name) for name in ("trades", "candles", "wallet_days"))
     assert states(rig.folder) == ALL_STATES
+
+
+def test_a_neg_risk_market_that_an_older_release_stored_gets_the_id_that_joins_it_to_its_proposal(serve):
+    rig = serve(history(), start=START + HOUR).run()
+    with rig.stored("markets").transaction() as table:
+        (bucket,) = table.parts()
+        without_ids = table.rows_of(bucket).with_columns(neg_risk_request_id=pl.lit(None, pl.String))
+        table.write(bucket._replace(event_version=2), without_ids)
+    assert states(rig.folder)["neg-risk"] == NOT_HELD
+    assert states(rig.run().folder)["neg-risk"] == ALL_STATES["neg-risk"]
 
 
 def test_the_commands_and_their_charts_show_them(rig):

@@ -177,7 +177,8 @@ def test_sigterm_ends_it_cleanly_and_dagster_is_never_loaded(serve, tmp_path, is
         else:
             rig.world.head = last
             wait_for(lambda: sum(part.rows for part in rig.stored("trades").parts()) == 4, "the new trades")
-    assert said.read_text().endswith("Stopped. The next run goes on from here.\n")
+    messages = [line for line in said.read_text().splitlines() if not line.startswith("import time:")]
+    assert messages[-1] == "Stopped. The next run goes on from here."
     assert " dagster" not in said.read_text()
     rig.assert_holds(rig.world.fills[: 2 if is_waiting else 4])
 
