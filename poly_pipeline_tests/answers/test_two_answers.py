@@ -97,7 +97,10 @@ def test_the_notes_of_a_statement_add_up_over_its_wallets_and_it_opens_one_datab
     pd.testing.assert_frame_equal(both, each)
 
 
-def test_a_wallets_folder_lists_its_own_side_and_its_page_plans_once_and_opens_one_database(story, synced, monkeypatch):
+@pytest.mark.parametrize("period", ["", f"start={START}&end={START + DAY}"], ids=["by day", "by hour"])
+def test_a_wallets_folder_lists_its_own_side_and_its_page_plans_once_and_opens_one_database(
+    story, synced, monkeypatch, period
+):
     story.deposit(START + 60, 500)
     story.buy(START + HOUR, story.market(), YES, 100, 30)
     rig = synced(wallets=[WALLET])
@@ -107,7 +110,7 @@ def test_a_wallets_folder_lists_its_own_side_and_its_page_plans_once_and_opens_o
         assert reader.fills(market=1)["maker"].tolist() == [WALLET]
     with serving(rig.lake) as get:
         plans, databases = counted(monkeypatch, asking, "make_plan"), counted(monkeypatch, Database, "__init__")
-        page = get(f"/wallet?id={WALLET}").text
+        page = get(f"/wallet?id={WALLET}&{period}").text
     assert all(f"<h2>{title}</h2>" in page for title in ("Statement", "Open positions", "Activity", "Payments"))
     assert "cannot show" not in page
     assert (len(plans), len(databases)) == (1, 1)

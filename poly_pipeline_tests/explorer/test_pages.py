@@ -234,6 +234,14 @@ def test_a_days_curve_has_a_point_an_hour_and_each_is_the_pnl_until_then(request
         assert float(point["P&L"]) == pytest.approx(until_then, abs=1e-4)
 
 
+def test_the_finer_prices_of_a_days_curve_leave_the_margin_of_an_estimate_as_it_is(own):
+    wallet, start = market_maker(own.world), START + 2 * DAY
+    totals = json.loads(own.cli("wallet", wallet, "--start", start, "--end", start + DAY, "--json").stdout)["totals"]
+    assert (
+        f"±{dollars(totals['margin_usd'])}" in Shown(own, f"/wallet?id={wallet}&start={start}&end={start + DAY}").text
+    )
+
+
 def test_outcomes_whose_names_differ_by_a_sign_get_a_download_each(serve):
     world = busy_world(start=V2_ERA, matches=60, markets=2, ledger=True)
     world.markets[0]["outcomes"] = '["+25 bps", "-25 bps"]'

@@ -38,10 +38,10 @@ def wallets_days(session: Session, wallets: Codes) -> Iterator[Day]:
     yield from _walk_through(plan, Span(stored.end, plan.window.end), wallets)
 
 
-def days_of_named_wallets(session: Session, wallets: Codes) -> Iterator[Day]:
+def days_of_named_wallets(session: Session, wallets: Codes, *, in_steps: bool = False) -> Iterator[Day]:
     """Yield the days of the plan's few wallets, whose flows and marks the session has anyway.
 
-    All the time before the window comes first, as if it were one day. A plan with a `step` gets those for days.
+    All the time before the window comes first, as if it were one day. With `in_steps`, the plan's steps count as days.
     """
     plan, database = session.plan, session.database
     rows = session.inputs.rows(plan.flows.name)
@@ -54,10 +54,10 @@ def days_of_named_wallets(session: Session, wallets: Codes) -> Iterator[Day]:
     flows = as_flows(plan, plan.history, rows, database, marks, wallets)
     active = Span(midnight(int(flows.since[0])), plan.window.end)
     earlier = active & Span(0, plan.window.start)
-    if plan.step is None:
-        spans = days_in(active & plan.window)
-    else:
+    if in_steps:
         spans = [Span(*edges) for edges in pairwise([*plan.cuts, plan.window.end])]
+    else:
+        spans = days_in(active & plan.window)
     for span in [earlier, *spans] if earlier.seconds else spans:
         of_the_day = flows.within(span)
         if len(of_the_day.since) or marks.changes_before(span.end):

@@ -1,28 +1,24 @@
 """Positions and P&L. The sums and the marks are in sql/scripts/pnl.sql."""
 
-from dataclasses import replace
-
 import polars as pl
 
 from poly_pipeline.answers.asking import answer
 from poly_pipeline.answers.carrying.books import as_wallet_days
 from poly_pipeline.answers.carrying.codes import Codes
-from poly_pipeline.answers.carrying.days import wallets_days
+from poly_pipeline.answers.carrying.days import days_of_named_wallets, wallets_days
 from poly_pipeline.answers.figures.average_cost import open_lots
 from poly_pipeline.answers.figures.moves import share_moves
 from poly_pipeline.answers.figures.pnl_notes import note_doubts
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Reads
-from poly_pipeline.answers.session import Session, open_session
+from poly_pipeline.answers.session import Session
 from poly_pipeline.answers.sql.inputs import OPENING_FLOWS
-from poly_pipeline.base.spans import END_OF_TIME, HOUR, Span
 from poly_pipeline.model.schema import as_time, exact_sum, from_raw, to_raw
 
 # What groups the tokens of one market. Tokens of an unknown market go by their condition, or else stand alone.
 MARKET_KEY = pl.coalesce("market_id", "condition_id", "token_id").alias("market_key")
 IS_OPEN = (pl.col("net_shares") != 0) & ~pl.col("resolved")
 PNL_NEEDS = Needs(valuation="pnl", is_summary=True)
-_STEPS, _MOST_STEPS = (60, 300, 900, HOUR, 3 * HOUR), 25
 
 
 @answer(Needs(valuation="movements"))
@@ -68,18 +64,12 @@ def by_day(session: Session) -> pl.DataFrame:
 
 
 def over_time(session: Session) -> pl.DataFrame:
-    """Return `timestamp` and the named wallets' `pnl_usd` until then: by day, or in finer steps for a short period."""
-    plan = session.plan
-    period = plan.window & Span(session.folder.coverage.folder_time[0].start, END_OF_TIME)
-    step = next((each for each in _STEPS if period.seconds <= each * _MOST_STEPS), None)
-    if step is None:
-        days = list(wallets_days(session, Codes()))
-    else:
-        # The finer prices get a session of their own, since they would change the margin of an estimate.
-        with open_session(replace(plan, step=step)) as finer:
-            days = list(wallets_days(finer, Codes()))
-    start = max(period.start, days[0].span.start) if days and step is None else period.start
-    gains = {start: 0.0} | dict.fromkeys(replace(plan, step=step).cuts[1:], 0.0)
+    """Return `timestamp` and the named wallets' `pnl_usd` until then: by day, or in the plan's steps if it has any."""
+    plan, period = session.plan, session.plan.held_window
+    with_earlier_time = days_of_named_wallets(session, Codes(), in_steps=plan.step is not None)
+    days = [day for day in with_earlier_time if day.span.start >= plan.window.start]
+    start = max(period.start, days[0].span.start) if days and plan.step is None else period.start
+    gains = {start: 0.0} | dict.fromkeys(plan.cuts[1:], 0.0)
     gains |= {day.span.end: float(day.amounts["pnl_usd"].sum()) for day in days}
     gains.setdefault(period.end, 0.0)
     rows = pl.DataFrame({"timestamp": list(gains), "pnl_usd": list(gains.values())}).sort("timestamp")

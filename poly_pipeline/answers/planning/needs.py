@@ -24,6 +24,8 @@ class Needs:
     valuation: Literal["pnl", "movements"] | None = None
     # The basis of P&L, where the question has no say in it.
     basis: str | None = None
+    # The answer shows named wallets' P&L over time. For a short period it then needs finer steps than days.
+    has_curve: bool = False
     # The answer sums the markets' rows since their creation, whatever the window's start.
     sums_whole_lives: bool = False
     # The answer is far smaller than the rows that it reads, so DuckDB may read those from the files.

@@ -12,7 +12,7 @@ from poly_pipeline.answers.planning.stored_days import Snapshot, StoredDays
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.scanning.slices import Slice, Where
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import Span
+from poly_pipeline.base.spans import END_OF_TIME, Span
 from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.schema import Table
@@ -53,17 +53,22 @@ class Plan:
     stored: StoredDays = field(default_factory=StoredDays)  # The days of the carried tables that the answer may use.
     only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are kept.
     asked_end: int | None = None  # The end that the question gave, which can be later than the moment.
-    step: int | None = None  # If set, named wallets' P&L is worked out for steps of so many seconds, and not for days.
+    step: int | None = None  # If set, flows and closing prices are summed in steps of so many seconds, for a curve.
     notes: tuple[Note, ...] = ()
+
+    @property
+    def held_window(self) -> Span:
+        """The part of the window that does not lie before the folder's start."""
+        held = self.folder.coverage.folder_time
+        return self.window & Span(held[0].start if held else 0, END_OF_TIME)
 
     @property
     def cuts(self) -> list[int]:
         """The seconds across which no flow or closing price may be summed: the window's start, and each step's."""
-        start, end = self.window
         if self.step is None:
-            return [start]
-        first = max(start, self.folder.coverage.folder_time[0].start)
-        return [start, *range(first - first % self.step + self.step, end, self.step)]
+            return [self.window.start]
+        first, end = self.held_window
+        return [self.window.start, *range(first - first % self.step + self.step, end, self.step)]
 
     @property
     def is_for_one_result(self) -> bool:

@@ -31,6 +31,7 @@ from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 _MOST_MARKETS_IN_MEMORY = 2_000
+_STEPS_OF_A_CURVE, _MOST_STEPS = (60, 300, 900, HOUR, 3 * HOUR), 25
 # What each wallet's figures by day need. The fills' flows tell makers from takers, also on the ledger's basis.
 DAYS_NEEDS = Needs(valuation="pnl", is_summary=True, sections=(Needs(also_reads=(WALLET_FLOWS,)),))
 
@@ -115,6 +116,9 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
         asked_end=None if question.end is None else asked.end,
         only_traded_markets=reads_files,
     )
+    if needs.has_curve:
+        fitting = (step for step in _STEPS_OF_A_CURVE if plan.held_window.seconds <= step * _MOST_STEPS)
+        plan = replace(plan, step=next(fitting, None))
     notes = [*subjects.notes, *_notes_on_the_end(plan, tables), *caveats(folder.coverage, MARKETS, ALL_TIME)]
     for table in checked:
         notes += completeness.check_window(plan, table)
@@ -145,9 +149,10 @@ def _with_earlier_holdings(plan: Plan) -> Plan:
 
 def for_all_wallets(plan: Plan) -> Plan:
     """Return the plan of a P&L with no limit on its wallets, and all else the same."""
+    plan = replace(plan, wallets=None, step=None)
     if not _is_too_wide_for_memory(plan.markets, None):
-        return replace(plan, wallets=None)
-    return _with_stored_days(replace(plan, wallets=None, reads=Reads.LISTED_FILES, only_traded_markets=True))
+        return plan
+    return _with_stored_days(replace(plan, reads=Reads.LISTED_FILES, only_traded_markets=True))
 
 
 def _with_stored_days(plan: Plan) -> Plan:

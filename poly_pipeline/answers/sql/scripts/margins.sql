@@ -3,11 +3,16 @@
 -- From each mark on, the larger of its moves from the price before and to the price after. The newest price has no later
 -- one, so its last move of any size stands in. Of a token with no samples, or one price alone, the price may be anywhere.
 CREATE VIEW _mark_errors AS
-WITH newest AS (
+WITH by_day AS (
+    -- A curve has several closes a day. Only the last counts here, so that its page has the same margin as any other answer.
+    SELECT * REPLACE (
+        CASE WHEN mark_source = 'trade' AND since >= _start() THEN greatest(since - since % 86400, _start()) ELSE since END AS since
+    ) FROM _marks
+), newest AS (
     SELECT DISTINCT token_id, since, arg_max(mark, rank) OVER so_far AS mark,
         bool_or(mark_source = 'payout') OVER so_far AS is_payout,
         bool_or(mark_source IN ('price history', 'gamma')) OVER (PARTITION BY token_id) AS has_samples
-    FROM _marks WINDOW so_far AS (PARTITION BY token_id ORDER BY since)
+    FROM by_day WINDOW so_far AS (PARTITION BY token_id ORDER BY since)
 ), moves AS (
     SELECT *, abs(mark - lag(mark) OVER prices) AS move_before, abs(lead(mark) OVER prices - mark) AS move_after
     FROM newest WINDOW prices AS (PARTITION BY token_id ORDER BY since)
