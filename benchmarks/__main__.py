@@ -11,7 +11,7 @@ import click
 import psutil
 
 from benchmarks.bench import Bench, Figure
-from benchmarks.measures.fetching import dagster, decoding, ledger, sqd, subgraph
+from benchmarks.measures.fetching import dagster, decoding, empty_replies, ledger, sqd, subgraph
 from benchmarks.measures.files import archive_import, csv_import, opening, trades
 from benchmarks.measures.focusing import focus
 from benchmarks.measures.month import month
@@ -19,7 +19,7 @@ from benchmarks.measures.querying import forecasts, holders, queries
 from benchmarks.measures.sharing import published
 from benchmarks.measures.updating import busy_day, following, history, ledger_history
 
-_FETCHING = (sqd, dagster, decoding, subgraph, ledger, focus)
+_FETCHING = (sqd, dagster, decoding, subgraph, ledger, empty_replies, focus)
 _FILES = (trades, csv_import, archive_import, opening)
 _OTHERS = (history, ledger_history, following, busy_day, month, queries, holders, forecasts, published)
 MEASURES = {measure.__name__: measure for measure in (*_FETCHING, *_FILES, *_OTHERS)}

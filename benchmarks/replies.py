@@ -50,6 +50,7 @@ class Prepared:
     head: int = data.FIRST_BLOCK
     latency: float = 0
     pace: int = 0  # blocks by which the head moves on whenever SQD is asked for it
+    chunk: int = 0  # if set, a reply of SQD covers at most so many blocks
     blocks: list[int] = field(default_factory=list)  # those with logs
     counts: list[int] = field(default_factory=list)
     texts: list = field(default_factory=list)  # each block's logs, in the form of one source

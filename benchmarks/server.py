@@ -130,6 +130,8 @@ def _new_markets(head: int) -> list[dict[str, Any]]:
 def _sqd(prepared: Prepared, query: dict[str, Any], counts: Counter[str]) -> bytes:
     """A request that names fills gets every prepared log, and any other gets none."""
     first, last, lines = query["fromBlock"], query["toBlock"], {}
+    if prepared.chunk:
+        last = min(last, first + prepared.chunk - 1)
     if any(V2_FILL.topic in wanted.get("topic0", ()) for wanted in query["logs"]):
         found, last = prepared.reply(first, last)
         lines = dict(zip(prepared.blocks[found], prepared.texts[found], strict=True))

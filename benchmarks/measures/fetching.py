@@ -15,6 +15,7 @@ from benchmarks.bench import Bench, Figure, expect, memory
 from benchmarks.folders import bytes_of, expect_rows, new_folder, parts_of, rows_of
 from benchmarks.server import Services, serving
 from benchmarks.timing import Timing, job, main_job, self_timed, timed
+from poly_pipeline.model.catalog import EVENTS
 from poly_pipeline.model.events.order_filled import V2_FILL
 
 _CRYO = """
@@ -106,6 +107,23 @@ def ledger(bench: Bench) -> Iterator[Figure]:
     yield bench.ratio(f"Every table with the ledger, {rows:,} fills / floor", ours, floor, 3, detail)
     yield memory("That run", ours, 1.5)
     yield Figure("The ledger on disk, more bytes a fill", (size - bytes_of(parts_of(folder))) / rows, "", 250)
+
+
+def empty_replies(bench: Bench) -> Iterator[Figure]:
+    """Always in processor time. The years before trading began are tens of thousands of such replies."""
+    chunk, processor, requests = 2_400, [], []
+    for count in (bench.scaled(200), bench.scaled(2_200)):
+        with serving(replies.Prepared(data.FIRST_BLOCK + count * chunk, chunk=chunk)) as services:
+
+            def fetch(services: Services = services) -> Timing:
+                folder = new_folder(bench.scratch / "data", ledger=True)
+                return job("steps", *(event.name for event in EVENTS), folder=folder, env=services.env())
+
+            processor.append(bench.by_turns(fetch)[0].processor)
+            requests.append(services.take_counts()["sqd"] / bench.repeats)
+    more = requests[1] - requests[0]
+    detail = f"the difference between two fetches, which is {more:,.0f} requests"
+    yield Figure("An empty reply with the ledger, processor ms", 1e3 * (processor[1] - processor[0]) / more, detail, 5)
 
 
 def _fills_alone(bench: Bench, services: Services, rows: int, **settings: object) -> Timing:
