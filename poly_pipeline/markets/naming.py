@@ -75,7 +75,7 @@ def not_a_wallet_error(text: str) -> PipelineError:
     if name := profile_in(given):
         return PipelineError(
             f"This folder knows no wallet named {name!r}. Give its address, or fetch it with "
-            f"`poly-pipeline sync --wallet {shlex.quote(name)} -d NEW_FOLDER`."
+            f"`poly-pipeline sync --wallet {shlex.quote(name)} -d ANOTHER_FOLDER`."
         )
     return PipelineError(
         f"{given!r} is not a wallet address, or a name that this folder knows. An address is 0x and 40 hex digits, as "

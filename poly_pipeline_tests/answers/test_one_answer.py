@@ -219,7 +219,11 @@ def test_a_folder_answers_as_the_full_one_does_or_names_the_command_that_makes_i
             asked |= {"start": ours.attrs["period"]["start"]}
             warned = [each for each in warned if "not of all time" not in each]
         theirs, full_warned = ask(full[0], call, asked, ours.attrs["as_of"] if as_of or call != "markets" else None)
-        assert not full_warned, what
+        # At the same moment, a search for a price runs past the end of both folders or of neither.
+        assert full_warned == [each for each in warned if "the search runs past" in each], what
+        warned = [each for each in warned if each not in full_warned]
+        if kind == "wallet":  # the price service has nothing on a token that Gamma does not list
+            warned = [each for each in warned if "own last trade" not in each]
         if lacks := [each for each in warned if "ends at" not in each]:
             # A market's late label makes its old days out of date too, until the daily tables are made again.
             is_behind = kind == "behind" and all("is out of date" in each for each in lacks)

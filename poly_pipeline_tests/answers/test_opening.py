@@ -105,7 +105,7 @@ def imported(full, late, start):
 def from_archives(full, late, start):
     for archive in ARCHIVES:
         said = late.cli("import", archive, "--start", start, "--opening").output
-    assert "The folder knows what wallets held" in said
+    assert "The folder knows what wallets owned" in said
     late.run()
 
 
@@ -177,7 +177,7 @@ def test_each_way_gives_the_full_folders_answers_after_a_kill_too(full, late, mo
     assert late.table("order_filled")["timestamp"].min() >= to_datetime(start)
     assert late.status()["opening"] == {"held_at": start, "missing": []}
     assert_same_answers(late, full, start, chance)
-    assert "Opening positions: Whole" in late.cli("verify", "--offline").output
+    assert "Opening positions: Known" in late.cli("verify", "--offline").output
     # Markets that had long paid out are not carried.
     ended = full.table("markets").filter(pl.col("closed_at") < to_datetime(start - 3 * DAY))
     assert not set(late.table("opening_positions")["token_id"]) & {*ended["token1"], *ended["token2"]}

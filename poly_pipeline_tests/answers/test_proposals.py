@@ -233,7 +233,7 @@ def test_a_neg_risk_market_that_an_older_release_stored_gets_the_id_that_joins_i
 
 def test_the_commands_and_their_charts_show_them(rig):
     shown = rig.cli("market", ID["overturned"], "--plot", "market.svg").stdout
-    assert f"proposed {to_datetime(PROPOSED):%F %H:%M} UTC; disputed {to_datetime(DISPUTED):%F %H:%M} UTC" in shown
+    assert "proposed 2 Oct 2026 18:00 UTC; disputed 2 Oct 2026 19:00 UTC" in shown
     assert "resolved with no proposal" in rig.cli("market", ID["by hand"]).stdout
     assert "not in this folder" in rig.cli("market", ID["protocol 2"]).stdout
     assert "result proposed" in rig.cli("market", ID["open"]).stdout

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import duckdb
 import pandas as pd
@@ -169,7 +170,8 @@ def test_a_pnl_from_sampled_prices_reads_about_and_the_true_figure_is_within_its
     assert said in rig.cli("top", "wallets", *period).stderr
     assert said in Reader(rig.folder).pnl(start=period[1]).attrs["notes"][-1]["text"]
     with serving(rig.lake) as get:
-        assert f">{said}</dd>" in get(f"/wallet?id={WALLET}&start={period[1]}").text
+        page = get(f"/wallet?id={WALLET}&start={period[1]}").text
+    assert re.search(rf"\(±\${totals['margin_usd']:.2f}\)</dt><dd[^>]*>about \${totals['pnl_usd']:.2f}</dd>", page)
     if is_sold:  # over its whole life, no sample is used
         assert json.loads(rig.cli("wallet", WALLET, "--json").stdout)["totals"]["margin_usd"] is None
 

@@ -74,7 +74,7 @@ def test_everything_goes_by_its_own_tables_coverage(serve):
     assert "out of date" in failed(execute(rig, only("trades_equal_fills")))["trades_equal_fills"].description
     shown = rig.shown("candles")["candles"]
     assert shown["range held"].value.endswith("11:00:00 UTC")
-    assert "behind" in shown["incomplete"].value
+    assert "out of date" in shown["incomplete"].value
     assert reader.coverage().set_index("table")["end"]["trades"].hour == 11
 
 

@@ -20,6 +20,7 @@ from poly_pipeline.markets.naming import (
 _TOKEN_COLUMNS = ("token1", "token2", "alt_token1", "alt_token2")
 # A number other than a year, a hash, or a slug of at least three words.
 _EXACT_NAME = re.compile(r"(?!20\d\d$)\d+|0x[0-9a-fA-F]+|\w+(-+\w+){2,}")
+_MAY_BE_A_SLUG = re.compile(r"\w+(-\w+)+")
 
 
 def wallet_address(text: str, folder: Folder) -> str:
@@ -71,19 +72,18 @@ def event_markets(folder: Folder, text: str) -> pl.DataFrame:
 
 def unknown_market(folder: Folder, text: str, kind: str = "market", *, tried_words: bool = True) -> PipelineError:
     """Return the error for a market or an event that the folder does not have, with what to do about it."""
-    focus = folder.focus
-    if not tried_words and is_words(text):
+    is_name = not is_words(text) or _MAY_BE_A_SLUG.fullmatch(text.strip())
+    focus, sync = folder.focus, f"sync --{kind} {text if is_name else 'URL'}"
+    if not tried_words and not is_name:
         cure = f"Give its id, slug or URL here. {folder.lake.command(f'{kind} WORDS')} finds one by words."
     elif focus:
-        sync = f"sync --{kind} {'URL' if is_words(text) else text}"
         command = f"`poly-pipeline {sync} -d ANOTHER_FOLDER`" if focus.wallets else folder.lake.command(sync)
         cure = f"This folder keeps only {focus}. {command} fetches it."
     else:
-        cure = f"Check the spelling, or use fewer words. {folder.lake.command(f'top {kind}s')} lists the busiest."
+        check = "Check it for a typo." if is_name else "Check the spelling, or use fewer words."
+        cure = f"{check} {folder.lake.command(f'top {kind}s')} lists the busiest."
         if not folder.coverage.manifest.made_up:
-            cure += (
-                f" For one that closed before this folder's start, run `poly-pipeline sync --{kind} URL -d NEW_FOLDER`."
-            )
+            cure += f" For one that closed before this folder's start, run `poly-pipeline {sync} -d ANOTHER_FOLDER`."
     return PipelineError(f"No {kind} matches {text!r}. {cure}")
 
 

@@ -5,6 +5,7 @@ from poly_pipeline import PipelineError
 from poly_pipeline.answers.reader import Reader
 from poly_pipeline.base.spans import DAY, HOUR, midnight
 from poly_pipeline.cli.dry_run import confirm_large_changes
+from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.events.contracts import CTF
 from poly_pipeline.model.events.resolutions import RESOLVED
 from poly_pipeline.store import files
@@ -33,7 +34,9 @@ def test_old_days_leave_every_table_and_file_and_are_not_fetched_again(serve):
     assert len(list(rig.stored("trades").folder.iterdir())) == 3
 
     ours, theirs = rig.contents(), rig.beside("later", start=FIRST_DAY + 2 * DAY).run().contents()
-    assert [name for name in ours if ours[name] != theirs[name]] == ["resolutions"]
+    # Only a folder that was cut has opening positions, and so the carried tables.
+    different = {name for name in ours if ours[name] != theirs[name]} - {table.name for table in CARRIED}
+    assert different == {"resolutions"}
     assert rig.table("resolutions").height == 1
     assert (rig.status()["holes"], rig.status()["kept_from"]) == ([], FIRST_DAY + 2 * DAY)
     rig.cli("verify", "--offline")
