@@ -63,7 +63,7 @@ def test_mistakes_get_helpful_messages(rig, tmp_path):
     reader = Reader(rig.folder)
     for call, advice in [
         (lambda: Reader(tmp_path / "nothing"), "has no data yet"),
-        (lambda: reader.trades("no-such-market"), "sync --market URL"),
+        (lambda: reader.trades("no-such-market"), "sync --market no-such-market"),
         (lambda: reader.trades(wallet="0x12' or 1=1"), "not a wallet address"),
         (lambda: reader.trades(start="2024-01-01", end="2024-02-01"), "outside this folder.*2025-06-01"),
         (lambda: reader.trades(columns=["size"]), "no column 'size'"),

@@ -39,7 +39,9 @@ def as_if_it_were_large():
 
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
-    with Sandbox(made_up_world(7, START, END, 450, markets=18, cash=True), chunks=ONE_CHUNK) as sandbox:
+    world = made_up_world(7, START, END, 450, markets=18, cash=True)
+    del world.markets[3::5]  # Gamma does not list these.
+    with Sandbox(world, chunks=ONE_CHUNK) as sandbox:
         settings = {"start": START, "ledger": True, "csv": False, "workers": 1, "skip": "profiles"}
         yield Rig(sandbox, tmp_path_factory.mktemp("screener") / "data", settings).run()
 
@@ -69,14 +71,13 @@ def plain_figures(reader, start, end, basis, **filters):
     found["maker_share"] = resting.reindex(found.index).fillna(0) / traded
     found["first_day"] = seconds(reader.trades(end=end).groupby("maker")["timestamp"].min().dt.floor("D"))
 
-    paid = (
-        reader.connect().sql("SELECT DISTINCT market_id, epoch(resolved_at) FROM tokens WHERE payout >= 0").fetchall()
-    )
+    query = "SELECT DISTINCT condition_id, epoch(resolved_at) FROM tokens WHERE payout >= 0"
+    paid = reader.connect().sql(query).fetchall()
     results = [so_far[end].head(0)]
     for close in closes:
         if ended := [name for name, at in paid if max(start, midnight(close - 1)) <= at < close]:
             lives = so_far[close] if basis == "new_trades" else reader.pnl(end=close, basis=basis, **filters)
-            results.append(lives[lives["market_id"].isin(ended) & (lives["volume_usd"] > 0)])
+            results.append(lives[lives["condition_id"].isin(ended) & (lives["volume_usd"] > 0)])
     is_won = pd.concat(results).set_index("wallet")["pnl_usd"].round(6).gt(0).groupby("wallet")
     found["win_rate"], found["markets_ended"] = is_won.mean(), is_won.size().reindex(found.index).fillna(0)
     return found, days
@@ -133,6 +134,22 @@ def test_the_stored_days_are_those_of_the_flows_on_either_basis(full):
         assert list(stored.columns) == list(expected.columns[1:-1])
         assert (stored.fillna(0) - expected[stored.columns]).abs().max(axis=None) < 3e-6
         assert rig.table("snapshots")["date"].n_unique() == 3
+
+
+@pytest.mark.parametrize("ledger", [False, True])
+def test_a_token_that_gamma_does_not_list_is_marked_as_in_a_wallets_own_pnl(serve, ledger):
+    world = made_up_world(7, START, END, 150, markets=8, cash=ledger)
+    del world.markets[::2]
+    rig = serve(world, ledger=ledger, csv=False).run()
+    assert rig.table("trades")["market_id"].has_nulls()
+    assert not rig.table("daily_marks")["token_id"].has_nulls()
+    reader = Reader(rig.folder)
+    for start in (None, midnight(START) + 3 * DAY, START + 4 * DAY + HOUR):
+        ranked = reader.wallets(start=start).set_index("wallet")["pnl_usd"]
+        each_by_itself = reader.pnl(list(ranked.index), start=start).groupby("wallet")["pnl_usd"].sum()
+        of_everyone = reader.pnl(start=start).groupby("wallet")["pnl_usd"].sum()
+        for expected in (each_by_itself, of_everyone):
+            assert ranked.sub(expected, fill_value=0).abs().max() < 1e-5
 
 
 def test_a_folder_gives_the_same_figures_before_any_run_has_made_its_days(full, tmp_path):

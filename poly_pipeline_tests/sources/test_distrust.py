@@ -155,6 +155,7 @@ def test_no_sum_wraps(serve, amounts):
     reader, dollars = Reader(serve(world_of(huge)).run().folder), sum(amounts) / 1e6
     assert reader.positions()["bought_usd"].to_list() == reader.volume()["maker_usd"].to_list() == [dollars]
     assert reader.candles()["shares"].to_list() == [dollars]
+    assert reader.wallets()[["pnl_usd", "volume_usd"]].to_numpy().tolist() == [[0, dollars]]
 
 
 @pytest.mark.parametrize("source", CHAIN_SOURCES)

@@ -93,7 +93,8 @@ class Books:
         def is_doubtful(rows: Rows) -> Array:
             tokens = rows.tokens
             is_unpriced: Array = has_no_price[tokens] & (rows.shares != 0)
-            return is_unpriced | (marks.has_whole_life[tokens] & (rows.shares < 0))
+            is_impossible: Array = marks.has_whole_life[tokens] & (rows.shares < 0)
+            return (is_unpriced | is_impossible).astype(np.float64)
 
         return self.positions.sum_by_wallet(is_doubtful)
 

@@ -15,7 +15,7 @@ from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.sql.database import Database, open_database
 from poly_pipeline.answers.sql.inputs import TRANSFERS, Inputs
 from poly_pipeline.base.spans import Span, midnight
-from poly_pipeline.model.schema import INTEGER
+from poly_pipeline.model.schema import DATE, INTEGER
 from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.store.coverage.opening import Opening
@@ -64,7 +64,7 @@ def _open_on_closes(
     )
     given = {
         # The SQL learns from the flows only which tokens there are, so one row of no amounts stands for each.
-        plan.flows.name: plan.flows.conform(named).with_columns(since=pl.lit(0, INTEGER)),
+        plan.flows.name: plan.flows.conform(named).with_columns(since=pl.lit(0, INTEGER), date=pl.lit(0, DATE)),
         DAILY_CLOSE.name: closes,
     }
     return open_database(_InputsForMarks(narrow, given))

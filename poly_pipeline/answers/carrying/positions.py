@@ -130,9 +130,10 @@ class Positions:
 
 def rounded_sums(groups: Array, amounts: Array, group_count: int) -> Array:
     """Return each group's sum of the amounts, as a whole number that does not depend on their order."""
-    sums = np.zeros(group_count, np.int64)
-    np.add.at(sums, groups, np.rint(amounts * _PARTS_OF_A_UNIT).astype(np.int64))
-    rounded: Array = np.rint(sums / _PARTS_OF_A_UNIT)
+    # Whole millionths and their parts are summed apart, so that both sums are exact in floats, which never wrap around.
+    whole = np.floor(amounts)
+    parts = np.bincount(groups, np.rint((amounts - whole) * _PARTS_OF_A_UNIT), group_count)
+    rounded: Array = np.rint(np.bincount(groups, whole, group_count) + parts / _PARTS_OF_A_UNIT)
     return rounded
 
 

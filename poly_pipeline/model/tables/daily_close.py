@@ -3,7 +3,6 @@
 import polars as pl
 
 from poly_pipeline.model import schema
-from poly_pipeline.model.events.contracts import V3_EXCHANGE
 from poly_pipeline.model.schema import DAY_OF_ROW, NUMBER, TEXT, TIME, table
 from poly_pipeline.model.tables.candles import FIRST_OUTCOME_PRICE, IS_BINARY, PRICE_INPUTS, priced_trades
 from poly_pipeline.model.tables.derived import DAY_FILES, ByDay, Derived, Inputs
@@ -23,13 +22,13 @@ DAILY_CLOSE = table(
     ("book_traded_at", TIME, "When that trade on the order book was."),
     files=DAY_FILES,
     indexed=("market_id", "token_id"),
-    version=5,
+    version=6,
 )
 
 
 def _build(inputs: Inputs) -> pl.DataFrame:
-    # A combo is bought by a mint against its other side, and no market links the two.
-    is_minted = (pl.col("taker") == V3_EXCHANGE.address) & (pl.col("token_id") != pl.col("token_id").shift())
+    # An order can be filled against the other outcome. In a combo or an unknown market, nothing else links the two.
+    is_minted = pl.col("is_taker_order") & (pl.col("token_id") != pl.col("token_id").shift())
     prices = priced_trades(inputs, also=is_minted & ~IS_BINARY)
     token = pl.when(~IS_BINARY).then("token_id")
     return prices.select(
@@ -45,8 +44,8 @@ def _build(inputs: Inputs) -> pl.DataFrame:
 
 DAILY_CLOSE_RECIPE = Derived(
     DAILY_CLOSE,
-    5,
-    {TRADES: (*PRICE_INPUTS, "token_id", "maker", "taker", "is_taker_order")},
+    6,
+    {TRADES: (*PRICE_INPUTS, "token_id", "maker", "is_taker_order")},
     _build,
     optional={POOL_TRADES: (*PRICE_INPUTS, "token_id")},
     by_day=ByDay(
