@@ -51,6 +51,13 @@ def find_markets_of_tokens(gamma: Gamma, markets: MarketTable, columns: Mapping[
     return _ask_about_due_tokens(gamma, markets, now)
 
 
+def unknown_tokens(markets: MarketTable) -> pl.Series:
+    """Return the stored tokens for which the last search found no market."""
+    if not markets.lake.state_file(State.UNKNOWN_TOKENS).load_notes():
+        return pl.Series("token_id", [], TEXT)
+    return _load(markets)["token_id"]
+
+
 @again_if_replaced
 def _note_unknown(markets: MarketTable, table: StoredTable, columns: Sequence[str]) -> None:
     """Add to the list of unknown tokens those without a market in the rows of `table` that were not yet searched."""

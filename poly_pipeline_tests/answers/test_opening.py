@@ -27,6 +27,7 @@ from poly_pipeline_tests.builders import (
     order,
     resolved,
     some_hash,
+    swap,
     world_of,
 )
 from poly_pipeline_tests.explorer.test_serving import serving
@@ -69,7 +70,7 @@ def churning_world():
                 order(second - V1_ERA, taker, sides[1], taker=None, fee=0.25 * parity, **trade),
             ]
             fills += [replace(each, transaction_hash=some_hash(f"{second} {parity}")) for each in match]
-    return world_of(fills, markets)
+    return world_of(fills, markets[:-1])  # Gamma does not list the last.
 
 
 @pytest.fixture(scope="module")
@@ -305,3 +306,29 @@ def test_a_lost_file_makes_the_opening_unknown_until_it_is_summed_again(full, la
         Reader(late.folder).wallets(start=start)
     assert "the opening positions are lost" in late.cli("verify", "--offline", expect=1).output
     assert_same_answers(late.run(opening=True), full, start, random.Random(3))
+
+
+@pytest.mark.parametrize(("is_found", "kind"), [(True, "unlisted markets"), (False, "unlisted tokens")])
+def test_a_market_that_turns_up_after_the_summing_is_named_and_the_cure_counts_it(serve, is_found, kind):
+    fills = [
+        *swap(0, 100, 20, token=21),
+        *swap(60, token=11),
+        *swap(2 * DAY, token=11),
+        *swap(4 * DAY, 1, 0.9, token=21),
+    ]
+    markets = [market(1, (11, 12)), market(2, (21, 22))]
+    rig = serve(world_of(fills, markets if is_found else markets[:1]), start=None)
+    rig.sandbox.gamma.unlisted = {"2"}
+    whole = Reader(rig.beside("whole").run(start=V1_ERA).folder).wallets(start=V1_ERA + DAY)
+
+    def answer():
+        found = Reader(rig.folder).wallets(start=V1_ERA + DAY)
+        return found["pnl_usd"].tolist(), [note["kind"] for note in found.attrs["notes"] if "unlisted" in note["kind"]]
+
+    rig.run(start=V1_ERA + DAY, end=V1_ERA + 3 * DAY, opening=True)
+    assert answer() == ([0, 0], [])
+    rig.run()
+    assert answer() == ([0, 0], [kind])
+    shutil.rmtree(rig.lake.tables / "opening_positions")
+    rig.run(opening=True)
+    assert answer() == (whole["pnl_usd"].tolist(), []) == ([70, -70], [])

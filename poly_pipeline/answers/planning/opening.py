@@ -8,13 +8,18 @@ import polars as pl
 from poly_pipeline.answers.planning.basis import BASES, LEDGER, NEW_TRADES
 from poly_pipeline.answers.planning.completeness import Lack, how_to_get_opening, missing_history
 from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import Span, time_in_words
 from poly_pipeline.base.text import plural
+from poly_pipeline.model.events.token_ids import combos_among
 from poly_pipeline.model.markets import MARKETS, created_before, paid_out_before
+from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.store.coverage.opening import Opening
 from poly_pipeline.store.lookups.market_table import MarketTable
+
+_HAS_NO_MARKET = pl.col("market_id").is_null()
 
 
 class HoldingsUnknown(CannotKnow):
@@ -34,24 +39,41 @@ def opening_for(plan: Plan) -> tuple[Opening | None, Lack | None]:
 
 
 def notes_on_opening(plan: Plan) -> Iterator[Note]:
-    """Yield a note if open markets have turned up that the plan's opening positions were summed without."""
-    opening, table = plan.opening, MarketTable(plan.folder.lake)
-    if opening is None or opening.unlisted_markets is None:
+    """Yield a note if markets have turned up that the plan's opening positions were summed without."""
+    opening = plan.opening
+    if opening is None or opening.unlisted is None:
         return
-    is_left_out = pl.col("looked_up") & ~pl.col("market_id").is_in(opening.unlisted_markets)
-    was_open = created_before(opening.until) & ~paid_out_before(opening.until)
-    buckets = [bucket for bucket in plan.folder.coverage.parts(MARKETS) if bucket.notes["looked_up"][0]]
-    found = table.gather(buckets, lambda rows: rows.filter(is_left_out, was_open).select("market_id"))
-    left_out = {market for rows in found for market in rows["market_id"]}
-    if plan.markets is not None:
-        left_out.intersection_update(plan.markets["market_id"])
-    if left_out:
+    cure = f"Delete lake/opening_positions, and {plan.folder.lake.command('sync --opening')} sums them again."
+    if markets := _looked_up_markets_open_at(plan, opening.until).difference(opening.unlisted):
         text = (
-            f"The opening positions lack {plural(len(left_out), 'market')} that Gamma lists nowhere and that turned up "
-            f"later, such as {min(left_out)}. Shares that wallets owned there before are not counted."
+            f"The opening positions lack {plural(len(markets), 'market')} that Gamma lists nowhere and that turned up "
+            f"later, such as {min(markets)}. Shares that wallets owned there before are not counted."
         )
-        cure = f"Delete lake/opening_positions, and {plan.folder.lake.command('sync --opening')} sums them again."
-        yield Note("unlisted markets", text, cure, rows=len(left_out))
+        yield Note("unlisted markets", text, cure, rows=len(markets))
+    if plan.markets is None and (tokens := _traded_tokens_of_no_market(plan).difference(opening.unlisted)):
+        text = (
+            f"Polymarket lists no market for {plural(len(tokens), 'token')} that turned up after the opening positions "
+            "were made. If wallets owned any of those before the folder's start, that is not counted."
+        )
+        yield Note("unlisted tokens", text, cure, rows=len(tokens))
+
+
+def _looked_up_markets_open_at(plan: Plan, second: int) -> set[str]:
+    """Return the ids of the plan's markets that were open at this second, and that only a lookup has found."""
+    was_open = created_before(second) & ~paid_out_before(second)
+    buckets = [bucket for bucket in plan.folder.coverage.parts(MARKETS) if bucket.notes["looked_up"][0]]
+    table = MarketTable(plan.folder.lake)
+    found = table.gather(buckets, lambda rows: rows.filter("looked_up", was_open).select("market_id"))
+    markets = {market for rows in found for market in rows["market_id"]}
+    return markets if plan.markets is None else markets.intersection(plan.markets["market_id"])
+
+
+def _traded_tokens_of_no_market(plan: Plan) -> set[str]:
+    """Return the tokens with no known market that traded since the opening positions, apart from combos."""
+    closes = Slice(DAILY_CLOSE, plan.history)
+    found = plan.folder.scan.files.gather(closes, lambda rows: rows.filter(_HAS_NO_MARKET).select("token_id"))
+    tokens = pl.concat([DAILY_CLOSE.empty().select("token_id"), *found]).to_series().unique()
+    return set(tokens) - set(combos_among(tokens))
 
 
 def note_on_period(plan: Plan) -> Note:

@@ -55,6 +55,12 @@ def module_of(token: str) -> int | None:
     return int(token) >> 248 if is_position_id(token) else None
 
 
+def combos_among(tokens: pl.Series) -> pl.Series:
+    """Return those of the tokens that are combos."""
+    candidates = tokens.to_frame("token_id").filter(MAY_BE_OF_A_KNOWN_MODULE).to_series()
+    return pl.Series("token_id", [each for each in candidates if module_of(each) == COMBO_MODULE], pl.String)
+
+
 def module_of_condition(condition: str) -> int | None:
     """Return the number of a Protocol V2 condition's module, or None for any other text."""
     return int(condition[2:4], 16) if re.fullmatch("0x[0-9a-f]{38}0{16}[0-9a-f]{10}", condition) else None

@@ -5,7 +5,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from poly_pipeline.base.spans import DAY
-from poly_pipeline.model.events.token_ids import COMBO_MODULE, MAY_BE_OF_A_KNOWN_MODULE, module_of
+from poly_pipeline.markets.unknown_tokens import unknown_tokens
+from poly_pipeline.model.events.token_ids import combos_among
 from poly_pipeline.model.market_parsing import LABEL_INPUTS, one_label_each, token_labels
 from poly_pipeline.model.markets import MARKETS, paid_out_before
 from poly_pipeline.store.keys import keys_of
@@ -21,7 +22,7 @@ class OpenTokens:
 
     A combo has no market, and always counts as open. With `with_unknown` so does any token whose market the folder
     lacks. That suits fills which a folder has held, since it has looked their markets up. In other fills, such a market
-    closed before the folder's start.
+    closed before the folder's start, unless the folder's own fills have the token too.
     """
 
     def __init__(self, lake: Lake, until: int, *, with_unknown: bool) -> None:
@@ -35,7 +36,9 @@ class OpenTokens:
         markets = pl.concat([MARKETS.empty().select(columns), *found])
         created = pl.col("created_at").dt.epoch("s").fill_null(0)
         self.markets = markets["market_id"]
-        self.unlisted_markets: list[str] = markets.filter("looked_up", created < until)["market_id"].to_list()
+        unknown = unknown_tokens(table)
+        self._of_no_market = unknown.filter(~unknown.is_in(combos_among(unknown).implode()))
+        self.unlisted: list[str] = [*markets.filter("looked_up", created < until)["market_id"], *self._of_no_market]
         labels = one_label_each(token_labels(markets))
         self._labels = labels.sort(keys_of(labels["token_id"])).rechunk()
         self._keys = keys_of(self._labels["token_id"]).to_numpy()
@@ -52,8 +55,7 @@ class OpenTokens:
         if self._known_keys is not None:
             others = distinct.filter(~_is_among(keys_of(distinct).to_numpy(), self._known_keys))
         else:
-            candidates = distinct.to_frame().filter(MAY_BE_OF_A_KNOWN_MODULE).to_series()
-            others = pl.Series([each for each in candidates if module_of(each) == COMBO_MODULE], dtype=pl.String)
+            others = pl.concat([combos_among(distinct), distinct.filter(distinct.is_in(self._of_no_market.implode()))])
         return pl.concat([self.labels(distinct)["token_id"], others])
 
 

@@ -52,8 +52,8 @@ class Summer:
         self._base = base or Base(lake, self._stored)
         self.opening = replace(self._base.opening, until=until, parts=())  # It counts the unsaved fills too.
         if missing_since is not None:
-            unlisted = self._unlisted_markets_summed_all_along()
-            self.opening = replace(self.opening, unlisted_markets=unlisted, needed_since=missing_since)
+            unlisted = self._unlisted_summed_all_along()
+            self.opening = replace(self.opening, unlisted=unlisted, needed_since=missing_since)
         self._has_changes = self._base != Base(lake, self._stored)
         # Wallets and tokens are long texts that repeat, so the waiting rows hold numbers in their place.
         self._text_codes = pl.Categorical(pl.Categories.random())
@@ -90,8 +90,8 @@ class Summer:
         self._base, self._waiting = Base(self._lake, self._stored), []
         self._save_at = time.monotonic() + max(SAVE_EVERY, _WORK_PER_SAVE * (time.monotonic() - began))
 
-    def _unlisted_markets_summed_all_along(self) -> list[str]:
-        before, now = self.opening.unlisted_markets, self._tokens.unlisted_markets
+    def _unlisted_summed_all_along(self) -> list[str]:
+        before, now = self.opening.unlisted, self._tokens.unlisted
         return sorted(now if before is None else set(before).intersection(now))
 
     def _is_new(self, earlier: EarlierFills) -> pl.Expr:

@@ -19,8 +19,9 @@ class Opening:
 
     until: int
     summed: Mapping[str, Sequence[Span]] = field(default_factory=dict)  # The time that is in the sums, by exchange.
-    # Where only the markets known at the time were summed, these were the known ones that Gamma lists nowhere.
-    unlisted_markets: Sequence[str] | None = None
+    # Where only the markets known at the time were summed, these were summed too although Gamma lists them nowhere:
+    # the ids of markets that a lookup found, and the tokens of markets that none did.
+    unlisted: Sequence[str] | None = None
     needed_since: int = 0  # No market that was open is known to be older, so earlier gaps do no harm.
     parts: tuple[Part, ...] = ()
 
@@ -65,7 +66,7 @@ class Opening:
 
     def footer_notes(self, file_count: int) -> dict[str, object]:
         """Return what each file's footer says of the whole."""
-        of_markets = {"unlisted": self.unlisted_markets, "needed_since": self.needed_since}
+        of_markets = {"unlisted": self.unlisted, "needed_since": self.needed_since}
         return {"until": self.until, "summed": self.summed, "files": file_count, **of_markets}
 
 
