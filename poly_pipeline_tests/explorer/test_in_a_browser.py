@@ -301,7 +301,10 @@ def test_every_kind_of_page_follows_a_folder_that_was_empty_and_keeps_the_reader
         assert not growing.folder.exists()
         growing.run(end=START + 2 * DAY)
         for page in pages:
-            page.locator(".period summary", has_text="through").click(timeout=90_000)
+            # It may first show the folder as it was during the run.
+            newest = page.request.get(urljoin(page.url, "/version")).text()
+            page.locator(f'body[data-version="{newest}"]').wait_for(timeout=90_000)
+            page.locator(".period summary", has_text="through").click()
             assert page.locator("main > *").first.get_attribute("id") == "heading"
             page.get_by_role("searchbox").fill("half typed")
             if "search" not in page.url:
