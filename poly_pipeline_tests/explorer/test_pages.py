@@ -118,6 +118,12 @@ def test_search_finds_words_numbers_titles_and_names_and_says_what_is_wrong_with
     assert Shown(own, "/search?q=maker").visit.url == f"/wallet?id={market_maker(own.world)}"
 
 
+def test_a_mistyped_name_of_a_wallet_is_answered_with_the_right_one(own):
+    assert "did you mean the wallet @maker?" in Shown(own, "/search?q=makerr").text.lower()
+    assert "did you mean @maker?" in own.cli("wallet", "@Makerr", expect=1).output.lower()
+    assert "No market matches" in Shown(own, "/search?q=zebra").text
+
+
 def test_the_commands_take_words_and_never_take_a_number_for_another_market(named):
     assert json.loads(named.cli("event", "2028", "race", "--json").stdout)["event"]["event_id"] == "71"
     assert re.search(r"2 events match.*72  Bitcoin in June", named.cli("event", "in", "june", expect=1).output, re.S)

@@ -38,11 +38,17 @@ def wallet_address(text: str, folder: Folder) -> str:
             f"Several wallets have had the name {text!r}. Give one by its address: {', '.join(owners)}."
         )
     if not owners:
-        known = {f"@{each.lower()}": each for each in folder.names.values()}
-        if alike := difflib.get_close_matches(name, known, n=1, cutoff=0.85):
-            raise PipelineError(f"This folder knows no wallet named {text!r}. Did you mean @{known[alike[0]]}?")
+        if similar := similar_wallet_name(name, folder):
+            raise PipelineError(f"This folder knows no wallet named {text!r}. Did you mean {similar}?")
         raise not_a_wallet_error(text)
     return owners[0]
+
+
+def similar_wallet_name(text: str, folder: Folder) -> str | None:
+    """Return the known name, with its @, that the text may be a typo of. Return None if there is none."""
+    known = {f"@{name.lower()}": f"@{name}" for name in folder.names.values()}
+    similar = difflib.get_close_matches(f"@{text.lower().removeprefix('@')}", known, n=1, cutoff=0.85)
+    return known[similar[0]] if similar else None
 
 
 def exact_markets(folder: Folder, text: str) -> pl.DataFrame:

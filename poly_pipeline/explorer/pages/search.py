@@ -6,7 +6,7 @@ import polars as pl
 
 from poly_pipeline.answers.asking import ask_folder
 from poly_pipeline.answers.folder import Folder
-from poly_pipeline.answers.planning.lookup import event_markets, exact_markets, wallet_address
+from poly_pipeline.answers.planning.lookup import event_markets, exact_markets, similar_wallet_name, wallet_address
 from poly_pipeline.answers.planning.subjects import find_markets
 from poly_pipeline.answers.planning.word_search import Matches, is_title, search_markets
 from poly_pipeline.answers.question import Question
@@ -38,6 +38,8 @@ def build(page: Page, folder: Folder, visit: Visit) -> None:
             raise Elsewhere(str(others[0].url)) from None
         if text.lower().startswith("0x") and len(text) < _SHORTEST_HASH:
             raise not_a_wallet_error(text) from None
+        if similar := similar_wallet_name(text, folder):
+            raise PipelineError(f"Nothing matches {text!r}. Did you mean the wallet {similar}?") from None
         raise
     if not others and (url := _url_of_the_only_match(folder, visit, text, matches)):
         raise Elsewhere(url)
