@@ -73,6 +73,7 @@ class Http:
         self._session.headers.update({"User-Agent": "poly-pipeline", "Accept-Encoding": "gzip"})
         if token:
             self._session.headers["Authorization"] = f"Bearer {token}"
+        _read_environment_once(self._session, url)
 
     @property
     def proxy(self) -> str | None:
@@ -216,6 +217,17 @@ class Http:
         if "proxy" in cause and self.proxy:
             return f"{self.title} was not reached: {cause}.{tried} Mend that proxy, or unset its variable."
         return f"{self.title} failed: {cause}.{asked}{tried} Check the network and {self.url_setting}."
+
+
+def _read_environment_once(session: requests.Session, url: str) -> None:
+    """Give the session the proxy, certificates and .netrc entry that the environment has for this URL.
+
+    `requests` would look them up again for each request, which costs about as much as sending a small one.
+    """
+    found = session.merge_environment_settings(url, {}, None, None, None)
+    session.proxies, session.verify = found["proxies"], found["verify"]
+    session.auth = requests.utils.get_netrc_auth(url)
+    session.trust_env = False
 
 
 def _failure(state: tenacity.RetryCallState) -> Transient:

@@ -41,6 +41,7 @@ class Lake:
         self.backups = root / "backup"
         self.manifest_file = self.tables / "manifest.json"
         self.tables_with_checked_filters: set[str] = set()  # A run checks each table's key filters once.
+        self._listings: dict[str, Listing] = {}
         self._locks: dict[str, FileLock] = {}
         self._is_migrated = False
 
@@ -62,6 +63,12 @@ class Lake:
         return content
 
     def listing(self, table: Table) -> Listing:
+        """Return the cached list of the table's files."""
+        if table.name not in self._listings:
+            self._listings[table.name] = self._open_listing(table)
+        return self._listings[table.name]
+
+    def _open_listing(self, table: Table) -> Listing:
         stamp, index = (self.state_path(kind, table.name) for kind in (State.STAMP, State.INDEX))
         return listing_of(self.tables / table.name, table.files, stamp, index)
 

@@ -12,9 +12,9 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,11 +41,11 @@ class TableFiles(NamedTuple):
 class Listing:
     """The cached list of one table's files, with their footers."""
 
-    def __init__(self, folder: Path, patterns: Sequence[str], stamp_file: Path, index_file: Path) -> None:
+    def __init__(self, folder: Path, patterns: tuple[str, ...], stamp_file: Path, index_file: Path) -> None:
         self._folder = folder
         self._stamp_file = stamp_file
         self._index_file = StateFile(index_file)
-        self._is_ours = re.compile("|".join(map(fnmatch.translate, patterns))).match
+        self._is_ours = _matching_any(patterns).match
         self._lock = threading.RLock()
         self._entries: Entries = {}
         self._table_files = TableFiles(Parts(), [], [], [], 0)
@@ -207,6 +207,12 @@ class FixedListing(Listing):
 
     def stamp(self) -> bytes:
         return b""
+
+
+@cache
+def _matching_any(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Return an expression that matches any of these globs. Most tables have the same ones."""
+    return re.compile("|".join(map(fnmatch.translate, patterns)))
 
 
 def _overlaps(parts: list[Part]) -> list[tuple[Part, Part]]:

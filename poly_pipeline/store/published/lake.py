@@ -71,7 +71,6 @@ class PublishedLake(Lake):
         for file in self._catalogue.files:
             self._files[file.table][file.name] = file
         self._successor: PublishedLake | None = None  # The newest version that was seen, so that it is parsed once.
-        self._listings: dict[str, FixedListing] = {}
         try:
             self._manifest = parse_manifest(json.dumps(self._catalogue.manifest).encode(), self.name)
         except ValueError:
@@ -117,10 +116,8 @@ class PublishedLake(Lake):
             return None
         return f"That needs {table.name}, which {self.name} leaves out. Its publisher can add `--table {table.name}`."
 
-    def listing(self, table: Table) -> Listing:
-        if table.name not in self._listings:
-            self._listings[table.name] = FixedListing(self._entries(table))
-        return self._listings[table.name]
+    def _open_listing(self, table: Table) -> Listing:
+        return FixedListing(self._entries(table))
 
     def file_name(self, table: Table, name: str) -> str:
         file = self._files[table.name].get(name)
