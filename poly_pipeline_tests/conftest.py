@@ -5,6 +5,7 @@ import threading
 from contextlib import ExitStack
 
 import hypothesis
+import psutil
 import pytest
 import tenacity
 
@@ -46,6 +47,16 @@ def pytest_configure(config):
     # xdist's workers inherit this. They fill the cores already, so polars' threads would only compete.
     if config.getoption("numprocesses", None) and not is_thorough(config):
         os.environ.setdefault("POLARS_MAX_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_core_for_each_worker(pytestconfig):
+    """A small sync hands work between its threads hundreds of times, which is slow when the other core is busy."""
+    worker, process = getattr(pytestconfig, "workerinput", None), psutil.Process()
+    if worker and not is_thorough(pytestconfig) and hasattr(process, "cpu_affinity"):  # macOS has none.
+        cores = process.cpu_affinity()
+        if len(cores) == worker["workercount"]:
+            process.cpu_affinity([cores[int(worker["workerid"].removeprefix("gw")) % len(cores)]])
 
 
 def pytest_collection_finish():
@@ -99,7 +110,7 @@ def tables_left_out(request):
     return (
         "profiles"
         if folder in ("answers", "cli", "derive", "explorer", "follow", "quality")
-        else "profiles,wallet_days"
+        else "profiles,wallet_days,market_tokens"
     )
 
 

@@ -23,6 +23,7 @@ from poly_pipeline.cli.main import main
 from poly_pipeline.model.carried_tables import CARRIED
 from poly_pipeline.model.catalog import BY_TIME, DERIVED, STORED
 from poly_pipeline.model.events.contracts import V1_EXCHANGES, addresses
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.schema import SECOND
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
 from poly_pipeline.pipeline.poly_data.formats import FILL_COLUMNS
@@ -150,7 +151,7 @@ class Rig:
     def tables(self):
         tables = {table.name: self.table(table.name) for table in BY_TIME}
         tables |= {each.name: tables[each.name].sort(each.by_day.keys) for each in DERIVED if each.by_day}
-        tables |= {each.name: self.table(each.name).sort(pl.all()) for each in CARRIED}
+        tables |= {each.name: self.table(each.name).sort(pl.all()) for each in (*CARRIED, MARKET_TOKENS)}
         return {name: table.write_json() for name, table in tables.items()}
 
     def contents(self):

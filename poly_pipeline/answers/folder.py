@@ -16,12 +16,12 @@ from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.focus import Focus
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.profiles import PROFILES
-from poly_pipeline.model.schema import TEXT
+from poly_pipeline.model.schema import TEXT, Table
 from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.lookups.market_table import MarketTable, bucket_name
 from poly_pipeline.store.parquet import DamagedFile
-from poly_pipeline.store.table import again_if_replaced
+from poly_pipeline.store.table import StoredTable, again_if_replaced
 
 T = TypeVar("T")
 
@@ -75,13 +75,17 @@ class Folder:
         return self.scan.rows(Slice(MARKETS, where=where), columns)
 
     def markets_by_id(self, ids: list[str], columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Return the markets with these ids, as Gamma last described them. Only their own buckets are read."""
-        self.coverage.require_sound(MARKETS)
+        """Return the markets with these ids, as Gamma last described them."""
+        return self.rows_by_market_id(MARKETS, ids, columns)
+
+    def rows_by_market_id(self, table: Table, ids: list[str], columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Return these markets' rows of a table that has a file for each bucket of ids. No other bucket is read."""
+        self.coverage.require_sound(table)
         bucket_names, is_wanted = set(map(bucket_name, ids)), pl.col("market_id").is_in(ids)
-        buckets = [bucket for bucket in self.coverage.parts(MARKETS) if bucket.name in bucket_names]
-        names = columns or MARKETS.schema.names()
-        found = MarketTable(self.lake).gather(buckets, lambda rows: rows.filter(is_wanted).select(names))
-        return pl.concat([MARKETS.empty().select(names), *found])
+        buckets = [bucket for bucket in self.coverage.parts(table) if bucket.name in bucket_names]
+        names = columns or table.schema.names()
+        found = StoredTable(self.lake, table).gather(buckets, lambda rows: rows.filter(is_wanted).select(names))
+        return pl.concat([table.empty().select(names), *found])
 
     def market_ids_of(self, tokens: pl.Series) -> pl.Series:
         """Return the id of each token's market. Tokens whose market is not known are left out."""

@@ -10,10 +10,11 @@ import pandas as pd
 import polars as pl
 
 from poly_pipeline.answers.asking import Answer, ask, ask_folder, describe
-from poly_pipeline.answers.figures import market_states
+from poly_pipeline.answers.figures import market_states, tokens
 from poly_pipeline.answers.folder import Folder, read_folder
 from poly_pipeline.answers.frames import to_pandas
 from poly_pipeline.answers.planning.plan import Plan
+from poly_pipeline.answers.planning.stored_tokens import are_tokens_current
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.reports.days_held import ranges_held
 from poly_pipeline.answers.scanning.slices import Slice
@@ -22,6 +23,7 @@ from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
 from poly_pipeline.base.spans import Moment, parse_time
 from poly_pipeline.model import catalog
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.store.locations import lake_at
 
@@ -61,6 +63,8 @@ class ReaderBase:
             if tables[name] is MARKETS and self._as_of is not None:
                 then = ask_folder(folder, Question(as_of=self._as_of), market_states.markets, MARKETS.schema.names())
                 return then.value.lazy(), plan
+            if tables[name] is MARKET_TOKENS and not (self._as_of is None and are_tokens_current(folder.coverage)):
+                return ask_folder(folder, self._with_limits(Question()), tokens.all_tokens).value.lazy(), plan
             return folder.scan.lazy(Slice(tables[name], plan.window)), plan
 
         rows, plan = read_folder(self._lake, scan_in, self._max_bytes)

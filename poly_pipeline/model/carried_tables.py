@@ -7,7 +7,7 @@ from poly_pipeline.model import schema
 from poly_pipeline.model.schema import DATE, FLAG, INTEGER, NUMBER, TEXT, TIME, table
 from poly_pipeline.model.tables.derived import DAY_FILES
 
-VERSION = 2  # Raise it with any change to what these tables hold, and every day is made again.
+VERSION = 3  # Raise it with any change to what these tables hold, and every day is made again.
 TRADE, POOL_TRADE, PAYOUT, PROVISIONAL_PAYOUT = "trade", "pool trade", "payout", "provisional payout"
 
 _WALLET = ("wallet", TEXT, "The wallet's address.")

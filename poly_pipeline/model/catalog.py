@@ -8,6 +8,7 @@ from poly_pipeline.model.carried_tables import CARRIED, WALLET_DAYS
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.focus import FolderKind
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.opening_tables import OPENING_TABLES
 from poly_pipeline.model.price_history import MARKET_PRICES
@@ -33,7 +34,7 @@ DERIVED = _inputs_first(declared_in("poly_pipeline.model.tables", Derived))
 EVENT_OF = {event.table: event for event in EVENTS}
 RECIPE_OF = {recipe.table: recipe for recipe in DERIVED}
 BY_TIME = (*EVENT_OF, *RECIPE_OF)  # each of their files covers a range of time
-STORED = (MARKETS, *BY_TIME, *CARRIED, *OPENING_TABLES, MARKET_PRICES, PROFILES)
+STORED = (MARKETS, *BY_TIME, MARKET_TOKENS, *CARRIED, *OPENING_TABLES, MARKET_PRICES, PROFILES)
 
 
 @cache

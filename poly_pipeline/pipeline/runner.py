@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from poly_pipeline.base.errors import Failures, PipelineError, explain, is_for_the_doctor, joined
-from poly_pipeline.model.carried_tables import CARRIED
+from poly_pipeline.model.catalog import BY_TIME
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
@@ -125,8 +125,8 @@ class Runner:
         lacks_labels = has_new_markets and labels_alone and run.coverage().stale(TRADES_RECIPE)
         if lacks_labels or run.added["open_markets"] or run.added["opening_positions"]:
             for step in DERIVING:
-                # Without markets no day's P&L could be known, so the carried tables may be empty after a full run.
-                tables = [WALLET_FLOWS if asset.table in CARRIED else asset.table for asset in step.assets]
+                # Without markets a full run can leave the tokens and the carried tables empty, so the flows tell.
+                tables = [asset.table if asset.table in BY_TIME else WALLET_FLOWS for asset in step.assets]
                 was_made_before = any(map(run.coverage().parts, tables))
                 self._make(step, even_unselected=bool(lacks_labels) and was_made_before)
 

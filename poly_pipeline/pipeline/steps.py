@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.completeness import days_to_make
+from poly_pipeline.answers.planning.stored_tokens import are_tokens_current
 from poly_pipeline.base.errors import Failures
 from poly_pipeline.base.spans import Span, intersect
 from poly_pipeline.markets.freshness import is_daily_refresh_due
@@ -14,6 +15,7 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import DAILY_MARKS, FIRST_DAYS, SNAPSHOTS, WALLET_DAYS
 from poly_pipeline.model.events.oracle_logs import PROPOSED
 from poly_pipeline.model.events.order_filled import FILLS
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.price_history import MARKET_PRICES
@@ -22,6 +24,7 @@ from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.pipeline.derive.carried import update_carried_tables
+from poly_pipeline.pipeline.derive.market_tokens import update_market_tokens
 from poly_pipeline.pipeline.derive.update import derive
 from poly_pipeline.pipeline.ingest import markets
 from poly_pipeline.pipeline.ingest.fetch import fetch
@@ -66,6 +69,7 @@ def has_work(run: Run, wanted: Span) -> bool:
         or is_daily_refresh_due(run.lake)
         or any(intersect(coverage.behind(table), time_of_other_events(run)) for table in kept)
         or (not run.why_not_kept(WALLET_DAYS) and days_to_make(Folder.of(coverage)))
+        or (not run.why_not_kept(MARKET_TOKENS) and not are_tokens_current(coverage))
     )
 
 
@@ -149,6 +153,11 @@ def _derive(recipes: list[Derived], run: Run) -> None:
         run.hook.after_update(recipe.table)
 
 
+def _update_tokens(run: Run) -> None:
+    if run.lake.exists() and not run.why_not_kept(MARKET_TOKENS):
+        run.added[MARKET_TOKENS.name] += update_market_tokens(run.lake)
+
+
 def _carry_forward(run: Run) -> None:
     if not run.why_not_kept(WALLET_DAYS):
         run.added[WALLET_DAYS.name] += update_carried_tables(run.lake)
@@ -178,6 +187,9 @@ _OPEN_MARKETS_DESCRIPTION = (
     "One row per market, as in markets. This is the slow part of that work, which comes last: once a day, the walk of "
     "every open market, and asking again about traded ones that are unresolved."
 )
+_TOKENS = Step(
+    (Asset(MARKET_TOKENS.name, MARKET_TOKENS, uses=("markets", "missing_markets", "resolutions")),), _update_tokens
+)
 _CARRIED_NEEDS, _CARRIED_USES = ("wallet_flows", "daily_close"), ("balances", "resolutions", "markets")
 _CARRYING = Step(
     (
@@ -196,7 +208,7 @@ _OTHER_EVENTS = tuple(
     Asset(each.name, each.table, (FILLS.name,)) for each in catalog.EVENTS if each not in (FILLS, PROPOSED)
 )
 _BY_RECIPE = tuple(_deriving_steps())
-DERIVING = (*_BY_RECIPE, _CARRYING)  # These need no network.
+DERIVING = (*_BY_RECIPE, _TOKENS, _CARRYING)  # These need no network.
 # The steps are ordered so that trades are ready as early as possible.
 STEPS = (
     Step((Asset(FILLS.name, FILLS.table),), _fetch_fills),
@@ -209,6 +221,7 @@ STEPS = (
     Step(_OTHER_EVENTS, _fetch_other_events),
     *_BY_RECIPE[1:],
     Step((Asset(MARKET_PRICES.name, MARKET_PRICES, uses=("wallet_flows", "balances", "markets")),), update_prices),
+    _TOKENS,
     _CARRYING,
     Step((Asset(PROFILES.name, PROFILES, ("markets",), (WALLET_DAYS.name,)),), update_profiles),
     Step(

@@ -27,6 +27,7 @@ class State(Enum):
     CSV_OFFSETS = "{}.offsets.json", "Where each part's rows end in a CSV file"
     AWAITED = "{}.awaited", "Which files of a derived table wait for which unknown tokens"
     KEYS = "keys/{}", "Which tokens, markets and wallets each file may hold"
+    MARKET_HASHES = "hashes/{}.hashes", "A hash of each market, by which a run finds those that have changed"
     WALKS = "walks.json", "How far each of Gamma's listings has been walked"
     UNKNOWN_TOKENS = "unknown.tokens", "Traded tokens that Gamma does not know, and when to ask again"
     LOOKUPS = "{}.lookups.json", "Facts that are needed from outside the folder, and how far they were searched for"

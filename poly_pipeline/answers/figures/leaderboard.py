@@ -27,7 +27,7 @@ from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 NO_PNL = "no pnl"  # The kind of the note that says why a ranking has no P&L.
 ORDERS_WITHOUT_PNL = ("volume", "rewards")
-_QUICK_ROWS = 12_000_000  # A ranking that reads more than this takes seconds.
+_QUICK_ROWS = 250_000  # A ranking that reads more than this would hold up the rest of a wallet's page.
 
 
 @dataclass(frozen=True)

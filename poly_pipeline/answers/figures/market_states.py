@@ -62,13 +62,6 @@ def existing_markets(session: Session) -> pl.DataFrame:
     raise CannotKnow(f"That market was created after the folder's end, {show_time(plan.moment)} UTC. {cure}")
 
 
-def first_outcome_payouts(session: Session, ids: list[str]) -> pl.DataFrame:
-    """Return `market_id`, `payout` and `resolved_at` for each of these markets that was resolved by the moment."""
-    found = as_they_stood(session, session.folder.markets_by_id(ids, _STATE_INPUTS))
-    resolved_at = pl.col("resolved_at").fill_null(to_datetime(session.plan.moment - 1))
-    return found.filter("resolved").select("market_id", resolved_at, payout="payout1")
-
-
 def as_they_stood(session: Session, gamma_markets: pl.DataFrame) -> pl.DataFrame:
     """Return the markets with the state that they had at the plan's moment, with `resolved_at` and its `oracle`."""
     plan = session.plan

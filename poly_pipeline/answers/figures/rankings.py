@@ -7,8 +7,8 @@ import polars as pl
 
 from poly_pipeline.answers.asking import answer
 from poly_pipeline.answers.figures.market_data import note_missing_pool_trades
-from poly_pipeline.answers.figures.market_states import first_outcome_payouts
 from poly_pipeline.answers.figures.prices import last_prices_before
+from poly_pipeline.answers.figures.tokens import first_outcome_payouts
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.question import Question

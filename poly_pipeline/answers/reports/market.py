@@ -9,6 +9,7 @@ import polars as pl
 from poly_pipeline.answers.asking import Refusal, answer
 from poly_pipeline.answers.figures import market_data, market_states
 from poly_pipeline.answers.figures.prices import last_prices_before
+from poly_pipeline.answers.figures.tokens import first_outcome_payouts
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.reports import trading
 from poly_pipeline.answers.session import Session
@@ -78,7 +79,7 @@ def market_and_ending(session: Session) -> tuple[dict[str, Any], tuple[str, str]
     market = market_states.existing_markets(session).row(0, named=True)
     resolved_at = None
     if market["resolved"]:
-        resolved_at = market_states.first_outcome_payouts(session, [market["market_id"]])["resolved_at"].first()
+        resolved_at = first_outcome_payouts(session, [market["market_id"]])["resolved_at"].first()
     return market, market_states.describe_ending(market | {"resolved_at": resolved_at})
 
 

@@ -51,7 +51,7 @@ _SECTIONS = (market_data.trades.needs, holdings.activity.needs, payments.payment
 
 @answer(replace(wallet_report.needs, has_curve=True, sections=(*wallet_report.needs.sections, *_SECTIONS)))
 def wallet_history(session: Session, *, waits_for_rank: bool = False) -> WalletHistory:
-    """Return the report on the plan's one wallet, with its history. A rank that takes seconds has to be asked for."""
+    """Return the report on the plan's one wallet, with its history. A rank among many has to be asked for."""
     plan, report = session.plan, wallet_report(session)
     positions = with_signed_terms(report.rows)
     has_all_cash = bool(session.folder.focus.wallets) and plan.markets is None

@@ -30,7 +30,7 @@ class ConfinedQuery:
     def plan(self, folder: Folder, as_of: int | None) -> Plan:
         """Return the plan for the views that the query names. Raise CannotKnow if the folder lacks one."""
         sums_flows = not self.names.isdisjoint({"positions", "balances"})
-        lists_markets = not self.names.isdisjoint({"markets", "tokens", "open_interest", "proposals"})
+        lists_markets = not self.names.isdisjoint({"markets", "market_tokens", "tokens", "open_interest", "proposals"})
         plan = plan_for_views(folder, as_of, self.names)
         return replace(plan, only_traded_markets=sums_flows and not lists_markets)
 

@@ -15,7 +15,7 @@ from poly_pipeline.answers.scanning.opening_rows import as_closes, marks_at
 from poly_pipeline.answers.scanning.slices import Slice, is_summed
 from poly_pipeline.answers.scanning.stored_rows import TooLarge, bytes_of_a_row
 from poly_pipeline.answers.sql.definitions import definitions, words_in
-from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, OPENING_CLOSES, OPENING_FLOWS, Inputs
+from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, LISTED_TOKENS, OPENING_CLOSES, OPENING_FLOWS, Inputs
 from poly_pipeline.answers.sql.macros import macros_for
 from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
 from poly_pipeline.base.errors import PipelineError
@@ -92,7 +92,11 @@ class Database:
         """Define each input, view and macro that the query names, and all that those name in turn."""
         for name in words_in(query):
             if name in self._undefined_statements:
-                self._run_definition(self._undefined_statements.pop(name))
+                statement = self._undefined_statements.pop(name)
+                if name == LISTED_TOKENS and (stored := self._inputs.listed_tokens()) is not None:
+                    self.register(name, stored)
+                else:
+                    self._run_definition(statement)
             elif name in self._undefined_inputs:
                 self._undefined_inputs.remove(name)
                 self._define_input(name)

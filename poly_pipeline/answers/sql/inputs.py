@@ -9,6 +9,7 @@ import polars as pl
 from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.scanning.opening_rows import opening_closes, opening_flows
 from poly_pipeline.answers.scanning.slices import Slice, Where, where_filters
+from poly_pipeline.answers.scanning.token_rows import stored_tokens
 from poly_pipeline.answers.sql.related_keys import CollateralPots, RelatedKeys, collateral_pots, related_keys
 from poly_pipeline.base.spans import ALL_TIME, DAY, Span, midnight
 from poly_pipeline.model import catalog
@@ -18,6 +19,7 @@ from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline.model.events.reward_transfers import REWARD_TRANSFERS
 from poly_pipeline.model.events.sponsored_rewards import SPONSORED_REWARDS
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.price_history import MARKET_PRICES
@@ -32,6 +34,7 @@ from poly_pipeline.model.tables.pool_trades import POOL_TRADES
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 GAMMA_MARKETS = "_gamma_markets"  # The view `markets` is made from it, with the chain's payouts.
+LISTED_TOKENS = "_listed_tokens"  # A script works them out, unless the stored rows of `market_tokens` will do.
 # These serve only to value transferred shares: the transfers, and the prices of their days.
 TRANSFERS, OWN_TRADES = "_transfers", "_own_trades"
 _FOR_TRANSFERS = {
@@ -46,7 +49,7 @@ POT_MARKETS, POT_TOKENS = "_pot_markets", "_pot_tokens"
 OPENING_FLOWS, OPENING_CLOSES = "_opening_flows", "_opening_closes"
 # Each input by its name in SQL, with the table that its rows come from.
 INPUTS = {
-    **{table.name: table for table in catalog.STORED if table is not MARKETS},
+    **{table.name: table for table in catalog.STORED if table not in (MARKETS, MARKET_TOKENS)},
     GAMMA_MARKETS: MARKETS,
     POT_MARKETS: MARKETS,
     POT_TOKENS: CONDITION_TOKENS,
@@ -92,6 +95,12 @@ class Inputs:
             wanted = self.slice_of(name)
             self.known_rows[name] = INPUTS[name].empty() if wanted is None else self._read_related(name, wanted)
         return self.known_rows[name]
+
+    def listed_tokens(self) -> pl.DataFrame | None:
+        """Return the stored tokens of the related markets, or None if the SQL has to work them out."""
+        if self.plan.reads is not Reads.CHOSEN_ROWS:
+            return None  # DuckDB reads the markets' files then, and must see what a run changes in them.
+        return stored_tokens(self.plan, self.rows(GAMMA_MARKETS)["market_id"].to_list())
 
     @cached_property
     def pots(self) -> CollateralPots:

@@ -22,6 +22,7 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import CARRIED, FIRST_DAYS, WALLET_DAYS
 from poly_pipeline.model.events.oracle_logs import ORACLE_LOGS
 from poly_pipeline.model.events.resolutions import RESOLUTIONS
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
@@ -129,6 +130,8 @@ def _timed_by(coverage: Coverage, table: Table) -> Table:
 
 def _tables_behind(coverage: Coverage, name: str) -> tuple[Table, ...]:
     """Return the stored tables that a view is made from."""
+    if name == MARKET_TOKENS.name:  # Its view is worked out at each query, and so is never behind.
+        return MARKETS, RESOLUTIONS
     if name in _STORED:
         return (_STORED[name],)
     return {

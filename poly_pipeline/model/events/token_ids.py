@@ -76,6 +76,11 @@ def position_condition(token: str) -> str:
     return f"0x{int(token) >> 8:062x}00"
 
 
+def position_tokens(condition: str) -> list[str]:
+    """Return the ids of a Protocol V2 condition's two tokens. Any other condition's id does not tell them."""
+    return [] if module_of_condition(condition) is None else [str(int(condition, 16) + outcome) for outcome in (0, 1)]
+
+
 def deciding_conditions(condition: str) -> list[str]:
     """Return the conditions whose resolutions can decide this one: itself, or all of its Protocol V2 neg-risk event."""
     if module_of_condition(condition) != NEG_RISK_MODULE:

@@ -30,7 +30,10 @@ TERMS = (
 )
 DAILY = "daily"  # This name stands for all tables that have a row a day, and the candles.
 # Nearly every answer reads these, which describe the markets and are small.
-_ALWAYS = ("markets", "resolutions", "oracle_logs", "combos", "condition_tokens", "market_prices", "profiles")
+_ALWAYS = (
+    *("markets", "market_tokens", "resolutions", "oracle_logs"),
+    *("combos", "condition_tokens", "market_prices", "profiles"),
+)
 # Another publisher may have uploaded an object that no catalogue names yet, so none younger than this is deleted.
 LEAST_AGE_OF_AN_ORPHAN = HOUR
 

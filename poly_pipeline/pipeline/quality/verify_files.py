@@ -8,11 +8,13 @@ import polars as pl
 
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.completeness import days_to_make
+from poly_pipeline.answers.planning.stored_tokens import are_tokens_current
 from poly_pipeline.base.progress import Progress
 from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.model import catalog
 from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
+from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS, OPENING_TABLES
 from poly_pipeline.model.schema import Table
@@ -77,6 +79,8 @@ class FileVerifier:
         coverage = Coverage(self._lake)
         if WALLET_DAYS in tables and not self.report.faults and days_to_make(Folder.of(coverage)):
             self.report.behind.append(WALLET_DAYS.name)
+        if MARKET_TOKENS in tables and not self.report.faults and not are_tokens_current(coverage):
+            self.report.behind.append(MARKET_TOKENS.name)
         if OPENING_POSITIONS in tables and coverage.opening and not self.report.faults:
             self.report.notes.append(f"Opening positions: {opening_status(coverage).describe(self._lake)}")
         described = csv_range(coverage.manifest, coverage.parts(ORDER_FILLED))

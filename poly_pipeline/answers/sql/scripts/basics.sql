@@ -7,7 +7,8 @@ CREATE MACRO _exact_sum(amount) AS sum(amount::DECIMAL(38, 6));
 -- Quicker, for sums that are not added to each other. It is exact up to 9 billion dollars.
 CREATE MACRO _sum_of_millionths(amount) AS sum(round(amount * 1e6)) / 1e6;
 CREATE MACRO _worth(shares, mark) AS CASE WHEN shares = 0 THEN 0 ELSE shares::DOUBLE * mark END;
-CREATE MACRO _second(moment) AS epoch(moment)::BIGINT;
+-- Gamma's times have fractions of a second, which a cast alone would round up.
+CREATE MACRO _second(moment) AS floor(epoch(moment))::BIGINT;
 
 -- Of two prices, the one with the higher rank counts: the later one, but any other before a pool's.
 CREATE MACRO _price_rank(second, is_of_a_pool) AS CASE WHEN is_of_a_pool THEN second - 1e10 ELSE second END::DOUBLE;

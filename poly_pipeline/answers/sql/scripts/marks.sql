@@ -26,8 +26,9 @@ WITH sampled AS (
 )
 SELECT *, 'price history' AS mark_source FROM sampled
 UNION ALL
-SELECT token_id, least(gamma_price_at, to_timestamp(_moment())), gamma_price, 'gamma' FROM _tokens
-WHERE _keeps_only_wallets() AND gamma_price IS NOT NULL AND payout IS NULL AND gamma_price_at IS NOT NULL
+SELECT token_id, least(updated_at, to_timestamp(_moment())), [price1, price2][outcome_index + 1] AS gamma_price, 'gamma'
+FROM _tokens JOIN _as_gamma_knew_them(_gamma_markets) USING (market_id)
+WHERE _keeps_only_wallets() AND gamma_price IS NOT NULL AND payout IS NULL AND updated_at IS NOT NULL
     AND token_id NOT IN (SELECT token_id FROM sampled);
 
 CREATE TABLE _marks AS

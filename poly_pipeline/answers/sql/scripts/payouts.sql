@@ -62,19 +62,25 @@ SELECT * EXCLUDE (chain_payouts) REPLACE (
         ELSE ([answer1, answer2] || coalesce(more_answers, []))[list_position(chain_payouts, 1)] END AS winner
 ) FROM _with_chain_payouts(market_rows, payout_rows);
 
-CREATE VIEW _listed_tokens AS
+-- This is the recipe of the table market_tokens. Raise the version in model/market_tokens.py with any change to its result.
+CREATE MACRO _tokens_of_markets(market_rows, payout_rows) AS TABLE
 SELECT token_id, market_id, coalesce(_position_condition(token_id), condition_id) AS condition_id, outcome_index,
-    answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at, len(answers) AS outcomes,
-    created_at, [price1, price2][outcome_index + 1] AS gamma_price, updated_at AS gamma_price_at, is_paid_on_chain
+    answers[outcome_index + 1] AS outcome, payouts[outcome_index + 1] AS payout, resolved_at, is_paid_on_chain,
+    len(answers) AS outcomes, created_at
 FROM (
-    SELECT market_id, condition_id, resolved_at, created_at, updated_at, price1, price2,
+    SELECT market_id, condition_id, resolved_at, created_at,
         chain_payouts IS NOT NULL AS is_paid_on_chain, [answer1, answer2] || coalesce(more_answers, []) AS answers,
         coalesce(chain_payouts, [payout1, payout2] || coalesce(more_payouts, CASE WHEN payout1 + payout2 = 1
             THEN list_transform(coalesce(more_tokens, []), lambda token: 0) ELSE [] END)) AS payouts,
         unnest([alt_token1, alt_token2, token1, token2] || coalesce(more_tokens, [])) AS token_id,
         unnest([0, 1] || range(2 + coalesce(len(more_tokens), 0))) AS outcome_index
-    FROM _with_chain_payouts(_gamma_markets, _chain_payouts)
+    FROM _with_chain_payouts(market_rows, payout_rows)
 ) WHERE token_id IS NOT NULL;
+
+-- Where the stored rows of market_tokens will do, `Database` gives them this name instead.
+CREATE VIEW _listed_tokens AS FROM _tokens_of_markets(_gamma_markets, _chain_payouts);
+
+CREATE VIEW market_tokens AS FROM _listed_tokens WHERE coalesce(_second(created_at), 0) < _hides_markets_from();
 
 -- Tokens that the chain describes, whether Gamma lists them or not. A Protocol V2 id names its own condition.
 CREATE VIEW _chain_tokens AS
@@ -95,8 +101,7 @@ CREATE TABLE _single_tokens AS
 SELECT token_id, unnest(arg_min({
     'market_id': market_id, 'condition_id': condition_id, 'outcome_index': outcome_index, 'outcome': outcome,
     'payout': payout, 'resolved_at': CASE WHEN payout IS NOT NULL THEN resolved_at END, 'outcomes': outcomes,
-    'created_at': created_at, 'gamma_price': gamma_price, 'gamma_price_at': gamma_price_at,
-    'is_paid_on_chain': is_paid_on_chain
+    'created_at': created_at, 'is_paid_on_chain': is_paid_on_chain
 }, coalesce(lpad(market_id, 20, '0'), '~')))
 FROM (FROM _listed_tokens UNION ALL BY NAME FROM _chain_tokens) GROUP BY token_id;
 
