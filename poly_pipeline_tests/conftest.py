@@ -61,9 +61,23 @@ def one_core_for_each_worker(pytestconfig):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that Dagster, pandas and polars have imported
+    gc.set_threshold(50_000)
 
 
+def mark_further_cases_slow(items):
+    """Of a test that is marked `alike_cases`, `make test` runs the first case that is not slow anyway."""
+    have_a_quick_case = set()
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        if "alike_cases" in markers and markers.isdisjoint({"slow", "very_slow"}):
+            if item.function in have_a_quick_case:
+                item.add_marker(pytest.mark.slow)
+            have_a_quick_case.add(item.function)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by the markers
 def pytest_collection_modifyitems(config, items):
+    mark_further_cases_slow(items)
     for item in items:
         if (marker := item.get_closest_marker("system")) and not config.getoption("--system"):
             item.add_marker(pytest.mark.skip(f"needs {marker.args[0]}; .ci/run sets that up and passes --system"))
@@ -103,15 +117,15 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
 
 
 def tables_left_out(request):
-    """Names and wallets' days are over half of a small sync's time, so only the tests that can see them make them."""
+    """Names, tokens and wallets' days are over half of a small sync's time, so few tests make them all."""
     folder = request.path.parent.name
     if request.config.getoption("--very-slow") or folder in ("defs", "release", "system", "poly_pipeline_tests"):
         return None
-    return (
-        "profiles"
-        if folder in ("answers", "cli", "derive", "explorer", "follow", "quality")
-        else "profiles,wallet_days,market_tokens"
-    )
+    if folder in ("derive", "quality"):
+        return "profiles"
+    if folder in ("answers", "cli", "explorer", "follow"):
+        return "profiles" if is_thorough(request.config) else "profiles,market_tokens"
+    return "profiles,wallet_days,market_tokens"
 
 
 @pytest.fixture

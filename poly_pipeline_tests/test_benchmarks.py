@@ -20,6 +20,7 @@ def few_markets():
         yield
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", ["sqd", "rpc", "hypersync"])
 def test_each_source_serves_the_made_up_fills(source, tmp_path, monkeypatch):
     with serving(replies.busy_chain(source, 30)) as services:

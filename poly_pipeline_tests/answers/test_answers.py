@@ -74,6 +74,7 @@ def test_a_mint_has_two_tokens_and_one_price(read):
     assert rows(reader.positions(), "wallet", "pnl_usd") == [(M, -40), (T, 40)]
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("state", "mark", "pnl"),
     [
@@ -224,6 +225,7 @@ def test_pnl_over_time_follows_the_marks_and_ends_at_the_positions_total(read):
     assert reader.positions(wallet=T)["pnl_usd"].sum() == 40
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("later", [2 * HOUR, 2 * DAY])
 def test_a_market_first_traded_during_an_answer_about_all_wallets_is_not_shown_as_unknown(serve, later):
     world = world_of([order(0), order(later, token=333)], [market(1), market(2, [333, 444])])

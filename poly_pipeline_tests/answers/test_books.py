@@ -42,6 +42,7 @@ def by_outcome(rows, column):
     return rows.groupby("outcome")[column].sum().round(6).to_dict()
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("kind", "payouts", "gains"),
     [
@@ -164,6 +165,7 @@ def test_what_a_swap_gains_or_loses_is_no_deposit_and_no_withdrawal(story, synce
     assert "Swaps of cash tokens" in rig.cli("statement").stdout
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("route", ["through the wallet", "inside the module"])
 def test_a_collateral_return_is_a_conversion_and_one_merge(story, synced, route):
     """No(A and B) and No(not A and B) become $100 and No(B)."""
@@ -216,6 +218,7 @@ def test_shares_that_a_wallet_sends_to_itself_are_no_step(story, synced):
     assert (reader.activity()["kind"].to_list(), len(reader.lots())) == (["trade"], 0)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("own_purchase_at", "price"),
     [(None, 0.7), (DAY - 10, 0.8), (DAY + HOUR - 70, 0.8)],
@@ -238,6 +241,7 @@ def test_a_transfer_is_valued_at_the_newest_price(story, synced, own_purchase_at
     assert rig.sql("SELECT sum(transferred_usd) FROM positions") == [(pytest.approx(-100 * price),)]
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("basis", ["ledger", "trades"])
 def test_the_entry_price_is_without_the_fee(story, synced, basis):
     story.buy(START + HOUR, story.market(), YES, 100, 40, fee=1.2)
@@ -268,6 +272,7 @@ def test_a_past_pnl_knows_neither_a_later_payout_nor_a_sample_whose_interval_has
     assert reader.pnl()["pnl_usd"].sum() == pytest.approx(30)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("module", [4, 200])
 def test_the_steps_of_an_unknown_module_are_unclear_and_its_balances_are_asked_of_the_right_contract(
     story, synced, module

@@ -47,6 +47,7 @@ def test_a_file_is_checked_again_only_once_it_has_changed_or_a_month_has_passed(
     assert (set(checked[2:-2]), checked[-2:]) == ({second}, [first, second])
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     "command", [["top", "wallets", "--basis", "new_trades"], ["sql", "SELECT count(*) FROM positions"]]
 )

@@ -308,6 +308,7 @@ def test_a_lost_file_makes_the_opening_unknown_until_it_is_summed_again(full, la
     assert_same_answers(late.run(opening=True), full, start, random.Random(3))
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(("is_found", "kind"), [(True, "unlisted markets"), (False, "unlisted tokens")])
 def test_a_market_that_turns_up_after_the_summing_is_named_and_the_cure_counts_it(serve, is_found, kind):
     fills = [

@@ -141,6 +141,7 @@ def test_the_view_has_every_round_and_only_the_chains_payout_says_what_stood(rig
     assert Reader(rig.folder).forecasts(ID["overturned"])["payout"].tolist() == [0]
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("as_of", "expected"),
     [
@@ -166,6 +167,7 @@ def test_a_folder_that_begins_late_takes_no_second_round_for_the_first_and_no_si
     assert states(rig.folder) == ALL_STATES | lacking | {"overturned": overturned}
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_they_take_no_request_of_their_own(serve, source):
     story = Story()

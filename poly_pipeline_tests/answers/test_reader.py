@@ -74,6 +74,7 @@ def test_mistakes_get_helpful_messages(rig, tmp_path):
             call()
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("filled", [True, False])
 def test_every_view_has_its_documented_columns(serve, filled):
     rig = serve(world_of(swap(0)))

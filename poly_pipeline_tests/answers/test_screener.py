@@ -98,6 +98,7 @@ def assert_equals_plain(reader, start, end, basis, **filters):
     return ours, days
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     "seed",
     [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow if n < 6 else pytest.mark.very_slow) for n in range(3, 30))],
@@ -136,6 +137,7 @@ def test_the_stored_days_are_those_of_the_flows_on_either_basis(full):
         assert rig.table("snapshots")["date"].n_unique() == 3
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("ledger", [False, True])
 def test_a_token_that_gamma_does_not_list_is_marked_as_in_a_wallets_own_pnl(serve, ledger):
     world = made_up_world(7, START, END, 150, markets=8, cash=ledger)

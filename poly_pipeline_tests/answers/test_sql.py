@@ -82,6 +82,7 @@ def test_every_view_and_column_is_described_and_no_other_is_listed(rig):
     assert sorted(map(list, Reader(rig.folder).connect().sql(query).fetchall())) == described
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     "query",
     [

@@ -98,6 +98,7 @@ def test_the_notes_of_a_statement_add_up_over_its_wallets_and_it_opens_one_datab
     pd.testing.assert_frame_equal(both, each)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("period", ["", f"start={START}&end={START + DAY}"], ids=["by day", "by hour"])
 def test_a_wallets_folder_lists_its_own_side_and_its_page_plans_once_and_opens_one_database(
     story, synced, monkeypatch, period
@@ -154,6 +155,7 @@ def test_the_pnl_of_a_windows_own_movements_has_another_name_than_the_periods(st
     assert ("pnl_usd" in moved, moved["movements_pnl_usd"].sum()) == (False, 0)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("is_sold", [False, True])
 def test_a_pnl_from_sampled_prices_reads_about_and_the_true_figure_is_within_its_margin(story, synced, is_sold):
     condition = story.market()
@@ -230,6 +232,7 @@ def test_the_next_run_makes_a_damaged_key_filter_again(story, synced):
     assert [path.name for path, content in sound.items() if path.read_bytes() != content] == []
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("days_later", [0, 2])
 def test_a_transfer_after_a_trade_in_a_pool_is_no_gain(story, synced, days_later):
     condition = story.market()

@@ -40,8 +40,8 @@ def test_a_whole_answer_comes_without_a_warning(serve):
 
 
 @pytest.mark.parametrize("harm", ["cut", "one bit"])
-def test_a_damaged_part_is_an_error_that_names_it(serve, harm):
-    rig = serve(world_of([*swap(0), *swap(DAY)])).run()
+def test_a_damaged_part_is_an_error_that_names_it(serve_synced, harm):
+    rig = serve_synced(world_of([*swap(0), *swap(DAY)]))
     for table in ("trades", "candles"):
         HARM[harm](min((rig.folder / "lake" / table).rglob("*.parquet")))
     with pytest.raises(PipelineError, match=r"trades.date=2025-06-01.part.* is damaged"):
@@ -52,9 +52,10 @@ def test_a_damaged_part_is_an_error_that_names_it(serve, harm):
     assert len(Reader(rig.folder).trades(start=V1_ERA + DAY)) == 2
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("table", ["order_filled", "trades", "daily_volume"])
-def test_a_deleted_file_is_warned_of(serve, table):
-    rig = serve(world_of([*swap(0), *swap(DAY), *swap(2 * DAY)])).run()
+def test_a_deleted_file_is_warned_of(serve_synced, table):
+    rig = serve_synced(world_of([*swap(0), *swap(DAY), *swap(2 * DAY)]))
     sorted((rig.folder / "lake" / table).rglob("*.parquet"))[-1 if table == "order_filled" else 1].unlink()
     with pytest.warns(UserWarning, match="2025-06-0[23]"):
         Reader(rig.folder).volume()
@@ -97,9 +98,10 @@ def test_reading_while_the_newest_part_grows_never_fails(serve):
     assert len(set(counts)) > 3
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("text", ["https://polymarket.com/event/rain-on-october-2", "rain-on-october-2", "22"])
-def test_only_words_are_searched_loosely(serve, text):
-    rig = serve(world_of(swap(0), [market(1, slug="rain-on-october-22", question="Rain on October 22?")])).run()
+def test_only_words_are_searched_loosely(serve_synced, text):
+    rig = serve_synced(world_of(swap(0), [market(1, slug="rain-on-october-22", question="Rain on October 22?")]))
     assert "No market matches" in rig.cli("market", text, expect=1).output
     assert "Rain on" in rig.cli("market", "rain", "october").stdout
 

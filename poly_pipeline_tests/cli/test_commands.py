@@ -33,6 +33,7 @@ def test_help_loads_nothing_heavy():
     assert not {"dagster", "polars", "pandas", "duckdb"} & set(words)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("module", "spared"), [("model.catalog", {"numpy", "pyarrow"}), ("definitions", {"gql", "duckdb"})]
 )

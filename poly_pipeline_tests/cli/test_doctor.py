@@ -22,6 +22,7 @@ def rig(serve):
     return rig
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", SOURCES)
 def test_it_tries_everything_and_stores_and_leaks_nothing(rig, source):
     output = rig.cli("doctor", "--source", source).output
@@ -37,6 +38,7 @@ def test_a_lag_and_a_quiet_read_only_warn(serve):
     assert verdicts(serve(busy_world()).cli("doctor").output)[:2] == [("sqd", "warning")] * 2
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("limit", ["TIMEOUT", "DEADLINE"])
 def test_a_service_that_hangs_fails_with_its_cure(rig, monkeypatch, limit):
     assert doctor.DEADLINE < 30

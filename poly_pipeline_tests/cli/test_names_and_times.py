@@ -78,6 +78,7 @@ def test_a_url_a_slug_with_capitals_and_a_year_name_their_market(serve):
         assert focused.fills() == as_rows(rig.world.fills[first : first + 2])
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("form", ["https://polymarket.com/@{}", "https://polymarket.com/profile/%40{}", "@{}"])
 def test_a_name_that_looks_like_an_address_is_looked_up_on_every_page(serve, form):
     name = "0x" + "EF" * 20

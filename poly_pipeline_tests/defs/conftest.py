@@ -2,6 +2,7 @@ import shutil
 
 import dagster as dg
 import pytest
+from sqlalchemy import Engine, event
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +14,14 @@ def empty_home(tmp_path_factory):
     return home
 
 
+def without_syncing(connection, _):
+    connection.execute("PRAGMA synchronous = OFF")
+
+
 @pytest.fixture
-def instance(tmp_path, empty_home):
+def instance(request, tmp_path, empty_home):
+    """Its databases do not wait for the disk, which they would do for each event of a run."""
+    event.listen(Engine, "connect", without_syncing)
+    request.addfinalizer(lambda: event.remove(Engine, "connect", without_syncing))
     with dg.instance_for_test(temp_dir=str(shutil.copytree(empty_home, tmp_path / "home"))) as opened:
         yield opened

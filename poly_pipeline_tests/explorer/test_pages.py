@@ -212,6 +212,7 @@ def test_a_missing_statement_has_its_reason_and_a_quiet_period_its_cure(everyone
     assert "proxy wallet" in Shown(everyone, f"/wallet?id={stranger}").troubles[0]
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("period", ["", f"&start={START + 90 * HOUR}"])
 def test_open_and_claimable_positions_add_up_to_the_statements(own, period):
     page = Shown(own, f"/wallet?id={market_maker(own.world)}{period}")
@@ -228,6 +229,7 @@ def test_open_and_claimable_positions_add_up_to_the_statements(own, period):
             assert sum(float(row[f"{name}_usd"]) for name in terms) == pytest.approx(float(row["pnl_usd"]), abs=1e-5)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(("folder", "basis"), [("everyone", "ledger"), ("everyone", "trades"), ("own", "ledger")])
 def test_a_days_curve_has_a_point_an_hour_and_each_is_the_pnl_until_then(request, folder, basis):
     rig, start = request.getfixturevalue(folder), START + 2 * DAY

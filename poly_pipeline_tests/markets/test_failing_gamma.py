@@ -46,7 +46,7 @@ def test_labelled_trades_come_before_the_walk_of_open_markets(serve):
         return answer(request)
 
     rig.sandbox.intercept = note
-    rig.main_job()
+    rig.shown()
     assert labelled_by_then[0] == (["1"], 1)
     assert rig.table("markets").height == 900
 

@@ -63,6 +63,7 @@ def services(serve, facts):
     return rig
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_released_folder_is_read_untouched(services, facts, copied, name):
     rig, released = services.beside(copied(name)), facts["folders"][name]
@@ -77,6 +78,7 @@ def test_a_released_folder_is_read_untouched(services, facts, copied, name):
     assert fingerprint(rig.folder) == before
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_released_folder_is_synced_on_and_verified(services, facts, copied, name):
     rig = services.beside(copied(name))
@@ -104,6 +106,7 @@ def test_a_released_folder_is_synced_on_and_verified(services, facts, copied, na
         assert Reader(rig.folder).statement()["pnl_usd"][0] == pytest.approx(Reader(rig.folder).pnl()["pnl_usd"].sum())
 
 
+@pytest.mark.alike_cases
 @only_the_newest
 @pytest.mark.parametrize("name", ["short-wallet", "short-event"])
 def test_a_folder_that_the_release_confirmed_wrongly_is_in_doubt_and_the_next_sync_mends_it(serve, facts, copied, name):

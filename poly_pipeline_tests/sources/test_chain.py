@@ -100,6 +100,7 @@ def test_an_sqd_reply_that_lacks_its_first_block_is_not_believed(serve):
         rig.fetch()
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("limit", "refusal", "refusals"),
     [
@@ -130,6 +131,7 @@ def test_rpc_asks_for_less_where_there_are_too_many_logs(serve):
     assert rig.fetch().fills() == as_rows(rig.world.fills)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("status", "code", "message"),
     [

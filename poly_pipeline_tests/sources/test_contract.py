@@ -31,6 +31,7 @@ def test_every_fill_arrives_once_while_a_fifth_of_the_replies_fail(serve, caplog
     assert {request.service for request in rig.sandbox.requests} == {source, "gamma"}
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", SOURCES)
 def test_pages_never_claim_a_second_that_is_not_whole(serve, source):
     rig = serve(busy_world(hours=0.2, matches=400), source=source, batch_size=7)
@@ -43,6 +44,7 @@ def test_pages_never_claim_a_second_that_is_not_whole(serve, source):
     assert (page.end, len(seconds)) == (span.end, len(due))
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", SOURCES)
 def test_equal_fills_are_kept_and_a_second_delivery_is_not(serve, source):
     twin = replace(order(0), transaction_hash=some_hash("one transaction"))
@@ -63,6 +65,7 @@ def test_all_six_exchanges_are_read_and_no_other_contract(serve, source):
     assert rig.table("order_filled")["exchange"].to_list() == [exchange.address for exchange in EXCHANGES]
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_block_times_are_true_and_a_second_of_two_blocks_stays_whole(serve, source):
     fills = [replace(fill, block=1000 + n) for n, fill in enumerate(placed([order(s) for s in (0, 2, 7, 7, 9)]))]

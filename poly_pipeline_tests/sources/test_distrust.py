@@ -25,6 +25,7 @@ def asks_for_logs(request):
     return bool(body.get("logs")) or body.get("method") == "eth_getLogs"
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("late_by", [1, 900, -900])
 def test_a_boundary_block_is_proved_by_its_neighbours_times(serve, late_by):
     rig = serve(busy_world())

@@ -14,6 +14,7 @@ from poly_pipeline_tests.builders import busy_world
 from poly_pipeline_tests.harness import SOURCES, as_rows
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("delivery", ["stalled", "dripping"])
 def test_a_reply_that_never_ends_times_out_and_is_asked_for_again(serve, caplog, delivery):
     rig = serve(busy_world(), timeout=1, retry_for=60, workers=1)
@@ -67,6 +68,7 @@ def test_a_permanent_refusal_is_not_retried(serve, source, status, setting):
     assert len(rig.sandbox.requests) == 1
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("body", [b"<html>Welcome to the hotel</html>", b'{"surprise": 1}'])
 @pytest.mark.usefixtures("short_pauses")

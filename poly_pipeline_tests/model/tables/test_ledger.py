@@ -20,6 +20,7 @@ from poly_pipeline.sandbox.sqd import ONE_CHUNK
 from poly_pipeline.sandbox.world import World
 from poly_pipeline.store import parts
 from poly_pipeline.store.table import StoredTable
+from poly_pipeline_tests.conftest import is_thorough
 from poly_pipeline_tests.harness import CHAIN_SOURCES, PROJECT, Rig
 from poly_pipeline_tests.ledger import assert_equals_the_chain, failed_checks
 from poly_pipeline_tests.recorded import EXPECTED, WALLETS, recorded_world
@@ -30,11 +31,14 @@ LAST_DAY = EXPECTED["days"][-1]
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    """Made once, by the main job. Tests may only read it."""
+def whole(tmp_path_factory, pytestconfig):
+    """Made once: by the main job, or in `make test` by its steps, which start sooner. Tests may only read it."""
     with Sandbox(recorded_world(), chunks=ONE_CHUNK) as sandbox:
         rig = Rig(sandbox, tmp_path_factory.mktemp("ledger") / "data", {"start": sandbox.world.start, "ledger": True})
-        rig.output = rig.main_job()
+        if is_thorough(pytestconfig):
+            rig.main_job()
+        else:
+            rig.run()
         yield rig
 
 

@@ -62,6 +62,7 @@ def refunded_round_trip(old):
     return world_of(orders, logs=refunds)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("old", [True, False])
 @pytest.mark.parametrize("without", [{"skip": "fee_refunds"}, {"source": "goldsky"}])
 def test_fees_are_net_of_refunds_and_flagged_until_those_are_held(serve, old, without):
@@ -88,6 +89,7 @@ def test_unspent_input_counts_in_no_table_and_stays_in_the_csv_file(serve, sourc
     assert Reader(rig.folder).trades(role="taker")["usd_amount"].sum() == 60
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("results", "payouts"),
     [({1: 1}, [0, 1, 0, 0]), ({0: 0, 1: 0, 2: 0}, [0, 0, 0, 1]), ({0: 0}, [0, None, None, None])],

@@ -72,6 +72,7 @@ def test_a_late_row_remakes_its_day_and_the_later_ones_alone(serve):
     assert days_are_current(rig.new_run()).passed
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("at_first", "later"),
     [
@@ -107,12 +108,13 @@ def test_a_resolution_on_the_chain_moves_a_payout_that_gamma_gave_earlier(serve)
     pd.testing.assert_frame_equal(Reader(rig.folder, as_of=then.attrs["as_of"]).wallets(), then)
 
 
-def three_weeks(serve):
-    return serve(world_of([*swap(0, usd=20), *swap(10 * DAY, usd=50), *swap(20 * DAY, usd=90)]))
+@pytest.fixture
+def three_weeks(serve_synced):
+    return serve_synced(world_of([*swap(0, usd=20), *swap(10 * DAY, usd=50), *swap(20 * DAY, usd=90)]))
 
 
-def test_a_period_reads_no_day_before_its_snapshot_and_passes_over_a_damaged_one(serve):
-    rig = three_weeks(serve).run()
+def test_a_period_reads_no_day_before_its_snapshot_and_passes_over_a_damaged_one(three_weeks):
+    rig = three_weeks
     sound, flows = carried_rows(rig), min(rig.folder.glob("lake/wallet_flows/*/*"))
     for path in (flows, max(rig.folder.glob("lake/snapshots/*/*"))):
         flip(path, 10)
@@ -123,8 +125,8 @@ def test_a_period_reads_no_day_before_its_snapshot_and_passes_over_a_damaged_one
     assert carried_rows(rig.run()) == sound
 
 
-def test_a_lost_record_rewrites_no_day_and_a_lost_day_is_made_again(serve):
-    rig = three_weeks(serve).run()
+def test_a_lost_record_rewrites_no_day_and_a_lost_day_is_made_again(three_weeks):
+    rig = three_weeks
     days, sound = rig.folder / "lake" / "wallet_days", carried_rows(rig)
     before = fingerprint(days)
     (rig.lake.state / "wallet_days.settled.json").unlink()
@@ -159,8 +161,8 @@ def test_a_run_that_is_stopped_at_any_write_is_healed_by_the_next(serve, monkeyp
     assert writes > 3
 
 
-def test_the_check_finds_a_day_that_lacks_volume(serve):
-    rig = three_weeks(serve).run()
+def test_the_check_finds_a_day_that_lacks_volume(three_weeks):
+    rig = three_weeks
     rig.rewrite("wallet_days", lambda rows: rows.with_columns(pl.col("volume_usd") - 1), index=1)
     assert (
         "On 2025-06-11 its volume differs from that of wallet_flows by -$2.00"

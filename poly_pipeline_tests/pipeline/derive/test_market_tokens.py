@@ -97,6 +97,7 @@ def test_a_resolution_reaches_the_markets_that_it_implies_and_leaves_with_its_fi
     assert payouts(rig) == {"1": None, "2": None}
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("fault", ["behind", "absent", "damaged", "no record", "no hashes"])
 def test_answers_do_without_it_and_the_next_run_mends_it(three_markets, fault):
     rig, folder = three_markets, three_markets.folder / "lake" / "market_tokens"

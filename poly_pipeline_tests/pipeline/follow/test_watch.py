@@ -70,6 +70,7 @@ def test_each_new_trade_comes_once_and_any_position_resumes_just_after_it(serve,
     assert list(follow(rig, start=first, end=int(found[-1]["timestamp"].timestamp())))[0] == found[0]  # noqa: RUF015
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("held", ["no trades yet", "its first minutes"])
 def test_trades_that_land_later_but_were_made_before_it_began_are_not_new(serve, meanwhile, inbox, held):
     rig = serve(world_of([*swap(0), *swap(HOUR), *swap(2 * HOUR, 7, 3)]))

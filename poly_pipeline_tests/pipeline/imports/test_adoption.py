@@ -25,6 +25,7 @@ def backups(rig):
     return "".join(path.read_text(encoding="utf-8") for path in rig.lake.backups.rglob("*") if path.is_file())
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("source", "cursor"), [*((source, "mid-second") for source in SOURCES), ("goldsky", "broken"), ("sqd", None)]
 )

@@ -152,6 +152,7 @@ ALL_DAY = placed([fill for second in range(0, 2 * DAY, 240) for fill in swap(FIR
 CUT_AT = FIRST_DAY + 23 * HOUR + 600
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("with_next_day", [False, True])
 @pytest.mark.parametrize("mended_by", ["a fuller file", "a sync"])
 def test_a_day_that_stops_early_is_held_only_up_to_its_last_row(serve, tmp_path, with_next_day, mended_by):

@@ -108,6 +108,7 @@ def test_importing_twice_changes_nothing(tmp_path):
     assert fingerprint(tmp_path / "data") == before
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("import_first", [True, False])
 def test_a_last_second_that_is_cut_and_overlaps_the_lake_is_not_doubled(serve, tmp_path, import_first):
     rig = serve(busy_world())

@@ -34,6 +34,7 @@ def refusal_of(path):
         return child.stderr.read()
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -49,6 +50,7 @@ def test_millions_of_short_lines(tmp_path, line, cause):
     assert not stored_fills(tmp_path / "data")
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("kind", [tarfile.XHDTYPE, tarfile.GNUTYPE_LONGNAME])
 def test_a_tar_header_of_gigabytes(tmp_path, kind):
     header = tarfile.TarInfo("orderFilled.csv")

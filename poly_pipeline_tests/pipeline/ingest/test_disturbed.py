@@ -42,6 +42,7 @@ def asks_for_logs(request):
     return request.service != "gamma" and re.search("topic0|maker_in", str(request.body))
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(("kind", "source"), [("wallets", "sqd"), ("wallets", "goldsky"), ("markets", "sqd")])
 @pytest.mark.parametrize("second_ends_early", [False, True])
 def test_a_focus_that_widens_while_a_reply_is_awaited(serve, kind, source, second_ends_early):
@@ -93,6 +94,7 @@ def test_no_part_is_rewritten_on_the_word_of_an_index_even_with_a_good_checksum(
     rig.run().assert_holds(rig.world.fills)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 12))])
 def test_after_any_damaged_state_and_a_second_run_one_more_run_leaves_an_undisturbed_folder(serve, monkeypatch, seed):
     monkeypatch.setattr(parts, "FULL_ROWS", 20)

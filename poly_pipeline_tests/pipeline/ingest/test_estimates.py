@@ -2,6 +2,8 @@ import logging
 import re
 import time
 
+import pytest
+
 from poly_pipeline.base import progress
 from poly_pipeline.base.spans import DAY
 from poly_pipeline.cli import dry_run
@@ -13,7 +15,13 @@ from poly_pipeline.settings import load_settings
 from poly_pipeline_tests.builders import busy_world
 
 
-def test_all_history_is_estimated_within_a_factor_of_three_and_doctor_agrees(serve):
+@pytest.fixture
+def unthrottled(monkeypatch):
+    """A plan is reckoned at the rate limit, but its samples need not wait for that."""
+    monkeypatch.setattr("poly_pipeline.sources.http.request_budget", lambda *_: lambda: True)
+
+
+def test_all_history_is_estimated_within_a_factor_of_three_and_doctor_agrees(serve, unthrottled):
     rig = serve(
         busy_world(start=int(time.time()) - 7 * DAY, hours=7 * 24 - 1, matches=3_000), CHUNKS, start="all", workers=64
     )
@@ -26,10 +34,10 @@ def test_all_history_is_estimated_within_a_factor_of_three_and_doctor_agrees(ser
     assert 1 / 3 < 60 * int(re.search(r"all history takes about (\d+) min", said)[1]) / size.seconds < 3
 
 
-def test_a_plan_of_over_an_hour_is_asked_about_and_one_that_an_archive_covers_names_its_import(serve, monkeypatch):
+def test_a_plan_of_over_an_hour_is_asked_about_and_one_that_an_archive_covers_names_its_import(
+    serve, unthrottled, monkeypatch
+):
     rig, asked = serve(busy_world(hours=1), CHUNKS, start="2024-01-05", max_rps=20), []
-    # The plan is reckoned at that rate, but its samples need not wait for it.
-    monkeypatch.setattr("poly_pipeline.sources.http.request_budget", lambda *_: lambda: True)
     monkeypatch.setattr("click.confirm", lambda *_, abort: asked.append(abort))
     monkeypatch.setattr(dry_run, "ASK_LONGER_THAN", 60)
     monkeypatch.setattr(dry_run, "SLOW_PLAN", 60)

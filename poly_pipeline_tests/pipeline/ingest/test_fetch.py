@@ -234,6 +234,7 @@ def test_a_new_row_in_the_table_of_exchanges_makes_holes_from_its_first_day(serv
     assert min(span.start for span in streams(rig)) == parse_time("2026-10-02")
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("csv", [True, False])
 def test_a_fetch_that_the_disk_cannot_hold_is_warned_of(serve, monkeypatch, caplog, csv):
     usage = shutil.disk_usage(".")._replace(free=200_000)

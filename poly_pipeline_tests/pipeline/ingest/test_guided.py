@@ -63,6 +63,7 @@ def quiet_market(serve):
     return serve(event_history(NOW - 4 * DAY, NOW - HOUR, 1, 6, NOW).world(NOW), CHUNKS, start=None, focus_events=EVENT)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("source", CHAIN_SOURCES)
 def test_a_wallet_costs_a_few_requests_for_each_transaction_and_is_confirmed(wallet, source):
     wallet.sandbox.data_api.page_rows = 5

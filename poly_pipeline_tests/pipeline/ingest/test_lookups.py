@@ -58,6 +58,7 @@ def asks_for_resolutions(request):
     return RESOLVED.logs[0].topic in str(request.body)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize(("told_by", "most_requests"), [("the index", 3), ("Gamma", 9), ("Gamma, an hour off", 90)])
 def test_a_resolution_is_sought_where_it_is_said_to_be_and_no_longer_once_found(serve, told_by, most_requests):
     rig = serve(wallet_history(NOW - 700 * DAY, NOW, 3, 1, NOW).world(NOW), CHUNKS, start=None, focus_wallets=WALLET)

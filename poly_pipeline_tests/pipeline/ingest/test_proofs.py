@@ -54,6 +54,7 @@ def story():
     return story
 
 
+@pytest.mark.alike_cases
 @WHATEVER_IT_ADMITS
 @pytest.mark.parametrize("focus", [{"focus_events": EVENT}, {"focus_wallets": WALLET}], ids=["event", "wallet"])
 def test_what_a_lagging_index_hid_is_there_after_the_next_sync(serve, story, admits_lag, focus):
@@ -173,6 +174,7 @@ def test_a_table_that_a_kill_left_without_a_found_transaction_gains_it(serve, st
     assert (rig.run().table("order_filled").height, rests_on(rig)) == (4, "confirmed")
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("state_from", ["2024-01-01", "2026-10-01T12:00"])
 def test_a_node_whose_state_begins_late_still_shows_a_later_gift(serve, story, state_from):
     story.buy(START + 4 * HOUR, story.old, YES, 7, 3, wallet=OTHER)

@@ -22,6 +22,7 @@ def requests_for_resolutions(rig):
     return rig.asked("data_api", "/v2/resolutions")
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("names_blocks_of_losers", [False, True])
 @pytest.mark.parametrize("held", ["both", "the loser"])
 def test_a_wallet_with_a_loser_syncs_and_seeks_no_log_of_its_own(serve, names_blocks_of_losers, held):

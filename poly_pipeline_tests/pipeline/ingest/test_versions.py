@@ -7,6 +7,7 @@ from poly_pipeline.model.events.resolutions import RESOLUTIONS
 from poly_pipeline_tests.builders import M, busy_world
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("is_looked_up", [False, True])
 def test_rows_of_an_older_version_are_fetched_or_looked_up_again(serve, monkeypatch, is_looked_up):
     rig = serve(busy_world(hours=30, matches=60, ledger=True), skip="candles,daily_volume,wallet_flows")

@@ -169,6 +169,7 @@ def test_a_damaged_or_missing_object_is_named_and_a_damaged_copy_is_downloaded_a
     pd.testing.assert_frame_equal(Reader(SHARED).trades(), whole)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("field", ["name", "table", "sha256", "footer"])
 def test_a_catalogue_leads_nowhere_outside_the_cache(rig, tmp_path, field):
     def change(catalogue):

@@ -72,6 +72,7 @@ def test_a_replacement_that_was_killed_is_finished_without_a_source(serve, monke
     assert rig.fills() == as_rows(rig.world.fills)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("name", ["order_filled", "trades", "markets", "wallet_flows", "daily_close"])
 def test_a_sync_clients_copy_is_never_counted_and_is_set_aside(serve_synced, caplog, name):
     rig = serve_synced(busy_world())
@@ -183,6 +184,7 @@ def test_offline_checks_labels(serve):
     assert rig.run().table("trades")["market_id"].to_list() == ["1", "1"]
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("with_state", [True, False])
 def test_the_start_stays_when_the_manifest_is_deleted(serve, with_state):
     rig = serve(busy_world(hours=4)).run(start=V1_ERA + 3 * HOUR).run(start=V1_ERA, end=V1_ERA + 600)

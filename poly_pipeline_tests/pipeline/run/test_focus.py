@@ -82,6 +82,7 @@ def two_events():
     return world_of([fill for n in (1, 2, 3) for fill in swap(n, token=10 * n + 1)] + swap(40 * DAY, token=21), markets)
 
 
+@pytest.mark.alike_cases
 @pytest.mark.parametrize("name", ["70", "https://polymarket.com/event/cup/some-market?tid=1"])
 def test_an_event_keeps_its_markets_rows_and_gets_a_market_that_it_gains(serve, name):
     rig = serve(two_events(), start=None)
