@@ -64,7 +64,8 @@ def last_prices_before(folder: Folder, second: int, market_ids: pl.Series) -> pl
     found = DAILY_CLOSE.empty().select("market_id", "close")
     if second == 0:
         return found
-    for rows in folder.scan.batches(Slice(DAILY_CLOSE, Span(0, second), {"market_id": market_ids})):
+    earlier = Slice(DAILY_CLOSE, Span(0, second), {"market_id": market_ids})
+    for rows in folder.scan.batches(earlier, [*found.columns, "token_id"]):
         of_first_outcome = rows.filter(pl.col("token_id").is_null()).select(found.columns)
         found = pl.concat([found, of_first_outcome]).unique("market_id", keep="last")
     return found

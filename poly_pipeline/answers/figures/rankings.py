@@ -38,14 +38,16 @@ def top_markets(session: Session, by: MarketOrder, count: int) -> pl.DataFrame:
     """
     plan = session.plan
     note_missing_pool_trades(session)
-    found = sum_by_market(session, plan.slice(DAILY_VOLUME), exact_sum("taker_usd")).rename({"taker_usd": "volume_usd"})
+    found = aggregate_by_market(session, plan.slice(DAILY_VOLUME), exact_sum("taker_usd")).rename(
+        {"taker_usd": "volume_usd"}
+    )
     if by == "volume":
         found = found.top_k(count, by=["volume_usd", "market_id"])
     closes = Slice(DAILY_CLOSE, plan.window, {"market_id": found["market_id"]})
     last_close = pl.col("close").filter(pl.col("token_id").is_null()).drop_nulls().last()
     found = (
         found.join(_first_prices(session, found["market_id"]), on="market_id", how="left")
-        .join(sum_by_market(session, closes, last_close), on="market_id", how="left")
+        .join(aggregate_by_market(session, closes, last_close), on="market_id", how="left")
         .join(first_outcome_payouts(session, found["market_id"].to_list()), on="market_id", how="left")
     )
     was_resolved, is_resolved = ((pl.col("resolved_at") < to_datetime(edge)).fill_null(False) for edge in plan.window)
@@ -72,7 +74,7 @@ def top_events(session: Session, count: int) -> pl.DataFrame:
     """Return the events with the most volume in the window. A game's child events count as its own, as in `event`."""
     folder = session.folder
     note_missing_pool_trades(session)
-    traded = sum_by_market(session, session.plan.slice(DAILY_VOLUME), exact_sum("taker_usd"))
+    traded = aggregate_by_market(session, session.plan.slice(DAILY_VOLUME), exact_sum("taker_usd"))
     traded = folder.join_markets(traded, ["event_id", "parent_event_id"])
     events = traded.group_by(event_id=pl.coalesce("parent_event_id", "event_id")).agg(
         volume_usd=exact_sum("taker_usd"), markets=pl.len().cast(INTEGER)
@@ -118,17 +120,22 @@ def _first_prices(session: Session, market_ids: pl.Series) -> pl.DataFrame:
     new_markets = Slice(
         CANDLES, window, {"market_id": market_ids.filter(~market_ids.is_in(earlier["market_id"].implode()))}
     )
-    opens = sum_by_market(session, new_markets, pl.col("open").sort_by("timestamp").first(), pl.col("timestamp").min())
+    opens = aggregate_by_market(
+        session, new_markets, pl.col("open").sort_by("timestamp").first(), pl.col("timestamp").min()
+    )
     return pl.concat([earlier.rename({"close": "first_price"}), opens.select("market_id", first_price="open")])
 
 
-def sum_by_market(session: Session, wanted: Slice, *aggregates: pl.Expr) -> pl.DataFrame:
-    """Return the aggregates for each market. Each must keep its column's name, and give the same over its own results.
+def aggregate_by_market(session: Session, wanted: Slice, *aggregates: pl.Expr) -> pl.DataFrame:
+    """Return one row for each market of the slice, with these aggregates of its rows.
 
     The rows are taken a few days at a time, so that memory follows the number of markets and not the number of days.
+    Each batch is aggregated together with the result so far. So an aggregate must keep its column's name, and must be
+    one that can be taken in steps, as a sum can and a mean cannot.
     """
-    table = wanted.table
-    total = table.empty().group_by("market_id").agg(aggregates)
-    for rows in session.folder.scan.batches(wanted, table.schema.names()):
-        total = pl.concat([table.conform(total), rows.drop_nulls("market_id")]).group_by("market_id").agg(aggregates)
+    columns = sorted({"market_id", *(name for each in aggregates for name in each.meta.root_names())})
+    total = wanted.table.empty().group_by("market_id").agg(aggregates)
+    for rows in session.folder.scan.batches(wanted, columns):
+        so_far = pl.concat([total, rows.drop_nulls("market_id")], how="diagonal")
+        total = so_far.group_by("market_id").agg(aggregates)
     return total

@@ -8,7 +8,7 @@ from poly_pipeline.answers.asking import answer
 from poly_pipeline.answers.figures.market_states import as_they_stood, with_states
 from poly_pipeline.answers.figures.prices import last_prices_before
 from poly_pipeline.answers.figures.proposals import with_proposals
-from poly_pipeline.answers.figures.rankings import sum_by_market
+from poly_pipeline.answers.figures.rankings import aggregate_by_market
 from poly_pipeline.answers.planning.completeness import missing_history
 from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.scanning.slices import Slice
@@ -54,7 +54,7 @@ def _with_trading(session: Session, markets: pl.DataFrame) -> pl.DataFrame:
     window, ids = session.plan.window, markets["market_id"]
     if focus := session.folder.focus:
         ids = ids.filter(ids.is_in([market.market_id for market in focus.markets]))
-    volume = sum_by_market(session, Slice(DAILY_VOLUME, window, {"market_id": ids}), exact_sum("taker_usd"))
+    volume = aggregate_by_market(session, Slice(DAILY_VOLUME, window, {"market_id": ids}), exact_sum("taker_usd"))
     trading = (
         ids.to_frame()
         .join(volume, on="market_id", how="left")

@@ -56,8 +56,8 @@ class Scan:
         edges = [wanted.window.start, *(group[0].day for group in groups[1:]), wanted.window.end]
         return [Span(*pair) for pair in pairwise(edges)]
 
-    def batches(self, wanted: Slice, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """Yield the rows of the slice in time order, a few files at a time, so that they need not all fit in memory."""
+    def batches(self, wanted: Slice, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Yield these columns of the slice in time order, a few files at a time, to keep memory small."""
         if not is_summed(wanted.table):
             yield from self.files.read_in_batches(wanted, columns)
             return
@@ -67,9 +67,9 @@ class Scan:
         last_day = max(start, parts[-1].day) if parts else start
         if start < last_day:
             earlier = DayEdges(self.files, replace(wanted, window=Span(start, last_day)))
-            yield earlier.edge_rows().select(columns or pl.all())
-            for stored in self.files.read_in_batches(earlier.stored_slice):
-                yield earlier.whole_days(stored.lazy()).select(columns or pl.all()).collect()
+            yield earlier.edge_rows().select(columns)
+            for stored in self.files.read_in_batches(earlier.stored_slice, sorted({earlier.day_column, *columns})):
+                yield earlier.whole_days(stored.lazy()).select(columns).collect()
         yield self.rows(replace(wanted, window=Span(last_day, end)), columns)
 
     def lazy(self, wanted: Slice) -> pl.LazyFrame:
