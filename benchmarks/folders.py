@@ -22,7 +22,7 @@ from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.schema import as_time
 from poly_pipeline.pipeline.ingest import row_buffer
 from poly_pipeline.pipeline.poly_data.exports import update_csv_files
-from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.run.run import Run, open_run
 from poly_pipeline.pipeline.run.start import settle_start
 from poly_pipeline.settings import Settings
 from poly_pipeline.store.lake import Lake

@@ -13,7 +13,7 @@ from poly_pipeline.answers.reader import Reader
 from poly_pipeline.cli.main import main
 from poly_pipeline.pipeline.follow.helper import Helper
 from poly_pipeline.pipeline.follow.loop import Follower
-from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.run.run import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake

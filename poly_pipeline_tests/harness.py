@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.sql.database import open_database
-from poly_pipeline.answers.sql.inputs import Inputs
+from poly_pipeline.answers.sql.inputs import SqlInputs
 from poly_pipeline.answers.sql.public_views import plan_for_views
 from poly_pipeline.cli.main import main
 from poly_pipeline.model.carried_tables import CARRIED
@@ -27,7 +27,7 @@ from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.schema import SECOND
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, FILLS_FILE, MARKETS_FILE, TRADES_FILE
 from poly_pipeline.pipeline.poly_data.formats import FILL_COLUMNS
-from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.run.run import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.settings import load_settings
@@ -120,7 +120,7 @@ class Rig:
         return json.loads(self.cli("status", "--json").stdout)
 
     def sql(self, query):
-        with open_database(Inputs(plan_for_views(Folder.open(self.lake), None, ()))) as database:
+        with open_database(SqlInputs(plan_for_views(Folder.open(self.lake), None, ()))) as database:
             return database.relation(query).fetchall()
 
     def main_job(self, *arguments, expect=0, **settings):

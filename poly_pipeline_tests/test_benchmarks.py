@@ -8,7 +8,7 @@ from benchmarks import data, folders, logs, replies
 from benchmarks.server import serving
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.decoding import decode
-from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.run.run import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
 

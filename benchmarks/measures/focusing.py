@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.bench import Bench, Figure, expect
 from benchmarks.histories import EVENT, WALLET, History, event_history, wallet_history
 from poly_pipeline.base.spans import DAY, HOUR, parse_time
-from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.run.run import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.server import Sandbox
 from poly_pipeline.sandbox.world import World

@@ -61,7 +61,7 @@ def ask(lake: Lake, question: Question, wanted: Answer[P, T], /, *args: P.args, 
 def ask_folder(
     folder: Folder, question: Question, wanted: Answer[P, T], /, *args: P.args, **kwargs: P.kwargs
 ) -> Answered[T]:
-    """Answer a question from a folder that has been listed already."""
+    """Answer a question from a folder that has been listed already. Call it within `read_folder`, as `ask` does."""
     plan = make_plan(folder, question, wanted.needs)
     with open_session(plan) as session:
         value = wanted.work_out(session, *args, **kwargs)

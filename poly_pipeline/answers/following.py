@@ -25,7 +25,7 @@ from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable
 
 
-class Position(NamedTuple):
+class StreamPosition(NamedTuple):
     """A place in the stream of trades: a second, and how many of its trades have been passed.
 
     It counts all trades of the second, so it means the same under any filter.
@@ -35,11 +35,12 @@ class Position(NamedTuple):
     passed: int = 0
 
     @staticmethod
-    def parse(text: str) -> "Position":
+    def parse(text: str) -> "StreamPosition":
+        """Return the position that a text such as `1700000000-3` names. Any other text is refused."""
         found = re.fullmatch(r"([0-9]{1,10})-([0-9]{1,9})", str(text).strip())
         if not found or int(found[1]) >= END_OF_TIME:
             raise PipelineError(f"{text!r} is no position. Give that of the last trade you had, such as 1774958400-3.")
-        return Position(int(found[1]), int(found[2]))
+        return StreamPosition(int(found[1]), int(found[2]))
 
 
 def follow(
@@ -78,12 +79,12 @@ class _Tail:
         self._note(*self._subjects.notes)
         self._end = END_OF_TIME if question.end is None else parse_time(question.end)
         if position is not None:
-            self._position = Position.parse(position)
+            self._position = StreamPosition.parse(position)
         elif question.start is not None:
-            self._position = Position(parse_time(question.start))
+            self._position = StreamPosition(parse_time(question.start))
         else:
             # The folder's end would be wrong here: a first fetch, or one that catches up, brings trades long past.
-            self._position = Position(int(time.time()))
+            self._position = StreamPosition(int(time.time()))
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield the wanted trades as runs store them, until the question's end."""
@@ -105,7 +106,7 @@ class _Tail:
         self._market_buckets = folder.coverage.parts(MARKETS)
         return subjects
 
-    def _read_next_part(self, folder: Folder) -> tuple[pl.DataFrame | None, Position]:
+    def _read_next_part(self, folder: Folder) -> tuple[pl.DataFrame | None, StreamPosition]:
         """Return one part's new trades, and the position after them. Time that a run has yet to fill is not passed."""
         coverage, second, question = folder.coverage, self._position.second, self._question
         held = coverage.held(TRADES)
@@ -126,12 +127,12 @@ class _Tail:
         where = rows_about(TRADES, self._subjects.markets, self._subjects.wallets)
         parts = folder.scan.files.parts(Slice(TRADES, window, where))
         if not parts:
-            return None, Position(window.end)
+            return None, StreamPosition(window.end)
         # The position counts every trade of a second, so the part is read whole and filtered afterwards.
         window = Span(max(second, parts[0].start), min(window.end, max(parts[0].end, second + 1)))
         rows = self._after_position(folder.scan.rows(Slice(TRADES, window)))
         wanted = rows.filter(pl.col("usd_amount") >= self._min_usd, *where_filters(where))
-        return folder.with_names(folder.join_markets(wanted), "maker"), Position(window.end)
+        return folder.with_names(folder.join_markets(wanted), "maker"), StreamPosition(window.end)
 
     def _after_position(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the trades that come after the current position, each with its own `position`."""
@@ -140,7 +141,7 @@ class _Tail:
         later = numbered.filter((second < SECOND) | (pl.col("position") > passed))
         return later.with_columns(position=pl.format("{}-{}", SECOND, pl.col("position")))
 
-    def _position_after_hole(self, folder: Folder, settled: list[Span]) -> Position:
+    def _position_after_hole(self, folder: Folder, settled: list[Span]) -> StreamPosition:
         """Return where to go on from time that is not held. Only time that no run will ever fetch is skipped."""
         coverage, second = folder.coverage, self._position.second
         held_or_coming = union([*coverage.folder_time, Span(coverage.manifest.start or 0, END_OF_TIME)])
@@ -148,7 +149,7 @@ class _Tail:
         if first > second:
             text = f"The folder lacks {Span(second, first)}, so the trades of that time are left out."
             self._note(Note(f"skipped from {second}", text))
-            return Position(first)
+            return StreamPosition(first)
         if later := [span.start for span in settled if span.start > second]:
             self._note(Note("waiting", f"Waiting for {folder.lake.command('sync')} to fill {Span(second, later[0])}."))
         return self._position

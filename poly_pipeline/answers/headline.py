@@ -24,7 +24,7 @@ def headline(folder: Folder, plan: Plan | None = None) -> str:
         sentences.append(BASES[plan.basis].in_short)
     if folder.coverage.manifest.made_up:
         sentences.append("Made-up data")
-    if folder.lake.fingerprint:
+    if folder.lake.is_published:
         sentences.append(f"Version {folder.lake.fingerprint}")
     return ". ".join(sentences) + "."
 

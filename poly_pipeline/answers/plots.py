@@ -70,7 +70,7 @@ def plot_for(question: Question) -> Answer[[], Plot]:
     return price_plot
 
 
-@answer(Needs((CANDLES,), sections=(holdings.open_interest.needs,)))
+@answer(Needs((CANDLES,), optional=(holdings.open_interest.needs,)))
 def price_plot(session: Session) -> Plot:
     """Return a plot of one market's price, volume and open interest, or of several markets' prices."""
     return _titled_plot(session, _draw_prices)
@@ -170,6 +170,7 @@ def _draw_milestones(times: dict[str, datetime], axes: Any) -> None:
 
 
 def _draw_outcomes(rows: pl.DataFrame, axes: Axes) -> None:
+    """Draw a line of prices for each of the outcomes whose price went highest."""
     peaks = rows.drop("timestamp").max().fill_null(0).row(0, named=True)
     names = sorted(peaks, key=lambda name: -peaks[name])[:_MOST_LINES]
     lines = [axes.step(rows["timestamp"].to_list(), rows[name].to_numpy(), where="post")[0] for name in names]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from poly_pipeline.base.spans import Moment
+from poly_pipeline.base.spans import TimeLike
 
 Names = str | int | Iterable[str | int] | None
 
@@ -14,8 +14,8 @@ class Question:
 
     market: Names = None
     wallet: Names = None
-    start: Moment | None = None
-    end: Moment | None = None
+    start: TimeLike | None = None
+    end: TimeLike | None = None
     event: Names = None
     tag: Names = None
     series: Names = None

@@ -27,7 +27,7 @@ from poly_pipeline.answers.question import Names, Question
 from poly_pipeline.answers.reader_base import ReaderBase, warn_of
 from poly_pipeline.answers.sql.view_schemas import PNL_CAVEAT
 from poly_pipeline.base.errors import PipelineError
-from poly_pipeline.base.spans import DAY, Moment, is_whole_day, parse_time
+from poly_pipeline.base.spans import DAY, TimeLike, is_whole_day, parse_time
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,8 +64,8 @@ class Reader(ReaderBase):
         market: Names = None,
         *,
         wallet: Names = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -79,8 +79,8 @@ class Reader(ReaderBase):
         market: Names = None,
         *,
         wallet: Names = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -105,8 +105,8 @@ class Reader(ReaderBase):
         market: Names = None,
         *,
         interval: str = "1m",
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -124,8 +124,8 @@ class Reader(ReaderBase):
         interval: str = "1h",
         fill: bool = False,
         side: str | None = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
     ) -> pd.DataFrame:
         """Return each interval's last price, in a column for each outcome of a market or each market of an event.
 
@@ -155,8 +155,8 @@ class Reader(ReaderBase):
         market: Names = None,
         *,
         horizons: Duration | Iterable[Duration] = "1d",
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -172,8 +172,8 @@ class Reader(ReaderBase):
         self,
         market: Names = None,
         *,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -189,8 +189,8 @@ class Reader(ReaderBase):
         market: Names = None,
         *,
         wallet: Names = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -208,8 +208,8 @@ class Reader(ReaderBase):
         wallet: Names = None,
         *,
         market: Names = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -225,8 +225,8 @@ class Reader(ReaderBase):
     def wallets(
         self,
         *,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         market: Names = None,
         event: Names = None,
         tag: Names = None,
@@ -244,8 +244,8 @@ class Reader(ReaderBase):
         market: Names = None,
         *,
         wallet: Names = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -253,7 +253,9 @@ class Reader(ReaderBase):
         """Return every change of a wallet's shares or cash, in time order. It needs the ledger."""
         return self._frame(Question(market, wallet, start, end, event, tag, series), holdings.activity)
 
-    def payments(self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
+    def payments(
+        self, wallet: Names = None, *, start: TimeLike | None = None, end: TimeLike | None = None
+    ) -> pd.DataFrame:
         """Return deposits, withdrawals, rewards and rebates, in time order.
 
         A folder of everyone has only the last two.
@@ -261,7 +263,12 @@ class Reader(ReaderBase):
         return self._frame(Question(wallet=wallet, start=start, end=end), payments.payments)
 
     def statement(
-        self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None, by: Period | None = None
+        self,
+        wallet: Names = None,
+        *,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
+        by: Period | None = None,
     ) -> pd.DataFrame:
         """Return one row per wallet, or per wallet and "day" or "month". It needs a folder of those wallets.
 
@@ -269,7 +276,7 @@ class Reader(ReaderBase):
         """
         return self._frame(Question(wallet=wallet, start=start, end=end), statement.statement, by)
 
-    def lots(self, wallet: Names = None, *, start: Moment | None = None, end: Moment | None = None) -> pd.DataFrame:
+    def lots(self, wallet: Names = None, *, start: TimeLike | None = None, end: TimeLike | None = None) -> pd.DataFrame:
         """Return each disposal of the period with its dates, cost and proceeds, first in first out.
 
         It needs the ledger.
@@ -280,7 +287,7 @@ class Reader(ReaderBase):
         self,
         market: Names = None,
         *,
-        as_of: Moment | None = None,
+        as_of: TimeLike | None = None,
         event: Names = None,
         tag: Names = None,
         series: Names = None,
@@ -306,8 +313,8 @@ class Reader(ReaderBase):
         *,
         event: Names = None,
         wallet: Names = None,
-        start: Moment | None = None,
-        end: Moment | None = None,
+        start: TimeLike | None = None,
+        end: TimeLike | None = None,
         basis: str | None = None,
     ) -> "Figure":
         """Plot a wallet's P&L, an event's prices, or a market's price and volume. A notebook shows the figure."""
@@ -327,7 +334,7 @@ class Reader(ReaderBase):
         tag: Names = None,
         series: Names = None,
         min_usd: float = 0,
-        start: Moment | None = None,
+        start: TimeLike | None = None,
         after: str | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Yield each trade that is made from now on, once, as runs store it. It never ends.

@@ -21,7 +21,7 @@ from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.sql import public_views
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.base.notes import Note
-from poly_pipeline.base.spans import Moment, parse_time
+from poly_pipeline.base.spans import TimeLike, parse_time
 from poly_pipeline.model import catalog
 from poly_pipeline.model.market_tokens import MARKET_TOKENS
 from poly_pipeline.model.markets import MARKETS
@@ -41,7 +41,7 @@ class ReaderBase:
         data_dir: str | os.PathLike[str] | None = None,
         *,
         max_bytes: int | None = None,
-        as_of: Moment | None = None,
+        as_of: TimeLike | None = None,
     ) -> None:
         self._lake = lake_at(data_dir)
         self._max_bytes = max_bytes

@@ -11,7 +11,7 @@ from poly_pipeline.answers.planning.needs import Needs
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.sql.database import Database, open_database
-from poly_pipeline.answers.sql.inputs import Inputs
+from poly_pipeline.answers.sql.inputs import SqlInputs
 from poly_pipeline.base.notes import Note
 from poly_pipeline.model.schema import Table
 
@@ -22,7 +22,7 @@ class Session:
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         self.plan = plan
         self.folder = plan.folder
-        self.inputs = Inputs(plan)
+        self.inputs = SqlInputs(plan)
         self._cleanup = cleanup
         self._notes: dict[str, Note] = {}
         self._rows_read: dict[Hashable, pl.DataFrame] = {}

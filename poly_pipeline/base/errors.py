@@ -11,6 +11,10 @@ class ServiceFailure(PipelineError):
     """A service could not be reached, or refused a request."""
 
 
+class FolderChanged(FileNotFoundError):
+    """The folder is no longer as it was listed. The work starts over, just as when a listed file is gone."""
+
+
 Failures = dict[str, str]  # by asset, why it could not be made
 
 DOCTOR = "`poly-pipeline doctor` checks the services, the network and the folder."

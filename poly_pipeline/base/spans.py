@@ -24,7 +24,7 @@ _UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
 # A day that can be read in one way only: its year comes first, or its month is a word.
 _DAY = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?(?!\d)|\d{8}(?=t)|(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?),?[ -]\d{4}(?!\d)")
 
-Moment = str | int | date | datetime
+TimeLike = str | int | date | datetime
 
 
 class Span(NamedTuple):
@@ -79,6 +79,7 @@ def subtract(whole: Span, taken: Iterable[Span]) -> list[Span]:
 
 
 def intersect(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    """Return the time that lies in both sets of spans, as sorted spans that do not overlap."""
     ours, theirs = union(spans), union(others)
     common = []
     while ours and theirs:
@@ -103,6 +104,11 @@ def bridged(spans: Iterable[Span], gap: int) -> list[Span]:
 def midnight(second: int) -> int:
     """Return the first second of the UTC day in which `second` lies."""
     return second - second % DAY
+
+
+def midnight_from(second: int) -> int:
+    """Return the first midnight, in UTC, at or after `second`."""
+    return midnight(second + DAY - 1)
 
 
 def total_seconds(spans: Iterable[Span]) -> int:
@@ -150,6 +156,7 @@ def show_duration(seconds: float) -> str:
 
 
 def show_spans(spans: list[Span], most: int = 5) -> str:
+    """Return the first `most` spans as text, and say how many more there are."""
     more = f"; and {len(spans) - most} more" if len(spans) > most else ""
     return "; ".join(map(str, spans[:most])) + more
 
@@ -160,7 +167,7 @@ def parse_duration(text: str) -> int | None:
     return int(found[1]) * _UNITS[found[2].lower()] if found else None
 
 
-def parse_time(value: Moment) -> int:
+def parse_time(value: TimeLike) -> int:
     """Return the Unix seconds that a value stands for.
 
     It may be a date, a time (UTC unless it says otherwise), Unix seconds, or a duration such as `30d` for that long
@@ -182,7 +189,7 @@ def parse_time(value: Moment) -> int:
     return second
 
 
-def is_whole_day(value: Moment) -> bool:
+def is_whole_day(value: TimeLike) -> bool:
     """Return whether the value is a date with no time of day."""
     text = str(value).strip().lower()
     day = _DAY.match(text)

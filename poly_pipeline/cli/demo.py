@@ -24,7 +24,7 @@ from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.pipeline.poly_data.cursor import csv_range, read_cursor
 from poly_pipeline.pipeline.poly_data.exports import EXPORTED, mirrors_of
 from poly_pipeline.pipeline.poly_data.folder import CURSOR_FILE, refuse_mixing
-from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.run.run import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.sandbox.made_up import demo_world, made_up_profiles, market_maker
 from poly_pipeline.sandbox.server import Sandbox

@@ -32,7 +32,7 @@ from poly_pipeline.pipeline.poly_data.focus_file import adopt_focus_or_refuse
 from poly_pipeline.pipeline.poly_data.folder import FILLS_FILE, refuse_wrong_folder
 from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.pipeline.run.focusing import settle_focus
-from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.run.run import Run, open_run
 from poly_pipeline.pipeline.run.start import settle_start
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.pipeline.steps import derive_all

@@ -68,7 +68,8 @@ basis_option: Decorator = click.option(
     "--basis",
     type=click.Choice(["ledger", "trades", "new_trades"]),
     help="What P&L counts. ledger: every trade, transfer and payout. trades: order-book trades. new_trades: only the "
-    "period's own trades. By default, the first that the folder has.",
+    "period's own trades. The default is ledger in a folder that keeps one and has no opening positions, and "
+    "otherwise trades.",
 )
 opening_option: Decorator = click.option(
     "--opening",

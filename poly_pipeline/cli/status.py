@@ -72,7 +72,7 @@ def check_status(data_dir: str | None, max_lag: int) -> bool:
 
     This is meant for cron and health checks, so it asks no service.
     """
-    from poly_pipeline.pipeline.run.opening import open_run
+    from poly_pipeline.pipeline.run.run import open_run
 
     lake = lake_at(data_dir)
     settings = load_settings(data_dir=lake.root, made_up=lake.manifest().made_up)

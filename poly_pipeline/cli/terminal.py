@@ -23,6 +23,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str = "", style: str | None = None) -> None:
+    """Print the text on standard output, without any control characters."""
     console().print(printable(text), style=style, soft_wrap=True)
 
 

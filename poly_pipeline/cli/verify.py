@@ -11,11 +11,11 @@ from poly_pipeline.model import catalog
 from poly_pipeline.model.schema import Table
 from poly_pipeline.pipeline.imports.adoption import adopt, awaits_adoption
 from poly_pipeline.pipeline.ingest.markets import hurried, look_up_tokens
-from poly_pipeline.pipeline.quality.against_polymarket import Figure, compare
+from poly_pipeline.pipeline.quality.against_polymarket import ComparedFigure, compare
 from poly_pipeline.pipeline.quality.ledger_checks import compare_with_node
 from poly_pipeline.pipeline.quality.verify_files import FileVerifier
 from poly_pipeline.pipeline.quality.verify_source import Comparison, Difference, Verifier, choose_spans
-from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.run.run import Run, open_run
 from poly_pipeline.pipeline.steps import derive_all
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store.lake import Lake
@@ -173,7 +173,7 @@ def verify_against_polymarket(data_dir: str | None) -> bool:
     return agree
 
 
-def _figure_row(figure: Figure, show: Callable[[float], str]) -> tuple[str, ...]:
+def _figure_row(figure: ComparedFigure, show: Callable[[float], str]) -> tuple[str, ...]:
     """Return a table row with our figure beside Polymarket's, both formatted by `show`."""
     theirs = "none" if figure.theirs is None else show(figure.theirs)
     return figure.name, show(figure.ours), theirs, "yes" if figure.agrees else "NO", figure.remark

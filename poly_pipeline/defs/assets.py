@@ -15,7 +15,7 @@ from poly_pipeline.defs.reporting import Reporter
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.specs import all_specs
 from poly_pipeline.pipeline.quality.asset_checks import CHECKS
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import Check, Runner
 from poly_pipeline.pipeline.steps import ASSETS
 

@@ -14,7 +14,7 @@ from poly_pipeline.pipeline.follow.notify import Alarm, stall
 from poly_pipeline.pipeline.imports.adoption import awaits_adoption, is_adopted
 from poly_pipeline.pipeline.poly_data.cursor import read_cursor, write_cursor
 from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.run.start import wanted_span
 from poly_pipeline.pipeline.steps import has_work
 from poly_pipeline.store.lake import Lake

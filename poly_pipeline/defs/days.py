@@ -7,13 +7,13 @@ from pathlib import Path
 
 import dagster as dg
 
-from poly_pipeline.base.spans import DAY, Span, midnight, show_day, without
+from poly_pipeline.base.spans import DAY, Span, midnight, midnight_from, show_day, without
 from poly_pipeline.defs.metadata import GROUP_OF_DAILY_TABLES
 from poly_pipeline.defs.site import Site
 from poly_pipeline.model import catalog
 from poly_pipeline.model.events.contracts import FIRST_LEDGER_DAY
 from poly_pipeline.model.events.order_filled import FILLS
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 
 DAYS = dg.DailyPartitionsDefinition(start_date=show_day(FIRST_LEDGER_DAY), timezone="UTC")
 
@@ -35,7 +35,7 @@ def held_days(run: Run) -> set[str]:
     events = [event for event in catalog.EVENTS if not run.why_not_kept(event.table)]
     days = [Span(midnight(span.start), midnight(span.end - 1) + DAY) for span in coverage.folder_time]
     whole = without(days, (hole for event in events for hole in coverage.holes(event, days, run.settings.source)))
-    return {show_day(day) for span in whole for day in range(midnight(span.start + DAY - 1), midnight(span.end), DAY)}
+    return {show_day(day) for span in whole for day in range(midnight_from(span.start), midnight(span.end), DAY)}
 
 
 def report_days(context: dg.OpExecutionContext, run: Run, site: Site) -> None:

@@ -15,7 +15,7 @@ from poly_pipeline.defs.windows import WINDOWS
 from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.pipeline.quality.asset_checks import CHECKS
 from poly_pipeline.pipeline.run.keep import first_kept
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import PUBLISHED, Runner
 from poly_pipeline.pipeline.steps import ASSETS
 

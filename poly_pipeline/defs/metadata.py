@@ -16,7 +16,7 @@ from poly_pipeline.model.opening_tables import OPENING_POSITIONS
 from poly_pipeline.model.schema import Table
 from poly_pipeline.pipeline.poly_data.exports import EXPORTED
 from poly_pipeline.pipeline.quality.status import WITH_A_STATUS, table_status
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import Uploaded
 from poly_pipeline.pipeline.steps import Asset
 from poly_pipeline.store.parts import Part
@@ -37,6 +37,7 @@ _text = dg.MetadataValue.text
 
 
 def group(asset: Asset) -> str:
+    """Return the name of the asset's group in Dagster's graph."""
     if asset.name in CORE_ASSETS:
         return GROUP_OF_CORE_ASSETS
     if catalog.is_ledger(asset.table):
@@ -108,6 +109,7 @@ def of_table(run: Run, asset: Asset) -> dict[str, Any]:
 
 
 def of_publishing(uploaded: Uploaded) -> dict[str, Any]:
+    """Return the metadata that Dagster shows for an upload."""
     done = uploaded.result
     return {
         "version": _text(done.fingerprint),

@@ -11,7 +11,7 @@ from poly_pipeline.base.errors import Failures, PipelineError, explain, is_for_t
 from poly_pipeline.base.spans import DAY, parse_time
 from poly_pipeline.defs import runs
 from poly_pipeline.defs.site import Site
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.run.start import prepare_folder
 
 

@@ -12,7 +12,7 @@ from dagster._core.definitions import data_version
 from poly_pipeline.defs import metadata
 from poly_pipeline.defs.site import Site
 from poly_pipeline.defs.specs import spec_of
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import PUBLISHED, Changed, Checked, Outcome, Uploaded
 from poly_pipeline.pipeline.steps import Asset
 
@@ -26,6 +26,7 @@ class Reporter:
         self._outputs = set(context.selected_asset_keys) if context.has_assets_def else set()
 
     def event(self, outcome: Outcome) -> Any:
+        """Return the Dagster event that reports this outcome of a step."""
         if isinstance(outcome, Checked):
             return self._of_check(outcome)
         if isinstance(outcome, Uploaded):

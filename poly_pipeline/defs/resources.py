@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 from pydantic import Field
 
-from poly_pipeline.pipeline.run.opening import Run, Services, open_run
+from poly_pipeline.pipeline.run.run import Run, Services, open_run
 from poly_pipeline.settings import Settings, load_settings
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from poly_pipeline.defs.launcher import (
 )
 from poly_pipeline.defs.site import Site
 from poly_pipeline.model.markets import MARKETS
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import PUBLISHED
 from poly_pipeline.pipeline.steps import ASSETS
 from poly_pipeline.store.state import State

@@ -8,7 +8,7 @@ import dagster as dg
 
 from poly_pipeline.base.errors import PipelineError
 from poly_pipeline.defs.resources import PipelineResource
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.settings import load_settings
 
 

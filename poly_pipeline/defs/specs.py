@@ -33,6 +33,7 @@ def all_specs(site: Site) -> list[dg.AssetSpec]:
 
 
 def spec_of(asset: Asset, site: Site) -> dg.AssetSpec:
+    """Return the asset's Dagster spec, with its dependencies, group and description."""
     recipe = catalog.RECIPE_OF.get(asset.table)
     windows = [WINDOWS] if site.on_celery and asset.name == FILLS.name else []
     return dg.AssetSpec(

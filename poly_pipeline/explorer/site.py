@@ -34,7 +34,7 @@ _KEPT_FOR = 60  # A page is built anew after this many seconds, since a start su
 
 
 @dataclass
-class Built:
+class BuiltPage:
     """A page, with what stands around it: the status line and the choices of period and tag."""
 
     page: Page
@@ -94,14 +94,14 @@ class Site:
         chosen = (f"{name} {value}" for name, value in visit.parameters if name not in (*OF_TABLES, "id"))
         return slug(" ".join([page.title[:60], section.key, *chosen]))[:200] + ".csv", as_csv(rows)
 
-    def _built(self, visit: Visit, version: str) -> Built:
+    def _built(self, visit: Visit, version: str) -> BuiltPage:
         return self._kept(visit.changed(dict.fromkeys(OF_TABLES)), version, time.time() // _KEPT_FOR)
 
-    def _build(self, visit: Visit, *_: object) -> Built:
+    def _build(self, visit: Visit, *_: object) -> BuiltPage:
         """Build a page from one listing of the folder. The other arguments only tell the cache when to build anew."""
         title = visit.path.title() or "Overview"
 
-        def build_from(folder: Folder) -> Built:
+        def build_from(folder: Folder) -> BuiltPage:
             page = Page(title)
             try:
                 _PAGES[visit.path].build(page, folder, visit)
@@ -111,12 +111,12 @@ class Site:
             offers_tags = visit.takes("tag") and page.offers_tags and not folder.focus.markets
             tags = filters.common_tags(folder) if offers_tags else []
             periods = filters.periods(visit, folder) if page.offers_periods else {}
-            return Built(page, status_line(folder, page), periods, tags)
+            return BuiltPage(page, status_line(folder, page), periods, tags)
 
         try:
             return read_folder(self._lake, build_from)
         except (PipelineError, OSError) as error:
-            return Built(Page(title, refusal=explain(error)))
+            return BuiltPage(Page(title, refusal=explain(error)))
 
 
 def _option(visit: Visit, name: str, section: Section) -> str | None:

@@ -65,10 +65,13 @@ def tone_of(amount: float | None) -> str:
 
 
 def text(title: str, name: str, style: str = "") -> Column:
+    """Return a column that shows its values as they are."""
     return Column(title, name, lambda row: Cell(row[name] or ""), style)
 
 
 def number(title: str, name: str, show: Callable[[float], str] = "{:z,.2f}".format, *, is_gain: bool = False) -> Column:
+    """Return a column of numbers, each written by `show`. A missing one is left blank."""
+
     def cell(row: Row) -> Cell:
         if row[name] is None:
             return Cell("")
@@ -78,30 +81,37 @@ def number(title: str, name: str, show: Callable[[float], str] = "{:z,.2f}".form
 
 
 def count(title: str, name: str) -> Column:
+    """Return a column of whole numbers, with commas between the thousands."""
     return number(title, name, "{:z,.0f}".format)
 
 
 def share(title: str, name: str) -> Column:
+    """Return a column of fractions, shown as whole percentages."""
     return number(title, name, "{:.0%}".format)
 
 
 def price(title: str, name: str) -> Column:
+    """Return a column of prices, shown in cents."""
     return number(title, name, cents)
 
 
 def money(title: str, name: str) -> Column:
+    """Return a column of dollars."""
     return number(title, name, dollars)
 
 
 def gain(title: str, name: str) -> Column:
+    """Return a column of dollars, coloured by their sign."""
     return Column(title, name, lambda row: Cell(dollars(row[name]), tone=tone_of(row[name])), "number")
 
 
 def rate_of_return(name: str, decimals: int) -> Column:
+    """Return a column of percentages, coloured by their sign."""
     return number("Return", name, partial(percent, decimals=decimals), is_gain=True)
 
 
 def time(title: str, name: str) -> Column:
+    """Return a column of times, to the minute."""
     return Column(title, name, lambda row: Cell(f"{row[name]:%Y-%m-%d %H:%M}" if row[name] else ""), "time")
 
 

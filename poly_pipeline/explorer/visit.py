@@ -49,6 +49,7 @@ class Visit:
 
     @property
     def not_understood(self) -> list[str]:
+        """Return the parameters of the address that the page ignores, each as `name=value`."""
         return [f"{name}={value}" for name, value in self.parameters if not self.keeps(name)]
 
     def keeps(self, name: str) -> bool:

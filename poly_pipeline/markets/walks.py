@@ -31,7 +31,7 @@ MOST_PAGES = 2_000  # the limit of an incremental walk in one run; the next run 
 
 
 @dataclass(frozen=True)
-class Walk:
+class MarketWalk:
     """A listing, read newest first, either in full or down to a time in `column`."""
 
     name: str
@@ -41,12 +41,12 @@ class Walk:
     enough_pages: int | None = None
 
 
-OPEN = Walk("open markets", False, "id")
-CLOSED = Walk("closed markets", True, "id")
-NEWLY_CREATED = Walk("new markets", False, "createdAt,id", "created_at")
-NEWLY_CLOSED = Walk("newly closed markets", True, "closedTime,id", "closed_at")
+OPEN = MarketWalk("open markets", False, "id")
+CLOSED = MarketWalk("closed markets", True, "id")
+NEWLY_CREATED = MarketWalk("new markets", False, "createdAt,id", "created_at")
+NEWLY_CLOSED = MarketWalk("newly closed markets", True, "closedTime,id", "closed_at")
 # This catches most resolutions that come after the close. Gamma sometimes touches every old market, hence the limit.
-NEWLY_UPDATED = Walk("updated closed markets", True, "updatedAt,id", "updated_at", enough_pages=50)
+NEWLY_UPDATED = MarketWalk("updated closed markets", True, "updatedAt,id", "updated_at", enough_pages=50)
 
 
 @contextmanager
@@ -118,13 +118,13 @@ class Walker:
         self._state |= changes
         self._file.save(self._state)
 
-    def _incremental(self, walks: list[Walk]) -> None:
+    def _incremental(self, walks: list[MarketWalk]) -> None:
         """Walk each listing down to its mark, or the newly closed markets further if the folder's start needs it."""
         for walk in walks:
             reaches_back = walk is NEWLY_CLOSED and self._state.get("closed_since") != self._closed_since
             self._since_mark(walk, self._closed_since if reaches_back and self._closed_since else None)
 
-    def _since_mark(self, walk: Walk, floor: int | None) -> None:
+    def _since_mark(self, walk: MarketWalk, floor: int | None) -> None:
         """Walk a listing down to `floor`, or without one to a little before its mark, and then move the mark."""
         marks = self._state.setdefault("marks", {})
         # The rest of an interrupted walk lacks what came since, so a fresh one follows it.
@@ -154,7 +154,9 @@ class Walker:
             return QUICK_PAGES
         return None if floor else MOST_PAGES
 
-    def _walk(self, walk: Walk, floor: int | None, most: int | None = None, enough: int | None = None) -> int | None:
+    def _walk(
+        self, walk: MarketWalk, floor: int | None, most: int | None = None, enough: int | None = None
+    ) -> int | None:
         """Store a listing's markets down to the time `floor`, resuming an interrupted walk to the same floor.
 
         The walk counts as finished after `enough` pages, and pauses after `most` pages or at the deadline. Return the
@@ -202,7 +204,7 @@ class Walker:
                 save()
         return int(place["top"]) if finished else None
 
-    def _pages(self, walk: Walk, cursor: str | None) -> Iterator[MarketPage]:
+    def _pages(self, walk: MarketWalk, cursor: str | None) -> Iterator[MarketPage]:
         """Return a listing's pages after `cursor`, or from the top if Gamma no longer accepts that cursor."""
         pages = self._gamma.newest_first(closed=walk.closed, order=walk.order, cursor=cursor)
         try:

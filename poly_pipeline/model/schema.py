@@ -40,10 +40,12 @@ PART_FILES = f"date={ANY_DAY}/part-{'[0-9]' * 10}-{'[0-9a-f]' * 8}.parquet"
 
 
 def as_time(seconds: pl.Expr) -> pl.Expr:
+    """Return Unix seconds as times in UTC."""
     return (seconds * 1_000_000).cast(TIME)
 
 
 def during(span: Span) -> pl.Expr:
+    """Return the condition that a row's `timestamp` lies in the span."""
     return pl.col("timestamp").is_between(to_datetime(span.start), to_datetime(span.end), closed="left")
 
 

@@ -12,7 +12,7 @@ from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.steps import ASSETS, DERIVING, STEPS, Asset, Step, asset_of
 from poly_pipeline.store.table import StoredTable
 

@@ -37,7 +37,7 @@ from poly_pipeline.pipeline.ingest.profiles import update_profiles
 from poly_pipeline.pipeline.ingest.proof import confirm_skipped_time
 from poly_pipeline.pipeline.ingest.proposals import update_proposals
 from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 
 
 class Asset(NamedTuple):

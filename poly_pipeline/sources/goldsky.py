@@ -58,7 +58,7 @@ _OTHER_SOURCES = (
 )
 
 
-class Position(NamedTuple):
+class PagingPosition(NamedTuple):
     """A place in the subgraph's events.
 
     Every second before `second` has been read in full. If `last_id` is set, `second` has been read up to that id.
@@ -69,8 +69,8 @@ class Position(NamedTuple):
 
 
 def turn_page(
-    position: Position, rest: list[Event], later: list[Event], size: int, end: int
-) -> tuple[list[Event], Position]:
+    position: PagingPosition, rest: list[Event], later: list[Event], size: int, end: int
+) -> tuple[list[Event], PagingPosition]:
     """Return the events to keep from one reply, and the position at which the next request starts.
 
     `rest` holds the remaining events of the second that the last page cut, and `later` those after that second. A list
@@ -78,10 +78,10 @@ def turn_page(
     """
     if len(rest) >= size:
         # The cut second may have still more events, so the later ones must wait.
-        return rest, Position(position.second, rest[-1]["id"])
+        return rest, PagingPosition(position.second, rest[-1]["id"])
     if len(later) >= size:
-        return rest + later, Position(int(later[-1]["timestamp"]), later[-1]["id"])
-    return rest + later, Position(end, None)
+        return rest + later, PagingPosition(int(later[-1]["timestamp"]), later[-1]["id"])
+    return rest + later, PagingPosition(end, None)
 
 
 @cache
@@ -116,10 +116,10 @@ class GoldskySource:
         return self.http.retrying(self._indexed_to) + 1 - REORG_MARGIN
 
     def pages(self, span: Span, selection: Selection, after_id: str | None = None) -> Iterator[Page]:
-        position = Position(span.start, after_id)
+        position = PagingPosition(span.start, after_id)
         while position.second < span.end:
             page = self.http.retrying(partial(self._page, position, span.end, selection))
-            position = Position(page.end, page.last_id)
+            position = PagingPosition(page.end, page.last_id)
             yield page
 
     def _indexed_to(self) -> int:
@@ -130,7 +130,7 @@ class GoldskySource:
         indexed = data["_meta"]["block"]["timestamp"]
         return int(indexed if indexed is not None else data["newest"][0]["timestamp"])
 
-    def _page(self, position: Position, end: int, selection: Selection) -> Page:
+    def _page(self, position: PagingPosition, end: int, selection: Selection) -> Page:
         second, last_id = position
         variables: dict[str, Any] = {"first": self._size, "end": str(end)}
         if last_id is None:
@@ -193,7 +193,7 @@ class _PolicyTransport(Transport):
         return ExecutionResult(data=answer["data"])
 
 
-def _decoded(events: list[Event], position: Position, end: int) -> Decoded:
+def _decoded(events: list[Event], position: PagingPosition, end: int) -> Decoded:
     """Convert the events after `position` to rows. Those with a number too large for 64 bits are set aside."""
     keys = [(int(event["timestamp"]), event["id"]) for event in events]
     if keys != sorted(keys) or (keys and keys[-1][0] >= end):

@@ -20,7 +20,7 @@ from poly_pipeline.base.secrets import Redactor
 from poly_pipeline.settings import Settings, source_names
 from poly_pipeline.sources.failures import Denied, RateLimited, Refused, Stopped, TimedOut, Transient, WrongShape
 from poly_pipeline.sources.rate_limit import request_budget
-from poly_pipeline.sources.transport import Exchange, Lines, Reply, TooLarge, proxy_for
+from poly_pipeline.sources.transport import Exchange, Lines, Reply, ReplyTooLarge, proxy_for
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -149,7 +149,7 @@ class Http:
             reply = Exchange(self._session, request, self._patience.timeout, lines).reply(
                 lambda: self._while_waiting(began)
             )
-        except TooLarge as error:
+        except ReplyTooLarge as error:
             raise Refused(f"{self.title} was refused: {error}. Check {self.url_setting}.") from None
         if reply is None:
             proxy = self.proxy

@@ -114,7 +114,10 @@ def _as_request(wanted: LogFilter) -> dict[str, Any]:
 
 
 def _blocks_in(text: bytes) -> pa.Table:
-    """Parse JSON lines into blocks. arro3's reader is used since it speeds up a fetch: see docs/performance.md."""
+    """Parse JSON lines into blocks. Raise if a line is the server's error, or is no block.
+
+    arro3's reader is used since it speeds up a fetch: see docs/performance.md.
+    """
     usual_line = text.find(b"\n", len(text) // 2) - text.rfind(b"\n", 0, len(text) // 2)
     try:
         batches = arro3.io.read_json(text, _BLOCK, batch_size=min(_BATCH_BYTES // max(1, usual_line) + 1, 1_024))

@@ -74,7 +74,7 @@ def unreadable(body: bytes) -> Transient:
     return WrongShape("it is not JSON")
 
 
-class TooLarge(Refused):
+class ReplyTooLarge(Refused):
     """A reply of more than LARGEST_REPLY bytes."""
 
 
@@ -181,7 +181,7 @@ class Exchange:
                 else:
                     rest.append(piece)
                 if size > LARGEST_REPLY:
-                    raise TooLarge(f"its reply is larger than {LARGEST_REPLY // 2**20} MB")
+                    raise ReplyTooLarge(f"its reply is larger than {LARGEST_REPLY // 2**20} MB")
         except _TIMEOUTS:
             if whole:
                 return b"".join(whole)

@@ -33,6 +33,7 @@ class Batch:
 
     @staticmethod
     def load(table: StoredTable, part: Part) -> "Batch":
+        """Read a stored part's rows, and return them with the time that they cover."""
         return Batch.of(part, table.rows_of(part) if part.rows else table.table.empty())
 
     @staticmethod
@@ -53,6 +54,7 @@ class Batch:
 
     @property
     def tail_rows(self) -> int:
+        """The number of rows in the second at the span's end, which is not held in full."""
         return self.rows.height - rows_before(self.rows, self.span.end)
 
     @property

@@ -16,6 +16,7 @@ class Checklist:
         self.done = {part.rows_id: stored[part.rows_id] for part in parts if part.rows_id in stored}
 
     def pending(self) -> list[Part]:
+        """Return the parts that have rows which have not been dealt with."""
         return [part for part in self._parts if self.rows_done(part) < part.rows]
 
     def rows_done(self, part: Part) -> int:

@@ -33,6 +33,7 @@ def write_durably(path: Path, content: bytes) -> None:
 
 @_while_open_elsewhere
 def move(source: Path, target: Path) -> None:
+    """Rename the file over any that is there, and sync the folder so that this survives a power cut."""
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
     _sync_folder(target.parent)
@@ -40,6 +41,7 @@ def move(source: Path, target: Path) -> None:
 
 @_while_open_elsewhere
 def remove(path: Path) -> None:
+    """Delete the file if it exists, and sync the folder so that this survives a power cut."""
     if path.exists():
         path.unlink(missing_ok=True)
         _sync_folder(path.parent)

@@ -7,4 +7,5 @@ HASH_ID = f"{pl.Series(['poly_pipeline']).hash().item():016x}"
 
 
 def keys_of(texts: pl.Series) -> pl.Series:
+    """Return a 64-bit hash of each text."""
     return texts.cast(pl.String).hash().alias("key")

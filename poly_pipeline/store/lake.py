@@ -45,6 +45,11 @@ class Lake:
         self._locks: dict[str, FileLock] = {}
         self._is_migrated = False
 
+    @property
+    def is_published(self) -> bool:
+        """True for a version of a published folder, whose files never change and are downloaded on demand."""
+        return self.fingerprint is not None
+
     def newest(self) -> "Lake":
         """Return the folder as it is now. One on a disk always shows its present state."""
         return self
@@ -99,6 +104,7 @@ class Lake:
         return self._stored_manifest() is not None
 
     def manifest(self) -> Manifest:
+        """Return the folder's manifest, or an empty one if the folder is new."""
         return self._stored_manifest() or Manifest()
 
     def change_manifest(self, change: Callable[[Manifest], Manifest] = lambda same: same) -> Manifest:

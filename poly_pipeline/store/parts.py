@@ -103,7 +103,10 @@ class Part(NamedTuple):
 
     @property
     def rows_id(self) -> str:
-        """An id of the content. Two parts that share it have the same rows in every second that both hold whole."""
+        """An id that stays the same while rows are only appended to the part, and changes when they are replaced.
+
+        So two versions of a part that share it have the same rows in every second that both hold whole.
+        """
         return self.lineage + self.build_id
 
     @property

@@ -95,6 +95,7 @@ class StoredTable:
         return list(dict.fromkeys(names))
 
     def path(self, name: str) -> Path:
+        """Return where the part with this name lies on disk. For a published folder that is in the cache."""
         return self.folder / self.lake.file_name(self.table, name)
 
     def bring(self, parts: Iterable[Part]) -> None:
@@ -252,6 +253,7 @@ class Transaction(StoredTable):
         self.mark_verified(_LISTED, spans)
 
     def mark_confirmed(self, focus: Focus, spans: list[Span]) -> None:
+        """Record that this time of the focus was compared with something that the index did not supply."""
         self._save_confirmed(focus, union([*self.confirmed(focus), *spans]))
 
     def withdraw_confirmed(self, focus: Focus, spans: list[Span]) -> None:

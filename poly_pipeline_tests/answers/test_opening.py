@@ -262,6 +262,9 @@ def test_without_an_opening_pnl_is_refused_by_every_face_and_volume_is_not(full,
     late.run(start=start)
     refusal = late.cli("top", "wallets", "--tag", "politics", expect=1).output
     assert all(way_out in refusal for way_out in ("sync --opening", "--basis new_trades", "--by volume"))
+    assert (
+        "with no `--min-markets`" in late.cli("top", "wallets", "--by", "volume", "--min-markets", 1, expect=1).output
+    )
     assert f"sync --wallet {WALLETS[0]}" in late.cli("wallet", WALLETS[0], expect=1).output
     assert "new_trades_pnl_usd" in late.cli("top", "wallets", "--basis", "new_trades").stdout
     ours, theirs = (

@@ -16,7 +16,7 @@ from poly_pipeline.pipeline.imports import adoption, csv_files
 from poly_pipeline.pipeline.imports.csv_input import CsvFile
 from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER
 from poly_pipeline.pipeline.poly_data.overwriter import Overwriter
-from poly_pipeline.pipeline.run.opening import open_run
+from poly_pipeline.pipeline.run.run import open_run
 from poly_pipeline.pipeline.runner import run_steps
 from poly_pipeline.settings import load_settings
 from poly_pipeline.store import files, parts

@@ -54,15 +54,15 @@ class Books:
             self._open_worth = self.positions.sum_by_wallet(lambda rows: rows.worth(marks.current))
         return self._open_worth
 
-    def close(self, span: Span, flows: Flows, marks: Marks, opening: Array) -> Day:
+    def close(self, span: Span, flows: Flows, marks: Marks, worth_at_start: Array) -> Day:
         """Book the flows of this time, and return its figures.
 
-        The marks must be those of its end, and `opening` is what `open_worth` gave at its start.
+        The marks must be those of its end, and `worth_at_start` is what `open_worth` gave at its start.
         """
         ended = self.carry(flows, marks, span.end)
-        paid, closing = ended.worth(marks.current), self.open_worth(marks)
-        count = max(len(closing), count_of(flows.wallets))
-        opening, closing = padded(opening, count), padded(closing, count)
+        paid, worth_at_end = ended.worth(marks.current), self.open_worth(marks)
+        count = max(len(worth_at_end), count_of(flows.wallets))
+        worth_at_start, worth_at_end = padded(worth_at_start, count), padded(worth_at_end, count)
 
         def by_wallet(wallets: Array, amounts: Array) -> Array:
             return np.bincount(wallets, amounts, count)
@@ -70,18 +70,18 @@ class Books:
         cash, transferred = by_wallet(flows.wallets, flows.cash), rounded_sums(flows.wallets, flows.transferred, count)
         traders, gains = _results_by_market(ended, paid, marks, span)
         amounts = {
-            "pnl_usd": cash - transferred + rounded_sums(ended.wallets, paid, count) + closing - opening,
+            "pnl_usd": cash - transferred + rounded_sums(ended.wallets, paid, count) + worth_at_end - worth_at_start,
             "volume_usd": by_wallet(flows.wallets, flows.volume),
             "fee_usd": by_wallet(flows.wallets, flows.fees),
             "maker_usd": by_wallet(flows.wallets, flows.maker_volume),
             "cash_usd": cash,
             "transferred_usd": transferred,
-            "open_usd": closing,
+            "open_usd": worth_at_end,
             "markets_ended": np.bincount(traders, minlength=count),
             "markets_won": by_wallet(traders, gains > 0),
             "doubts": by_wallet(flows.wallets, flows.doubts) + padded(self._doubtful_positions(marks), count),
         }
-        has_row = (amounts["pnl_usd"] != 0) | (closing != opening) | (amounts["markets_ended"] > 0)
+        has_row = (amounts["pnl_usd"] != 0) | (worth_at_end != worth_at_start) | (amounts["markets_ended"] > 0)
         has_row[flows.wallets] = True
         wallets = np.flatnonzero(has_row)
         return Day(span, wallets, {name: values[wallets] for name, values in amounts.items()})

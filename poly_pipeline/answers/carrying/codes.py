@@ -20,6 +20,10 @@ class Codes:
         """Return the number of each text. None may be null."""
         return texts.cast(self.dtype).to_physical().to_numpy().astype(np.int64)
 
+    def numbered(self, column: str) -> pl.Expr:
+        """Return an expression that replaces each text of the column by its number."""
+        return pl.col(column).cast(self.dtype).to_physical().cast(pl.Int64)
+
     def texts(self, numbers: Array) -> pl.Series:
         """Return the text that each of these numbers stands for."""
         return pl.Series(numbers, dtype=pl.UInt32).cat.to(self.dtype).cast(pl.String)

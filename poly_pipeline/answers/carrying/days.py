@@ -18,7 +18,7 @@ from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.session import Session
 from poly_pipeline.answers.sql.inputs import OPENING_FLOWS
 from poly_pipeline.base.read_ahead import read_ahead
-from poly_pipeline.base.spans import DAY, Span, midnight, subtract
+from poly_pipeline.base.spans import DAY, Span, midnight, midnight_from, subtract
 from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.schema import to_raw
 
@@ -33,6 +33,7 @@ def wallets_days(session: Session, wallets: Codes) -> Iterator[Day]:
     if not stored.seconds:
         yield from Walk(plan, wallets).days()
         return
+    # A stored row sums a whole day. So a cut first day, and any time after the stored days, come from the flows.
     yield from _walk_through(plan, Span(plan.window.start, stored.start), wallets)
     yield from read_ahead(_read_days(plan, stored, wallets))
     yield from _walk_through(plan, Span(stored.end, plan.window.end), wallets)
@@ -45,7 +46,7 @@ def days_of_named_wallets(session: Session, wallets: Codes, *, in_steps: bool = 
     """
     plan, database = session.plan, session.database
     rows = session.inputs.rows(plan.flows.name)
-    if plan.opening:
+    if plan.opening_positions:
         rows = pl.concat([session.inputs.rows(OPENING_FLOWS), rows])
     if rows.is_empty():
         return
@@ -61,9 +62,9 @@ def days_of_named_wallets(session: Session, wallets: Codes, *, in_steps: bool = 
     for span in [earlier, *spans] if earlier.seconds else spans:
         of_the_day = flows.within(span)
         if len(of_the_day.since) or marks.changes_before(span.end):
-            opening = books.open_worth(marks)
+            worth_at_start = books.open_worth(marks)
             marks.advance(span.end)
-            yield books.close(span, of_the_day, marks, opening)
+            yield books.close(span, of_the_day, marks, worth_at_start)
 
 
 def stored_time(plan: Plan) -> Span:
@@ -72,7 +73,7 @@ def stored_time(plan: Plan) -> Span:
         return Span(0, 0)
     start = plan.window.start
     if start > start_of_days(plan.folder.coverage):
-        start = midnight(start + DAY - 1)
+        start = midnight_from(start)
     return Span(start, plan.stored.until)
 
 
@@ -85,21 +86,23 @@ def rows_to_read(plan: Plan) -> int:
         first = walked.snapshot.second if walked.snapshot else walked.history.start
         if walked.snapshot:
             count += walked.snapshot.part.rows
-        elif walked.opening:
-            count += sum(part.rows for part in walked.opening.parts)
+        elif walked.opening_positions:
+            count += sum(part.rows for part in walked.opening_positions.parts)
         count += sum(part.rows for part in files.parts(plan.slice(plan.flows, Span(first, span.end))))
     return count
 
 
 def _walk_through(plan: Plan, span: Span, wallets: Codes) -> Iterator[Day]:
+    """Yield the days of this part of the plan's window, worked out from the flows."""
     if span.seconds:
         yield from Walk(replace(plan, window=span), wallets).days()
 
 
 def _read_days(plan: Plan, span: Span, wallets: Codes) -> Iterator[Day]:
+    """Yield the days of this time from the stored rows of `wallet_days`."""
     scan = plan.folder.scan
     columns = [
-        pl.col("wallet").cast(wallets.dtype).to_physical().cast(pl.Int64),
+        wallets.numbered("wallet"),
         to_raw(pl.col(DOLLARS)).fill_null(np.nan),
         pl.exclude("wallet", *DOLLARS),
     ]

@@ -13,7 +13,7 @@ from poly_pipeline.answers.planning.stored_days import StoredDays
 from poly_pipeline.answers.scanning.opening_rows import as_closes, opening_closes, opening_tokens
 from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.sql.database import Database, open_database
-from poly_pipeline.answers.sql.inputs import TRANSFERS, Inputs
+from poly_pipeline.answers.sql.inputs import TRANSFERS, SqlInputs
 from poly_pipeline.base.spans import Span, midnight
 from poly_pipeline.model.schema import DATE, INTEGER
 from poly_pipeline.model.tables.activity import ACTIVITY, VALUED_AT_THEIR_PRICE
@@ -24,17 +24,17 @@ _NAMING_A_TOKEN = ("token_id", "market_id", "condition_id")
 
 
 def open_for_marks(
-    plan: Plan, span: Span, opening: pl.DataFrame, flows: Iterable[pl.DataFrame] = ()
+    plan: Plan, span: Span, start_marks: pl.DataFrame, flows: Iterable[pl.DataFrame] = ()
 ) -> AbstractContextManager[Database]:
     """Open a database for the marks of this time, which must begin at a midnight or at the opening positions.
 
-    It knows the tokens in `opening`, which are rows of `daily_marks` from before, and those that move in the flows.
+    It knows the tokens that move in the flows, and those in `start_marks`, which are earlier rows of `daily_marks`.
     """
     closes = DAILY_CLOSE.empty().with_columns(since=pl.lit(0, INTEGER))
     if span.seconds:
         of_markets = rows_about(DAILY_CLOSE, plan.markets, None)
         closes = plan.folder.scan.rows(Slice(DAILY_CLOSE, span, of_markets, plan.cuts))
-    return _open_on_closes(plan, span, pl.concat([as_closes(opening), closes]), [opening, closes, *flows])
+    return _open_on_closes(plan, span, pl.concat([as_closes(start_marks), closes]), [start_marks, closes, *flows])
 
 
 def marks_of_opening(plan: Plan, opening: Opening) -> pl.DataFrame:
@@ -58,7 +58,7 @@ def _open_on_closes(
         window=span,
         tables=frozenset([plan.flows, DAILY_CLOSE]),
         reads=Reads.CHOSEN_ROWS,
-        opening=None,
+        opening_positions=None,
         stored=StoredDays(),
         only_traded_markets=False,
     )
@@ -70,8 +70,11 @@ def _open_on_closes(
     return open_database(_InputsForMarks(narrow, given))
 
 
-class _InputsForMarks(Inputs):
-    """Inputs whose transfers are all those of the window, since the flows that they are given do not count any."""
+class _InputsForMarks(SqlInputs):
+    """Inputs that read all the transfers of the window.
+
+    Usually the flows say on which days there are transfers. Here they are placeholders, and cannot.
+    """
 
     def rows(self, name: str) -> pl.DataFrame:
         if name == TRANSFERS and name not in self.known_rows:

@@ -36,10 +36,12 @@ class Rows(NamedTuple):
 
     @property
     def wallets(self) -> Array:
+        """The number of each row's wallet."""
         return self.keys >> _TOKEN_BITS
 
     @property
     def tokens(self) -> Array:
+        """The number of each row's token."""
         tokens: Array = self.keys & (2**_TOKEN_BITS - 1)
         return tokens
 

@@ -23,6 +23,7 @@ from poly_pipeline.answers.carrying.marks import IS_PAID, Marks
 from poly_pipeline.answers.carrying.positions import Rows
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.scanning.opening_rows import marks_at
+from poly_pipeline.base.errors import FolderChanged
 from poly_pipeline.base.spans import DAY, Span, midnight, to_datetime
 from poly_pipeline.model.carried_tables import DAILY_MARKS, SNAPSHOTS
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS
@@ -63,22 +64,12 @@ class Walk:
 
     def days(self) -> Iterator[Day]:
         """Yield the figures of each day of the window, in order."""
-        plan = self._plan
-        opening = DAILY_MARKS.empty()
-        if plan.snapshot:
-            start = plan.snapshot.second
-            opening = self._load(marks_at(plan.folder.scan, start), SNAPSHOTS, [plan.snapshot.part], _OF_A_SNAPSHOT)
-        elif plan.opening:
-            start, marks = plan.opening.until, marks_of_opening(plan, plan.opening)
-            opening = self._load(marks, OPENING_POSITIONS, plan.opening.parts, _OF_OPENING_POSITIONS)
-        else:
-            parts = plan.folder.scan.files.parts(plan.slice(plan.flows, plan.history))
-            start = parts[0].day if parts else plan.window.end
-        while start < plan.window.end:
-            yield from self._book(*self._prepare(start, opening))
-            opening = self.marks().filter(~IS_PAID)
-            self._forget_paid_tokens(opening["token_id"])
-            start = self._second
+        start, start_marks = self._open_books()
+        while start < self._plan.window.end:
+            span, flows = self._prepare(start, start_marks)
+            yield from self._book(span, flows)
+            start, start_marks = span.end, self.marks().filter(~IS_PAID)
+            self._forget_paid_tokens(start_marks["token_id"])
 
     def marks(self) -> pl.DataFrame:
         """Return the day's rows of `daily_marks`."""
@@ -101,26 +92,40 @@ class Walk:
                 date=pl.lit(to_datetime(self._second - 1).date()),
             ).select(SNAPSHOTS.schema.names())
 
-    def _load(
-        self, marks: pl.DataFrame, table: Table, parts: Sequence[Part], amounts: Sequence[pl.Expr]
-    ) -> pl.DataFrame:
-        """Fill the books from stored positions, and return those of their marks that are still needed."""
+    def _open_books(self) -> tuple[int, pl.DataFrame]:
+        """Load the positions with which the walk begins, and return their second and the marks of their tokens."""
         plan = self._plan
-        opening = marks.filter(~IS_PAID)
-        if plan.markets is not None:
-            opening = opening.join(plan.markets, on="market_id", how="semi", maintain_order="left")
-        # The wanted tokens get the first numbers, in the order that they had when a snapshot was sorted.
-        wanted = len(self._tokens.of(opening["token_id"]))
+        if snapshot := plan.snapshot:
+            marks = self._unpaid_in_plan(marks_at(plan.folder.scan, snapshot.second))
+            self._load_positions(SNAPSHOTS, [snapshot.part], _OF_A_SNAPSHOT, marks["token_id"])
+            return snapshot.second, marks
+        if opening := plan.opening_positions:
+            marks = self._unpaid_in_plan(marks_of_opening(plan, opening))
+            self._load_positions(OPENING_POSITIONS, opening.parts, _OF_OPENING_POSITIONS, marks["token_id"])
+            return opening.until, marks
+        parts = plan.folder.scan.files.parts(plan.slice(plan.flows, plan.history))
+        return parts[0].day if parts else plan.window.end, DAILY_MARKS.empty()
+
+    def _unpaid_in_plan(self, marks: pl.DataFrame) -> pl.DataFrame:
+        """Return the marks of the tokens that have not paid out and that belong to the plan's markets."""
+        unpaid = marks.filter(~IS_PAID)
+        if self._plan.markets is None:
+            return unpaid
+        return unpaid.join(self._plan.markets, on="market_id", how="semi", maintain_order="left")
+
+    def _load_positions(
+        self, table: Table, parts: Sequence[Part], amounts: Sequence[pl.Expr], tokens: pl.Series
+    ) -> None:
+        """Add the stored positions in these tokens to the books."""
+        # These tokens are numbered before any other, so a number below their count means that a token is one of them.
+        # They keep the order that they had when a snapshot was sorted.
+        self._tokens.of(tokens)
+        is_wanted = pl.col("token_id") < len(tokens)
         for part in parts:
-            with StoredTable(plan.folder.lake, table).scanning(part) as stored:
-                rows = stored.select(
-                    pl.col("wallet").cast(self._wallets.dtype).to_physical().cast(pl.Int64),
-                    pl.col("token_id").cast(self._tokens.dtype).to_physical().cast(pl.Int64),
-                    *amounts,
-                )
-                for batch in rows.filter(pl.col("token_id") < wanted).collect_batches(chunk_size=1_000_000):
+            with StoredTable(self._plan.folder.lake, table).scanning(part) as stored:
+                rows = stored.select(self._wallets.numbered("wallet"), self._tokens.numbered("token_id"), *amounts)
+                for batch in rows.filter(is_wanted).collect_batches(chunk_size=1_000_000):
                     self._books.positions.add(Rows.of(*(column.to_numpy() for column in batch)))
-        return opening
 
     def _read_from(self, start: int) -> tuple[Span, pl.DataFrame]:
         """Return some whole days from this midnight on, which may end early with the window, and their flows."""
@@ -133,19 +138,19 @@ class Walk:
                 break
         return Span(start, piece.end), pl.concat(found)
 
-    def _prepare(self, start: int, opening: pl.DataFrame) -> tuple[Span, Flows]:
+    def _prepare(self, start: int, start_marks: pl.DataFrame) -> tuple[Span, Flows]:
         """Return the next days and their flows, having loaded their marks and set those to the start."""
         span, rows = self._read_from(start)
-        with open_for_marks(self._plan, span, opening, [rows]) as database:
+        with open_for_marks(self._plan, span, start_marks, [rows]) as database:
             self._marks = marks = Marks(database, self._tokens)
             flows = as_flows(self._plan, span, rows, database, marks, self._wallets)
         marks.advance(span.start)
         self._second = span.start
         self._is_in_play = np.zeros(len(marks.current), bool)
-        self._is_in_play[self._tokens.of(opening["token_id"])] = True
+        self._is_in_play[self._tokens.of(start_marks["token_id"])] = True
         if (self._is_in_play & (marks.paid_at < span.start) & ~marks.is_paid_on_chain).any():
-            # A run has changed the markets since the days before were booked. This makes the caller start over.
-            raise FileNotFoundError("a market's payout has changed")
+            # A run has changed the markets since the days before were booked.
+            raise FolderChanged("a market's payout has changed")
         return span, flows
 
     def _book(self, span: Span, flows: Flows) -> Iterator[Day]:
@@ -156,10 +161,10 @@ class Walk:
         if earlier.seconds:
             self._books.carry(self._advance(earlier, flows), marks, earlier.end)
         for day in days_in(span & window):
-            opening_worth = self._books.open_worth(marks)
+            worth_at_start = self._books.open_worth(marks)
             of_the_day = self._advance(day, flows)
             self.traders = of_the_day.wallets[of_the_day.is_fill]
-            yield self._books.close(day, of_the_day, marks, opening_worth)
+            yield self._books.close(day, of_the_day, marks, worth_at_start)
 
     def _advance(self, span: Span, flows: Flows) -> Flows:
         """Move the marks on to the end of this time, note which tokens are in play, and return the time's flows."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from poly_pipeline.answers.figures.moves import KINDS_THAT_CARRY_COST, Step, steps_in
+from poly_pipeline.answers.figures.moves import KINDS_THAT_CARRY_COST, WalletStep, steps_in
 from poly_pipeline.model.schema import NUMBER, SECOND, TEXT, from_raw, to_raw
 
 _LOT_COLUMNS = {"wallet": TEXT, "token_id": TEXT, "lot": NUMBER, "cost": NUMBER, "entry_price": NUMBER}
@@ -80,7 +80,7 @@ def _lots_of_lone_tokens(moves: pl.DataFrame) -> pl.DataFrame:
     return lots.select("place", "wallet", "token_id").join(totals.collect(), on="place").select(list(_LOT_COLUMNS))
 
 
-def _book_step(lots: Lots, step: Step) -> None:
+def _book_step(lots: Lots, step: WalletStep) -> None:
     """Book a step's moves. Where it carries cost, new shares get the cost of those that went, less any cash."""
     carried = 0.0
     gained = sum(move.shares for move in step.moves if move.shares > 0)

@@ -43,7 +43,10 @@ def rank_wallets(folder: Folder, question: Question, ranking: Ranking, count: in
     try:
         return ask_folder(folder, question, top_wallets, ranking, count)
     except HoldingsUnknown as refusal:
-        if ranking.by not in ORDERS_WITHOUT_PNL or ranking.min_markets:
+        if ranking.min_markets:
+            way_out = "`--by volume` with no `--min-markets` ranks wallets without their P&L."
+            raise HoldingsUnknown(f"{refusal} {way_out}") from None
+        if ranking.by not in ORDERS_WITHOUT_PNL:
             raise HoldingsUnknown(f"{refusal} `--by volume` ranks wallets without their P&L.") from None
         answered = ask_folder(folder, question, _top_wallets_without_pnl, ranking, count)
         left_out = Note(NO_PNL, "P&L is left out.", str(refusal), is_warning=False)
@@ -68,7 +71,7 @@ def top_wallets(session: Session, ranking: Ranking, count: int | None = None) ->
     return screener.with_details(session, ranked).select(columns).rename({"pnl_usd": pnl_column(session.plan.basis)})
 
 
-@answer(Needs((WALLET_FLOWS,), is_summary=True, sections=(payments.rewards.needs,)))
+@answer(Needs((WALLET_FLOWS,), is_summary=True, optional=(payments.rewards.needs,)))
 def _top_wallets_without_pnl(session: Session, ranking: Ranking, count: int | None) -> pl.DataFrame:
     """Return the leading wallets, with just the figures that the period's own fills and rewards give."""
     if ranking.by == "rewards":
@@ -123,7 +126,7 @@ def rank_of_wallet(session: Session, *, however_slow: bool) -> Rank | None:
 
 
 def _qualifying(session: Session, wallets: pl.DataFrame, ranking: Ranking) -> pl.DataFrame:
-    """Return the wallets that reach the ranking's minimums, and add a note on those that nobody asked for."""
+    """Return the wallets that reach the ranking's minimums, and add a note if a default minimum was applied."""
     usual = ORDERS[ranking.by]
     least_volume = usual.min_volume if ranking.min_volume is None else ranking.min_volume
     least_markets = usual.min_markets if ranking.min_markets is None else ranking.min_markets

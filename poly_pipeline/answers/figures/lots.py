@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from poly_pipeline.answers.asking import answer
-from poly_pipeline.answers.figures.moves import Step, share_moves, steps_in
+from poly_pipeline.answers.figures.moves import WalletStep, share_moves, steps_in
 from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.basis import LEDGER
 from poly_pipeline.answers.planning.completeness import missing_history
@@ -87,7 +87,7 @@ class _Book:
         self._coming = deque(resolutions)
         self._payouts: dict[str | None, float] = {}
 
-    def disposals(self, steps: Iterable[Step]) -> Iterator[Row]:
+    def disposals(self, steps: Iterable[WalletStep]) -> Iterator[Row]:
         """Book the steps and the resolutions in time order, and yield what they dispose of."""
         for step in steps:
             yield from self._resolve_until(step.second)
@@ -120,7 +120,7 @@ class _Book:
                 yield wallet, RESOLUTION, None, token, second, *lot[:3], proceeds
         self._lots[token][wallet] = deque([_Lot(second, shares, worth, is_settled=True)] if shares else [])
 
-    def _trade(self, step: Step, moves: list[_Amounts]) -> Iterator[tuple[str | None, _Lot, int]]:
+    def _trade(self, step: WalletStep, moves: list[_Amounts]) -> Iterator[tuple[str | None, _Lot, int]]:
         """Add a lot for each purchase, and yield the token, the lot and the proceeds of each disposal."""
         for token, shares, cash in moves:
             if shares > 0:
@@ -132,7 +132,7 @@ class _Book:
             elif cash:  # Cash moved with no shares, as it does into a pool or out of it.
                 yield token, _Lot(None, 0, max(0, -cash)), max(0, cash)
 
-    def _carry_cost(self, step: Step, moves: list[_Amounts]) -> Iterator[tuple[str | None, _Lot, int]]:
+    def _carry_cost(self, step: WalletStep, moves: list[_Amounts]) -> Iterator[tuple[str | None, _Lot, int]]:
         """Pass the cost of the shares that went on to those that came, and yield any gain as a lot with no shares.
 
         Cash that comes with the step pays back cost first, and only the rest is a gain.

@@ -29,7 +29,7 @@ class Move(NamedTuple):
     fee: float
 
 
-class Step(NamedTuple):
+class WalletStep(NamedTuple):
     """One thing that a wallet did, such as a trade, a split or a conversion."""
 
     second: int
@@ -70,7 +70,7 @@ def with_refunds(activity: pl.DataFrame) -> pl.DataFrame:
     return joined.with_columns(totals).select(activity.columns)
 
 
-def steps_in(moves: pl.DataFrame) -> Iterator[Step]:
+def steps_in(moves: pl.DataFrame) -> Iterator[WalletStep]:
     """Group the moves into steps, and yield those in order.
 
     A step that carries cost comes at its last move, since other steps can lie between its moves.
@@ -90,9 +90,9 @@ def steps_in(moves: pl.DataFrame) -> Iterator[Step]:
             else:
                 groups = [found]
             for group in groups:
-                yield Step(second, transaction, wallet, kind, group)
+                yield WalletStep(second, transaction, wallet, kind, group)
         for (wallet, kind), found in handed_in.items():
-            yield Step(second, transaction, wallet, kind, found)
+            yield WalletStep(second, transaction, wallet, kind, found)
 
 
 def _pair_migrated_tokens(moves: list[Move]) -> list[list[Move]]:

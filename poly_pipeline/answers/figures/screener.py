@@ -19,7 +19,7 @@ from poly_pipeline.base.spans import DAY, midnight
 from poly_pipeline.model.events.contracts import SYSTEM_ADDRESSES
 from poly_pipeline.model.schema import INTEGER, NUMBER, from_raw
 
-SCREENER_NEEDS = replace(DAYS_NEEDS, sections=(*DAYS_NEEDS.sections, payments.rewards.needs))
+SCREENER_NEEDS = replace(DAYS_NEEDS, optional=(*DAYS_NEEDS.optional, payments.rewards.needs))
 COLUMNS = [
     *("wallet", "name", "pnl_usd", "rewards_usd", "volume_usd", "fee_usd", "roi", "win_rate", "markets_ended"),
     *("max_drawdown_usd", "sharpe", "active_days", "maker_share", "first_day"),
@@ -48,6 +48,7 @@ class _Totals:
         np.maximum.at(totals["max_drawdown_usd"], wallets, totals["peak"][wallets] - pnl)
         np.add.at(totals["squares"], wallets, day.amounts["pnl_usd"] ** 2)
         np.add.at(totals["active_days"], wallets, (day.amounts["volume_usd"] > 0).astype(float))
+        # `days_left` only falls, so its maximum is that of the wallet's first day.
         np.maximum.at(totals["days_since_first"], wallets, float(days_left))
         totals["open_usd"][wallets] = day.amounts["open_usd"]
 

@@ -40,7 +40,10 @@ def default_flows(coverage: Coverage) -> Table:
 
 
 def flows_of_pnl(coverage: Coverage) -> Table:
-    """Return the table from which P&L is computed by default. Opening positions know only trades, and so decide it."""
+    """Return the table from which P&L is computed by default.
+
+    With opening positions that is `wallet_flows`, even beside a ledger, since they are summed from fills alone.
+    """
     return WALLET_FLOWS if coverage.opening else default_flows(coverage)
 
 

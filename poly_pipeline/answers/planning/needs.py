@@ -16,7 +16,7 @@ class Needs:
 
     # The answer lists or sums their rows, so they must hold the whole window. Their caveats become its notes.
     tables: tuple[Table, ...] = ()
-    # This returns more such tables, where it depends on the kind of folder which they are.
+    # This returns further tables that must hold the whole window, chosen by the kind of folder.
     more_tables: Callable[[Coverage], tuple[Table, ...]] | None = None
     # The answer takes prices or earlier rows from them. It ends where they end, and checks the rest for itself.
     also_reads: tuple[Table, ...] = ()
@@ -34,8 +34,9 @@ class Needs:
     is_limited_to_focus: bool = True
     # This raises if a folder of this kind can never give the answer. It runs before any other check.
     precondition: Callable[[Folder, Question], None] | None = None
-    # The needs of the optional sections of a report. Where the folder has their tables, the report ends where they end.
-    sections: tuple["Needs", ...] = ()
+    # The needs of the parts that the answer can do without, such as a market's holders or a ranking's rewards. Where
+    # the folder has their tables, the whole answer ends where those end.
+    optional: tuple["Needs", ...] = ()
 
     def checked_tables(self, folder: Folder) -> tuple[Table, ...]:
         """Return the tables that must hold the whole window in this folder."""

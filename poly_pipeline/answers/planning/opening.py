@@ -40,7 +40,7 @@ def opening_for(plan: Plan) -> tuple[Opening | None, Lack | None]:
 
 def notes_on_opening(plan: Plan) -> Iterator[Note]:
     """Yield a note if markets have turned up that the plan's opening positions were summed without."""
-    opening = plan.opening
+    opening = plan.opening_positions
     if opening is None or opening.unlisted is None:
         return
     cure = f"Delete lake/opening_positions, and {plan.folder.lake.command('sync --opening')} sums them again."
@@ -82,14 +82,14 @@ def note_on_period(plan: Plan) -> Note:
     return Note("earlier life", text, plan.folder.coverage.sync_for(None))
 
 
-def refusal_of_pnl(plan: Plan, lack: Lack) -> HoldingsUnknown:
+def refusal_of_pnl(plan: Plan, asked_basis: str | None, lack: Lack) -> HoldingsUnknown:
     """Return the error for a P&L whose earlier holdings are not known, with each way out that fits the question."""
     coverage, question = plan.folder.coverage, plan.question
     instead = f'`--basis {NEW_TRADES}` (in Python, `basis="{NEW_TRADES}"`) gives {BASES[NEW_TRADES].meaning}.'
     can_have_opening = not (coverage.manifest.focus or coverage.manifest.made_up)
     # The fills of a few markets are fetched sooner than those of all that were open.
     is_about_few_markets = question.market is not None or question.event is not None
-    if can_have_opening and lack.is_before_start and question.basis != LEDGER and not is_about_few_markets:
+    if can_have_opening and lack.is_before_start and asked_basis != LEDGER and not is_about_few_markets:
         lack = replace(lack, cure=how_to_get_opening(coverage.lake))
     if can_have_opening and plan.wallets and len(plan.wallets) == 1:
         quickest = f"`poly-pipeline sync --wallet {plan.wallets[0]} -d ANOTHER_FOLDER` fetches this wallet in minutes."

@@ -26,7 +26,7 @@ _COLUMNS_THAT_NAME_A_MARKET = ("token_id", "condition_id", "maker_asset_id", "ta
 
 
 class Reads(Enum):
-    """How the rows reach DuckDB."""
+    """How the rows reach DuckDB. Everyone's P&L by day does not go through it: see `carrying/`."""
 
     CHOSEN_ROWS = auto()  # Polars reads the rows of the plan's wallets or markets, and hands them over.
     LISTED_FILES = auto()  # DuckDB reads the files, up to the plan's moment.
@@ -48,8 +48,8 @@ class Plan:
     markets: pl.DataFrame | None = None  # None means all markets.
     wallets: list[str] | None = None  # None means all wallets.
     basis: str | None = None  # It is set only where the answer has a P&L.
-    has_opening: bool = True  # What was held before the window counts.
-    opening: Opening | None = None  # These positions stand in for all flows and prices before them.
+    counts_earlier_holdings: bool = True  # What was held before the window counts.
+    opening_positions: Opening | None = None  # These positions stand in for all flows and prices before them.
     stored: StoredDays = field(default_factory=StoredDays)  # The days of the carried tables that the answer may use.
     only_traded_markets: bool = False  # Of all markets in the files, only those that the flows name are kept.
     asked_end: int | None = None  # The end that the question gave, which can be later than the moment.
@@ -78,9 +78,9 @@ class Plan:
     @property
     def history(self) -> Span:
         """The time whose flows are read: the window and, if earlier holdings count, all unsummed time before it."""
-        if self.opening:
-            return Span(self.opening.until, self.window.end)
-        return Span(0, self.window.end) if self.has_opening else self.window
+        if self.opening_positions:
+            return Span(self.opening_positions.until, self.window.end)
+        return Span(0, self.window.end) if self.counts_earlier_holdings else self.window
 
     @cached_property
     def snapshot(self) -> Snapshot | None:

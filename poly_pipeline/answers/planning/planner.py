@@ -31,9 +31,10 @@ from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 
 _MOST_MARKETS_IN_MEMORY = 2_000
-_STEPS_OF_A_CURVE, _MOST_STEPS = (60, 300, 900, HOUR, 3 * HOUR), 25
+_STEPS_OF_A_CURVE = (60, 300, 900, HOUR, 3 * HOUR)
+_MOST_STEPS = 25
 # What each wallet's figures by day need. The fills' flows tell makers from takers, also on the ledger's basis.
-DAYS_NEEDS = Needs(valuation="pnl", is_summary=True, sections=(Needs(also_reads=(WALLET_FLOWS,)),))
+DAYS_NEEDS = Needs(valuation="pnl", is_summary=True, optional=(Needs(also_reads=(WALLET_FLOWS,)),))
 
 
 def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
@@ -45,17 +46,19 @@ def make_plan(folder: Folder, question: Question, needs: Needs) -> Plan:
         return _plan_on_basis(folder, question, needs, asked, None)
     if needs.valuation == "movements":
         return _with_all_movements(_plan_on_basis(folder, question, needs, asked, None))
-    basis = first_choice_of_basis(folder.coverage, needs.basis or question.basis)
+    asked_basis = needs.basis or question.basis
+    basis = first_choice_of_basis(folder.coverage, asked_basis)
     plan = _plan_on_basis(folder, question, needs, asked, basis)
-    if basis == NEW_TRADES:
+    if basis == NEW_TRADES:  # This basis leaves out what was held before the window, so there is no more to plan.
         return plan
     opening, lack = opening_for(plan)
     if lack:
-        raise refusal_of_pnl(replace(plan, question=replace(question, basis=needs.basis or question.basis)), lack)
+        raise refusal_of_pnl(plan, asked_basis, lack)
     if opening and question.start is None:
+        # Nothing is known of the time before the opening positions, so a P&L with no start is planned from there.
         since_the_opening = make_plan(folder, replace(question, start=opening.until), needs)
         return replace(since_the_opening, notes=(note_on_period(since_the_opening), *since_the_opening.notes))
-    return _with_earlier_holdings(replace(plan, opening=opening))
+    return _with_earlier_holdings(replace(plan, opening_positions=opening))
 
 
 def plan_of_stored_days(folder: Folder) -> Plan | None:
@@ -68,7 +71,7 @@ def plan_of_stored_days(folder: Folder) -> Plan | None:
     except CannotKnow:
         return None
     # The days stay right even if a market turns up for which the opening positions are needed after all.
-    return replace(plan, opening=folder.coverage.opening)
+    return replace(plan, opening_positions=folder.coverage.opening)
 
 
 def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span, basis: str | None) -> Plan:
@@ -89,30 +92,31 @@ def _plan_on_basis(folder: Folder, question: Question, needs: Needs, asked: Span
 
     latest = END_OF_TIME if question.as_of is None else question.as_of
     sums_whole_lives = folder.coverage.manifest.ledger and any(
-        each.sums_whole_lives for each in (needs, *needs.sections)
+        each.sums_whole_lives for each in (needs, *needs.optional)
     )
     if sums_whole_lives and (lives := lives_in_focus(folder.focus, subjects.markets)):
         # Shares go on moving after a market has closed, and a folder of markets keeps only three days of that.
         latest = min(latest, max(life.end for life in lives))
     wanted_until = min(asked.end, _newest_moment(folder, required, latest))
-    sections = [each for each in needs.sections if _can_give_section(folder, each, wanted_until)]
-    tables = list(dict.fromkeys([*required, *(table for each in sections for table in each.all_tables(folder))]))
+    given = [each for each in needs.optional if _has_tables_for(folder, each, wanted_until)]
+    tables = list(dict.fromkeys([*required, *(table for each in given for table in each.all_tables(folder))]))
     moment = _newest_moment(folder, tables, latest)
 
     reads_files = needs.is_summary and _is_too_wide_for_memory(subjects.markets, subjects.wallets)
     plan = Plan(
-        folder,
-        question,
-        moment,
-        asked & Span(0, moment),
-        frozenset(tables),
-        flows,
-        Reads.LISTED_FILES if reads_files else Reads.CHOSEN_ROWS,
-        checked,
-        subjects.markets,
-        subjects.wallets,
-        basis,
-        has_opening=sums_whole_lives,  # For a P&L, `_with_earlier_holdings` sets it once that is found possible.
+        folder=folder,
+        question=question,
+        moment=moment,
+        window=asked & Span(0, moment),
+        tables=frozenset(tables),
+        flows=flows,
+        reads=Reads.LISTED_FILES if reads_files else Reads.CHOSEN_ROWS,
+        checked_tables=checked,
+        markets=subjects.markets,
+        wallets=subjects.wallets,
+        basis=basis,
+        # A P&L counts them too, once `make_plan` has found that the folder knows them.
+        counts_earlier_holdings=sums_whole_lives,
         asked_end=None if question.end is None else asked.end,
         only_traded_markets=reads_files,
     )
@@ -134,7 +138,7 @@ def _with_all_movements(plan: Plan) -> Plan:
     opening, lack = opening_for(plan)
     if lack or not opening:
         return plan
-    plan = replace(plan, opening=opening)
+    plan = replace(plan, opening_positions=opening)
     text = f"Markets that had paid out before {show_time(opening.until)} UTC are left out."
     left_out = Note("earlier life", text, plan.folder.coverage.sync_for(None), is_warning=False)
     return replace(plan, notes=(left_out, *plan.notes, *notes_on_opening(plan)))
@@ -142,7 +146,7 @@ def _with_all_movements(plan: Plan) -> Plan:
 
 def _with_earlier_holdings(plan: Plan) -> Plan:
     """Return the plan of a P&L that also counts what was held before the window."""
-    plan, coverage = replace(plan, has_opening=True), plan.folder.coverage
+    plan, coverage = replace(plan, counts_earlier_holdings=True), plan.folder.coverage
     notes = (*plan.notes, *caveats(coverage, plan.flows, plan.history), *notes_on_opening(plan))
     return _with_stored_days(replace(plan, notes=notes))
 
@@ -156,9 +160,14 @@ def for_all_wallets(plan: Plan) -> Plan:
 
 
 def _with_stored_days(plan: Plan) -> Plan:
-    """Return the plan with the stored days that it may use. They serve questions about everyone, on their basis."""
+    """Return the plan with the stored days that it may use.
+
+    Those are used only for all wallets in many markets, and only on the basis on which they were stored.
+    """
     coverage = plan.folder.coverage
-    if plan.reads is not Reads.LISTED_FILES or not plan.has_opening or plan.flows is not flows_of_pnl(coverage):
+    is_about_everyone = plan.reads is Reads.LISTED_FILES  # Only then are the rows too many to be read into memory.
+    is_on_stored_basis = plan.counts_earlier_holdings and plan.flows is flows_of_pnl(coverage)
+    if not (is_about_everyone and is_on_stored_basis):
         return plan
     begins_before_them = max(plan.window.start, coverage.folder_time[0].start) < start_of_days(coverage)
     return plan if begins_before_them else replace(plan, stored=current_days(plan))
@@ -177,15 +186,15 @@ def _newest_moment(folder: Folder, tables: Iterable[Table], latest: int) -> int:
     return min(folder.end, latest, *(folder.coverage.end_of(table) or 0 for table in tables))
 
 
-def _can_give_section(folder: Folder, section: Needs, wanted_until: int) -> bool:
-    """Return whether the folder has the tables of a report's optional section, up to about the report's end.
+def _has_tables_for(folder: Folder, optional: Needs, wanted_until: int) -> bool:
+    """Return whether the folder has the tables of an answer's optional part, up to about the answer's end.
 
-    A section that is further behind is refused, so that it does not hold the rest of the report back.
+    A part that is further behind is refused, so that it does not hold the rest of the answer back.
     """
     coverage = folder.coverage
     return all(
         not coverage.why_absent(table) and (coverage.end_of(table) or 0) >= wanted_until - USUAL_LAG
-        for table in section.all_tables(folder)
+        for table in optional.all_tables(folder)
     )
 
 

@@ -113,7 +113,8 @@ def input_digests(coverage: Coverage, ends: list[int]) -> list[str]:
         for part in coverage.parts(table)
         if part.rows
     ]
-    # Rows that are appended to these later, or looked up, can only resolve a token that was open.
+    # A resolution that is appended later, or looked up, can only concern a token that was open. So the digest ignores
+    # those, and `carrying/payout_changes.py` looks at the open tokens again.
     waiting += [(part.start, part.rows_id) for part in coverage.parts(RESOLUTIONS) if part.focus != LOOKED_UP]
     waiting.sort(reverse=True)
     digest = hashlib.sha256(f"{VERSION} {flows.name}".encode())

@@ -11,8 +11,8 @@ from poly_pipeline.store.parts import Part
 from poly_pipeline.store.state import State, StateFile
 
 
-class TokenInputs(NamedTuple):
-    """The state of the files that `market_tokens` has and is made from. A run saves it after each update."""
+class TokenFiles(NamedTuple):
+    """The state of the files of `market_tokens`, and of those that it is made from. Each update saves it."""
 
     resolutions: dict[str, list[int]]  # By `id_of_resolutions`: each part's first second, and its number of rows.
     markets: dict[str, str]  # By the file's name: a digest of its markets.
@@ -24,9 +24,9 @@ def id_of_resolutions(part: Part) -> str:
     return f"{part.name} {part.rows_id}"
 
 
-def present_inputs(coverage: Coverage) -> TokenInputs:
-    """Return the state in which the files are now."""
-    return TokenInputs(
+def token_files_now(coverage: Coverage) -> TokenFiles:
+    """Return the present state of the files of the markets, the resolutions and `market_tokens`."""
+    return TokenFiles(
         {id_of_resolutions(part): [part.start, part.rows] for part in coverage.parts(RESOLUTIONS) if part.rows},
         {part.name: f"{part.notes['listed']} {part.notes['looked_up']}" for part in coverage.parts(MARKETS)},
         {part.name: state_of_tokens(part) for part in coverage.parts(MARKET_TOKENS)},
@@ -34,27 +34,27 @@ def present_inputs(coverage: Coverage) -> TokenInputs:
 
 
 def state_of_tokens(part: Part) -> str:
-    """Return what `TokenInputs.tokens` has for a file of `market_tokens`."""
+    """Return what `TokenFiles.tokens` has for a file of `market_tokens`."""
     return f"{part.recipe_version} {part.lineage}"
 
 
-def recorded_inputs(lake: Lake) -> TokenInputs:
+def token_files_at_last_update(lake: Lake) -> TokenFiles:
     """Return the state that the last update saved. It is empty if that is lost, or is of another recipe."""
     record = _record_file(lake).load()
-    return TokenInputs(*record["inputs"]) if record.get("version") == VERSION else TokenInputs({}, {}, {})
+    return TokenFiles(*record["inputs"]) if record.get("version") == VERSION else TokenFiles({}, {}, {})
 
 
-def record_inputs(lake: Lake, inputs: TokenInputs) -> None:
+def record_token_files(lake: Lake, inputs: TokenFiles) -> None:
     """Save the state of the files, once `market_tokens` is up to date with them."""
     _record_file(lake).save({"version": VERSION, "inputs": inputs})
 
 
 def are_tokens_current(coverage: Coverage) -> bool:
     """Return whether none of the files has changed since `market_tokens` was last brought up to date."""
-    recorded = recorded_inputs(coverage.lake)
+    recorded = token_files_at_last_update(coverage.lake)
     if not recorded.markets:
         return not coverage.parts(MARKETS) and not coverage.parts(MARKET_TOKENS)
-    return recorded == present_inputs(coverage)
+    return recorded == token_files_now(coverage)
 
 
 def _record_file(lake: Lake) -> StateFile:

@@ -66,7 +66,7 @@ def event_report(session: Session) -> EventReport:
     return _report_on(session, market_states.existing_markets(session))
 
 
-@answer(replace(_NEEDS, sections=(*trading.LEDGER_SECTIONS, *trading.CHART_SECTIONS)))
+@answer(replace(_NEEDS, optional=(*trading.LEDGER_SECTIONS, *trading.CHART_SECTIONS)))
 def event_report_with_charts(session: Session, most_lines: int) -> tuple[EventReport, EventCharts]:
     """Return the report on the plan's event, and its charts with the prices of at most so many markets."""
     markets = market_states.existing_markets(session)

@@ -19,7 +19,7 @@ from poly_pipeline.model.tables.candles import CANDLES
 from poly_pipeline.model.tables.daily_close import DAILY_CLOSE
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 
-_NEEDS = Needs((DAILY_VOLUME, CANDLES), also_reads=(DAILY_CLOSE,), sections=trading.LEDGER_SECTIONS)
+_NEEDS = Needs((DAILY_VOLUME, CANDLES), also_reads=(DAILY_CLOSE,), optional=trading.LEDGER_SECTIONS)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def market_report(session: Session) -> MarketReport:
     return MarketReport(market, market_states.describe_state(market), ending, _trading(session))
 
 
-@answer(replace(_NEEDS, sections=(*_NEEDS.sections, *trading.CHART_SECTIONS)))
+@answer(replace(_NEEDS, optional=(*_NEEDS.optional, *trading.CHART_SECTIONS)))
 def market_report_with_charts(session: Session) -> tuple[MarketReport, MarketCharts]:
     """Return the report on the plan's one market, and its charts."""
     report = market_report(session)

@@ -21,7 +21,7 @@ class Overview:
     largest_trades: pl.DataFrame | Refusal
 
 
-@answer(replace(rankings.top_markets.needs, sections=(rankings.top_trades.needs,)))
+@answer(replace(rankings.top_markets.needs, optional=(rankings.top_trades.needs,)))
 def overview(session: Session) -> Overview:
     """Return the volume, the top markets and the largest trades of the plan's markets."""
     volume = trading.sum_volume(session.plan, market_data.volume(session))

@@ -29,7 +29,7 @@ class SearchResults:
     is_volume_whole: bool  # It is false where the folder began after one of the markets did.
 
 
-@answer(Needs(is_limited_to_focus=False, sections=(Needs(also_reads=(DAILY_VOLUME, DAILY_CLOSE)),)))
+@answer(Needs(is_limited_to_focus=False, optional=(Needs(also_reads=(DAILY_VOLUME, DAILY_CLOSE)),)))
 def search_results(session: Session, found: pl.DataFrame) -> SearchResults:
     """Return the state, the price and the volume of the markets that a search has found."""
     plan, folder = session.plan, session.folder

@@ -49,7 +49,7 @@ _OF_TRADES = (
 _SECTIONS = (market_data.trades.needs, holdings.activity.needs, payments.payments.needs)
 
 
-@answer(replace(wallet_report.needs, has_curve=True, sections=(*wallet_report.needs.sections, *_SECTIONS)))
+@answer(replace(wallet_report.needs, has_curve=True, optional=(*wallet_report.needs.optional, *_SECTIONS)))
 def wallet_history(session: Session, *, waits_for_rank: bool = False) -> WalletHistory:
     """Return the report on the plan's one wallet, with its history. A rank among many has to be asked for."""
     plan, report = session.plan, wallet_report(session)

@@ -56,7 +56,7 @@ class DayEdges:
         """Treat the last day as cut if a run has added to its file since it was listed. Call this after reading it."""
         table = self._wanted.table
         lake = self._files.coverage.lake
-        if lake.fingerprint:  # A published version never changes.
+        if lake.is_published:  # A published version never changes.
             return
         folder = StoredTable(lake, table).folder
         for listed in self._files.coverage.parts(table)[-1:]:
@@ -106,6 +106,7 @@ def sum_from_inputs(files: StoredRows, recipe: Derived, span: Span, where: Where
 def _made_from_inputs(files: StoredRows, recipe: Derived, span: Span, where: Where) -> Iterator[pl.DataFrame]:
     """Yield the recipe's rows for this time before they are summed, one part's worth at once."""
     coverage, columns = files.coverage, {**recipe.inputs, **recipe.optional}
+    # A recipe takes notes on the file that it makes. These rows go into no file, so a nameless one gets the notes.
     inputs = RecipeInputs(recipe, ReferenceData(coverage.lake), coverage.manifest.focus, [Part("")], [FileNotes()])
     starts = [part.start for part in files.parts(Slice(recipe.lead, span)) if span.start < part.start]
     for start, end in pairwise([span.start, *starts, span.end]):

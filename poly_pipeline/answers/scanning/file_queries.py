@@ -74,7 +74,7 @@ class FileQueries:
         """Return the query for all rows of just these files, of which there must be at least one."""
         stored = StoredTable(self._coverage.lake, table)
         self._tables_read.add(table)
-        if stored.lake.fingerprint:
+        if stored.lake.is_published:
             return self._published_rows(stored, parts)
         if self.compares_checksums:
             require_undamaged(stored, parts)
@@ -100,7 +100,7 @@ class FileQueries:
             parts = list(self._coverage.parts(table))  # A glob also matches the parts that have no rows.
         self._tables_read.add(table)
         has_old_files = any(map(stored.lacks_columns, parts))
-        if stored.lake.fingerprint:
+        if stored.lake.is_published:
             rows = f"FROM ({self._published_rows(stored, parts)})"
         else:
             if self.compares_checksums:

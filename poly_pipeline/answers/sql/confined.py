@@ -12,7 +12,7 @@ from poly_pipeline.answers.folder import Folder
 from poly_pipeline.answers.planning.plan import Plan
 from poly_pipeline.answers.scanning.file_queries import empty_query
 from poly_pipeline.answers.sql.database import open_database
-from poly_pipeline.answers.sql.inputs import Inputs
+from poly_pipeline.answers.sql.inputs import SqlInputs
 from poly_pipeline.answers.sql.public_views import PUBLIC, plan_for_views, publish
 from poly_pipeline.answers.sql.read_only import PLAN_SETTING, run_read_only
 from poly_pipeline.base.errors import PipelineError
@@ -40,10 +40,10 @@ class ConfinedQuery:
         allowed = [*(StoredTable(plan.folder.lake, table).folder for table in catalog.STORED), *self._files]
         if output:
             allowed.append(output)
-        with open_database(Inputs(plan)) as database:
+        with open_database(SqlInputs(plan)) as database:
             # A query that names no view may list them all, and reads none of their files.
             if not self.names:
-                database.files.compares_checksums = False
+                database.file_queries.compares_checksums = False
                 database.download_on_demand()
             publish(database, self.names or PUBLIC)
             _confine(database.connection, allowed)

@@ -15,10 +15,17 @@ from poly_pipeline.answers.scanning.opening_rows import as_closes, marks_at
 from poly_pipeline.answers.scanning.slices import Slice, is_summed
 from poly_pipeline.answers.scanning.stored_rows import TooLarge, bytes_of_a_row
 from poly_pipeline.answers.sql.definitions import definitions, words_in
-from poly_pipeline.answers.sql.inputs import GAMMA_MARKETS, INPUTS, LISTED_TOKENS, OPENING_CLOSES, OPENING_FLOWS, Inputs
+from poly_pipeline.answers.sql.inputs import (
+    GAMMA_MARKETS,
+    INPUTS,
+    LISTED_TOKENS,
+    OPENING_CLOSES,
+    OPENING_FLOWS,
+    SqlInputs,
+)
 from poly_pipeline.answers.sql.macros import macros_for
 from poly_pipeline.answers.sql.related_keys import TEXT_COLUMNS
-from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.errors import FolderChanged, PipelineError
 from poly_pipeline.model.carried_tables import SNAPSHOTS
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.model.opening_tables import OPENING_POSITIONS
@@ -39,7 +46,7 @@ class Database:
     The definitions are in scripts/, and lie in a hidden database. `scratch` is a folder for temporary files.
     """
 
-    def __init__(self, inputs: Inputs, scratch: Path | None = None) -> None:
+    def __init__(self, inputs: SqlInputs, scratch: Path | None = None) -> None:
         import duckdb  # It is slow to load, and plain rows need none of it.
 
         self.plan = plan = inputs.plan
@@ -53,7 +60,9 @@ class Database:
         self.connection.execute("SET asof_loop_join_threshold = 0")
         self.connection.execute("ATTACH ':memory:' AS internal (HIDDEN true); USE internal")
         # The queries for one result must all see the same files, which needs a scratch folder.
-        self.files = FileQueries(plan.folder.scan.files, self.register, scratch if plan.is_for_one_result else None)
+        self.file_queries = FileQueries(
+            plan.folder.scan.files, self.register, scratch if plan.is_for_one_result else None
+        )
         flows = "flows_of_ledger" if plan.flows is BALANCE_CHANGES else "flows_of_fills"
         self._undefined_statements = macros_for(plan, self.connection)
         for script in ("basics", "payouts", "proposals", "marks", flows, "pnl", "margins", "ledger", "payments"):
@@ -84,9 +93,9 @@ class Database:
 
     def download_on_demand(self) -> None:
         """Let the views that are defined from now on download a published folder's files only when they are queried."""
-        if self.plan.folder.lake.fingerprint:
-            self.files.downloads_on_demand = True
-            self.connection.create_function("_files_of", self.files.files_of, ["INTEGER"], "VARCHAR[]")
+        if self.plan.folder.lake.is_published:
+            self.file_queries.downloads_on_demand = True
+            self.connection.create_function("_files_of", self.file_queries.files_of, ["INTEGER"], "VARCHAR[]")
 
     def define(self, query: str) -> None:
         """Define each input, view and macro that the query names, and all that those name in turn."""
@@ -118,8 +127,8 @@ class Database:
         elif self.plan.reads is Reads.CHOSEN_ROWS or name == OPENING_CLOSES:
             rows = self._inputs.rows(name)
             self.register(name, table.conform(rows) if table is MARKETS else rows)
-        elif name == OPENING_FLOWS and (opening := self.plan.opening):
-            positions = self.files.query_of_parts(OPENING_POSITIONS, opening.parts)
+        elif name == OPENING_FLOWS and (opening := self.plan.opening_positions):
+            positions = self.file_queries.query_of_parts(OPENING_POSITIONS, opening.parts)
             self.connection.execute(
                 f"CREATE VIEW {name} AS {empty_query(table)} UNION ALL BY NAME "
                 f"SELECT * EXCLUDE (held_at), {opening.until - 1}::BIGINT AS since FROM ({positions})"
@@ -129,10 +138,10 @@ class Database:
             is_traded = " OR ".join(f"{column} IN (FROM _traded_keys)" for column in _MARKET_KEYS)
             self.connection.execute(
                 f"CREATE TABLE {name} AS SELECT * EXCLUDE ({', '.join(TEXT_COLUMNS)}) "
-                f"FROM ({self.files.query(wanted)}) WHERE {is_traded} OR more_tokens IS NOT NULL"
+                f"FROM ({self.file_queries.query(wanted)}) WHERE {is_traded} OR more_tokens IS NOT NULL"
             )
         else:
-            queries = [self.files.query(wanted), *self._snapshot_queries(table)]
+            queries = [self.file_queries.query(wanted), *self._snapshot_queries(table)]
             self.connection.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(queries)}")
 
     def _snapshot_queries(self, table: Table) -> list[str]:
@@ -145,7 +154,7 @@ class Database:
             self.register("_snapshot_closes", as_closes(marks))
             return ["FROM _snapshot_closes"]
         self.register("_snapshot_tokens", marks.select("token_id", "condition_id"))
-        held = self.files.query(Slice(SNAPSHOTS, snapshot.part.span))
+        held = self.file_queries.query(Slice(SNAPSHOTS, snapshot.part.span))
         values = {name: "0" for name, dtype in table.schema.items() if dtype.is_numeric()}
         if table is BALANCE_CHANGES:
             values |= {"shares": "shares", "condition_id": "condition_id"}
@@ -158,10 +167,10 @@ class Database:
 
 
 @contextmanager
-def open_database(inputs: Inputs, memory: int | None = None) -> Iterator[Database]:
+def open_database(inputs: SqlInputs, memory: int | None = None) -> Iterator[Database]:
     """Yield a database, and close it afterwards. When it reads files, what does not fit in `memory` spills to disk.
 
-    DuckDB's errors become PipelineError. If a run has replaced a file meanwhile, they become FileNotFoundError, upon
+    DuckDB's errors become PipelineError. If a run has replaced a file meanwhile, they become FolderChanged, upon
     which `read_folder` starts over.
     """
     import duckdb
@@ -177,9 +186,9 @@ def open_database(inputs: Inputs, memory: int | None = None) -> Iterator[Databas
                 yield database
         except duckdb.Error as error:
             is_about_a_file = isinstance(error, duckdb.IOException) or ".parquet" in str(error).partition("\n")[0]
-            if is_about_a_file and database.files.have_files_changed():
-                raise FileNotFoundError(str(error)) from None
-            if is_about_a_file and inputs.plan.folder.lake.fingerprint:
+            if is_about_a_file and database.file_queries.have_files_changed():
+                raise FolderChanged(str(error)) from None
+            if is_about_a_file and inputs.plan.folder.lake.is_published:
                 raise PipelineError(f"{error}\nIf the cache cannot hold all of it, raise POLY_CACHE_SIZE.") from None
             raise PipelineError(str(error)) from None
 

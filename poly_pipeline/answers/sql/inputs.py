@@ -63,7 +63,7 @@ _CASH = (CASH_TRANSFERS, REWARD_TRANSFERS, SPONSORED_REWARDS)
 _REFERENCE = (MARKETS, COMBOS, CONDITION_TOKENS, RESOLUTIONS, ORACLE_LOGS, MARKET_PRICES)
 
 
-class Inputs:
+class SqlInputs:
     """Gives each input's slice of time for a plan and, where rows are read into memory, just the related rows.
 
     `given` has the rows of any inputs that are not to be read.
@@ -80,7 +80,7 @@ class Inputs:
         if name in _FOR_TRANSFERS:
             return self._slice_for_transfers(name)
         if name in (OPENING_FLOWS, OPENING_CLOSES):
-            return Slice(table) if plan.opening and not plan.snapshot else None
+            return Slice(table) if plan.opening_positions and not plan.snapshot else None
         if table not in plan.tables and table not in _REFERENCE:
             return None
         where: Where = {}
@@ -139,10 +139,12 @@ class Inputs:
 
     def _read_related(self, name: str, wanted: Slice) -> pl.DataFrame:
         plan = self.plan
-        if name == OPENING_FLOWS and plan.opening:
-            return opening_flows(self._folder.lake, plan.opening, plan.slice(OPENING_POSITIONS).where, plan.wallets)
-        if name == OPENING_CLOSES and plan.opening:
-            closes = opening_closes(self._folder.lake, plan.opening)
+        if name == OPENING_FLOWS and plan.opening_positions:
+            return opening_flows(
+                self._folder.lake, plan.opening_positions, plan.slice(OPENING_POSITIONS).where, plan.wallets
+            )
+        if name == OPENING_CLOSES and plan.opening_positions:
+            closes = opening_closes(self._folder.lake, plan.opening_positions)
             is_chosen = plan.reads is Reads.CHOSEN_ROWS
             return closes.filter(where_filters(self._conditions_for(DAILY_CLOSE))) if is_chosen else closes
         if name == GAMMA_MARKETS:

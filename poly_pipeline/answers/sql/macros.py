@@ -44,7 +44,7 @@ def _constants_of_time(plan: Plan) -> dict[str, object]:
         "_start": plan.window.start,
         "_end": plan.window.end,
         "_flows_from": plan.history.start,
-        "_opening_day": f"DATE '{show_day(plan.opening.until if plan.opening else 0)}'",
+        "_opening_day": f"DATE '{show_day(plan.opening_positions.until if plan.opening_positions else 0)}'",
         "_last_day": "current_date" if moment == END_OF_TIME else f"DATE '{show_day(moment - 1)}'",
         "_hides_markets_from": as_of or END_OF_TIME,
         "_gamma_may_lead": 0 if as_of else HOUR,  # A run asks Gamma after it has read the chain.
@@ -53,8 +53,8 @@ def _constants_of_time(plan: Plan) -> dict[str, object]:
 
 def _constants_of_the_folder(plan: Plan) -> dict[str, object]:
     coverage = plan.folder.coverage
-    gaps = coverage.gaps_before(plan.moment, plan.flows, plan.opening)
-    flows_whole_since = max(0 if plan.opening else plan.history.start, gaps[-1].end if gaps else 0)
+    gaps = coverage.gaps_before(plan.moment, plan.flows, plan.opening_positions)
+    flows_whole_since = max(0 if plan.opening_positions else plan.history.start, gaps[-1].end if gaps else 0)
     return {
         "_whole_since": f"to_timestamp({coverage.ledger_whole_since()})",
         "_flows_whole_since": f"to_timestamp({flows_whole_since})",

@@ -14,7 +14,7 @@ from poly_pipeline.answers.planning.plan import Plan, Reads
 from poly_pipeline.answers.question import Question
 from poly_pipeline.answers.scanning.file_queries import failing_query, quoted
 from poly_pipeline.answers.sql.database import Database, open_database
-from poly_pipeline.answers.sql.inputs import Inputs
+from poly_pipeline.answers.sql.inputs import SqlInputs
 from poly_pipeline.answers.sql.view_schemas import COMPLETE_DAY, MARKETS_VIEW, VIEWS
 from poly_pipeline.base.notes import CannotKnow, Note
 from poly_pipeline.base.spans import ALL_TIME, DAY, END_OF_TIME, Span, intersect, midnight, show_time
@@ -64,7 +64,7 @@ def plan_for_views(folder: Folder, as_of: int | None, names: Collection[str] | N
         frozenset(catalog.STORED),
         default_flows(coverage),
         Reads.GROWING_FILES if as_of is None else Reads.LISTED_FILES,
-        opening=_opening_for_views(coverage, moment),
+        opening_positions=_opening_for_views(coverage, moment),
         notes=tuple(_notes_on_views(folder, names, moment)),
     )
 
@@ -88,7 +88,7 @@ def publish(database: Database, names: Collection[str]) -> None:
             *(f'COMMENT ON COLUMN {name}."{each.name}" IS {quoted(each.meaning)}' for each in view.columns),
         ]
     database.connection.execute(";".join(statements))
-    database.files.is_defining = False
+    database.file_queries.is_defining = False
 
 
 def connect(plan: Plan) -> "duckdb.DuckDBPyConnection":
@@ -96,7 +96,7 @@ def connect(plan: Plan) -> "duckdb.DuckDBPyConnection":
 
     A table that has no files at this moment stays empty until one connects again.
     """
-    database = Database(Inputs(plan))
+    database = Database(SqlInputs(plan))
     database.download_on_demand()
     publish(database, PUBLIC)
     return database.connection
@@ -105,8 +105,14 @@ def connect(plan: Plan) -> "duckdb.DuckDBPyConnection":
 def open_for_checks(lake: Lake, since: int = 0, memory: int | None = None) -> AbstractContextManager[Database]:
     """Open a database on the wallets' flows from the midnight `since` on, and on the markets that those name."""
     plan = plan_for_views(Folder.open(lake), None, ())
-    plan = replace(plan, window=Span(since, END_OF_TIME), has_opening=False, opening=None, only_traded_markets=True)
-    return open_database(Inputs(plan), memory)
+    plan = replace(
+        plan,
+        window=Span(since, END_OF_TIME),
+        counts_earlier_holdings=False,
+        opening_positions=None,
+        only_traded_markets=True,
+    )
+    return open_database(SqlInputs(plan), memory)
 
 
 def _query_of_view(database: Database, view: Table) -> str:

@@ -21,6 +21,7 @@ def living(first_day: str = "1970-01-01", last_day: str = "2099-12-31") -> Span:
 
 
 def addresses(contracts: Iterable[Contract]) -> list[str]:
+    """Return the contracts' addresses. A kind of contract that has many addresses is left out."""
     return [contract.address for contract in contracts if contract.address]
 
 

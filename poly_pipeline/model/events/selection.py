@@ -166,7 +166,10 @@ def _logs_of(events: Iterable[Event]) -> list[Log]:
 
 
 def _filters_by_contract(logs: Iterable[Log], left_out: Sequence[str] = ()) -> list[LogFilter]:
-    """Return filters for these logs by address and first topic alone. Decoding drops whatever else they match."""
+    """Return filters for these logs by address and first topic alone. Decoding drops whatever else they match.
+
+    `left_out` lists addresses that are not asked for.
+    """
     pairs = [(each.address, log.topic) for log in logs for each in log.contracts]
     named = sorted({address for address, _ in pairs if address and address not in left_out})
     from_named = sorted({topic for address, topic in pairs if address})

@@ -44,6 +44,7 @@ def raw(name: str) -> pl.Expr:
 
 
 def every_column(*tables: Table) -> dict[Table, list[str]]:
+    """Return a recipe's inputs, with all the columns of each of these tables."""
     return {table: table.schema.names() for table in tables}
 
 

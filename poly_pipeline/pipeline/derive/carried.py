@@ -135,7 +135,7 @@ class _Update:
                 date=to_datetime(day.span.start).date()
             )
             rows = {WALLET_DAYS: as_wallet_days([day], wallets), DAILY_MARKS: walk.marks()}
-            if not plan.opening:  # With opening positions, an old wallet would look new.
+            if not plan.opening_positions:  # With opening positions, an old wallet would look new.
                 rows[FIRST_DAYS] = first_days
             files = self._write_all(day, rows)
             if day.span.end in self._snapshot_seconds:

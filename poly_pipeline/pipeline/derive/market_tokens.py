@@ -17,10 +17,10 @@ from poly_pipeline.answers.planning.plan import Reads
 from poly_pipeline.answers.planning.stored_tokens import (
     are_tokens_current,
     id_of_resolutions,
-    present_inputs,
-    record_inputs,
-    recorded_inputs,
+    record_token_files,
     state_of_tokens,
+    token_files_at_last_update,
+    token_files_now,
 )
 from poly_pipeline.answers.scanning.slices import Slice
 from poly_pipeline.answers.session import Session, open_session
@@ -74,8 +74,8 @@ class _Update:
 
     def __init__(self, session: Session, table: Transaction) -> None:
         self._session, self._folder, self._table = session, session.folder, table
-        self._present = present_inputs(self._folder.coverage)
-        self._recorded = recorded_inputs(table.lake)
+        self._present = token_files_now(self._folder.coverage)
+        self._recorded = token_files_at_last_update(table.lake)
         self._stored = {part.name: part for part in table.parts()}
         # These files are as the last update left them. Any other is made from nothing, since its inputs are not known.
         self._trusted = {name for name, _ in self._present.tokens.items() & self._recorded.tokens.items()}
@@ -95,7 +95,7 @@ class _Update:
             self._table.replace([name], {})
             self._hashes_file(name).remove()
         tokens = {part.name: state_of_tokens(part) for part in self._table.parts()}
-        record_inputs(self._table.lake, self._present._replace(tokens=tokens))
+        record_token_files(self._table.lake, self._present._replace(tokens=tokens))
 
     def _buckets_to_update(self) -> list[Part]:
         """Return the files of markets whose tokens may not be stored as they should be."""

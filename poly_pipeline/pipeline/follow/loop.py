@@ -16,7 +16,7 @@ from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.pipeline.follow.helper import Helper
 from poly_pipeline.pipeline.follow.notify import Alarm, stall
 from poly_pipeline.pipeline.quality.asset_checks import BLOCKING, CHECKS
-from poly_pipeline.pipeline.run.opening import Services, open_run
+from poly_pipeline.pipeline.run.run import Services, open_run
 from poly_pipeline.pipeline.run.start import refuse_unusable_folder
 from poly_pipeline.pipeline.runner import PUBLISHED, Checked, Runner, Uploaded
 from poly_pipeline.pipeline.steps import ASSETS

@@ -21,8 +21,8 @@ from poly_pipeline.pipeline.imports.archive_rows import (
     TOKEN_PATTERN,
     V1_LAYOUT,
     V2_LAYOUT,
+    ArchiveLayout,
     BadRow,
-    Layout,
     fills_of,
     traded_token,
 )
@@ -115,7 +115,7 @@ class FileGroup:
     is_followed: bool = True  # The archive has a later file, which is one sign that the last day is complete.
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ArchiveLayout:
         return self.files[0].layout
 
     def chunks(self, columns: Sequence[str], of_tokens: TokenChoice | None = None) -> Iterator[pl.DataFrame]:
@@ -236,7 +236,7 @@ def _last_day_looks_complete(seconds: pl.Series) -> bool:
     return bool(day + DAY - last <= _MOST_USUAL_GAPS * usual_gap)
 
 
-def _layout_of(path: Path, schema: pa.Schema) -> Layout:
+def _layout_of(path: Path, schema: pa.Schema) -> ArchiveLayout:
     """Return the layout that the file's columns match, or raise PipelineError if it cannot be imported."""
     if any(name.startswith("daily_aligned") for name in path.resolve().parts[-3:]):
         raise PipelineError(f"{path} is of a folder that leaves out rows. Import the folder {FILLS_FOLDER} instead.")

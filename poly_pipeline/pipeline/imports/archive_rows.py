@@ -19,7 +19,7 @@ PRICE_TOLERANCE = 1e-4  # The price in the file may be rounded.
 TOKEN_PATTERN = "^[1-9][0-9]*$"
 
 
-class Layout(NamedTuple):
+class ArchiveLayout(NamedTuple):
     """The columns of one of the two archives, and the exchanges that it covers."""
 
     time: str  # The name of the column that holds Unix seconds.
@@ -31,8 +31,8 @@ class Layout(NamedTuple):
         return [self.time, *self.texts, *NUMBERS]
 
 
-V1_LAYOUT = Layout("block_timestamp", ("id", "maker", "taker", "maker_asset_id", "taker_asset_id"), V1_EXCHANGES)
-V2_LAYOUT = Layout(
+V1_LAYOUT = ArchiveLayout("block_timestamp", ("id", "maker", "taker", "maker_asset_id", "taker_asset_id"), V1_EXCHANGES)
+V2_LAYOUT = ArchiveLayout(
     "timestamp", ("id", "maker", "taker", "maker_direction", "token_asset_id", "order_hash", "builder"), V2_EXCHANGES
 )
 
@@ -41,7 +41,7 @@ class BadRow(Exception):
     """An archive's rows are invalid. The message says why."""
 
 
-def fills_of(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def fills_of(rows: pl.DataFrame, layout: ArchiveLayout) -> pl.DataFrame:
     """Return an archive's rows as fills in the chain's order, or raise BadRow.
 
     `rows` must include every row of each second that they touch, and have their time in the column `timestamp`.
@@ -67,7 +67,7 @@ def fills_of(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     )
 
 
-def traded_token(layout: Layout) -> pl.Expr:
+def traded_token(layout: ArchiveLayout) -> pl.Expr:
     """Return an expression for the token of an archive's row. It is null if the row exchanges no cash."""
     if layout is V2_LAYOUT:
         return pl.col("token_asset_id")
@@ -75,7 +75,7 @@ def traded_token(layout: Layout) -> pl.Expr:
     return pl.when(given == CASH).then(got).when(got == CASH).then(given)
 
 
-def _rules(layout: Layout) -> dict[str, pl.Expr]:
+def _rules(layout: ArchiveLayout) -> dict[str, pl.Expr]:
     """Return the conditions that a valid row meets, each keyed by the message for a row that fails it."""
     shares, cash, price, fee = map(pl.col, NUMBERS)
     others = addresses(each for each in EXCHANGES if each not in layout.exchanges)
@@ -121,7 +121,7 @@ def _in_chain_order(rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def _fill_columns(layout: Layout) -> dict[str, pl.Expr]:
+def _fill_columns(layout: ArchiveLayout) -> dict[str, pl.Expr]:
     """Return the expressions that compute the columns of a fill from an archive's columns."""
     shares, cash, _, fee = (to_raw(pl.col(name)).cast(INTEGER) for name in NUMBERS)
     columns = {name: pl.col(name) for name in ("timestamp", *KEY, "maker", "taker")}

@@ -13,7 +13,7 @@ from poly_pipeline.base.spans import ALL_TIME, Span
 from poly_pipeline.model.events.contracts import V1
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.schema import CASH
-from poly_pipeline.pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, Block, CsvFile, too_many_bad_lines
+from poly_pipeline.pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, CsvBlock, CsvFile, too_many_bad_lines
 from poly_pipeline.pipeline.imports.csv_rows import fills_of, markets_of
 from poly_pipeline.pipeline.imports.csv_stage import ImportStage, staging
 from poly_pipeline.pipeline.imports.intake import Intake
@@ -161,7 +161,7 @@ def _read_into_stage(lake: Lake, file: CsvFile, stage: ImportStage, tolerate: To
     if resume := notes.get("resume"):
         log.info("Resuming the import of %s after line %s.", file.name, f"{resume[0]:,}")
 
-    def stage_block(block: Block) -> None:
+    def stage_block(block: CsvBlock) -> None:
         fills, bad = fills_of(block)
         notes["bad"] = [*_bad_lines(stage), *bad]
         if fills.height:

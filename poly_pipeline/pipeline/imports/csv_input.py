@@ -44,7 +44,7 @@ class BadLine(NamedTuple):
     cut_short: bool = False
 
 
-class Block(NamedTuple):
+class CsvBlock(NamedTuple):
     """A consecutive piece of a CSV file, parsed into cells of text."""
 
     rows: pl.DataFrame  # The column `line` has each row's line number.
@@ -72,7 +72,7 @@ class CsvFile:
         as_utf_8 = start if self._encoding == "utf-8" else start.decode(self._encoding, "replace").encode()
         self.header = _find_header(self.title, as_utf_8, columns)
 
-    def blocks(self, size: int, resume: tuple[int, int] | None = None) -> Iterator[Block]:
+    def blocks(self, size: int, resume: tuple[int, int] | None = None) -> Iterator[CsvBlock]:
         """Yield the rows after the header in blocks of up to about `size` bytes.
 
         To continue after an earlier block, pass its `last_line` and `end` as `resume`.
@@ -131,7 +131,7 @@ class CsvFile:
             cut = content.rfind(b"\n", 0, content.rfind(b'"', 0, cut)) + 1
         return cut
 
-    def _parse(self, content: memoryview, line: int, end: int) -> Block:
+    def _parse(self, content: memoryview, line: int, end: int) -> CsvBlock:
         """Parse complete rows into a block. They follow line number `line`, and end at the offset `end`."""
         header = self.header
         skipped: list[int] = []
@@ -176,7 +176,7 @@ class CsvFile:
         self._empty_lines += len(skipped) - len(misshapen) + rows.select(is_empty.sum()).item()
         if self._empty_lines > MOST_EMPTY_LINES:
             raise PipelineError(f"{self.title} has over {MOST_EMPTY_LINES:,} empty lines. Remove them; is it CSV?")
-        return Block(rows, misshapen, last_line, end)
+        return CsvBlock(rows, misshapen, last_line, end)
 
     @contextmanager
     def _unpacked(self) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from poly_pipeline.base.spans import HOUR
 from poly_pipeline.model.events.order_filled import ORDER_FILLED
 from poly_pipeline.model.market_parsing import parse_gamma_time, parse_markets
 from poly_pipeline.model.schema import INTEGER, as_time
-from poly_pipeline.pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, Block
+from poly_pipeline.pipeline.imports.csv_input import MOST_BAD_LINES, BadLine, CsvBlock
 from poly_pipeline.pipeline.poly_data.formats import FILL_HEADER, MARKET_HEADER
 
 _TOKENS = ("makerAssetId", "takerAssetId")
@@ -25,7 +25,7 @@ _ROUNDED_CURE = (
 )
 
 
-def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
+def fills_of(block: CsvBlock) -> tuple[pl.DataFrame, list[BadLine]]:
     """Return the block's fills, with their line numbers in `line`, and its bad lines in order."""
     rows, bad = block.rows, block.misshapen
     # Each rule is a separate expression, so that polars checks them on all cores.
@@ -41,7 +41,7 @@ def fills_of(block: Block) -> tuple[pl.DataFrame, list[BadLine]]:
     return ORDER_FILLED.conform(fills).with_columns(rows["line"]), bad
 
 
-def markets_of(block: Block, *, looked_up: bool) -> tuple[pl.DataFrame, list[BadLine], list[str]]:
+def markets_of(block: CsvBlock, *, looked_up: bool) -> tuple[pl.DataFrame, list[BadLine], list[str]]:
     """Return the block's markets, its bad lines, and a description of each unreadable cell.
 
     An unreadable cell is left empty. Each row is turned into the object that Gamma would send, and parsed as such.

@@ -71,7 +71,7 @@ def import_folder(
     if not spans:
         return Imported([])
     # A published folder's files are checked as they are downloaded.
-    for each in () if source.fingerprint else theirs.values():
+    for each in () if source.is_published else theirs.values():
         for part in each.parts:
             if intake.wanted([part.extent]):
                 parquet.check(each.table.path(part.name))

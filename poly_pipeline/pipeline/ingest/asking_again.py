@@ -9,7 +9,7 @@ from poly_pipeline.pipeline.ingest.confirming import withdraw_confirmation
 from poly_pipeline.pipeline.ingest.guide import list_moments
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.ingest.rereading import read_skipped
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.data_api import LONGEST_LAG
 from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.store.scope import skipped_time

@@ -15,7 +15,7 @@ from poly_pipeline.model.events.transfers import TRANSFERS
 from poly_pipeline.model.schema import TEXT, Table, during
 from poly_pipeline.pipeline.ingest.confirming import Claim, withdraw_confirmation
 from poly_pipeline.pipeline.ingest.rereading import read_skipped
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.failures import TooOld
 from poly_pipeline.sources.rpc import Holding
 from poly_pipeline.store.scope import held

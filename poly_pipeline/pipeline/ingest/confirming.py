@@ -1,7 +1,7 @@
 """Recording which skipped time a comparison has confirmed, and withdrawing such a confirmation."""
 
 from poly_pipeline.base.spans import Span, intersect
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 from poly_pipeline.store.parts import Part
 from poly_pipeline.store.table import StoredTable

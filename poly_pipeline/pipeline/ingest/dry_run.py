@@ -16,7 +16,7 @@ from poly_pipeline.pipeline.ingest.plan import all_holes
 from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.pipeline.run.focusing import asked_focus, with_focus
 from poly_pipeline.pipeline.run.keep import parts_to_drop
-from poly_pipeline.pipeline.run.opening import Run, open_run
+from poly_pipeline.pipeline.run.run import Run, open_run
 from poly_pipeline.pipeline.run.start import wanted_span
 from poly_pipeline.settings import Settings
 from poly_pipeline.store.lake import LakeWithManifest

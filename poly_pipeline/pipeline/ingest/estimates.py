@@ -20,7 +20,7 @@ from poly_pipeline.model.events.order_filled import FILLS
 from poly_pipeline.model.events.selection import Selection
 from poly_pipeline.model.origins import V1_ARCHIVE, V2_ARCHIVE
 from poly_pipeline.pipeline.ingest.holes import Hole
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.settings import Settings
 from poly_pipeline.sources.base import Source
 from poly_pipeline.sources.chain import ChainSource

@@ -17,7 +17,7 @@ from poly_pipeline.pipeline.ingest.estimates import SLOW_PLAN, announce_size, ar
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.ingest.row_buffer import RowBuffer
 from poly_pipeline.pipeline.ingest.segments import Scheduler, Segment
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.failures import NeedsAddress, Stopped
 from poly_pipeline.sources.moments import pages_at
 from poly_pipeline.store import parts

@@ -11,9 +11,9 @@ from poly_pipeline.model.catalog import EVENTS
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.events.order_filled import FILLS, ORDER_FILLED
 from poly_pipeline.pipeline.ingest.holes import Hole
-from poly_pipeline.pipeline.ingest.plan import Plan
+from poly_pipeline.pipeline.ingest.plan import FetchPlan
 from poly_pipeline.pipeline.poly_data.cursor import csv_range
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.commit import join_small_parts
 from poly_pipeline.store.key_index import update_index
 from poly_pipeline.store.scope import held, holes
@@ -41,7 +41,7 @@ def tidy_up(run: Run, events: Iterable[Event], fetched: list[Hole]) -> None:
             run.hook.after_update(table.table)
 
 
-def finish(run: Run, planned: Plan, causes: list[str]) -> Failures:
+def finish(run: Run, planned: FetchPlan, causes: list[str]) -> Failures:
     """Tidy up after a fetch, and return a message for each planned table that failed.
 
     `causes` says why segments failed. The tables that still lack wanted time count as failed. If there are causes and
@@ -70,7 +70,7 @@ def finish(run: Run, planned: Plan, causes: list[str]) -> Failures:
     return dict.fromkeys(missing or planned.scopes, " ".join(sentences))
 
 
-def _how_to_go_on(run: Run, planned: Plan) -> str:
+def _how_to_go_on(run: Run, planned: FetchPlan) -> str:
     """Return a sentence that tells the user how the missing time gets fetched."""
     if not run.is_one_off:
         return "The next run fetches only that."
@@ -78,7 +78,7 @@ def _how_to_go_on(run: Run, planned: Plan) -> str:
     return f"Only a run of the same window goes back for it: re-execute this one, or run {again}."
 
 
-def _still_missing(run: Run, event: Event, planned: Plan) -> list[Span]:
+def _still_missing(run: Run, event: Event, planned: FetchPlan) -> list[Span]:
     """Return the wanted time that the event lacks, both by the plan's scope and by the folder's present one.
 
     Whatever another run has added to the focus since the plan was made is that run's to fetch.

@@ -30,7 +30,7 @@ from poly_pipeline.model.events.event import Event
 from poly_pipeline.model.schema import SECOND, Table
 from poly_pipeline.pipeline.ingest.estimates import estimate_for
 from poly_pipeline.pipeline.ingest.holes import Hole
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.run.start import wanted_span
 from poly_pipeline.sources.data_api import MOST_IDS, trades_listed_since
 from poly_pipeline.store.coverage.folder import Coverage
@@ -51,7 +51,7 @@ _FEW_PAGES = 20
 _SECONDS_PER_PAGE = 6 * HOUR
 
 
-class Listing(NamedTuple):
+class ListedMoments(NamedTuple):
     """The moments that the index listed, and the span for which it has listed all that it knows."""
 
     span: Span
@@ -69,7 +69,7 @@ def guided(run: Run, holes: list[Hole]) -> list[Hole]:
     return _with_moments(holes, listing.span, listing.moments)
 
 
-def list_moments(run: Run, spans: list[Span]) -> Listing:
+def list_moments(run: Run, spans: list[Span]) -> ListedMoments:
     """Ask the index for the moments of this time. The result covers less if it lags, or if listing costs too much."""
     head = run.head()
     run.services.index_listed_at = head
@@ -78,7 +78,7 @@ def list_moments(run: Run, spans: list[Span]) -> Listing:
     span = Span(spans[0].start, min(spans[-1].end, indexed_until))
     moments: set[int] = set()
     if not span.seconds:
-        return Listing(span, moments)
+        return ListedMoments(span, moments)
     with Progress("Asking Polymarket's Data API which blocks to read", "moments") as progress:
         listings = _list_for_wallets(run, span) if run.focus.wallets else _list_for_markets(run, span)
         for listing in listings:
@@ -86,7 +86,7 @@ def list_moments(run: Run, spans: list[Span]) -> Listing:
             moments |= listing.moments
             progress.advance(len(moments) - progress.done)
     # Stored rows may have been found without the index, and the parts that replace theirs must have them too.
-    return Listing(span, moments | stored_moments(run, spans))
+    return ListedMoments(span, moments | stored_moments(run, spans))
 
 
 def stored_moments(run: Run, spans: list[Span]) -> set[int]:
@@ -141,7 +141,7 @@ def _may_guide(run: Run) -> bool:
     return not run.keeps_ledger and not any(subtract(life, [wanted]) for life in lives)
 
 
-def _list_for_wallets(run: Run, span: Span) -> Iterator[Listing]:
+def _list_for_wallets(run: Run, span: Span) -> Iterator[ListedMoments]:
     """Yield a listing for each page of the wallets' activity.
 
     Pages come oldest first, so the span loses its end if a wallet has too many.
@@ -152,15 +152,15 @@ def _list_for_wallets(run: Run, span: Span) -> Iterator[Listing]:
             moments = {second for second, kind in page if run.keeps_ledger or kind == "TRADE"}
             if page and _is_too_costly(count, Span(page[-1][0], span.end)):
                 span = Span(span.start, page[-1][0])
-                yield Listing(span, moments)
+                yield ListedMoments(span, moments)
                 break
-            yield Listing(span, moments)
+            yield ListedMoments(span, moments)
         if run.keeps_ledger:
             for seconds in chain(index.tips(wallet, span), index.combo_activity(wallet)):
-                yield Listing(span, set(seconds))
+                yield ListedMoments(span, set(seconds))
 
 
-def _list_for_markets(run: Run, span: Span) -> Iterator[Listing]:
+def _list_for_markets(run: Run, span: Span) -> Iterator[ListedMoments]:
     """Yield a listing for each page of the markets' trades.
 
     Pages come newest first, so the span loses its beginning if there are too many.
@@ -168,7 +168,7 @@ def _list_for_markets(run: Run, span: Span) -> Iterator[Listing]:
     span &= Span(trades_listed_since(), span.end)
     alive = (market for market in run.focus.markets if market.life.overlaps(span))
     conditions = sorted({key for market in alive for key in market.keys if key.startswith("0x")})
-    yield Listing(span, set())
+    yield ListedMoments(span, set())
     for first in range(0, len(conditions), MOST_IDS):
         for count, page in enumerate(run.services.data_api.trades(conditions[first : first + MOST_IDS]), 1):
             seconds = {trade.second for trade in page}
@@ -176,7 +176,7 @@ def _list_for_markets(run: Run, span: Span) -> Iterator[Listing]:
             is_given_up = _is_too_costly(count, Span(span.start, oldest))
             if is_given_up:
                 span &= Span(oldest + 1, span.end)
-            yield Listing(span, seconds)
+            yield ListedMoments(span, seconds)
             if is_given_up or oldest < span.start:
                 break
 

@@ -20,7 +20,7 @@ from poly_pipeline.model.schema import SECOND, TEXT, Table
 from poly_pipeline.pipeline.ingest.needs import NEEDS, Needed, Touched, earliest
 from poly_pipeline.pipeline.ingest.places import Place, places_of
 from poly_pipeline.pipeline.ingest.rereading import read_skipped
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.moments import pages_at, rows_in_blocks
 from poly_pipeline.store.checklist import Checklist
 from poly_pipeline.store.commit import add_looked_up

@@ -19,7 +19,7 @@ from poly_pipeline.model.markets import MARKETS, created_before, paid_out_before
 from poly_pipeline.model.schema import TEXT, Table
 from poly_pipeline.model.tables.daily_volume import DAILY_VOLUME
 from poly_pipeline.pipeline.run.focusing import refresh_focus
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.run.start import adopt_folder, prepare_folder
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lookups.market_table import MarketTable

@@ -31,7 +31,7 @@ from poly_pipeline.model.events.token_ids import (
 )
 from poly_pipeline.model.events.transfers import TRANSFERS
 from poly_pipeline.model.schema import SECOND, TEXT, Table
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.key_index import may_hold
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable

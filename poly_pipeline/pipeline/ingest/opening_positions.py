@@ -24,7 +24,7 @@ from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.opening_positions.held_fills import remove_superseded_openings, sum_held_fills
 from poly_pipeline.pipeline.opening_positions.open_tokens import GRACE
 from poly_pipeline.pipeline.opening_positions.summing import EarlierFills, Summer, summing
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.coverage.opening import Opening
 
 log = logging.getLogger(__name__)

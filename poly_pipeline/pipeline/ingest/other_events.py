@@ -9,7 +9,7 @@ from poly_pipeline.pipeline.ingest.lookups import look_up_facts
 from poly_pipeline.pipeline.ingest.needs import NEEDS
 from poly_pipeline.pipeline.ingest.plan import plan_by_senders, plan_other_events
 from poly_pipeline.pipeline.ingest.proof import confirm_skipped_time
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 
 RETRY_AFTER_A_FAILURE = 30
 

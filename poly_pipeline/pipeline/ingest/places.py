@@ -16,7 +16,7 @@ from poly_pipeline.model.events.token_ids import module_of_condition
 from poly_pipeline.model.events.transfers import TRANSFERS
 from poly_pipeline.model.schema import TEXT
 from poly_pipeline.pipeline.ingest.needs import Needed, markets_of
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.table import StoredTable
 

@@ -32,7 +32,7 @@ from poly_pipeline.pipeline.poly_data.cursor import csv_range
 from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
 from poly_pipeline.pipeline.run.focusing import refresh_focus
 from poly_pipeline.pipeline.run.keep import drop_old_days
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.run.start import prepare_folder, wanted_span
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.scope import Scope, held
@@ -46,7 +46,7 @@ _GAMMA_TIMEOUT = 10
 
 
 @dataclass(frozen=True)
-class Plan:
+class FetchPlan:
     """The time that a fetch wants, and the holes that it must fill for that."""
 
     wanted: list[Span]
@@ -55,7 +55,7 @@ class Plan:
     holes: list[Hole]
 
 
-def plan_fills(run: Run) -> Plan:
+def plan_fills(run: Run) -> FetchPlan:
     """Prepare the folder, drop its old days, and return the plan for the missing fills. Log what is to be fetched."""
     prepare_folder(run, to_fetch=True)
     head = run.head()
@@ -81,7 +81,7 @@ def plan_fills(run: Run) -> Plan:
     return planned
 
 
-def plan_other_events(run: Run) -> Plan:
+def plan_other_events(run: Run) -> FetchPlan:
     """Return the plan for the events other than fills. Each is to hold the same time as the fills do.
 
     Proposals share these requests. Time that only they lack is left to `plan_last_event`, since no table waits for it.
@@ -91,14 +91,14 @@ def plan_other_events(run: Run) -> Plan:
     return _plan_for_time_of_fills(run, [event for event in events if event not in sharing], sharing)
 
 
-def plan_last_event(run: Run, event: Event) -> Plan:
+def plan_last_event(run: Run, event: Event) -> FetchPlan:
     """Return the plan for the time of the fills that an event still lacks at the end of a run."""
     return _plan_for_time_of_fills(run, [event], [])
 
 
-def _plan_for_time_of_fills(run: Run, leading: list[Event], sharing: list[Event]) -> Plan:
+def _plan_for_time_of_fills(run: Run, leading: list[Event], sharing: list[Event]) -> FetchPlan:
     if not leading:
-        return Plan([], {}, [])
+        return FetchPlan([], {}, [])
     wanted = time_of_other_events(run)
     if not run.includes(FILLS.name):
         prepare_folder(run, to_fetch=True)
@@ -110,7 +110,7 @@ def _plan_for_time_of_fills(run: Run, leading: list[Event], sharing: list[Event]
     return planned
 
 
-def plan_by_senders(run: Run, event: Event, wanted: list[Span]) -> Plan:
+def plan_by_senders(run: Run, event: Event, wanted: list[Span]) -> FetchPlan:
     """Return the plan for an event that can be asked for only once its senders are known."""
     return _plan(run, wanted, [event], [], partial(guided_by_cash, event))
 
@@ -154,7 +154,7 @@ def _plan(
     leading: list[Event],
     sharing: list[Event],
     guide: Callable[[Run, list[Hole]], list[Hole]] = add_moments_or_scan,
-) -> Plan:
+) -> FetchPlan:
     """Tidy the events' tables, and return the plan that fills the holes of `leading`.
 
     The events in `sharing` are fetched by the same requests where they lack that time too. `guide` gives holes their
@@ -168,7 +168,7 @@ def _plan(
         # Time that the index guides is checked for all its events at once, so all their holes are fetched now.
         leading = [*leading, *sharing]
         sharing = []
-    return Plan(wanted, scopes, guide(run, _find_holes(run, wanted, leading, sharing)))
+    return FetchPlan(wanted, scopes, guide(run, _find_holes(run, wanted, leading, sharing)))
 
 
 def _find_holes(run: Run, wanted: list[Span], leading: list[Event], sharing: list[Event]) -> list[Hole]:

@@ -14,7 +14,7 @@ from poly_pipeline.base.read_ahead import work_ahead
 from poly_pipeline.base.spans import DAY, HOUR, Span
 from poly_pipeline.model.price_history import MARKET_PRICES, price_file
 from poly_pipeline.model.schema import as_time
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.data_api import LONGEST_LAG, LONGEST_PRICE_WINDOW, LONGEST_WINDOW_BY_THE_MINUTE, DataApi
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import Part, new_lineage

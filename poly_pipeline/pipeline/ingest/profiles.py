@@ -15,7 +15,7 @@ from poly_pipeline.model.profiles import PROFILES, PROFILES_FILE
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.wallet_flows import WALLET_FLOWS
 from poly_pipeline.pipeline.ingest.markets import HURRIED_TIMEOUT
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.parquet import DamagedFile
 from poly_pipeline.store.parts import Part, new_lineage
 from poly_pipeline.store.soundness import find_damage

@@ -19,7 +19,7 @@ from poly_pipeline.pipeline.ingest.guide import stored_moments
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.ingest.rereading import read_skipped
 from poly_pipeline.pipeline.ingest.volume_proof import has_a_volume_changed, prove_volumes
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.state import State
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from poly_pipeline.pipeline.ingest.finish import finish
 from poly_pipeline.pipeline.ingest.lookups import store_looked_up
 from poly_pipeline.pipeline.ingest.needs import markets_of
 from poly_pipeline.pipeline.ingest.plan import plan_last_event
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.key_index import rows_with
 from poly_pipeline.store.state import State
 from poly_pipeline.store.table import StoredTable, again_if_replaced

@@ -6,7 +6,7 @@ from poly_pipeline.pipeline.ingest.fetch import fetch
 from poly_pipeline.pipeline.ingest.finish import tidy_up
 from poly_pipeline.pipeline.ingest.guide import to_read_again
 from poly_pipeline.pipeline.ingest.plan import shared_holes
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.coverage.footing import GUIDED_EVENTS
 
 

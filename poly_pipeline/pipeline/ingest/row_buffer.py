@@ -7,8 +7,8 @@ from poly_pipeline.base.spans import Span
 from poly_pipeline.model.events.decoding import Decoded
 from poly_pipeline.model.events.event import Event
 from poly_pipeline.pipeline.imports.dropped_rows import back_up_dropped_rows
-from poly_pipeline.pipeline.run.opening import Run
 from poly_pipeline.pipeline.run.request import Request
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import commit
 from poly_pipeline.store.parts import rows_before

@@ -14,7 +14,7 @@ from poly_pipeline.model.origins import SUBGRAPH
 from poly_pipeline.pipeline.ingest.estimates import replies_for
 from poly_pipeline.pipeline.ingest.holes import Hole
 from poly_pipeline.pipeline.ingest.row_buffer import RowBuffer
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.base import Page
 from poly_pipeline.store.parts import rows_before
 from poly_pipeline.store.table import StoredTable
@@ -153,6 +153,7 @@ class Scheduler:
             return segment.take(page)
 
     def done(self, segment: Segment) -> None:
+        """Note that a worker has finished with the segment, and wake the others."""
         with self._changed:
             self._active.remove(segment)
             self._changed.notify_all()
@@ -169,6 +170,7 @@ class Scheduler:
             self._abandoned = True
 
     def active(self) -> list[Segment]:
+        """Return the segments that workers are reading now."""
         with self._changed:
             return list(self._active)
 

@@ -14,7 +14,7 @@ from poly_pipeline.model.schema import CASH, SECOND, UNIT
 from poly_pipeline.model.tables.trades import TRADED_TOKEN
 from poly_pipeline.pipeline.ingest.confirming import Claim, withdraw_confirmation
 from poly_pipeline.pipeline.ingest.rereading import read_skipped
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.data_api import Trade
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline.store.parts import Part

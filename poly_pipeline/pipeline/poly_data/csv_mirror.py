@@ -36,7 +36,7 @@ SMALL_REWRITE = 32_000_000  # This much is rewritten even while a large rewrite 
 SMALL_FILE = 64_000_000  # A file of up to this many bytes is backed up whole.
 
 
-class Section(NamedTuple):
+class CsvSection(NamedTuple):
     """Consecutive rows that the file should hold, from one part or one bucket of markets.
 
     A changed `key` must reach the file at once. A changed `detail` may wait for the daily rewrite.
@@ -61,7 +61,7 @@ class Written(NamedTuple):
 class CsvMirror:
     """One CSV file in a data folder. Calling `sections` gives what the file should hold now."""
 
-    def __init__(self, lake: Lake, name: Path, form: CsvFormat, sections: Callable[[], list[Section]]) -> None:
+    def __init__(self, lake: Lake, name: Path, form: CsvFormat, sections: Callable[[], list[CsvSection]]) -> None:
         self.path = lake.root / name
         self._lake = lake
         self._form = form
@@ -170,7 +170,7 @@ class CsvMirror:
             return written, record["foreign"], record["rewritten_at"]
         return [], True, record["rewritten_at"]
 
-    def _sections_to_keep(self, written: list[Written], wanted: list[Section], may_wait: bool) -> list[Written]:
+    def _sections_to_keep(self, written: list[Written], wanted: list[CsvSection], may_wait: bool) -> list[Written]:
         """Return the leading entries of `written` that can stay in the file as they are.
 
         With `may_wait`, a section whose detail has changed stays too, if rewriting the file from there would be costly.
@@ -193,7 +193,7 @@ class CsvMirror:
                 break
         return kept
 
-    def _write(self, kept: list[Written], wanted: list[Section], foreign: bool, rewritten_at: float) -> None:
+    def _write(self, kept: list[Written], wanted: list[CsvSection], foreign: bool, rewritten_at: float) -> None:
         """Write everything after the `kept` sections, and record the progress about every 30 seconds."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.open("ab").close()
@@ -222,7 +222,7 @@ class CsvMirror:
             writer.flush()
         self._save_record(written, rewritten_at)
 
-    def _cells(self, todo: list[tuple[Section, int]]) -> Iterator[pl.DataFrame]:
+    def _cells(self, todo: list[tuple[CsvSection, int]]) -> Iterator[pl.DataFrame]:
         """Yield the formatted cells of the rows to write, one frame for each section in `todo`.
 
         Small sections are formatted together, since most of their cost is the fixed cost of a call.
@@ -278,7 +278,7 @@ class CsvMirror:
         return [status.st_size, status.st_mtime_ns] if status else [0, 0]
 
 
-def _to_write(kept: list[Written], wanted: list[Section]) -> list[tuple[Section, int]]:
+def _to_write(kept: list[Written], wanted: list[CsvSection]) -> list[tuple[CsvSection, int]]:
     """Return each section that has rows to write, with the number of its rows that are already in the file."""
     todo = [(section, 0) for section in wanted[len(kept) :]]
     if kept:

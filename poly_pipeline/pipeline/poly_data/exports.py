@@ -11,7 +11,7 @@ from poly_pipeline.model.origins import IMPORT
 from poly_pipeline.model.schema import Table
 from poly_pipeline.model.tables.trades import TRADES
 from poly_pipeline.pipeline.poly_data import folder
-from poly_pipeline.pipeline.poly_data.csv_mirror import CsvMirror, Section
+from poly_pipeline.pipeline.poly_data.csv_mirror import CsvMirror, CsvSection
 from poly_pipeline.pipeline.poly_data.cursor import csv_range, write_cursor
 from poly_pipeline.pipeline.poly_data.focus_file import write_focus_file
 from poly_pipeline.pipeline.poly_data.formats import FILLS_CSV, MARKETS_CSV, TRADES_CSV, CsvFormat
@@ -96,7 +96,7 @@ def protect_csv_if_imports_lost(lake: Lake) -> None:
             mirror.distrust()
 
 
-def _sections_up_to_cursor(table: StoredTable, form: CsvFormat) -> list[Section]:
+def _sections_up_to_cursor(table: StoredTable, form: CsvFormat) -> list[CsvSection]:
     """Return a section for each part of the table that has rows in the range that the cursor describes."""
     parts = table.parts()
     described = csv_range(table.lake.manifest(), parts)
@@ -112,11 +112,11 @@ def _sections_up_to_cursor(table: StoredTable, form: CsvFormat) -> list[Section]
         if part.end == end and described.last_id:
             rows += part.tail_rows
         if rows:
-            sections.append(Section(part.lineage, part.build_id, rows, partial(load, part)))
+            sections.append(CsvSection(part.lineage, part.build_id, rows, partial(load, part)))
     return sections
 
 
-def _market_sections(table: StoredTable, looked_up: bool) -> list[Section]:
+def _market_sections(table: StoredTable, looked_up: bool) -> list[CsvSection]:
     """Return a section for each bucket of markets, with either its looked-up or its listed markets."""
 
     def load(bucket: Part) -> pl.DataFrame:
@@ -126,5 +126,5 @@ def _market_sections(table: StoredTable, looked_up: bool) -> list[Section]:
     for bucket in table.parts():
         rows, digest = bucket.notes["looked_up" if looked_up else "listed"]
         if rows:
-            sections.append(Section(bucket.name, digest, rows, partial(load, bucket), appends=False))
+            sections.append(CsvSection(bucket.name, digest, rows, partial(load, bucket), appends=False))
     return sections

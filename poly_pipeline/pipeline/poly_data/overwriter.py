@@ -27,6 +27,7 @@ class Overwriter:
             self.write(content)
 
     def write(self, content: bytes) -> None:
+        """Pass over what the file holds already, and from the first difference on replace the rest of the file."""
         if not self.has_cut:
             start = self._file.tell()
             found = self._file.read(len(content))

@@ -24,7 +24,7 @@ _DUST = 0.01  # A difference of this many shares, or dollars, counts as none.
 _ROUNDING = 1e-4  # Polymarket cuts a share's average price by up to this much at each fill.
 
 
-class Figure(NamedTuple):
+class ComparedFigure(NamedTuple):
     name: str
     ours: float
     theirs: float | None
@@ -32,9 +32,9 @@ class Figure(NamedTuple):
     remark: str = ""
 
 
-class Comparison(NamedTuple):
-    totals: list[Figure]
-    positions: list[Figure]
+class WalletComparison(NamedTuple):
+    totals: list[ComparedFigure]
+    positions: list[ComparedFigure]
     remarks: list[str]
 
     @property
@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
         return all(figure.agrees for figure in (*self.totals, *self.positions))
 
 
-def compare(lake: Lake, index: DataApi, gamma: Gamma, wallet: str) -> Comparison:
+def compare(lake: Lake, index: DataApi, gamma: Gamma, wallet: str) -> WalletComparison:
     """Return the wallet's positions, P&L and rewards, each beside Polymarket's own figure."""
     totals, listed = index.totals(wallet), index.positions(wallet)
     now = ask(lake, Question(wallet=wallet), _our_figures)
@@ -54,18 +54,18 @@ def compare(lake: Lake, index: DataApi, gamma: Gamma, wallet: str) -> Comparison
     remarks = [f"Our positions are as of {show_time(now.plan.moment)} UTC.", *map(str, now.notes)]
     positions = list(_positions(tokens, listed, index.touched(wallet, Span(now.plan.moment, int(time.time()) + HOUR))))
     if totals is None:
-        unknown = Figure(
+        unknown = ComparedFigure(
             "P&L", float(tokens["pnl_usd"].sum()), None, tokens.is_empty(), "Polymarket has no figures for it"
         )
-        return Comparison([unknown], positions, remarks)
+        return WalletComparison([unknown], positions, remarks)
     then, rewards = ask(lake, Question(wallet=wallet, as_of=totals.second + 1), _our_figures).value
     remarks.append(f"Polymarket's totals are as of {show_time(totals.second)} UTC, and ours of no later.")
-    return Comparison(
+    return WalletComparison(
         [_pnl(then.with_columns(is_inactive), listed, totals), _income(rewards, totals)], positions, remarks
     )
 
 
-@answer(Needs(valuation="pnl", basis=LEDGER, sections=(payments.rewards.needs,)))
+@answer(Needs(valuation="pnl", basis=LEDGER, optional=(payments.rewards.needs,)))
 def _our_figures(session: Session) -> tuple[pl.DataFrame, float]:
     """Return the wallet's P&L by token, with the shares that it converted, split or merged, and its total rewards."""
     rewards = payments.rewards(session)
@@ -90,7 +90,7 @@ def _inactive_markets(gamma: Gamma, ids: list[str]) -> list[str]:
     return found
 
 
-def _positions(tokens: pl.DataFrame, listed: dict[str, Position], moved_since: set[str]) -> Iterator[Figure]:
+def _positions(tokens: pl.DataFrame, listed: dict[str, Position], moved_since: set[str]) -> Iterator[ComparedFigure]:
     ours = {row["token_id"]: row for row in tokens.drop_nulls("token_id").to_dicts()}
     for token in dict.fromkeys([*(token for token, row in ours.items() if row["net_shares"]), *listed]):
         row, theirs = ours.get(token, {}), listed[token].shares if token in listed else 0.0
@@ -107,13 +107,13 @@ def _positions(tokens: pl.DataFrame, listed: dict[str, Position], moved_since: s
                 why = "Polymarket's index lacks plain transfers and the funding of pools"
             elif abs(shares - theirs) <= row["converted_shares"] + row["split_shares"] + _DUST:
                 why = "Polymarket's index can miss a split, a merge or a conversion that went through an adapter"
-        yield Figure(name, shares, theirs, abs(shares - theirs) <= _DUST or bool(why), why)
+        yield ComparedFigure(name, shares, theirs, abs(shares - theirs) <= _DUST or bool(why), why)
 
 
-def _pnl(tokens: pl.DataFrame, listed: dict[str, Position], totals: Totals) -> Figure:
+def _pnl(tokens: pl.DataFrame, listed: dict[str, Position], totals: Totals) -> ComparedFigure:
     ours = float(tokens["pnl_usd"].sum())
     if totals.pnl_usd is None:
-        return Figure("P&L", ours, None, True, "Polymarket gives none")
+        return ComparedFigure("P&L", ours, None, True, "Polymarket gives none")
     prices = {token: position.price for token, position in listed.items()}
     their_mark = pl.col("token_id").replace_strict(prices, default=None, return_dtype=pl.Float64)
     marks, transfers, pools, conversions, splits, inactive, rounding = tokens.select(
@@ -135,15 +135,17 @@ def _pnl(tokens: pl.DataFrame, listed: dict[str, Position], totals: Totals) -> F
         "its rounded average prices": rounding,
     }
     if (difference := abs(ours - totals.pnl_usd)) <= _DUST:
-        return Figure("P&L", ours, totals.pnl_usd, True)
+        return ComparedFigure("P&L", ours, totals.pnl_usd, True)
     known = "; ".join(f"up to {dollars(usd)} from {cause}" for cause, usd in causes.items() if usd >= _DUST)
-    return Figure("P&L", ours, totals.pnl_usd, difference <= sum(causes.values()), f"Known differences: {known}")
+    return ComparedFigure(
+        "P&L", ours, totals.pnl_usd, difference <= sum(causes.values()), f"Known differences: {known}"
+    )
 
 
-def _income(ours: float, totals: Totals) -> Figure:
+def _income(ours: float, totals: Totals) -> ComparedFigure:
     if totals.rewards_usd is None:
-        return Figure("rewards", ours, None, True, "Polymarket gives none")
+        return ComparedFigure("rewards", ours, None, True, "Polymarket gives none")
     is_same = abs(ours - totals.rewards_usd) <= _DUST
     why = "A payer that we do not know shows as deposits in `payments`, and POLY_REWARD_PAYERS adds it"
     is_short = not is_same and ours < totals.rewards_usd
-    return Figure("rewards", ours, totals.rewards_usd, is_same, why if is_short else "")
+    return ComparedFigure("rewards", ours, totals.rewards_usd, is_same, why if is_short else "")

@@ -12,7 +12,7 @@ from poly_pipeline.base.text import dollars
 from poly_pipeline.model.carried_tables import WALLET_DAYS
 from poly_pipeline.model.schema import exact_sum
 from poly_pipeline.pipeline.quality.status import opening_status
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import Finding
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.table import again_if_replaced

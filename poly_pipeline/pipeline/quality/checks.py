@@ -27,7 +27,7 @@ from poly_pipeline.model.tables.derived import Derived
 from poly_pipeline.model.tables.trades import TRADES, TRADES_RECIPE
 from poly_pipeline.pipeline.ingest.prices import tokens_to_price
 from poly_pipeline.pipeline.poly_data.cursor import csv_range
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import Finding
 from poly_pipeline.store.checklist import checklist
 from poly_pipeline.store.parts import Part, seconds_of

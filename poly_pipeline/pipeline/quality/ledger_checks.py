@@ -7,7 +7,7 @@ from poly_pipeline.model.events.token_ids import contract_of
 from poly_pipeline.model.tables import laws
 from poly_pipeline.model.tables.activity import ACTIVITY, UNBOOKED
 from poly_pipeline.model.tables.balance_changes import BALANCE_CHANGES
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.pipeline.runner import Finding
 from poly_pipeline.sources.rpc import Holding, RpcSource
 from poly_pipeline.store.checklist import checklist

@@ -200,6 +200,7 @@ def opening_status(coverage: Coverage) -> OpeningStatus:
 
 
 def table_status(coverage: Coverage, table: Table) -> TableStatus:
+    """Return the time that the table holds, and the time for which it is out of date."""
     if table is WALLET_DAYS:
         until = matching_days(coverage).until
         ranges = intersect(coverage.folder_time, [Span(0, until)])

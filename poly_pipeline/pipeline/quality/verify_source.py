@@ -18,7 +18,7 @@ from poly_pipeline.model.origins import IMPORT, SUBGRAPH
 from poly_pipeline.model.schema import SECOND
 from poly_pipeline.pipeline.imports.dropped_rows import WouldDropRows
 from poly_pipeline.pipeline.ingest.row_buffer import store
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store import parts
 from poly_pipeline.store.batch import Batch
 from poly_pipeline.store.commit import join_small_parts

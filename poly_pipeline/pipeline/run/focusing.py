@@ -19,7 +19,7 @@ from poly_pipeline.model.focus import MOST_WALLETS, Focus, FocusMarket
 from poly_pipeline.model.market_parsing import token_labels
 from poly_pipeline.model.markets import MARKETS
 from poly_pipeline.pipeline.imports.adoption import awaits_adoption
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.sources.gamma import Gamma
 from poly_pipeline.store.lake import Lake
 from poly_pipeline.store.manifest import Manifest

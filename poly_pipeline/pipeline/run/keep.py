@@ -13,7 +13,7 @@ from poly_pipeline.model.origins import IMPORT
 from poly_pipeline.pipeline.opening_positions.held_fills import sum_held_fills
 from poly_pipeline.pipeline.opening_positions.saving import remove_openings
 from poly_pipeline.pipeline.poly_data.exports import protect_csv_if_imports_lost
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.commit import drop_outside, parts_outside
 from poly_pipeline.store.manifest import Manifest
 from poly_pipeline.store.parts import Part

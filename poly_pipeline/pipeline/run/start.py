@@ -13,7 +13,7 @@ from poly_pipeline.pipeline.opening_positions.saving import finish_interrupted_s
 from poly_pipeline.pipeline.poly_data.folder import refuse_wrong_folder
 from poly_pipeline.pipeline.run.focusing import settle_focus
 from poly_pipeline.pipeline.run.keep import first_kept, refuse_with_ledger
-from poly_pipeline.pipeline.run.opening import Run
+from poly_pipeline.pipeline.run.run import Run
 from poly_pipeline.store.manifest import Manifest
 
 log = logging.getLogger(__name__)

@@ -97,6 +97,7 @@ class Coverage:
 
     @property
     def payers(self) -> dict[str, str]:
+        """The addresses that pay rewards: the known ones, and those that the folder was told of."""
         return with_known(self.manifest.payers)
 
     def senders_known(self, event: Event) -> str:
@@ -125,6 +126,7 @@ class Coverage:
 
     @cached_property
     def footing(self) -> Footing:
+        """What the folder's rows rest on: every block, or an index's word."""
         return footing(self.lake, self.parts)
 
     @cached_property
@@ -189,6 +191,7 @@ class Coverage:
         return holes(parts, wanted, self.scope(event, source))
 
     def layout(self, recipe: Derived) -> Layout:
+        """Return the files that this derived table should have, given the inputs' files."""
         tables = [*recipe.inputs, *recipe.optional]
         return Layout(
             recipe, {each: self.parts(each) for each in tables}, {each: self.whole(each) for each in tables[1:]}

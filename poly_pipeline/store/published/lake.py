@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from poly_pipeline.base.errors import PipelineError
+from poly_pipeline.base.errors import FolderChanged, PipelineError
 from poly_pipeline.base.notes import CannotKnow
 from poly_pipeline.base.spans import END_OF_TIME
 from poly_pipeline.model.schema import Table
@@ -152,13 +152,13 @@ class PublishedLake(Lake):
         self._bring({state_object(blob.sha256): blob for blob in blobs if blob})
 
     def _bring(self, objects: dict[str, Blob]) -> None:
-        """Download the objects. If a newer version has ended one, FileNotFoundError makes the answer start over."""
+        """Download the objects. If a newer version has ended one, FolderChanged makes the answer start over."""
         try:
             self._cache.bring(objects)
         except MissingObject as error:
             if self.newest() is self:
                 raise
-            raise FileNotFoundError(str(error)) from None
+            raise FolderChanged(str(error)) from None
 
     def _entries(self, table: Table) -> Entries:
         entries = {}
