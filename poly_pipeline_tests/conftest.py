@@ -128,6 +128,11 @@ def tables_left_out(request):
     return "profiles,wallet_days,market_tokens"
 
 
+def workers_for(request):
+    """A second worker adds a fifth to a small sync, so in `make test` only the tests of fetching have one."""
+    return 2 if is_thorough(request.config) or request.path.parent.name in ("ingest", "sources", "store") else 1
+
+
 @pytest.fixture
 def serve(request, tmp_path):
     """Serves a world, and gives a rig that points the pipeline at it. Given `chunks`, SQD's replies end with those."""
@@ -136,7 +141,7 @@ def serve(request, tmp_path):
         def start(world, chunks=ONE_CHUNK, **settings):
             sandbox = Sandbox(world, chunks=chunks).__enter__()
             stack.callback(threading.Thread(target=sandbox.__exit__).start)  # it waits for the server's next poll
-            usual = {"start": world.start, "workers": 2, "skip": tables_left_out(request)}
+            usual = {"start": world.start, "workers": workers_for(request), "skip": tables_left_out(request)}
             return Rig(sandbox, tmp_path / "data", usual | settings)
 
         yield start
