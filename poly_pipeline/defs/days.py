@@ -33,7 +33,7 @@ def held_days(run: Run) -> set[str]:
     """Return the UTC days that are held in full for every event that the folder keeps."""
     coverage = run.coverage()
     events = [event for event in catalog.EVENTS if not run.why_not_kept(event.table)]
-    days = [Span(midnight(span.start), midnight(span.end - 1) + DAY) for span in coverage.folder_time]
+    days = [Span(midnight(span.start), midnight_from(span.end)) for span in coverage.folder_time]
     whole = without(days, (hole for event in events for hole in coverage.holes(event, days, run.settings.source)))
     return {show_day(day) for span in whole for day in range(midnight_from(span.start), midnight(span.end), DAY)}
 

@@ -71,14 +71,8 @@ def as_they_stood(session: Session, gamma_markets: pl.DataFrame) -> pl.DataFrame
     found = gamma_markets.with_columns(resolved_at=resolved_at, oracle=pl.lit(None, TEXT))
     if resolutions.is_empty() and found.filter(has_changed_since).is_empty():
         return found  # Gamma's word stands, and DuckDB need not be loaded.
-    database = session.database
-    database.register("given_markets", MARKETS.conform(found.select(_STATE_INPUTS)))
-    database.register("given_resolutions", resolutions)
-    then = database.relation(
-        "WITH given_payouts AS (FROM _payouts_by_condition(given_resolutions)) "
-        f"SELECT market_id, resolved_at, oracle, {', '.join(_CHANGING)} "
-        "FROM _as_they_stood(given_markets, 'given_payouts')"
-    ).pl()
+    states = session.database.apply_to_markets("_as_they_stood", found.select(_STATE_INPUTS), resolutions)
+    then = states.select("market_id", "resolved_at", "oracle", *_CHANGING).pl()
     then = then.cast({"resolved_at": TIME, **{name: MARKETS.schema[name] for name in _CHANGING}})
     return found.update(then, on="market_id", include_nulls=True)
 

@@ -38,9 +38,8 @@ def top_markets(session: Session, by: MarketOrder, count: int) -> pl.DataFrame:
     """
     plan = session.plan
     note_missing_pool_trades(session)
-    found = aggregate_by_market(session, plan.slice(DAILY_VOLUME), exact_sum("taker_usd")).rename(
-        {"taker_usd": "volume_usd"}
-    )
+    traded = aggregate_by_market(session, plan.slice(DAILY_VOLUME), exact_sum("taker_usd"))
+    found = traded.rename({"taker_usd": "volume_usd"})
     if by == "volume":
         found = found.top_k(count, by=["volume_usd", "market_id"])
     closes = Slice(DAILY_CLOSE, plan.window, {"market_id": found["market_id"]})

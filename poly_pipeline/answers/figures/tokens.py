@@ -9,18 +9,12 @@ from poly_pipeline.answers.session import Session
 from poly_pipeline.answers.sql.related_keys import resolutions_of
 from poly_pipeline.base.spans import to_datetime
 from poly_pipeline.model.market_tokens import MADE_FROM, MARKET_TOKENS
-from poly_pipeline.model.markets import MARKETS, created_before
+from poly_pipeline.model.markets import created_before
 
 
 def work_out_tokens(session: Session, markets: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of `market_tokens` for these markets, from their own columns and the chain's resolutions."""
-    database = session.database
-    database.register("given_markets", MARKETS.conform(markets))
-    database.register("given_resolutions", resolutions_of(session.plan, markets))
-    rows = database.relation(
-        "WITH given_payouts AS (FROM _payouts_by_condition(given_resolutions)) "
-        "FROM _tokens_of_markets(given_markets, 'given_payouts')"
-    )
+    rows = session.database.apply_to_markets("_tokens_of_markets", markets, resolutions_of(session.plan, markets))
     return MARKET_TOKENS.conform(rows.pl())
 
 

@@ -87,6 +87,17 @@ class Database:
         self.define(query)
         return self.connection.sql(query, params=parameters or None)
 
+    def apply_to_markets(
+        self, macro: str, markets: pl.DataFrame, resolutions: pl.DataFrame
+    ) -> "duckdb.DuckDBPyRelation":
+        """Return what a macro of payouts.sql gives for just these markets, with the payouts of these resolutions."""
+        self.register("given_markets", MARKETS.conform(markets))
+        self.register("given_resolutions", resolutions)
+        return self.relation(
+            "WITH given_payouts AS (FROM _payouts_by_condition(given_resolutions)) "
+            f"FROM {macro}(given_markets, 'given_payouts')"
+        )
+
     def register(self, name: str, rows: pl.DataFrame) -> None:
         """Let queries read these rows under this name."""
         self.connection.register(name, rows.to_arrow())

@@ -17,6 +17,7 @@ from poly_pipeline.store.table import Transaction
 from poly_pipeline_tests.answers.test_screener import assert_equals_plain
 from poly_pipeline_tests.builders import V1_ERA, YES, T, iso, market, resolved, swap, world_of
 from poly_pipeline_tests.harness import fingerprint
+from poly_pipeline_tests.pipeline.derive.stopping import stopped_at_each_call
 from poly_pipeline_tests.pipeline.ingest.test_disturbed import flip
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -136,26 +137,14 @@ def test_a_lost_record_rewrites_no_day_and_a_lost_day_is_made_again(three_weeks)
     assert carried_rows(rig.run()) == sound
 
 
-def test_a_run_that_is_stopped_at_any_write_is_healed_by_the_next(serve, monkeypatch):
+def test_a_run_that_is_stopped_at_any_write_is_healed_by_the_next(serve):
     rig = serve(world_of([*swap(0, usd=20), *swap(DAY, usd=50), *swap(2 * DAY, usd=90)])).run(end=V1_ERA + DAY + 60)
-    whole, replace = rig.beside("whole").run(), Transaction.replace
+    whole = rig.beside("whole").run()
     rig.steps("order_filled", "fee_refunds", "combos", *BEFORE_THE_DAYS)
-    for writes in range(99):
-        stopped, done = rig.beside(f"after {writes}"), []
-        shutil.copytree(rig.folder, stopped.folder)
-
-        def replace_or_stop(*arguments, done=done, writes=writes):
-            if len(done) == writes:
-                raise KeyboardInterrupt
-            done.append(replace(*arguments))
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Transaction, "replace", replace_or_stop)
-            try:
-                carried.update_carried_tables(stopped.lake)
-                break
-            except KeyboardInterrupt:
-                pd.testing.assert_frame_equal(Reader(stopped.folder).wallets(), Reader(whole.folder).wallets())
+    writes = 0
+    for stopped in stopped_at_each_call(rig, carried.update_carried_tables, Transaction, "replace"):
+        writes += 1
+        pd.testing.assert_frame_equal(Reader(stopped.folder).wallets(), Reader(whole.folder).wallets())
         carried.update_carried_tables(stopped.lake)
         assert carried_rows(stopped) == carried_rows(whole)
     assert writes > 3

@@ -21,6 +21,7 @@ from poly_pipeline.store.coverage.folder import Coverage
 from poly_pipeline.store.lookups.market_table import MarketTable
 from poly_pipeline_tests.builders import V1_ERA, YES, iso, market, resolved, swap, world_of
 from poly_pipeline_tests.harness import fingerprint
+from poly_pipeline_tests.pipeline.derive.stopping import stopped_at_each_call
 from poly_pipeline_tests.pipeline.ingest.test_disturbed import flip
 from poly_pipeline_tests.story import START, Story
 
@@ -120,26 +121,13 @@ def test_answers_do_without_it_and_the_next_run_mends_it(three_markets, fault):
     assert payouts(rig) == {"1": 1, "2": None, "20001": None}
 
 
-def test_an_update_that_is_stopped_at_any_write_is_finished_by_the_next(three_markets, monkeypatch):
-    rig, move = three_markets, files.move
+def test_an_update_that_is_stopped_at_any_write_is_finished_by_the_next(three_markets):
+    rig = three_markets
     for number in (1, 20_001):
         change_on_gamma(rig, number, **resolved())
-    for writes in range(99):
-        stopped, done = rig.beside(f"after {writes}"), []
-        shutil.copytree(rig.folder, stopped.folder)
-
-        def move_or_stop(*paths, done=done, writes=writes):
-            if len(done) == writes:
-                raise KeyboardInterrupt
-            done.append(move(*paths))
-
-        with monkeypatch.context() as patch:
-            patch.setattr(files, "move", move_or_stop)
-            try:
-                market_tokens.update_market_tokens(stopped.lake)
-                break
-            except KeyboardInterrupt:
-                pass
+    writes = 0
+    for stopped in stopped_at_each_call(rig, market_tokens.update_market_tokens, files, "move"):
+        writes += 1
         assert Reader(stopped.folder).table("market_tokens").collect()["payout"].sum() == 2
         market_tokens.update_market_tokens(stopped.lake)
         assert stopped.table("market_tokens")["payout"].sum() == 2
